@@ -1,0 +1,1 @@
+"""The frontends that come with mhs. They use only what a third party may use."""

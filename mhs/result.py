@@ -1,0 +1,174 @@
+"""What a transfer yields: its progress while it runs, and its result.
+
+A Result is made for every page, so it keeps what arrived and parses only what is asked for.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from mhs.text import redact
+
+_CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
+_DECLARED = re.compile(
+    rb"""<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE
+)
+_MARKS = (
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# Python knows these as text encodings, but they are no charsets.
+_NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined", "utf-7"}
+
+# Where each fact stands in `Result._facts`. Stream mode sends them in this order.
+SIZE, ATTEMPTS, MIRROR, QUEUED, CONNECT, FIRST_BYTE, TOTAL, FINAL_URL = range(8)
+
+
+class Progress(NamedTuple):
+    """A snapshot of a running transfer. Sizes count bytes on the wire, before decoding."""
+
+    state: str  # queued, connecting, connected or receiving
+    received: int
+    total: int | None  # None while the size is unknown
+    rate: int  # bytes a second, over the last second or so
+
+
+class Timings(NamedTuple):
+    """Seconds. `connect` and `first_byte` count from the start of the last hop."""
+
+    queued: float
+    connect: float
+    first_byte: float
+    total: float
+
+
+class Headers(Mapping[str, str]):
+    """Response headers. Names match in any letter case, and repeated values are joined."""
+
+    def __init__(self, block: bytes) -> None:
+        self.pairs: list[tuple[str, str]] = []
+        self._values: dict[str, list[str]] = {}
+        for line in block.split(b"\n"):
+            name, colon, value = _header_text(line).partition(":")
+            if colon and " " not in name:
+                self.pairs.append((name, value.strip()))
+                self._values.setdefault(name.lower(), []).append(value.strip())
+
+    def get_all(self, name: str) -> list[str]:
+        return list(self._values.get(name.lower(), ()))
+
+    def __getitem__(self, name: str) -> str:
+        return ", ".join(self._values[name.lower()])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return f"Headers({self.pairs!r})"
+
+
+def _header_text(line: bytes) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return line.decode("latin-1")
+
+
+class Result:
+    """The end of one request, whether it succeeded or not."""
+
+    __slots__ = ("_facts", "_head", "body", "error", "message", "status", "url")
+
+    def __init__(
+        self,
+        url: str,
+        status: int,
+        error: str | None,
+        message: str,
+        head: bytes,
+        body: bytes,
+        facts: Sequence[Any],
+    ) -> None:
+        self.url = url  # as it was given
+        self.status = status  # 0 when no response came
+        self.error = error  # a name from mhs.errors.FAILURES
+        self.message = message
+        self.body = body
+        self._head = head  # the status line and the header lines, as received
+        self._facts = facts  # numbers, or their digits straight off the wire
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+    @property
+    def headers(self) -> Headers:
+        return Headers(self._head)
+
+    @property
+    def final_url(self) -> str:
+        """The last hop's URL, normalised and without a password. Empty for a malformed URL."""
+        url: str = self._facts[FINAL_URL].decode()
+        return "" if url == "-" else url
+
+    @property
+    def size(self) -> int:
+        """Bytes in the decoded body, also when it was discarded or went to a file."""
+        return int(self._facts[SIZE])
+
+    @property
+    def attempts(self) -> int:
+        return int(self._facts[ATTEMPTS])
+
+    @property
+    def mirror(self) -> int:
+        """In a race, this request's place in the list, from 0."""
+        return int(self._facts[MIRROR])
+
+    @property
+    def timings(self) -> Timings:
+        return Timings(*(int(micros) / 1e6 for micros in self._facts[QUEUED : TOTAL + 1]))
+
+    @property
+    def text(self) -> str:
+        """The body as text. Bytes that the charset lacks become U+FFFD."""
+        return self.body.decode(charset_of(self.headers, self.body), "replace")
+
+    def __repr__(self) -> str:
+        return f"<Result {self.error or 'ok'} {self.status} {redact(self.url)}>"
+
+
+def failed(url: str, error: str, message: str) -> Result:
+    """The result of a request that failed before any transfer."""
+    return Result(url, 0, error, message, b"", b"", (0, 0, 0, 0, 0, 0, 0, b"-"))
+
+
+def charset_of(headers: Mapping[str, str], start: bytes) -> str:
+    """The codec for a body that begins with `start`, chosen in the order that browsers use."""
+    for mark, codec in _MARKS:
+        if start.startswith(mark):
+            return codec
+    labelled = _CHARSET.search(headers.get("content-type", ""))
+    if labelled and (codec := _codec(labelled[1])):
+        return codec
+    declared = _DECLARED.search(start[:1024])
+    # A declaration that reads as ASCII can't be right about being UTF-16.
+    if declared and (codec := _codec(declared[1].decode())) and not codec.startswith("utf"):
+        return codec
+    return "utf-8"
+
+
+def _codec(label: str) -> str:
+    try:
+        name = codecs.lookup(label).name
+        if name in _NOT_CHARSETS:
+            return ""
+        b"test".decode(name, "replace")
+    except LookupError:
+        return ""
+    return "cp1252" if name in ("iso8859-1", "ascii") else name

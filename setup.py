@@ -1,0 +1,53 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'VERSION = "(.+)"', (HERE / "mhs/version.py").read_text())[0]
+WARC = ["warcio>=1.7.5"]
+DASK = ["dask[distributed]>=2024.8"]
+
+setup(
+    name="multihttpserver",
+    version=VERSION,
+    description="A parallel pull engine: hand it URLs, get pages back as they finish",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.10",
+    packages=find_packages(include=["mhs", "mhs.*"]) + find_packages("frontends"),
+    package_dir={"mhs": "mhs", "mhs_frontends": "frontends/mhs_frontends"},
+    package_data={"": ["py.typed", "*.html", "*.css", "*.js", "*.json"]},
+    install_requires=[
+        "pycurl>=7.49",
+        "selectors2>=2.0.2",
+        "ada-url>=1.15",
+        "h11>=0.16",
+        "prometheus-client>=0.20",
+        "protego>=0.4",
+        "rich>=13",
+    ],
+    extras_require={
+        "warc": WARC,
+        "dask": DASK,
+        "test": ["pytest>=8", "pytest-timeout", "hypothesis", "trustme", "psutil", *WARC, *DASK],
+    },
+    entry_points={
+        "console_scripts": [
+            "mhs = mhs.cli.main:main",
+            "mhs-server = mhs.cli.server:main",
+            "mhs-launcher = mhs_frontends.launcher:main",
+        ],
+        "mhs.frontends": [
+            "line = mhs_frontends.line:LineFrontend",
+            "http = mhs_frontends.http:HttpFrontend",
+        ],
+    },
+    classifiers=[
+        "Operating System :: POSIX",
+        "Programming Language :: Python :: 3",
+        "Topic :: Internet :: WWW/HTTP",
+        "Typing :: Typed",
+    ],
+)
