@@ -7,6 +7,7 @@ HERE = Path(__file__).parent
 VERSION = re.findall(r'VERSION = "(.+)"', (HERE / "mhs/version.py").read_text())[0]
 WARC = ["warcio>=1.7.5"]
 DASK = ["dask[distributed]>=2024.8"]
+TEST = ["pytest>=8", "pytest-timeout", "hypothesis", "trustme", "psutil", "brotli", "playwright"]
 
 setup(
     name="multihttpserver",
@@ -31,7 +32,7 @@ setup(
     extras_require={
         "warc": WARC,
         "dask": DASK,
-        "test": ["pytest>=8", "pytest-timeout", "hypothesis", "trustme", "psutil", *WARC, *DASK],
+        "test": [*TEST, *WARC, *DASK],
     },
     entry_points={
         "console_scripts": [
