@@ -1,0 +1,110 @@
+"""The command line. A section is a module with `run(args, work)`, which yields tables."""
+
+import argparse
+import importlib
+import os
+import resource
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks import throughput, tools
+from benchmarks.report import BenchmarkError, note
+
+SECTIONS = {
+    "throughput": "rate, CPU and memory beside aiohttp, pyreqwest and curl",
+    "transfers": "10,000 open transfers on one instance",
+    "million": "1,000,000 URLs against 100,000",
+    "body": "a 2 GB body through one instance",
+    "hedging": "tail latency over three mirrors that stall",
+    "idle": "the CPU that an idle server uses",
+    "fetch": "mhs fetch beside aria2c, wget2 and curl",
+    "soak": "1,000,000 requests under faults; runs only when named",
+}
+
+
+def names_from(known):
+    def parse(text):
+        names = text.split(",")
+        for name in names:
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
+        return names
+
+    return parse
+
+
+def positive(kind):
+    def number(text):
+        if not 0 < kind(text) < float("inf"):
+            raise argparse.ArgumentTypeError("must be above 0")
+        return kind(text)
+
+    return number
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(
+        prog="benchmarks/run",
+        description="Measure mhs on loopback, check every result, and print Markdown tables.",
+        epilog="sections:\n" + "\n".join(f"  {name:12}{text}" for name, text in SECTIONS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help="default: all but soak")
+    add("--scale", type=positive(float), default=1, help="multiply every section's size by this")
+    add("--rounds", type=positive(int), help="how many interleaved rounds a comparison has")
+    add = parser.add_argument_group("throughput").add_argument
+    for option, known in ("--cases", throughput.CASES), ("--contenders", throughput.CONTENDERS):
+        add(option, type=names_from(known), metavar="A,B", help=f"any of {', '.join(known)}")
+    add("--count", type=positive(int), help="pages in each round")
+    add("--chart", type=Path, metavar="FILE", help="draw the rates, as .svg or .png")
+    args = parser.parse_args()
+    for name in args.sections:
+        if name not in SECTIONS:
+            parser.error(f"{name!r} is not one of {', '.join(SECTIONS)}")
+    args.sections = args.sections or [name for name in SECTIONS if name != "soak"]
+    if args.chart and "throughput" not in args.sections:
+        parser.error("--chart needs the section throughput")
+    if args.chart and (args.chart.suffix not in (".svg", ".png") or not args.chart.parent.is_dir()):
+        parser.error("--chart needs a name that ends in .svg or .png, in a folder that exists")
+    if sys.platform != "linux":
+        parser.error("the benchmarks read /proc, so they need Linux")
+    return args
+
+
+def run_section(name, args):
+    """Print the section's tables, and return what went wrong in it."""
+    started, problems = time.monotonic(), []
+    try:
+        with tempfile.TemporaryDirectory(prefix="mhs-benchmark-") as work:
+            for table in importlib.import_module(f"benchmarks.{name}").run(args, Path(work)):
+                print(table, end="\n\n", flush=True)
+                problems += [f"{name} missed a target: {what}" for what in table.missed]
+    except BenchmarkError as error:
+        problems.append(f"{name} failed: {error}")
+    note(f"{name} took {time.monotonic() - started:.0f} s")
+    return problems
+
+
+def main():
+    args = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]
+    print(tools.machine(), end="\n\n", flush=True)
+    try:
+        problems = [problem for name in args.sections for problem in run_section(name, args)]
+    except KeyboardInterrupt:
+        return 130
+    for problem in problems:
+        note(problem)
+    return 1 if problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,81 @@
+"""The fast origin: nginx with one worker, over HTTP/1.1, and over TLS with HTTP/2."""
+
+import os
+import socket
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import trustme
+
+from benchmarks import tools
+from benchmarks.processes import free_ports, spawn, wait_for
+from benchmarks.report import BenchmarkError
+
+# Without a master process, nginx serves as the calling user and can read a private folder.
+_CONFIG = """
+daemon off;
+master_process off;
+pid nginx.pid;
+error_log error.log;
+events {{ worker_connections 1000; }}
+http {{
+    access_log off;
+    default_type text/html;
+    keepalive_requests 100000000;
+    open_file_cache max={open_files};
+    client_body_temp_path temp;
+    fastcgi_temp_path temp;
+    proxy_temp_path temp;
+    scgi_temp_path temp;
+    uwsgi_temp_path temp;
+    root "{root}";
+    server {{
+        listen 127.0.0.1:{plain} backlog=1000;
+        sendfile on;
+        tcp_nopush on;
+    }}
+    server {{
+        listen 127.0.0.1:{tls} ssl http2 backlog=1000;
+        ssl_protocols TLSv1.2 TLSv1.3;
+        ssl_certificate server.pem;
+        ssl_certificate_key server.pem;
+    }}
+}}
+"""
+
+
+class Nginx(NamedTuple):
+    root: Path  # files put here are served
+    http: str  # base URLs, without a slash at the end
+    https: str
+    ca_file: str
+
+
+@contextmanager
+def nginx(work):
+    home = work / "nginx"
+    root = home / "root"
+    root.mkdir(parents=True)
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(home / "ca.pem")
+    certificate = authority.issue_cert("127.0.0.1")
+    certificate.private_key_and_cert_chain_pem.write_to_path(home / "server.pem")
+    plain, tls = free_ports(2)
+    open_files = os.sysconf("SC_OPEN_MAX") // 2
+    config = home / "nginx.conf"
+    config.write_text(_CONFIG.format(root=root, plain=plain, tls=tls, open_files=open_files))
+    log = home / "error.log"
+
+    def listening():
+        if child.poll() is not None:
+            raise BenchmarkError(f"nginx did not start: {log.read_text()}")
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", tls)) == 0
+
+    command = [tools.find("nginx"), "-p", home, "-c", config]
+    with log.open("a") as errors, spawn(command, stderr=errors) as child:
+        wait_for(listening, "nginx to listen")
+        yield Nginx(
+            root, f"http://127.0.0.1:{plain}", f"https://127.0.0.1:{tls}", str(home / "ca.pem")
+        )
