@@ -90,10 +90,11 @@ def curl_round(job, work):
 
 
 def wrk_round(job, work):
-    """The origin's ceiling: one URL over HTTP/1.1 for a second, with the bodies ignored."""
+    """The origin's ceiling: one URL over HTTP/1.1, with the bodies ignored."""
+    seconds = 3 if job.ca_file else 1  # its 100 handshakes take much of the first second
     report = work / "wrk.out"
     with report.open("w") as output:
-        command = [tools.find("wrk"), "-t1", f"-c{AT_ONCE}", "-d1s", f"{job.base}/00?0"]
+        command = [tools.find("wrk"), "-t1", f"-c{AT_ONCE}", f"-d{seconds}s", f"{job.base}/00?0"]
         usage = measure(command, stdout=output)
     text = report.read_text()
     if "Non-2xx" in text or "Socket errors" in text:

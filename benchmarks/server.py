@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from benchmarks.processes import spawn, wait_for
 from benchmarks.report import BenchmarkError
 
+WITH_HTTP = {"server": {"frontends": "line, http"}, "frontend:http": {"port": 0}}
+
 
 class Server:
     def __init__(self, work, sections):

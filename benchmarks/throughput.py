@@ -10,6 +10,7 @@ from benchmarks.contenders import AT_ONCE
 from benchmarks.nginx import nginx
 from benchmarks.report import Table, megabytes, note
 from benchmarks.rounds import Score, curl_round, make_job, python_round, wrk_round
+from benchmarks.server import WITH_HTTP
 
 ROUNDS = 5
 GUARD_COST = 0.15
@@ -23,7 +24,6 @@ _GUARDED = {
         "per_host_rate": 1_000_000,
     }
 }
-_HTTP = {"server": {"frontends": "line, http"}, "frontend:http": {"port": 0}}
 
 
 class Contender(NamedTuple):
@@ -54,11 +54,11 @@ CONTENDERS = {
     ),
     "aio": Contender("mhs.aio.connect", "mhs", partial(python_round, "aio", {})),
     "embedded": Contender("mhs.embedded", "mhs", partial(python_round, "embedded", None)),
-    "http": Contender("mhs, HTTP frontend", "mhs", partial(python_round, "http", _HTTP)),
+    "http": Contender("mhs, HTTP frontend", "mhs", partial(python_round, "http", WITH_HTTP)),
     "aiohttp": Contender("aiohttp with uvloop", "peer", partial(python_round, "aiohttp", None)),
     "pyreqwest": Contender("pyreqwest", "peer", partial(python_round, "pyreqwest", None)),
     "curl": Contender("curl -Z, bodies dropped", "peer", curl_round),
-    "wrk": Contender("wrk, the origin's ceiling", "ceiling", wrk_round),
+    "wrk": Contender("wrk, the origin's HTTP/1.1 ceiling", "ceiling", wrk_round),
 }
 
 CASES = {

@@ -1,0 +1,244 @@
+"""1,000,000 requests from 50 clients, while the origin misbehaves and the server is disturbed.
+
+The disturbances are tied to progress, not to time, so a run of any size meets them all. Replacing
+an instance would hide its leaks. So the reloads, which replace them all, come early, and one
+instance after that is spared: its memory and descriptors are judged as well as the whole server's.
+"""
+
+import itertools
+import signal
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from statistics import median
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks.origin import FAULTS, slow_origin
+from benchmarks.processes import wait_for, worker
+from benchmarks.report import BenchmarkError, Table, megabytes, note
+from benchmarks.server import mhs_server
+
+REQUESTS = 1_000_000
+CLIENTS = 50
+HOSTS = 20
+STUCK_SECONDS = 60
+MOST_GROWTH = {"memory": 0.1, "descriptors": 0.2}
+
+CONFIG = {
+    "scheduler": {"instance_min": 4, "instance_max": 4, "heartbeat": 1},
+    "engine": {
+        "retries": 6,
+        "retry_delay": 0.02,
+        "stall_timeout": 2,
+        "per_host": 200,
+        "egress": "public",
+        "egress_allow": "127.0.0.0/8",
+    },
+}
+
+# At what share of the requests each step comes.
+PLAN = sorted(
+    [(share, "reload") for share in (0.04, 0.12, 0.2)]
+    + [(share, "bad_reload") for share in (0.08, 0.6)]
+    + [(share, "kill") for share in (0.02, 0.125, 0.3, 0.4, 0.5, 0.62, 0.7, 0.85)]
+    + [(share, "freeze") for share in (0.15, 0.35, 0.55, 0.75)]
+    + [(share, "pause") for share in (0.25, 0.45, 0.8)]
+    + [(0.28, "spare")]
+)
+STEPS = {
+    "kill": "an instance killed",
+    "freeze": "an instance frozen for good",
+    "pause": "an instance frozen for 1 s",
+    "reload": "a changed config reloaded",
+    "bad_reload": "a bad config reloaded",
+}
+EARLY, LATE = (0.4, 0.6), (0.75, 0.95)  # the two stretches that are compared
+
+
+class Sample(NamedTuple):
+    memory: int
+    descriptors: int
+
+
+class _Disturber:
+    """Each public method is one kind of step in the plan."""
+
+    def __init__(self, server):
+        self._server = server
+        self._scheduler = psutil.Process(server.pid)
+        self._struck = set()
+        self._limits = itertools.count(CONFIG["engine"]["per_host"] + 1)
+        self.frozen = []
+        self.spared = None
+
+    def reload(self):
+        self._reload(per_host=next(self._limits))
+
+    def bad_reload(self):
+        self._reload(per_host="many")
+
+    def _reload(self, **engine):
+        self._server.configure({"engine": engine})
+        self._scheduler.send_signal(signal.SIGHUP)
+
+    def kill(self):
+        self._strike().kill()
+
+    def freeze(self):
+        """For good: the scheduler has to notice, and to replace the instance."""
+        self.frozen.append(self._strike())
+        self.frozen[-1].suspend()
+
+    def pause(self):
+        """For less than the scheduler's patience, so the instance carries on."""
+        victim = self._busiest()
+        victim.suspend()
+        time.sleep(1)
+        with suppress(psutil.NoSuchProcess):
+            victim.resume()
+
+    def spare(self):
+        instances = set(self._scheduler.children()) - self._struck
+        self.spared = max(instances, key=psutil.Process.create_time)
+
+    def _strike(self):
+        victim = self._busiest()
+        self._struck.add(victim)
+        return victim
+
+    def _busiest(self):
+        def candidates():
+            found = {}
+            for instance in set(self._scheduler.children()) - self._struck - {self.spared}:
+                with suppress(psutil.NoSuchProcess):
+                    found[instance] = instance.num_fds()
+            return found
+
+        descriptors = wait_for(candidates, "an instance to disturb")
+        return max(descriptors, key=descriptors.get)
+
+
+def run(args, work):
+    count = max(CLIENTS, round(REQUESTS * args.scale))
+    with ExitStack() as stack:
+        origin = stack.enter_context(slow_origin(HOSTS))
+        server = stack.enter_context(mhs_server(work, CONFIG))
+        job = {"port": server.port, "bases": origin.bases, "clients": CLIENTS, "count": count}
+        clients = [
+            stack.enter_context(worker("soak_client:pull", index=index, **job))
+            for index in range(CLIENTS)
+        ]
+        for client in clients:
+            client.ready()
+        started = time.monotonic()
+        for client in clients:
+            client.go()
+        disturber = _Disturber(server)
+        steps, samples, results = _supervise(origin, server, disturber, clients, count)
+        seconds = time.monotonic() - started
+        _, still_frozen = psutil.wait_procs(disturber.frozen, timeout=10)
+        seen = origin.counts()
+        yield _faults_table(count, seconds, steps, seen, still_frozen)
+        yield _results_table(results, seen)
+        yield _growth_table(samples)
+
+
+def _supervise(origin, server, disturber, clients, count):
+    """Follow the plan and take samples, until every client has reported."""
+    plan, running = list(PLAN), list(clients)
+    steps, samples, results = Counter(), [], Counter()
+    scheduler = psutil.Process(server.pid)
+    started = moved = time.monotonic()
+    progress = 0
+    while running:
+        time.sleep(0.2)
+        seen = origin.counts()
+        before, progress = progress, seen["faulty"] / count
+        if progress > before:
+            moved = time.monotonic()
+        elif time.monotonic() - moved > STUCK_SECONDS:
+            raise BenchmarkError(f"{len(running)} clients got nowhere for {STUCK_SECONDS} s")
+        if int(progress * 10) > int(before * 10):
+            note(f"soak: {progress:.0%} after {time.monotonic() - started:.0f} s")
+        if plan and progress >= plan[0][0]:
+            step = plan.pop(0)[1]
+            getattr(disturber, step)()
+            steps[step] += 1
+        samples.append((progress, "the whole server", _sample(scheduler, *scheduler.children())))
+        samples.append((progress, "the scheduler", _sample(scheduler)))
+        if disturber.spared:
+            samples.append((progress, "the spared instance", _sample(disturber.spared)))
+        for client in [client for client in running if client.finished()]:
+            results.update(client.result())
+            running.remove(client)
+    return steps, samples, results
+
+
+def _sample(*processes):
+    memory = descriptors = 0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            memory += process.memory_info().rss
+            descriptors += process.num_fds()
+    return Sample(memory, descriptors)
+
+
+def _faults_table(count, seconds, steps, seen, still_frozen):
+    caption = (
+        f"{CLIENTS} client processes, {HOSTS} hosts, {CONFIG['scheduler']['instance_max']} "
+        f"instances. It took {seconds:.0f} s: {count / seconds:,.0f} requests a second."
+    )
+    table = Table(f"Soak: {count:,} requests", "Fault", "Times", caption=caption)
+    for fault in FAULTS:
+        table.row(f"origin: {fault.replace('_', ' ')}", f"{seen[fault]:,}")
+    for step, text in STEPS.items():
+        table.row(text, steps[step])
+    table.target("every frozen instance is removed", f"{len(still_frozen)} left", not still_frozen)
+    return table
+
+
+def _results_table(results, seen):
+    table = Table("Soak: results", "Result", "Requests")
+    table.row("right, byte for byte", f"{results['right']:,}")
+    table.row("failed as it must: the page is always cut short", f"{results['broken']:,}")
+    for verdict in sorted(verdict for verdict in results if verdict.startswith("post: ")):
+        table.row(f"a POST that failed with `{verdict.split()[1]}`", f"{results[verdict]:,}")
+    for what, number in (
+        ("no result lost", results["lost"]),
+        ("no result repeated", results["repeated"]),
+        ("no result wrong", results["wrong"]),
+        ("no GET of a sound page fails", results["failed"]),
+        (f"none of {seen['post']:,} POSTs reaches the origin twice", seen["repeated_post"]),
+    ):
+        table.target(what, f"{number:,}", number == 0)
+    return table
+
+
+def _growth_table(samples):
+    stretches = [f"{start:.0%} to {end:.0%}" for start, end in (EARLY, LATE)]
+    columns = [
+        f"{what} at {stretch}" for what in ("Memory", "Descriptors") for stretch in stretches
+    ]
+    caption = "Medians over two stretches of the run. Memory is the sum of resident sizes."
+    table = Table("Soak: memory and descriptors", "Of", *columns, caption=caption)
+    for subject in "the whole server", "the scheduler", "the spared instance":
+        early, late = (_typical(samples, subject, *stretch) for stretch in (EARLY, LATE))
+        cells = megabytes(early.memory), megabytes(late.memory)
+        table.row(subject, *cells, f"{early.descriptors:,.0f}", f"{late.descriptors:,.0f}")
+        for what, most in MOST_GROWTH.items():
+            growth = getattr(late, what) / getattr(early, what) - 1
+            table.target(
+                f"{what} of {subject}: at most {most:+.0%}", f"{growth:+.1%}", growth <= most
+            )
+    return table
+
+
+def _typical(samples, subject, start, end):
+    chosen = [sample for at, whose, sample in samples if whose == subject and start <= at <= end]
+    if not chosen:
+        raise BenchmarkError("the run was too short to judge memory; give a larger --scale")
+    if not all(sample.memory for sample in chosen):
+        raise BenchmarkError(f"{subject} ended, though nothing was done to it")
+    return Sample(*map(median, zip(*chosen, strict=True)))
