@@ -5,7 +5,7 @@ Options are apart from the URL so that a million URLs can share one checked obje
 
 import base64
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _UNSAFE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _FRAMING = frozenset({"content-length", "transfer-encoding"})
 _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE", "TRACE"})
+_MOST_MIRRORS = 1000
 _SECONDS = ("timeout", "deadline", "stall_timeout")
 _COUNTS = ("max_body", "retries", "bandwidth")
 _FLAGS = ("follow_redirects", "discard_body", "retry_post", "cookies")
@@ -91,6 +92,13 @@ def check_seconds(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1e9:
         raise RequestError(f"{name} must be a number of seconds, 0 or more")
     return value
+
+
+def check_race(mirrors: Sized, hedge: object) -> None:
+    if not 0 < len(mirrors) <= _MOST_MIRRORS:
+        raise RequestError(f"a race needs from 1 to {_MOST_MIRRORS} URLs")
+    if hedge is not None:
+        check_seconds("hedge", hedge)
 
 
 def _checked(name: str, value: Any) -> object:

@@ -1,0 +1,1 @@
+"""Request in, Result out. Only this package imports pycurl."""

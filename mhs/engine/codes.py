@@ -1,0 +1,32 @@
+"""libcurl's error codes, sorted into the names of mhs.errors.FAILURES."""
+
+_CODES = {
+    "bad_scheme": (1,),
+    "bad_url": (3,),
+    "proxy": (5, 97),
+    "dns": (6,),
+    "connect": (7, 45, 96),
+    "protocol": (8, 65, 94),
+    "ftp": (9, 10, 11, 12, 13, 14, 15, 17, 19, 21, 30, 31, 64, 67, 78, 84),
+    "reset": (16, 52, 55, 56, 92, 95),
+    "truncated": (18,),
+    "timeout": (28,),
+    "tls": (35, 59, 80),
+    "certificate": (58, 60, 77, 82, 83, 90, 91, 98),
+    "decoding": (23, 61),  # 23 not from our own callback is a decoder giving up
+    "too_large": (63, 100),
+}
+_NAMES = {code: name for name, codes in _CODES.items() for code in codes}
+# For these names, libcurl's code says what happened. For others it may only say that we aborted.
+EXACT = frozenset({"proxy", "connect", "protocol", "ftp", "reset", "tls", "certificate"})
+
+
+def name_of(code: int, message: str, proxied: bool) -> str:
+    name = _NAMES.get(code, "internal")
+    lowered = message.lower()
+    if "too large" in lowered or "too_large" in lowered or "too many response headers" in lowered:
+        return "too_large"
+    if proxied and (name == "connect" or "connect tunnel failed" in lowered):
+        return "proxy"
+    # The engine has checked the scheme, so code 1 is a reply that isn't HTTP/1 or later.
+    return "protocol" if name == "bad_scheme" else name

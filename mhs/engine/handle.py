@@ -1,0 +1,237 @@
+"""A libcurl easy handle with its callbacks: one hop of one transfer at a time.
+
+Handles are pooled, and keep their options from one hop to the next, so a plain GET costs one
+setopt. A handle that could carry something over to another client (cookies, a password, Digest
+state) is closed instead.
+
+The write callback only collects chunks. When there is more to do, it puts the handle on the
+flow's `attention` list, and past twice its portion it pauses until the engine has done it.
+"""
+
+import errno
+import os
+import socket
+from collections import deque
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import pycurl
+
+from mhs.engine import meter
+from mhs.engine.options import apply_shape
+from mhs.engine.plan import Shape
+from mhs.engine.routes import Route
+from mhs.engine.transfer import Transfer
+from mhs.result import Progress, Result
+
+if TYPE_CHECKING:
+    from mhs.engine.core import Engine
+
+SAMPLE_EVERY = 0.25
+MOST_HEADER_LINES = 2000
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+_LARGEST_POOLED_BODY = 4096
+_PLAIN = Shape()
+
+
+class Handle:
+    __slots__ = (
+        "away",
+        "begun",
+        "chunks",
+        "curl",
+        "due",
+        "engine",
+        "failure",
+        "flagged",
+        "flushed",
+        "last",
+        "lines",
+        "loop",
+        "mark",
+        "moved",
+        "paused",
+        "reusable",
+        "route",
+        "samples",
+        "sent",
+        "shape",
+        "size",
+        "transfer",
+        "unwanted",
+        "waits",
+    )
+
+    # Set for each hop.
+    transfer: Transfer
+    begun: float
+    away: float  # the engine's `away` at `begun`
+    due: float  # when the next write asks for a sample
+    mark: int  # the size past which the next write asks for attention
+    last: float  # when the latest write came
+
+    def __init__(self, engine: "Engine") -> None:
+        self.engine = engine
+        self.loop = engine.loop
+        self.chunks: list[bytes] = []
+        # libcurl bounds the headers, but not trailers or an FTP server's talk.
+        self.lines: deque[bytes] = deque(maxlen=MOST_HEADER_LINES)
+        self.size = 0
+        self.shape = _PLAIN
+        self.route: Route | None = None
+        self.waits: bool | None = False
+        self.reusable = True
+        self.sent = False
+        self.forget()
+        self.curl = curl = pycurl.Curl()
+        for option, value in engine.common_options:
+            curl.setopt(option, value)
+        curl.setopt(pycurl.WRITEFUNCTION, self._write)
+        curl.setopt(pycurl.HEADERFUNCTION, self.lines.append)
+        curl.setopt(pycurl.OPENSOCKETFUNCTION, self._open_socket)
+        curl.setopt(pycurl.SOCKOPTFUNCTION, self._adopt_socket)
+        curl.setopt(pycurl.RESOLVER_START_FUNCTION, self._lookup_starts)
+
+    def forget(self) -> None:
+        """Reset what only a long, large or failed hop changes."""
+        self.flushed = 0
+        self.unwanted = False  # the body is to be dropped
+        self.flagged = False
+        self.paused = False
+        self.samples: deque[meter.Sample] | None = None
+        self.moved: tuple[int, float] | None = None  # bytes so far, and since when
+        self.failure: tuple[str, str] | None = None
+
+    def set_shape(self, shape: Shape) -> None:
+        previous, self.shape = self.shape, shape
+        if shape == previous:
+            return
+        apply_shape(self.curl, shape)
+        if not shape.repeatable:
+            self.curl.setopt(pycurl.PREREQFUNCTION, self._before_request)
+        if shape.cookies:
+            self.transfer.channel._cookies().attach(self.curl)
+        bulky = len(shape.body or b"") > _LARGEST_POOLED_BODY
+        self.reusable = shape.repeatable and not (shape.auth or shape.cookies or bulky)
+
+    def set_route(self, route: Route) -> None:
+        if route.proxy != (self.route.proxy if self.route else ""):
+            self.curl.setopt(pycurl.PROXY, route.proxy.encode())
+        # Without PIPEWAIT, simultaneous HTTP/2 requests each open a connection. With it, against
+        # HTTP/1.1, they all wait for the first response. So it is for origins known to multiplex.
+        self.curl.setopt(pycurl.PIPEWAIT, int(bool(route.multiplexed)))
+        self.route, self.waits = route, route.multiplexed
+
+    def _write(self, data: bytes) -> int | None:
+        self.last = now = self.loop.now
+        size = self.size + len(data)
+        if size > self.mark or now > self.due:
+            if size > self.transfer.plan.max_body:
+                self.failure = self.too_large()
+                return 0
+            self.flag()
+            if self.size - self.flushed > 2 * self.engine.flow.portion:
+                self.paused = True
+                return pycurl.WRITEFUNC_PAUSE
+        self.size = size
+        self.chunks.append(data)
+        return None
+
+    def too_large(self) -> tuple[str, str]:
+        return "too_large", f"the body exceeds max_body ({self.transfer.plan.max_body})"
+
+    def flag(self) -> None:
+        if not self.flagged:
+            self.flagged = True
+            self.engine.flow.attention.append(self)
+
+    def _lookup_starts(self, *_: object) -> int:
+        self.engine.multi.epoch += 1
+        return 0
+
+    def _open_socket(self, purpose: int, address: Any) -> socket.socket | int:
+        engine, route = self.engine, self.route
+        assert route
+        engine.multi.epoch += 1
+        engine.route_resolved(route)
+        refusal = None if route.proxy else engine.guard.refusal(*address.addr[:2])
+        if refusal:
+            self.failure = ("blocked", f"refused by the egress guard: {refusal}")
+            return pycurl.SOCKET_BAD
+        self.failure = None
+        try:
+            # pycurl makes its own copy of the descriptor, so there must be room for two.
+            engine.opening = socket.socket(address.family, address.socktype, address.protocol)
+            os.close(os.dup(engine.opening.fileno()))
+        except OSError as error:
+            engine.close_opening()
+            if error.errno in _SHORTAGES:
+                self.failure = ("starved", "")
+            return pycurl.SOCKET_BAD
+        return engine.opening
+
+    def _adopt_socket(self, fd: int, purpose: int) -> int:
+        self.engine.close_opening()
+        os.set_inheritable(fd, False)
+        return pycurl.SOCKOPT_OK
+
+    def _before_request(self, *_: object) -> int:
+        # When a kept-alive connection dies without an answer, libcurl sends the request again,
+        # although the server may have acted on it. A refused HTTP/2 stream is safe to resend.
+        if self.sent and not self.lines and not self.waits:
+            self.failure = ("reset", "the connection closed before a response came")
+            return pycurl.PREREQFUNC_ABORT
+        self.sent = True
+        return pycurl.PREREQFUNC_OK
+
+    def header_block(self) -> bytes:
+        """The last response's head. An interim one, a challenge or a proxy's may come before."""
+        block = b"".join(self.lines)
+        if not block.startswith(b"HTTP/"):
+            return b""
+        start = block.rfind(b"\nHTTP/")
+        return block if start < 0 else block[start + 1 :]
+
+    def head(self, transfer: Transfer) -> Result | None:
+        if not (self.size or (self.lines and not self.lines[-1].strip())):
+            return None
+        status = self.curl.getinfo(pycurl.RESPONSE_CODE)
+        facts = (0, transfer.attempts, 0, 0, 0, 0, 0, transfer.target.encode())
+        return Result(transfer.url, status, None, "", self.header_block(), b"", facts)
+
+    def sample(self) -> None:
+        if self.samples is None:
+            self.samples = deque([(self.begun, 0)], maxlen=12)
+        self.samples.append((self.last, self.curl.getinfo(pycurl.SIZE_DOWNLOAD_T)))
+        self.due = self.loop.now + SAMPLE_EVERY
+
+    def history(self) -> list[meter.Sample]:
+        samples = list(self.samples or [(self.begun, 0)])
+        if self.size:
+            samples.append((self.last, self.curl.getinfo(pycurl.SIZE_DOWNLOAD_T)))
+        return samples
+
+    def progress(self) -> Progress:
+        info = self.curl.getinfo
+        if not self.lines:
+            # Until libcurl has looked at a pooled handle, it shows the previous hop's figures.
+            started = self.engine.multi.acted_at > self.begun
+            connected = started and info(pycurl.PRETRANSFER_TIME_T) > 0
+            return Progress("connected" if connected else "connecting", 0, None, 0)
+        received, total = info(pycurl.SIZE_DOWNLOAD_T), info(pycurl.CONTENT_LENGTH_DOWNLOAD_T)
+        rate = meter.rate(self.history(), monotonic())
+        return Progress("receiving", received, None if total < 0 else total, rate)
+
+
+def lacks_descriptors() -> bool:
+    """Whether the process is so short of descriptors that a lookup or TLS could fail for it."""
+    opened: list[int] = []
+    try:
+        for _ in range(2):
+            opened += os.pipe()
+    except OSError:
+        return True
+    finally:
+        for fd in opened:
+            os.close(fd)
+    return False

@@ -1,0 +1,161 @@
+"""One CurlMulti on the loop, driven by socket_action.
+
+libcurl's callbacks only take notes, since they may not call back into it and an exception in one
+would abort unrelated transfers. The notes are acted on when the turn settles.
+
+libcurl withdraws a kept-alive socket after each request and announces it again for the next.
+Passing that on would cost two system calls a page, so a withdrawn socket stays in the selector
+until it stirs. The catch: a number that was closed and opened again looks the same, though the
+kernel has dropped it. So each registration carries the epoch, which moves on whenever libcurl is
+about to open a descriptor, and a registration from an earlier epoch is made afresh.
+"""
+
+import os
+from collections.abc import Callable
+from time import monotonic
+
+import pycurl
+
+from mhs.loop import Loop, Timer
+
+_REMOVE = pycurl.POLL_REMOVE
+_IDLE_CONNECTIONS = 1024
+
+Finished = Callable[[list[pycurl.Curl], list[tuple[pycurl.Curl, int, str]]], None]
+
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(after_in_parent=_count_fork)
+
+
+class Multi:
+    def __init__(
+        self, loop: Loop, capacity: int, on_finished: Finished, on_settled: Callable[[], None]
+    ) -> None:
+        self.epoch = 0
+        self.acted_at = 0.0  # handles added before this have been started
+        self._loop = loop
+        self._on_finished = on_finished
+        self._on_settled = on_settled
+        self._changes: dict[int, int] = {}
+        self._registered: dict[int, int] = {}  # epoch and events
+        self._withdrawn: set[int] = set()
+        self._timeouts: list[int] = []
+        self._timer: Timer | None = None
+        self._due = False
+        self._forks = _forks
+        self._kept = min(capacity, _IDLE_CONNECTIONS)
+        self._multi = multi = pycurl.CurlMulti()
+        multi.setopt(pycurl.M_SOCKETFUNCTION, self._note_socket)
+        multi.setopt(pycurl.M_TIMERFUNCTION, self._timeouts.append)
+        multi.setopt(pycurl.M_MAXCONNECTS, self._kept)
+        # The engine never runs more than `capacity`, so this only makes idle connections yield.
+        # FTP takes two connections, and one that is closing still counts: hence the margin.
+        multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, capacity + capacity // 16 + 8)
+        self.add = multi.add_handle
+        self.remove = multi.remove_handle
+
+    def keep_connections(self, count: int) -> None:
+        """Let as many connections be kept alive as have been in use at once."""
+        if count > self._kept:
+            self._kept = count
+            self._multi.setopt(pycurl.M_MAXCONNECTS, count)
+
+    def touch(self) -> None:
+        """Call after `add`, `remove` or unpausing, which may all leave notes."""
+        if not self._due:
+            self._due = True
+            self._loop.call_soon(self._settle)
+
+    def _note_socket(self, what: int, fd: int, multi: object, data: object) -> None:
+        self._changes[fd] = what
+        # A forked child keeps our sockets open. Once closed here, they could never be taken out
+        # of the selector again, and would wake it for ever.
+        if self._forks != _forks and what == _REMOVE:
+            self._unregister(fd)
+
+    def _ready(self, fd: int, events: int) -> None:
+        if fd in self._withdrawn:
+            self._unregister(fd)
+            return
+        # The selectors' READ and WRITE are the same bits as libcurl's IN and OUT.
+        self._multi.socket_action(fd, events)
+        if not self._due:
+            self.touch()
+
+    def _unregister(self, fd: int) -> None:
+        self._withdrawn.discard(fd)
+        self._registered.pop(fd, None)
+        if self._loop.watcher(fd) == self._ready:
+            self._loop.unwatch(fd)
+
+    def _act_on_timer(self) -> None:
+        self._timeouts.clear()
+        self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
+        self.acted_at = monotonic()
+
+    def _expire(self) -> None:
+        self._timer = None
+        self._act_on_timer()
+        self._timeouts.append(self._multi.timeout())
+        self.touch()
+
+    def _settle(self) -> None:
+        timeouts = self._timeouts
+        if timeouts and timeouts[-1] == 0:
+            self._act_on_timer()
+        # Transfers finish in the timer's action too, so this comes after it.
+        self.collect()
+        self._due = False
+        if self._changes:
+            self._apply_changes()
+        if timeouts:
+            self._apply_timeout(timeouts[-1])
+        self._on_settled()
+
+    def collect(self) -> None:
+        _, succeeded, failed = self._multi.info_read()
+        if succeeded or failed:
+            self._on_finished(succeeded, failed)
+
+    def _apply_changes(self) -> None:
+        registered, withdrawn, epoch = self._registered, self._withdrawn, self.epoch << 2
+        for fd, what in self._changes.items():
+            if what == _REMOVE or not what:
+                withdrawn.add(fd)
+                continue
+            withdrawn.discard(fd)
+            if registered.get(fd) != epoch | what:
+                registered[fd] = epoch | what
+                self._loop.unwatch(fd)
+                self._loop.watch(fd, what, self._ready)
+        self._changes.clear()
+        if self._forks != _forks:
+            for fd in list(withdrawn):
+                self._unregister(fd)
+
+    def _apply_timeout(self, milliseconds: int) -> None:
+        self._timeouts.clear()
+        if milliseconds == 0:
+            self._timeouts.append(0)
+            self.touch()
+        elif milliseconds > 0:
+            # A timer that fires early does no harm, so it is only ever brought forward.
+            when = monotonic() + milliseconds / 1000
+            if self._timer and when < self._timer.when:
+                self._timer.cancel()
+                self._timer = None
+            self._timer = self._timer or self._loop.call_at(when, self._expire)
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        for fd in list(self._registered):
+            self._unregister(fd)
+        self._multi.close()

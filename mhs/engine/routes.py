@@ -1,0 +1,63 @@
+"""What the engine knows about reaching an origin: its proxy, its protocol, its lookup."""
+
+import contextlib
+import ipaddress
+from collections import OrderedDict
+from collections.abc import Iterable
+
+from mhs.config import EngineSettings
+from mhs.engine.urls import Origin
+
+_REMEMBERED = 10_000
+
+
+class Route:
+    __slots__ = ("literal", "lookup_failure", "multiplexed", "origin", "proxy", "resolved", "scout")
+
+    def __init__(self, origin: Origin, proxy: str) -> None:
+        self.origin = origin
+        self.proxy = proxy
+        self.multiplexed: bool | None = None if origin.scheme == "https" else False
+        self.literal = ":" in origin.host or origin.host.replace(".", "").isdigit()
+        # libcurl doesn't merge equal lookups, and has few threads for them. So one transfer, the
+        # scout, goes ahead until a name is known to resolve, and those behind it share its failure.
+        self.resolved = self.literal or bool(proxy)
+        self.scout: object | None = None
+        self.lookup_failure: tuple[float, str] | None = None
+
+
+class Routes:
+    def __init__(self, settings: EngineSettings) -> None:
+        self._known: OrderedDict[Origin, Route] = OrderedDict()
+        self._proxies = {"all": settings.proxy}
+        self._direct = list(settings.no_proxy)
+        if settings.proxy == "env":
+            from urllib.request import getproxies_environment
+
+            self._proxies = getproxies_environment()
+            self._direct += self._proxies.pop("no", "").replace(",", " ").split()
+
+    def to(self, origin: Origin) -> Route:
+        route = self._known.get(origin)
+        if route is None:
+            proxy = self._proxies.get(origin.scheme) or self._proxies.get("all", "")
+            if proxy and is_listed(origin.host, self._direct):
+                proxy = ""
+            route = self._known[origin] = Route(origin, proxy)
+            if len(self._known) > _REMEMBERED:
+                self._known.popitem(last=False)
+        else:
+            self._known.move_to_end(origin)
+        return route
+
+
+def is_listed(host: str, entries: Iterable[str]) -> bool:
+    """Whether a no_proxy list names `host`, a domain above it, or a network around it."""
+    for entry in entries:
+        domain = entry.lower().lstrip("*").strip(".[]")
+        if entry == "*" or host == domain or host.endswith("." + domain):
+            return True
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False):
+                return True
+    return False

@@ -1,0 +1,49 @@
+"""What an engine has done since it started."""
+
+import time
+from collections import Counter, deque
+from typing import Any
+
+from mhs.result import Result
+from mhs.text import one_line, redact
+
+RECENT_ERRORS = 20
+
+
+def shown(url: str) -> str:
+    """A URL for other people's eyes: without password or query, which may hold a key."""
+    path, question, _ = redact(url).partition("#")[0].partition("?")
+    return one_line(path[:300]) + ("?…" if question else "")
+
+
+class Stats:
+    def __init__(self) -> None:
+        self.succeeded = 0
+        self.cancelled = 0
+        self.retries = 0
+        self.bytes = 0
+        self._failed: Counter[str] = Counter()
+        self._recent: deque[tuple[float, str, str, str]] = deque(maxlen=RECENT_ERRORS)
+
+    def note_failure(self, result: Result) -> None:
+        assert result.error
+        self._failed[result.error] += 1
+        self._recent.append((time.time(), result.url, result.error, result.message))
+
+    def counters(self) -> dict[str, int]:
+        return {
+            "succeeded": self.succeeded,
+            "failed": self._failed.total(),
+            "cancelled": self.cancelled,
+            "retries": self.retries,
+            "bytes": self.bytes,
+        }
+
+    def failures(self) -> dict[str, int]:
+        return dict(self._failed)
+
+    def recent_errors(self) -> list[dict[str, Any]]:
+        return [
+            {"time": when, "url": shown(url), "error": error, "message": message}
+            for when, url, error, message in self._recent
+        ]
