@@ -1,0 +1,126 @@
+"""One connection: reads lines only as fast as they can be acted on, in either mode."""
+
+import re
+
+from mhs import frames
+from mhs.frontend import Connection, LimitSettings, Transport
+from mhs_frontends.line.commands import Commands
+from mhs_frontends.line.lines import LineBuffer
+from mhs_frontends.line.parser import HTTP, CommandParser
+from mhs_frontends.line.stream import StreamMode
+
+_COMMANDS_PER_TURN = 200
+_ALIVE_EVERY = 2.0
+_CANCEL = re.compile(rb'\s*\{\s*"cancel"\s*:[^,]*\}\s*')
+
+
+class LineConnection(Connection):
+    def __init__(self, transport: Transport, limits: LimitSettings, ok_line: str) -> None:
+        super().__init__(transport)
+        self._limits = limits
+        # Room for a URL, headers, and a body that JSON or base64 has made longer.
+        self._max_json = 4096 + limits.max_line + 2 * (limits.max_header + limits.max_post)
+        self._buffer = LineBuffer()
+        self._parser = CommandParser(limits.max_line, limits.max_post)
+        self._commands = Commands(transport, ok_line, self._advance_soon)
+        self._stream: StreamMode | None = None
+        self._unread = 0  # requests taken since the client fell behind with reading
+        self._due = False
+        self._ended = False
+        self._commands.greet()
+
+    def data_received(self, data: bytes) -> None:
+        self._buffer.feed(data)
+        self._advance()
+
+    def eof_received(self) -> None:
+        self._ended = True
+        self._buffer.end()
+        self.transport.call_later(_ALIVE_EVERY, self._probe)
+        self._advance()
+
+    def drained(self) -> None:
+        self._unread = 0
+        self._advance()
+
+    def _probe(self) -> None:
+        # Only writing shows whether a client that has stopped sending is still there.
+        if self._stream and not self.transport.congested:
+            self.transport.write(frames.ALIVE)
+        self.transport.call_later(_ALIVE_EVERY, self._probe)
+
+    def _advance_soon(self) -> None:
+        if self._stream:
+            self._stream.wants_room = False
+        if not self._due:
+            self._due = True
+            self.transport.call_later(0, self._advance)
+
+    def _advance(self) -> None:
+        self._due = False
+        lines = self._buffer.lines
+        if not self._stream:
+            self._run_commands()
+        if self._stream:
+            self._take_requests(self._stream)
+        if not lines:
+            self._bound_input()
+        self.transport.set_reading(not lines)
+        if self._ended and not lines:
+            self._close_if_done()
+
+    def _run_commands(self) -> None:
+        lines, commands, transport = self._buffer.lines, self._commands, self.transport
+        for _ in range(_COMMANDS_PER_TURN):
+            if not lines or commands.waiting or transport.congested or transport.closing:
+                return
+            command = self._parser.parse(lines.popleft())
+            if command and command.name == HTTP:
+                # A web page can make a browser send commands in the body of a request.
+                transport.close()
+            elif command:
+                commands.run(command)
+            if commands.stream is not None:
+                transport.channel.limit_per_origin(commands.stream)
+                self._stream = StreamMode(transport, self._max_json, self._advance_soon)
+                return
+        self._advance_soon()
+
+    def _take_requests(self, stream: StreamMode) -> None:
+        lines, transport, channel = self._buffer.lines, self.transport, self.transport.channel
+        # A client may send a whole list before it reads. But each refusal is output too.
+        while lines and self._unread < self._limits.max_pages:
+            if channel.full and not _is_cancel(lines[0]):
+                stream.wants_room = True
+                return
+            stream.take(lines.popleft())
+            self._unread += transport.congested
+
+    def _bound_input(self) -> None:
+        unfinished = self._buffer.unfinished
+        limit = self._parser.limit
+        if self._stream:
+            is_object = b"{" in unfinished[:16]
+            limit = self._max_json if is_object else self._limits.max_line
+        buffered = len(unfinished) + self._parser.buffered
+        if not self.transport.authorised and buffered > self._limits.max_line + 1:
+            self.transport.close()
+        elif len(unfinished) > limit + 1 or not self.transport.channel.reserve(buffered):
+            if unfinished:
+                self._buffer.drop_unfinished()
+            elif refused := self._parser.refuse_post("the server lacks room for this POST"):
+                self._commands.run(refused)
+            if self._buffer.lines:
+                self._advance_soon()
+
+    def _close_if_done(self) -> None:
+        if self._stream and self._stream.jobs:
+            self._stream.wants_room = True
+        elif not self._commands.waiting:
+            if cut_off := self._parser.refuse_post("the POST ends in ' +'"):
+                self._commands.run(cut_off)
+            self.transport.close()
+
+
+def _is_cancel(line: object) -> bool:
+    return isinstance(line, bytes) and bool(_CANCEL.fullmatch(line))

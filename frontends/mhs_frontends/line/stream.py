@@ -1,0 +1,165 @@
+"""Stream mode: requests in, one a line; frames out, as things happen. See docs/stream.md."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from mhs import RequestError, frames
+from mhs.frontend import Body, Job, Transport
+from mhs.request import NO_OPTIONS, Options, options_from_json, request_from_json, with_defaults
+from mhs.result import Progress, Result, failed
+from mhs.text import one_line
+from mhs_frontends.line.lines import Line, TooLong
+
+_ID = re.compile(r"[!-~]{1,64}")
+# Of a line that can't be parsed, at least the id can often be read.
+_LEADING_ID = re.compile(rb'\s*\{\s*"id"\s*:\s*(?:"([!#-\[\]-~]{1,64})"|(\d{1,18})\s*[,}])')
+_MARK = b"\xef\xbb\xbf"
+
+
+class StreamMode:
+    def __init__(self, transport: Transport, max_json: int, on_room: Callable[[], None]) -> None:
+        """`on_room` is called after a result, if `wants_room` has been set."""
+        self.jobs: dict[bytes, Job] = {}
+        self.wants_room = False
+        self._transport = transport
+        self._write = transport.write
+        self._fetch = transport.channel.fetch
+        self._max_json = max_json
+        self._on_room = on_room
+        self._count = 0
+        self._defaults: Options | None = NO_OPTIONS  # None after bad ones
+
+    def take(self, line: Line) -> None:
+        if not isinstance(line, bytes):
+            if isinstance(line, TooLong):
+                self._too_long(line.start)
+            return
+        if line[:1] != b"h":
+            line = line.removeprefix(_MARK).lstrip()
+            if line[:1] == b"{":
+                self._take_object(line)
+            if line[:1] in b"{#":  # also true of an empty line
+                return
+        self._count += 1
+        id = b"%d" % self._count
+        try:
+            url = line.decode().rstrip()
+        except UnicodeDecodeError:
+            self._refuse(id, "the line is not UTF-8")
+            return
+        if self._defaults is None or id in self.jobs:
+            self._start(id, {"url": url})
+        else:
+            self.jobs[id] = self._fetch(url, self._done, id, self._defaults, self)
+
+    def _next_id(self, line: bytes) -> bytes:
+        self._count += 1
+        match = _LEADING_ID.match(line)
+        return (match[1] or match[2]) if match else b"%d" % self._count
+
+    def _too_long(self, line: bytes) -> None:
+        problem = "the line exceeds max_line or max_post, or the server lacks room for it"
+        self._refuse(self._next_id(line), problem, "too_large")
+
+    def _take_object(self, line: bytes) -> None:
+        if len(line) > self._max_json:
+            self._too_long(line)
+            return
+        try:
+            fields = json.loads(line.decode())
+        except (ValueError, RecursionError):
+            self._refuse(self._next_id(line), "the line is not JSON in UTF-8")
+            return
+        if fields.keys() == {"cancel"}:
+            self._cancel(fields["cancel"])
+        elif fields.keys() == {"defaults"}:
+            self._set_defaults(fields["defaults"])
+        else:
+            self._count += 1
+            id = _as_id(fields.pop("id", self._count))
+            if id:
+                self._start(id, fields)
+            else:
+                problem = "id must be a whole number, or 1 to 64 ASCII characters without spaces"
+                self._refuse(b"%d" % self._count, problem)
+
+    def _set_defaults(self, value: object) -> None:
+        try:
+            self._defaults = options_from_json(value)
+        except RequestError as error:
+            # Carrying on without them could send what the client never meant to.
+            self._defaults = None
+            self._write(frames.notice(f"bad defaults: {error}"))
+
+    def _cancel(self, value: object) -> None:
+        id = _as_id(value)
+        if id in self.jobs:
+            self.jobs.pop(id).cancel()
+            self._refuse(id, "cancelled by the client", "cancelled")
+
+    def _start(self, id: bytes, fields: dict[str, Any]) -> None:
+        channel, defaults = self._transport.channel, self._defaults
+        job: Job
+        try:
+            if defaults is None:
+                raise RequestError("the last defaults were bad; send new ones")
+            if id in self.jobs:
+                raise RequestError("a request with this id is still running")
+            progress = fields.pop("progress", False)
+            if not isinstance(progress, bool):
+                raise RequestError("progress must be true or false")
+            if "first" in fields:
+                mirrors, hedge = fields.pop("first"), fields.pop("hedge", None)
+                if not isinstance(mirrors, list):
+                    raise RequestError("first must be a list of URLs or requests")
+                options = with_defaults(options_from_json(fields), defaults)
+                requests = [request_from_json(mirror) for mirror in mirrors]
+                job = channel.first(requests, self._done, id, options, hedge)
+            else:
+                job = channel.fetch(request_from_json(fields), self._done, id, defaults, self)
+        except RequestError as error:
+            self._refuse(id, str(error))
+            return
+        self.jobs[id] = job
+        if progress:
+            channel.watch(job, self._progress)
+
+    def _refuse(self, id: bytes, message: str, error: str = "bad_request") -> None:
+        frames.write_result(self._write, id, failed("", error, one_line(message)))
+
+    def begin(self, id: bytes, head: Result) -> None:
+        self._write(frames.head(id, head))
+
+    def chunk(self, id: bytes, data: bytes) -> None:
+        for part in frames.chunk(id, data):
+            self._write(part)
+
+    def _progress(self, id: bytes, progress: Progress) -> None:
+        self._write(frames.progress(id, progress))
+
+    def _done(self, id: bytes, result: Result, body: Body | None) -> None:
+        del self.jobs[id]
+        if body is None:
+            frames.write_result(self._write, id, result)
+        elif len(body) <= frames.LARGEST_WHOLE_BODY:
+            result.body = bytes(body)
+            frames.write_result(self._write, id, result)
+        else:
+            self._transport.write_from(_in_chunks(id, result, body))
+            frames.write_result(self._write, id, result)
+        if self.wants_room:
+            self._on_room()
+
+
+def _in_chunks(id: bytes, result: Result, body: Body) -> Iterator[bytes]:
+    yield frames.head(id, result)
+    for data in body:
+        yield from frames.chunk(id, data)
+
+
+def _as_id(value: object) -> bytes:
+    if type(value) in (int, str) and _ID.fullmatch(str(value)):
+        return str(value).encode()
+    return b""

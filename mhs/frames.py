@@ -1,0 +1,102 @@
+"""The frames of stream mode, written and read. No I/O. See docs/stream.md.
+
+KIND ID HEAD_LENGTH BODY_LENGTH [FIELD...] LF head body LF
+"""
+
+from collections.abc import Callable
+
+from mhs.result import FINAL_URL, Progress, Result
+from mhs.text import one_line
+
+LARGEST_WHOLE_BODY = 256 * 1024
+ALIVE = b"alive - 0 0\n\n"
+
+_LARGEST_COPIED = 8 * 1024
+_RESULT = b"result %b %d %d %d %b %d %d %d %d %d %d %d %b%b\n%b%b"
+_FIRST_BUFFER = 1 << 20
+
+
+def write_result(write: Callable[[bytes], None], id: bytes, result: Result) -> None:
+    head, body = result._head, result.body
+    error, message = b"ok", b""
+    if result.error:
+        error, message = result.error.encode(), b" " + result.message.encode()
+    small = len(body) <= _LARGEST_COPIED
+    rest = body + b"\n" if small else b""
+    write(
+        _RESULT
+        % (id, len(head), len(body), result.status, error, *result._facts, message, head, rest)
+    )
+    if not small:
+        write(body)
+        write(b"\n")
+
+
+def head(id: bytes, result: Result) -> bytes:
+    block, url = result._head, result._facts[FINAL_URL]
+    return b"head %b %d 0 %d %b\n%b\n" % (id, len(block), result.status, url, block)
+
+
+def chunk(id: bytes, data: bytes) -> tuple[bytes, bytes, bytes]:
+    return b"chunk %b 0 %d\n" % (id, len(data)), data, b"\n"
+
+
+def progress(id: bytes, snapshot: Progress) -> bytes:
+    state, received, total, rate = snapshot
+    fields = (id, state.encode(), received, -1 if total is None else total, rate)
+    return b"progress %b 0 0 %b %d %d %d\n\n" % fields
+
+
+def notice(text: str) -> bytes:
+    return b"notice - 0 0 %b\n\n" % one_line(text).encode()
+
+
+def read_result(url: str, words: list[bytes], head: bytes, body: bytes) -> Result:
+    if words[5] == b"ok":
+        return Result(url, int(words[4]), None, "", head, body, words[6:])
+    message = b"".join(words[14:]).decode(errors="replace")
+    return Result(url, int(words[4]), words[5].decode(), message, head, body, words[6:])
+
+
+def read_head(url: str, words: list[bytes], head: bytes) -> Result:
+    return Result(url, int(words[4]), None, "", head, b"", (0, 0, 0, 0, 0, 0, 0, words[5]))
+
+
+def read_progress(words: list[bytes]) -> Progress:
+    received, total, rate = map(int, words[5:8])
+    return Progress(words[4].decode(), received, None if total < 0 else total, rate)
+
+
+class FrameReader:
+    """Receive into `space()`, then call `take`. One buffer serves for good, and is never joined."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray(_FIRST_BUFFER)
+        self._view = memoryview(self._buffer)
+        self._end = 0
+
+    def space(self) -> memoryview:
+        if self._end == len(self._buffer):
+            self._buffer = self._buffer + bytes(len(self._buffer))
+            self._view = memoryview(self._buffer)
+        return self._view[self._end :]
+
+    def take(self, count: int) -> list[tuple[list[bytes], bytes, bytes]]:
+        """The words, head and body of each frame that `count` more bytes have completed."""
+        find, view = self._buffer.find, self._view
+        end = self._end + count
+        start = 0
+        frames = []
+        while (line_end := find(b"\n", start, end)) >= 0:
+            words = view[start:line_end].tobytes().split(b" ", 14)
+            head_end = line_end + 1 + int(words[2])
+            body_end = head_end + int(words[3])
+            if body_end >= end:
+                break
+            head = view[line_end + 1 : head_end].tobytes()
+            frames.append((words, head, view[head_end:body_end].tobytes()))
+            start = body_end + 1
+        self._end = end - start
+        if start:
+            view[: self._end] = view[start:end]
+        return frames

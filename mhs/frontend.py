@@ -1,0 +1,99 @@
+"""What a frontend is written against. docs/plugins.md describes it.
+
+The built-in frontends use nothing of mhs but this module, the exceptions, and the modules
+`frames`, `request`, `result`, `session`, `settings` and `text`.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Protocol
+
+from mhs.config import LimitSettings, ServerSettings
+from mhs.engine.channel import Channel, Job
+from mhs.engine.store import Body
+from mhs.loop import Timer
+
+__all__ = [
+    "Body",
+    "Channel",
+    "Connection",
+    "Frontend",
+    "Job",
+    "LimitSettings",
+    "Server",
+    "Timer",
+    "Transport",
+]
+
+
+class Server(Protocol):
+    """The server around a frontend."""
+
+    @property
+    def settings(self) -> ServerSettings: ...
+
+    @property
+    def limits(self) -> LimitSettings: ...
+
+
+class Transport(Protocol):
+    """One client's socket, and its way to the engine."""
+
+    channel: Channel
+    peer: str  # the client's address
+    authorised: bool  # false until `authorise` succeeds, where the client needs a token
+    congested: bool  # the client is behind with reading: write only what is owed to it
+    closing: bool
+
+    def authorise(self, token: str) -> bool: ...
+
+    def write(self, data: bytes) -> None: ...
+
+    def write_from(self, chunks: Iterable[bytes]) -> None: ...
+
+    def set_reading(self, reading: bool) -> None: ...
+
+    def close(self) -> None: ...
+
+    def call_later(self, delay: float, callback: Callable[[], None]) -> Timer: ...
+
+    def status(self, callback: Callable[[dict[str, Any]], None]) -> None: ...
+
+
+class Connection:
+    """A frontend's side of one connection. An exception in any callback ends it, and it alone."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        """Bytes have arrived."""
+
+    def eof_received(self) -> None:
+        """The client sends no more. It may be gone, or waiting for its replies."""
+        self.transport.close()
+
+    def drained(self) -> None:
+        """The transport is no longer congested."""
+
+    def closed(self) -> None:
+        """The connection has ended, and its transfers are cancelled."""
+
+
+class Frontend:
+    """A way in. One is made in each instance."""
+
+    # A frozen dataclass of `mhs.settings.setting` fields, read from [frontend:NAME]. With a field
+    # `port`, the frontend has that port, shared by all instances. Without, it has each instance's
+    # own port, which the user port hands out.
+    Settings: ClassVar[type[Any] | None] = None
+
+    def __init__(self, server: Server, settings: Any) -> None:
+        self.server = server
+        self.settings = settings
+
+    def connect(self, transport: Transport) -> Connection:
+        raise NotImplementedError
+
+    def refusal(self, reason: str) -> bytes:
+        """What to send to a client that is turned away before `connect`."""
+        return reason.encode() + b"\n"

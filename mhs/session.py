@@ -1,0 +1,136 @@
+"""A client's pages, as the line protocol sees them: the stack, the modes, waiting. No sockets."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+
+from mhs.engine.channel import Channel
+from mhs.engine.store import Body
+from mhs.engine.transfer import Transfer
+from mhs.errors import RequestError
+from mhs.request import Request, options_to_json
+from mhs.result import Result
+from mhs.text import redact
+
+_TIMED_OUT = ("timeout", "deadline", "stalled")
+
+
+class Page:
+    """A URL on the stack. It has a `transfer` until it has a `result`."""
+
+    __slots__ = ("_fingerprint", "_size", "body", "code", "result", "transfer", "url")
+
+    def __init__(self, url: str, fingerprint: bytes) -> None:
+        self.url = url
+        self.transfer: Transfer | None = None
+        self.result: Result | None = None
+        self.body: Body | None = None
+        self.code = 0  # after a failure: the HTTP status, or else the nearest libcurl code
+        self._fingerprint = fingerprint
+        self._size = 0
+
+    @property
+    def state(self) -> str:
+        """connecting, connected, receiving, received, timeout or failed."""
+        if self.transfer:
+            state = self.transfer.progress().state
+            return "connecting" if state == "queued" else state
+        assert self.result
+        if self.result.ok:
+            return "received"
+        return "timeout" if self.result.error in _TIMED_OUT else "failed"
+
+
+class Session:
+    def __init__(self, channel: Channel, on_change: Callable[[], None]) -> None:
+        """`on_change` is called whenever a page has finished."""
+        self._channel = channel
+        self._on_change = on_change
+        self._pages: dict[str, Page] = {}  # in order of request
+        self._received: dict[str, Page] = {}  # in order of arrival
+        self._racing = False
+        self.unfinished = 0
+
+    def __len__(self) -> int:
+        return len(self._pages)
+
+    def __iter__(self) -> Iterator[Page]:
+        return iter(list(self._pages.values()))
+
+    @property
+    def available(self) -> int:
+        return len(self._received)
+
+    @property
+    def earliest(self) -> Page | None:
+        """The first page to have been received, of those still on the stack."""
+        return next(iter(self._received.values()), None)
+
+    def find(self, url: str) -> Page | None:
+        """A page by its URL as it was typed, or as replies show it, without its password."""
+        if url in self._pages or "***@" not in url:
+            return self._pages.get(url)
+        candidates = (*self._received.values(), *self._pages.values())
+        return next((page for page in candidates if redact(page.url) == url), None)
+
+    def set_mode(self, one: bool) -> None:
+        self._racing = one
+        self._crown()
+
+    def get(self, request: Request) -> None:
+        """Fetch a page, unless that would change nothing. Raises RequestError past a limit."""
+        if self._racing and self._received:
+            return
+        # A digest, so that neither passwords nor POST bodies stay around.
+        fingerprint = hashlib.sha256(ascii(options_to_json(request)).encode()).digest()
+        old = self._pages.get(request.url)
+        if old and old._fingerprint == fingerprint and (old.result is None or old.result.ok):
+            return
+        if old:
+            self._discard(old)
+        elif self._channel.full:
+            raise RequestError("this session has reached max_pages or max_memory; kill some pages")
+        page = self._pages[request.url] = Page(request.url, fingerprint)
+        page.transfer = transfer = self._channel.fetch(request, self._done, page)
+        self.unfinished += 1
+        if transfer.result:  # it has failed already, and the next command must see that
+            transfer.cancel()
+            self._settle(page, transfer.result, None)
+
+    def kill(self, url: str) -> None:
+        page = self.find(url)
+        if page:
+            self._discard(page)
+            del self._pages[page.url]
+
+    def _discard(self, page: Page) -> None:
+        if page.transfer:
+            page.transfer.cancel()
+            page.transfer = None
+            self.unfinished -= 1
+        else:
+            self._channel.hold(-1, -page._size)
+        page.body = None
+        self._received.pop(page.url, None)
+
+    def _done(self, page: Page, result: Result, body: Body | None) -> None:
+        self._settle(page, result, body)
+        self._on_change()
+
+    def _settle(self, page: Page, result: Result, body: Body | None) -> None:
+        assert page.transfer
+        page.code = result.status if result.status >= 400 else page.transfer.code
+        page.transfer, page.result = None, result
+        page._size = 2 * len(page.url) + len(result._head)
+        self.unfinished -= 1
+        self._channel.hold(1, page._size)
+        if result.ok:
+            page.body = body
+            self._received[page.url] = page
+            self._crown()
+
+    def _crown(self) -> None:
+        winner = self.earliest
+        if self._racing and winner:
+            for page in self:
+                if page is not winner:
+                    self.kill(page.url)
