@@ -1,0 +1,36 @@
+"""What the commands share: exit statuses, and one line for each error."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable
+
+from mhs.errors import ConfigError, Error, RequestError
+from mhs.text import one_line
+
+
+def run_command(name: str, command: Callable[[], int]) -> int:
+    try:
+        status = command()
+        sys.stdout.flush()
+    except Error as error:
+        print(f"{name}: {one_line(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError | RequestError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Whoever read our output has seen enough. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        print(f"{name}: {one_line(str(error))}", file=sys.stderr)
+        return 1
+    return status
+
+
+def host_and_port(text: str) -> tuple[str, int]:
+    """Reads HOST:PORT, for argparse."""
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isascii() and port.isdigit() and 0 < int(port) < 65536):
+        raise argparse.ArgumentTypeError("expected HOST:PORT, such as 127.0.0.1:2000")
+    return host.strip("[]") or "127.0.0.1", int(port)
