@@ -1,0 +1,29 @@
+"""mhs, and its subcommands."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from mhs.cli import fetch, first, status
+from mhs.cli.common import run_command
+from mhs.version import VERSION
+
+_COMMANDS = {
+    "fetch": (fetch, "Fetch a list of URLs into files."),
+    "first": (first, "Race mirrors, and write the first good page to stdout."),
+    "status": (status, "Print a running server's admin report."),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="mhs", description="A parallel pull engine.")
+    parser.add_argument("--version", action="version", version=f"mhs {VERSION}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (module, summary) in _COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    args = parser.parse_args(argv)
+    return run_command(f"mhs {args.command}", lambda: _COMMANDS[args.command][0].run(args))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,254 @@
+"""The client for asyncio. Its mhs loop is nested in asyncio's, by the selector's descriptor."""
+
+import asyncio
+import os
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+)
+from itertools import islice
+from typing import Any
+
+from mhs.client.calls import Backend, Call, Calls, check_fetch_all, closed_error
+from mhs.client.download import Destination, Download
+from mhs.client.handshake import find_target
+from mhs.client.remote import Remote
+from mhs.request import Options, Request, make_options
+from mhs.result import Progress, Result
+
+
+class _Driver:
+    """Runs turns of a back end's loop whenever it has work."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.failure: BaseException | None = None  # set once no more turns will run
+        self.waiters: set[asyncio.Event] = set()
+        self.after_turn: Callable[[], object] | None = None
+        self._host = asyncio.get_running_loop()
+        self._next: asyncio.Handle | None = None
+        self._kicked = False
+        self._host.add_reader(backend.loop.fileno(), self._turn)
+
+    def kick(self) -> None:
+        if not (self._kicked or self.failure):
+            self._kicked = True
+            self._host.call_soon(self._turn)
+
+    def _turn(self) -> None:
+        self._kicked = False
+        if self.failure:
+            return
+        if self._next:
+            self._next.cancel()
+        try:
+            self.backend.loop.run_once(0)
+        except BaseException as error:
+            self.close(error)
+            raise
+        wait = self.backend.loop.next_wait()
+        self._next = None if wait is None else self._host.call_later(wait, self._turn)
+        if self.after_turn:
+            self.after_turn()
+
+    def close(self, failure: BaseException) -> None:
+        if self.failure:
+            return
+        self.failure = failure
+        if self._next:
+            self._next.cancel()
+        self._host.remove_reader(self.backend.loop.fileno())
+        self.backend.close()
+        for waiter in self.waiters:
+            waiter.set()
+
+
+class _Batch(Calls):
+    def __init__(self, driver: _Driver) -> None:
+        super().__init__(driver.backend)
+        self._driver = driver
+        self.news = asyncio.Event()
+        self.on_done = self.news.set
+        self.check()
+
+    def __enter__(self) -> "_Batch":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.pending and not self._driver.failure:
+            self.close()
+            self._driver.kick()
+
+    def check(self) -> None:
+        if self._driver.failure:
+            raise closed_error() from self._driver.failure
+
+    async def wait(self) -> list[Call]:
+        """The calls that have finished. Empty if someone else has set `news`."""
+        self.check()
+        self._driver.kick()
+        self._driver.waiters.add(self.news)
+        try:
+            await self.news.wait()
+        finally:
+            self._driver.waiters.discard(self.news)
+        self.news.clear()
+        self.check()
+        return self.take()
+
+
+class Client:
+    """Made by `mhs.aio.connect` or `mhs.aio.embedded`. Any number of tasks may share it."""
+
+    def __init__(self, driver: _Driver) -> None:
+        self._driver = driver
+
+    async def __aenter__(self) -> "Client":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Cancel all transfers, and let go of the server or the engine."""
+        self._driver.close(closed_error())
+
+    async def fetch(self, url: str | Request, **options: Any) -> Result:
+        """Fetch one page. A failure is a Result too."""
+        with _Batch(self._driver) as batch:
+            batch.add(url, make_options(options))
+            return (await batch.wait())[0].result
+
+    async def first(
+        self, urls: Iterable[str | Request], hedge: float | None = None, **options: Any
+    ) -> Result:
+        """Race mirrors. With `hedge`, each starts that long after the last, or when one fails."""
+        with _Batch(self._driver) as batch:
+            batch.add_race(urls, hedge, make_options(options))
+            return (await batch.wait())[0].result
+
+    def fetch_all(
+        self,
+        urls: Iterable[str | Request] | AsyncIterable[str | Request],
+        concurrency: int = 100,
+        **options: Any,
+    ) -> AsyncIterator[Result]:
+        """Yield one Result for each URL, as they finish. `urls` is read only as needed."""
+        checked = check_fetch_all(urls, concurrency, options)
+        if isinstance(urls, AsyncIterable):
+            return self._fetch_awaited(urls, concurrency, checked)
+        return self._fetch_all(urls, concurrency, checked)
+
+    async def download(
+        self,
+        url: str | Request,
+        destination: Destination,
+        progress: Callable[[Progress], object] | None = None,
+        **options: Any,
+    ) -> Result:
+        """Stream a body to a path or an open binary file."""
+        download = Download(destination, progress)
+        try:
+            with _Batch(self._driver) as batch:
+                batch.add(url, make_options(options), None, download.sink)
+                return download.finish((await batch.wait())[0].result)
+        finally:
+            download.close()
+
+    async def _fetch_all(
+        self, urls: Iterable[str | Request], concurrency: int, options: Options
+    ) -> AsyncIterator[Result]:
+        source = iter(urls)
+        with _Batch(self._driver) as batch:
+            while True:
+                batch.check()
+                for request in islice(source, concurrency - len(batch)):
+                    batch.add(request, options)
+                if not batch:
+                    return
+                for call in await batch.wait():
+                    yield call.result
+
+    async def _fetch_awaited(
+        self, urls: AsyncIterable[str | Request], concurrency: int, options: Options
+    ) -> AsyncIterator[Result]:
+        """The input has a task of its own, so that waiting for it never holds back a result."""
+        room = asyncio.Semaphore(concurrency)
+
+        async def feed() -> None:
+            await room.acquire()
+            async for request in urls:
+                batch.check()
+                batch.add(request, options)
+                self._driver.kick()
+                await room.acquire()
+
+        with _Batch(self._driver) as batch:
+            feeder = asyncio.create_task(feed())
+            feeder.add_done_callback(lambda _: batch.news.set())
+            try:
+                while batch or not feeder.done():
+                    for call in await batch.wait():
+                        yield call.result
+                        room.release()
+                feeder.result()
+            finally:
+                feeder.cancel()
+
+
+class _Opening:
+    """A client to be: use it with `async with`, or await it."""
+
+    def __init__(self, open_client: Callable[[], Awaitable[Client]]) -> None:
+        self._open = open_client
+
+    def __await__(self) -> Generator[Any, None, Client]:
+        return self._open().__await__()
+
+    async def __aenter__(self) -> Client:
+        self._client = await self._open()
+        return self._client
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._client.close()
+
+
+def connect(
+    host: str = "127.0.0.1", port: int = 2000, *, token: str | None = None, instances: int = 1
+) -> _Opening:
+    """Like `mhs.connect`."""
+
+    async def open_client() -> Client:
+        remote = Remote(await asyncio.to_thread(find_target, host, port, token), instances)
+        driver, turned = _Driver(remote), asyncio.Event()
+        driver.after_turn = turned.set
+        driver.kick()
+        try:
+            while not (remote.established or remote.failure):
+                await turned.wait()
+                turned.clear()
+            if remote.failure:
+                raise remote.failure
+        except BaseException as error:
+            driver.close(error)
+            raise
+        driver.after_turn = None
+        return Client(driver)
+
+    return _Opening(open_client)
+
+
+def embedded(config: str | os.PathLike[str] | None = None, **settings: Any) -> _Opening:
+    """Like `mhs.embedded`."""
+    from mhs.client.local import Local, local_config
+
+    checked = local_config(config, settings)
+
+    async def open_client() -> Client:
+        return Client(_Driver(Local(checked)))
+
+    return _Opening(open_client)

@@ -1,0 +1,163 @@
+"""From the user port to a socket in stream mode, without blocking."""
+
+import errno
+import os
+import socket
+from collections.abc import Callable, Container, Generator
+from typing import Any, NamedTuple
+
+from mhs.errors import RequestError, ServerError
+from mhs.loop import READ, WRITE, Loop
+
+_PATIENCE = 5.0
+_LONGEST_GREETING = 4096
+
+Steps = Generator[int, None, Any]  # each yields the event that it waits for
+
+
+class Target(NamedTuple):
+    host: str
+    port: int
+    token: str
+    addresses: list[tuple[socket.AddressFamily, Any]]
+
+
+class NotListening(ServerError):
+    """Nothing answers on the user port."""
+
+
+class Refused(ServerError):
+    """Something answers, and asking again won't help."""
+
+
+def no_server(host: str, port: int, error: BaseException) -> NotListening:
+    cause = getattr(error, "strerror", None) or str(error)
+    return NotListening(
+        f"no mhs server at {host}:{port} ({cause}). Start one with 'mhs-server', "
+        "or do without one: mhs.embedded()"
+    )
+
+
+def find_target(host: str, port: int, token: str | None) -> Target:
+    """This may block, for the lookup."""
+    token = os.environ.get("MHS_TOKEN", "") if token is None else token
+    if not (token.isascii() and token.isprintable()):
+        raise RequestError("the token must be printable ASCII")
+    if not isinstance(port, int) or not 0 < port < 65536:
+        raise RequestError("port must be a whole number from 1 to 65535")
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise no_server(host, port, error) from None
+    return Target(host, port, token, [(entry[0], entry[4]) for entry in found])
+
+
+class Handshake:
+    """Calls `on_done` once: with a socket and its port, an error, or None for a port in `known`."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        target: Target,
+        known: Container[int],
+        on_done: Callable[[tuple[socket.socket, int] | ServerError | None], None],
+    ) -> None:
+        self._loop = loop
+        self._target = target
+        self._on_done = on_done
+        self._sock: socket.socket | None = None
+        self._steps = self._run(known)
+        self._timer = loop.call_later(0, self._step)
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+        self._steps.close()
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        if self._sock:
+            self._loop.unwatch(self._sock.fileno())
+            self._sock.close()
+            self._sock = None
+
+    def _step(self, *_: int) -> None:
+        self._timer.cancel()
+        try:
+            event = next(self._steps)
+        except StopIteration as end:
+            self._end(end.value)
+        except ServerError as error:
+            self._end(error)
+        except OSError as error:
+            self._end(self._trouble(error.strerror or str(error)))
+        else:
+            assert self._sock
+            self._loop.watch(self._sock.fileno(), event, self._step)
+            self._timer = self._loop.call_later(_PATIENCE, self._end, self._trouble("no answer"))
+
+    def _trouble(self, cause: str) -> ServerError:
+        host, port = self._target[:2]
+        return ServerError(f"can't reach an instance of the server at {host}:{port}: {cause}")
+
+    def _end(self, outcome: tuple[socket.socket, int] | ServerError | None) -> None:
+        self.cancel()
+        self._on_done(outcome)
+
+    def _run(self, known: Container[int]) -> Steps:
+        host, user_port, token, addresses = self._target
+        auth = f"auth: {token}\n".encode() if token else b""
+        for index, (family, address) in enumerate(addresses):
+            try:
+                # An empty line makes a server that wants a token say so at once.
+                yield from self._open(family, address, auth or b"\n")
+                break
+            except OSError as error:
+                if index == len(addresses) - 1:
+                    raise no_server(host, user_port, error) from None
+        lines = yield from self._read(lambda lines: bool(lines) and lines[0].isdigit(), False)
+        port = int(lines[0])
+        if port in known:
+            return None
+        yield from self._open(family, (address[0], port, *address[2:]), auth + b"stream 0\n")
+        # The line that ends a reply is the server's to choose, so go by the one before it.
+        yield from self._read(lambda lines: b"stream 1" in lines[:-1], True)
+        sock, self._sock = self._sock, None
+        assert sock
+        self._loop.unwatch(sock.fileno())
+        return sock, port
+
+    def _open(self, family: socket.AddressFamily, address: Any, greeting: bytes) -> Steps:
+        self._hang_up()
+        sock = self._sock = socket.socket(family, socket.SOCK_STREAM)
+        sock.setblocking(False)
+        code = sock.connect_ex(address)
+        if code == errno.EINPROGRESS:
+            yield WRITE
+            code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        if code:
+            raise OSError(code, os.strerror(code))
+        sock.sendall(greeting)
+
+    def _read(self, complete: Callable[[list[bytes]], bool], at_instance: bool) -> Steps:
+        host, port = self._target[:2]
+        data = b""
+        while len(data) < _LONGEST_GREETING:
+            yield READ
+            assert self._sock
+            try:
+                received = self._sock.recv(_LONGEST_GREETING)
+            except BlockingIOError:
+                continue
+            data += received
+            lines = data.split(b"\n")[:-1]
+            if b"-Error-" in lines[1:]:
+                reason = lines[lines.index(b"-Error-", 1) - 1].decode(errors="replace")
+                hint = " (pass token=, or set MHS_TOKEN)" if "TOKEN" in reason else ""
+                raise Refused(f"the server at {host}:{port} refused: {reason}{hint}")
+            if complete(lines):
+                return lines
+            if not received:
+                if at_instance or not data:
+                    raise self._trouble("it closed the connection")
+                break
+        raise Refused(f"{host}:{port} is not the user port of an mhs server")

@@ -1,0 +1,129 @@
+"""A connection in stream mode to one instance."""
+
+import contextlib
+import json
+import socket
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from mhs import frames
+from mhs.client.calls import Call
+from mhs.loop import Loop
+from mhs.request import NO_OPTIONS, Options, Request, options_to_json
+from mhs.wire import Wire
+
+_LONGEST_DEFAULTS = 2048
+
+
+class Link(Wire):
+    """Requests carry no ids: both sides count them."""
+
+    def __init__(
+        self, loop: Loop, sock: socket.socket, port: int, on_lost: Callable[["Link"], None]
+    ) -> None:
+        super().__init__(loop, sock)
+        with contextlib.suppress(OSError):  # it may be gone already
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            # Close with a reset, even if this process is killed. The server would take a plain
+            # close for a half-close, and carry on with the transfers.
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.port = port
+        self.calls: dict[int, Call] = {}
+        self.heard_at = loop.now
+        self._on_lost = on_lost
+        self._reader = frames.FrameReader()
+        self._count = 0
+        self._defaults = NO_OPTIONS
+        self._lines: list[str] = []
+
+    def send(self, call: Call, options: Options) -> int:
+        """Returns the request's id."""
+        if not self._lines:
+            self.loop.call_soon(self._send_lines)
+        url = call.url
+        plain = not (call.race or call.sink) and url[:4] == "http" and url.isprintable()
+        if plain and (options is self._defaults or self._set_defaults(options)):
+            self._lines.append(url)
+        else:
+            self._set_defaults(NO_OPTIONS)
+            self._lines.append(json.dumps(_as_json(call, options)))
+        self._count = id = self._count + 1
+        self.calls[id] = call
+        return id
+
+    def cancel(self, id: int) -> None:
+        if self.calls.pop(id, None):
+            if not self._lines:
+                self.loop.call_soon(self._send_lines)
+            self._lines.append(f'{{"cancel":{id}}}')
+
+    def check(self) -> None:
+        """Notice now if the instance has gone while the loop wasn't running."""
+        try:
+            if self.sock.recv(1, socket.MSG_PEEK):
+                return
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+        self.abort()
+
+    def _set_defaults(self, options: Options) -> bool:
+        if options is not self._defaults:
+            if options.body is not None:
+                return False
+            line = json.dumps({"defaults": options_to_json(options)})
+            if len(line) > _LONGEST_DEFAULTS:
+                return False
+            self._lines.append(line)
+            self._defaults = options
+        return True
+
+    def _send_lines(self) -> None:
+        lines, self._lines = self._lines, []
+        lines.append("")
+        self.write("\n".join(lines).encode())
+
+    def _read(self) -> None:
+        try:
+            count = self.sock.recv_into(self._reader.space())
+        except BlockingIOError:
+            return
+        except OSError:
+            count = 0
+        if not count:
+            self.abort()
+            return
+        self.heard_at = self.loop.now
+        calls = self.calls
+        for words, head, body in self._reader.take(count):
+            kind = words[0]
+            if kind == b"result":
+                call = calls.pop(int(words[1]), None)
+                if call:
+                    if call.timer:
+                        call.timer.cancel()
+                    call.finish(frames.read_result(call.url, words, head, body))
+            elif words[1].isdigit() and (call := calls.get(int(words[1]))):
+                if kind == b"chunk":
+                    call.chunk(body)
+                elif kind == b"head":
+                    call.begin(frames.read_head(call.url, words, head))
+                elif kind == b"progress":
+                    call.progress(frames.read_progress(words))
+
+    def on_closed(self) -> None:
+        self._on_lost(self)
+
+
+def _as_json(call: Call, options: Options) -> dict[str, Any]:
+    fields = options_to_json(options)
+    if call.sink and call.sink.wants_progress:
+        fields["progress"] = True
+    if call.race is None:
+        return {"url": call.url, **fields}
+    mirrors, hedge = call.race
+    first = [{"url": m.url, **options_to_json(m)} if isinstance(m, Request) else m for m in mirrors]
+    return {"first": first, "hedge": hedge, **fields}

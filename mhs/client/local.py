@@ -1,0 +1,74 @@
+"""The back end that is an engine in this process."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from mhs.client.calls import Call
+from mhs.config import Config
+from mhs.config_file import load_config
+from mhs.engine.channel import Channel
+from mhs.engine.core import Engine
+from mhs.engine.store import Body
+from mhs.frames import LARGEST_WHOLE_BODY
+from mhs.loop import Loop
+from mhs.result import Result
+
+
+def local_config(path: str | os.PathLike[str] | None, settings: Mapping[str, Any]) -> Config:
+    return load_config(path).overridden(settings)
+
+
+class Local:
+    def __init__(self, config: Config) -> None:
+        self.loop = Loop(config.engine.selector)
+        try:
+            self._engine = Engine(self.loop, config)
+        except BaseException:
+            self.loop.close()
+            raise
+        self._channel = Channel(self._engine, _reraise)
+
+    def submit(self, call: Call) -> None:
+        channel = self._channel
+        if call.race:
+            mirrors, hedge = call.race
+            call.job = channel.first(mirrors, _done, call, call.options, hedge)
+        else:
+            call.job = channel.fetch(call.url, _done, call, call.options, self)
+        if call.sink and call.sink.wants_progress:
+            channel.watch(call.job, Call.progress)
+
+    def cancel(self, call: Call) -> None:
+        job, call.job = call.job, None
+        if job:
+            job.cancel()
+
+    def excuse(self, seconds: float) -> None:
+        self._engine.away += seconds
+
+    def close(self) -> None:
+        self._engine.close()
+        self.loop.close()
+
+    def begin(self, call: Call, head: Result) -> None:
+        call.begin(head)
+
+    def chunk(self, call: Call, data: bytes) -> None:
+        call.chunk(data)
+
+
+def _done(call: Call, result: Result, body: Body | None) -> None:
+    call.job = None  # or the two would keep each other alive
+    if body is not None:
+        if call.sink and len(body) > LARGEST_WHOLE_BODY:
+            call.begin(result)
+            for data in body:
+                call.chunk(data)
+        else:
+            result.body = bytes(body)
+    call.finish(result)
+
+
+def _reraise(error: Exception) -> None:
+    raise error
