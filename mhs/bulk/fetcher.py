@@ -1,0 +1,341 @@
+"""Jobs in, records out, with one client: an embedded engine or a connection to a server.
+
+A job waits for its host (hosts.py), perhaps for robots.txt, and becomes a call. A small body is
+checked and stored at once. What can take long, such as the checksum of a large file or the
+compression of a WARC record, is left to other threads, so that the transfers go on meanwhile.
+
+An embedded engine holds the limits itself, on every hop. It is given more calls than it may run,
+so that hosts which it has paused (Retry-After, the wait before a retry) leave no slot idle. A
+server knows nothing of this run's limits, so it gets exactly as many calls as they allow.
+"""
+
+import errno
+import os
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from mhs.bulk.folder import PARTS
+from mhs.bulk.hosts import HostQueue
+from mhs.bulk.model import (
+    FolderError,
+    Job,
+    Record,
+    Running,
+    Settings,
+    failure,
+    has_body,
+    success,
+)
+from mhs.bulk.parts import Part
+from mhs.bulk.robots import Robots, RobotsFile, next_hop
+from mhs.bulk.store import Store, Tree, keep_bytes, keep_part
+from mhs.client.blocking import Batch, Client, connect, embedded
+from mhs.engine import urls
+from mhs.errors import TransferError
+from mhs.request import Options, header_pairs, method_of, with_defaults
+from mhs.result import Result
+from mhs.text import redact
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+_MAX_CALLS = 40_000  # below the default of max_pages
+_MAX_FINISHING = 200  # past this, transfers wait for the other threads
+_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+class Fetcher:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._parts = f"{settings.folder}/{PARTS}"
+        self._store = _open_store(settings)
+        self._client = _open_client(settings)
+        self._batch = Batch(self._client)
+        self._window = settings.parallel
+        per_host = min(settings.per_host or settings.parallel, settings.parallel)
+        if not settings.server:
+            self._window = max(1000, 4 * settings.parallel)
+            per_host *= 2
+        self._window = min(self._window, _MAX_CALLS)
+        self._queue = HostQueue(per_host)
+        self._interval = 1 / settings.rate if settings.rate else 0
+        self._robots = Robots(settings.options) if settings.robots else None
+        self._options_for = lru_cache(maxsize=16)(self._merged_options)
+        self._active: dict[Part, Job] = {}
+        self._finishing: dict[Future[Record], tuple[Job, Result, Part]] = {}
+        self._threads: ThreadPoolExecutor | None = None
+        self._records: list[Record] = []
+        self._owed = 0
+        self._fatal: FolderError | None = None
+
+    def __len__(self) -> int:
+        return self._owed
+
+    @property
+    def hungry(self) -> bool:
+        return self._has_free_slot() and self._queue.has_room
+
+    def add(self, job: Job) -> None:
+        self._owed += 1
+        self._queue.add(job)
+
+    def wait(self, timeout: float) -> list[Record]:
+        if self._fatal:
+            raise self._fatal
+        self._start_what_can()
+        if self._records:
+            timeout = 0
+        elif self._finishing:
+            timeout = min(timeout, 0.002)
+        elif self._has_free_slot() and (due := self._queue.next_due()) is not None:
+            timeout = min(timeout, due)
+        if len(self._batch) and len(self._finishing) < _MAX_FINISHING:
+            for call in self._batch.wait(timeout):
+                then, job, *details = call.tag
+                then(job, call.result, *details)
+        else:
+            time.sleep(timeout)
+        if self._finishing:
+            self._collect()
+        self._start_what_can()
+        records, self._records = self._records, []
+        self._owed -= len(records)
+        return records
+
+    def running(self) -> list[Running]:
+        return [r for part, job in self._active.items() if (r := part.running(redact(job.url)))]
+
+    def close(self) -> None:
+        try:
+            self._batch.close()
+            self._client.close()
+        finally:
+            for part in self._active:
+                part.set_aside()
+            for _, _, part in self._finishing.values():
+                if part.digests:
+                    part.digests.abandoned = True
+            if self._store:
+                self._store.close()
+            if self._threads:
+                self._threads.shutdown(cancel_futures=True)
+            self._queue.close()
+
+    # Starting
+
+    def _has_free_slot(self) -> bool:
+        return len(self._batch) + len(self._finishing) < self._window
+
+    def _start_what_can(self) -> None:
+        free = self._window - len(self._batch) - len(self._finishing)
+        while free > 0 and len(self._records) < 1000 and (job := self._queue.pop()):
+            if self._robots:
+                free -= self._start_if_allowed(job, self._robots)
+                continue
+            if self._interval:
+                self._queue.rest(job, self._interval)
+            self._start(job)
+            free -= 1
+
+    def _merged_options(self, own: Options | None) -> Options:
+        common = self._settings.options
+        if own is None:
+            return common
+        options = with_defaults(own, common)
+        if common.max_body and not 0 < (options.max_body or 0) <= common.max_body:
+            options = replace(options, max_body=common.max_body)
+        return options
+
+    def _request(self, job: Job) -> tuple[str, Options]:
+        url, options = job.detour[:2] if job.detour else (job.url, self._options_for(job.options))
+        return url, _changed(options, follow_redirects=False) if self._robots else options
+
+    def _start(self, job: Job) -> None:
+        url, options = self._request(job)
+        if not self._store or not has_body(job.options):
+            self._check_link(job, head_first=not self._store and method_of(options) == "GET")
+            return
+        folder = f"{self._parts}/{job.id}"
+        part = Part(folder, job.checksum, self._in_thread)
+        if os.access(folder, os.F_OK):
+            options = _continuing(options, part)
+        self._active[part] = job
+        self._batch.add(url, options, (self._got_body, job, part), part)
+
+    def _check_link(self, job: Job, head_first: bool) -> None:
+        url, options = self._request(job)
+        if head_first:
+            options = _changed(options, method="HEAD", max_body=None)
+        else:
+            options = _changed(options, discard_body=True)
+        self._batch.add(url, options, (self._got_head, job, head_first))
+
+    # robots.txt
+
+    def _start_if_allowed(self, job: Job, robots: Robots) -> bool:
+        """Whether a call was made, for the job or for its origin's robots.txt."""
+        target, origin, _ = urls.parse(job.detour.url if job.detour else job.target)
+        rules = robots.rules(origin)
+        if rules and (refusal := rules.refusal(target)):
+            self._queue.done(job)
+            self._fail(job, *refusal)
+            return False
+        delay = rules.delay if rules else 0
+        if delay or self._interval:
+            self._queue.rest(job, max(delay, self._interval), one_at_a_time=bool(delay))
+        if rules or not origin.scheme.startswith("http"):
+            self._start(job)
+        else:
+            self._queue.hold(job, True)
+            file = RobotsFile(origin)
+            tag = (self._got_robots, job, robots, file)
+            self._batch.add(file.url, robots.options_for(job, origin), tag, file)
+        return True
+
+    def _got_robots(self, job: Job, result: Result, robots: Robots, file: RobotsFile) -> None:
+        robots.learn(file, result)
+        self._queue.hold(job, False)
+        self._queue.put_back(job)
+
+    def _follow(self, job: Job, result: Result) -> bool:
+        """Whether `result` is a redirect that is now queued, or has failed."""
+        if not self._robots or not result.ok:
+            return False
+        try:
+            hop = next_hop(job, self._options_for(job.options), result)
+        except TransferError as error:
+            self._fail(job, error.name, str(error), result.status)
+            return True
+        if hop:
+            self._queue.add(hop)
+        return bool(hop)
+
+    # Finishing
+
+    def _got_head(self, job: Job, result: Result, head_first: bool) -> None:
+        # Many servers mishandle HEAD. But one that asks for a pause is not asked again.
+        refused = result.error in ("http_status", "reset", "protocol")
+        if head_first and refused and result.status not in (429, 503):
+            self._check_link(job, head_first=False)
+            return
+        self._queue.done(job)
+        if result.error:
+            self._fail(job, result.error, result.message, result.status)
+        elif not self._follow(job, result):
+            self._keep(job, result, _without_body, job, result)
+
+    def _got_body(self, job: Job, result: Result, part: Part) -> None:
+        del self._active[part]
+        if self._robots and self._follow(job, result):
+            self._queue.done(job)
+            part.set_aside()
+            return
+        if part.begun or part.offset:
+            part.end(result)
+            if part.stale:
+                part.discard()
+                self._queue.put_back(job)
+                return
+        self._queue.done(job)
+        store = self._store
+        assert store
+        if part.error:
+            part.set_aside()
+            self._fail_to_store(job, result, part.error)
+        elif result.error:
+            part.set_aside()
+            self._fail(job, result.error, result.message, result.status)
+        elif result.status == 304:
+            self._keep(job, result, _without_body, job, result)
+        elif part.path:
+            future = self._in_thread(keep_part, store, job, result, part)
+            self._finishing[future] = job, result, part
+        else:
+            body = part.buffered() if part.begun else result.body
+            if store.quick:
+                self._keep(job, result, keep_bytes, store, job, result, body)
+            else:
+                future = self._in_thread(keep_bytes, store, job, result, body)
+                self._finishing[future] = job, result, part
+
+    def _collect(self) -> None:
+        for future in [future for future in self._finishing if future.done()]:
+            job, result, part = self._finishing.pop(future)
+            if part.total and not future.exception() and future.result()["error"]:
+                self._queue.add(job)  # a wrong checksum, and the older bytes may be to blame
+            else:
+                self._keep(job, result, future.result)
+                part.set_aside()
+
+    def _keep(self, job: Job, result: Result, make: Callable[..., Record], *arguments: Any) -> None:
+        try:
+            record = make(*arguments)
+        except OSError as error:
+            self._fail_to_store(job, result, error)
+            return
+        final_url = result.final_url
+        if final_url != job.target and final_url:
+            record["final_url"] = final_url
+        self._records.append(record)
+
+    def _fail(self, job: Job, error: str, message: str, status: int = 0) -> None:
+        self._records.append(failure(job.id, redact(job.url), job.line, error, message, status))
+
+    def _fail_to_store(self, job: Job, result: Result, error: OSError) -> None:
+        reason = error.strerror or str(error)
+        self._fail(job, "storage", f"can't write the file: {reason}", result.status)
+        if error.errno in _FULL:
+            self._fatal = FolderError(f"can't write to {self._settings.folder}: {reason}")
+
+    def _in_thread(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
+        if not self._threads:
+            from concurrent.futures import ThreadPoolExecutor
+
+            self._threads = ThreadPoolExecutor(min(4, os.cpu_count() or 1), "mhs-store")
+        return self._threads.submit(function, *arguments)
+
+
+def _open_store(settings: Settings) -> Store | None:
+    if settings.output == "warc":
+        from mhs.bulk.warc import Archive
+
+        return Archive(settings.folder)
+    return Tree(settings.folder) if settings.output == "files" else None
+
+
+def _open_client(settings: Settings) -> Client:
+    if settings.server:
+        return connect(*settings.server)
+    return embedded(
+        max_transfers=settings.parallel,
+        per_host=settings.per_host,
+        per_host_rate=settings.rate,
+        max_retries=max(10, settings.options.retries or 0),
+        max_body=0,
+        proxy=settings.proxy,
+        ca_file=settings.ca_file,
+    )
+
+
+@lru_cache(maxsize=64)
+def _changed(options: Options, **changes: Any) -> Options:
+    return replace(options, **changes)
+
+
+def _without_body(job: Job, result: Result) -> Record:
+    return success(job.id, redact(job.url), result.status, None, None, None)
+
+
+def _continuing(options: Options, part: Part) -> Options:
+    """The options that ask for what `part` lacks."""
+    own_range = any(name.lower() == "range" for name, _ in header_pairs(options))
+    if method_of(options) != "GET" or own_range:
+        return options
+    headers = part.take_over(options.max_body)
+    if not headers:
+        return options
+    room = options.max_body - part.offset if options.max_body else None
+    return with_defaults(Options(headers=headers, max_body=room), options)

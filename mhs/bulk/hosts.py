@@ -1,0 +1,160 @@
+"""Jobs that wait for their host, handed out host by host in turn.
+
+A list sorted by host keeps many hosts busy only if the run reads far ahead. So a host's queue
+keeps its two ends in memory and its middle in a scratch database, in blocks.
+"""
+
+import heapq
+import time
+from collections import deque
+from collections.abc import Callable
+
+from mhs.bulk.model import Job
+from mhs.bulk.scratch import scratch_database
+
+MAX_WAITING = 5_000_000
+MAX_IN_MEMORY = 100_000
+_BLOCK = 100
+
+
+class _Host:
+    __slots__ = (
+        "active",
+        "blocks",
+        "head",
+        "held",
+        "limit",
+        "listed",
+        "name",
+        "resting",
+        "tail",
+    )
+
+    def __init__(self, name: str, limit: int) -> None:
+        self.name = name
+        self.limit = limit
+        self.head: deque[Job] = deque()  # empty only if no job waits at all
+        self.blocks: deque[int] = deque()
+        self.tail: list[Job] = []
+        self.active = 0
+        self.held = False
+        self.resting = False  # whether it is among the timers
+        self.listed = False  # whether it is among the ready
+
+
+class HostQueue:
+    """Hands out at most `limit` jobs of a host at once."""
+
+    def __init__(self, limit: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._limit = limit
+        self._clock = clock
+        self._hosts: dict[str, _Host] = {}
+        self._ready: deque[_Host] = deque()
+        self._timers: list[tuple[float, str]] = []
+        self._store = scratch_database("blocks (jobs)")
+        self._waiting = 0
+        self._stored = 0
+
+    def __len__(self) -> int:
+        return self._waiting
+
+    @property
+    def has_room(self) -> bool:
+        return self._waiting < MAX_WAITING and self._waiting - self._stored < MAX_IN_MEMORY
+
+    def add(self, job: Job) -> None:
+        self._waiting += 1
+        host = self._hosts.get(job.host)
+        if host is None:
+            host = self._hosts[job.host] = _Host(job.host, self._limit)
+        if len(host.head) < _BLOCK and not host.tail and not host.blocks:
+            host.head.append(job)
+            self._review(host)
+            return
+        host.tail.append(job)
+        if len(host.tail) == _BLOCK:
+            self._spill(host)
+
+    def pop(self) -> Job | None:
+        """A job that may start now. Each is followed by a call of `done` or `put_back`."""
+        while self._timers and self._timers[0][0] <= self._clock():
+            host = self._hosts[heapq.heappop(self._timers)[1]]
+            host.resting = False
+            self._review(host)
+        while self._ready:
+            host = self._ready.popleft()
+            host.listed = False
+            if host.held or host.resting or host.active >= host.limit:
+                continue
+            job = host.head.popleft()
+            if not host.head:
+                self._refill(host)
+            self._waiting -= 1
+            host.active += 1
+            self._review(host)
+            return job
+        return None
+
+    def done(self, job: Job) -> None:
+        host = self._hosts[job.host]
+        host.active -= 1
+        self._review(host)
+
+    def put_back(self, job: Job) -> None:
+        self._hosts[job.host].head.appendleft(job)
+        self._waiting += 1
+        self.done(job)
+
+    def hold(self, job: Job, held: bool) -> None:
+        """Stop or restart the handing out of jobs for the host of a job that is out."""
+        host = self._hosts[job.host]
+        host.held = held
+        self._review(host)
+
+    def rest(self, job: Job, seconds: float, one_at_a_time: bool = False) -> None:
+        """Hand out nothing for that long for the host of the job that was just handed out."""
+        host = self._hosts[job.host]
+        if one_at_a_time:
+            host.limit = 1
+        host.resting = True
+        heapq.heappush(self._timers, (self._clock() + seconds, host.name))
+
+    def next_due(self) -> float | None:
+        """Seconds until a host's rest ends."""
+        return max(0, self._timers[0][0] - self._clock()) if self._timers else None
+
+    def close(self) -> None:
+        self._store.close()
+
+    def _review(self, host: _Host) -> None:
+        if host.listed or host.resting or host.held:
+            return
+        if host.head:
+            if host.active < host.limit:
+                host.listed = True
+                self._ready.append(host)
+        elif not host.active:
+            del self._hosts[host.name]
+
+    def _spill(self, host: _Host) -> None:
+        import pickle
+
+        block = pickle.dumps(list(map(tuple, host.tail)))
+        row = self._store.execute("INSERT INTO blocks VALUES (?)", (block,)).lastrowid
+        assert row is not None
+        host.blocks.append(row)
+        host.tail = []
+        self._stored += _BLOCK
+
+    def _refill(self, host: _Host) -> None:
+        if not host.blocks:
+            host.head.extend(host.tail)
+            host.tail = []
+            return
+        import pickle
+
+        row = (host.blocks.popleft(),)
+        (block,) = self._store.execute("SELECT jobs FROM blocks WHERE rowid = ?", row).fetchone()
+        self._store.execute("DELETE FROM blocks WHERE rowid = ?", row)
+        host.head.extend(map(Job._make, pickle.loads(block)))
+        self._stored -= _BLOCK

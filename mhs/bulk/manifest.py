@@ -1,0 +1,159 @@
+"""manifest.jsonl: the record of a folder, and the only state that resuming needs.
+
+While a run lasts, lines are only appended, so a crash can tear the last one at worst. A URL that
+is tried again then has two lines, and the later one counts. `tidy` drops the earlier ones by
+writing a new file and renaming it. An index in a scratch database finds lines by their id.
+"""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from mhs.bulk.folder import WORK, write_all
+from mhs.bulk.model import MANIFEST_VERSION, FolderError, Record
+from mhs.bulk.names import MANIFEST
+from mhs.bulk.scratch import scratch_database
+
+_quote = json.encoder.encode_basestring_ascii
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+_decode = json.JSONDecoder().decode
+_TYPES: dict[str, Any] = {
+    "id": str | None,
+    "url": str,
+    "state": str,
+    "path": str | None,
+    "size": int | None,
+    "sha256": str | None,
+}
+
+
+class Manifest:
+    def __init__(self, folder: str) -> None:
+        self.path = f"{folder}/{MANIFEST}"
+        self.warc_ends: dict[str, int] = {}  # for each WARC file, where its last listed record ends
+        self._draft = f"{folder}/{WORK}/new-manifest"
+        self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
+        self._index = scratch_database(
+            "lines (id, url, offset, length, PRIMARY KEY (id, url)) WITHOUT ROWID"
+        )
+        self._indexed = 0  # bytes
+        self._count = 0  # indexed lines
+        try:
+            self.refresh()
+        except BaseException:
+            self.close()
+            raise
+        self._inherited = self._indexed
+
+    def latest(self, id: str) -> Record | None:
+        """The last line with this id, as of the start of the run or the last `refresh`."""
+        if not self._indexed:
+            return None
+        query = "SELECT max(offset), length FROM lines WHERE id = ?"
+        offset, length = self._index.execute(query, (id,)).fetchone()
+        if offset is None:
+            return None
+        record: Record = _decode(os.pread(self._descriptor, length, offset).decode())
+        return record
+
+    def refresh(self) -> None:
+        with open(self.path, "rb") as file:
+            file.seek(self._indexed)
+            self._index.executemany(
+                "INSERT OR REPLACE INTO lines VALUES (?, ?, ?, ?)", self._rows(file)
+            )
+
+    def append(self, records: Iterable[Record]) -> None:
+        data = "".join(map(_line, records)).encode()
+        size = os.lseek(self._descriptor, 0, os.SEEK_END)
+        try:
+            write_all(self._descriptor, data)
+        except OSError:
+            os.ftruncate(self._descriptor, size)
+            raise
+
+    def tidy(self, list_was_read: bool) -> None:
+        """Leave one line for each URL.
+
+        Lines without an id are complaints about a list. Once a list has been read to its end,
+        those of earlier runs are out of date.
+        """
+        if not self._indexed:
+            return  # a new manifest that nobody has looked into has no line twice
+        self.refresh()
+        if list_was_read:
+            query = "DELETE FROM lines WHERE id = '' AND offset < ?"
+            self._index.execute(query, (self._inherited,))
+        if self._index.execute("SELECT count(*) FROM lines").fetchone()[0] == self._count:
+            return
+        try:
+            with open(self._draft, "wb") as draft:
+                query = "SELECT length, offset FROM lines ORDER BY offset"
+                for place in self._index.execute(query):
+                    draft.write(os.pread(self._descriptor, *place))
+                draft.flush()
+                os.fsync(draft.fileno())
+            os.replace(self._draft, self.path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(self._draft)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+        self._index.close()
+
+    def _rows(self, lines: Iterable[bytes]) -> Iterator[tuple[str, int, int, int]]:
+        for line in lines:
+            record = self._parse(line)
+            whole = line.endswith(b"\n")
+            if not whole and not record:
+                os.ftruncate(self._descriptor, self._indexed)
+                return
+            if record:
+                if "offset" in record:
+                    end = record["offset"] + record["length"]
+                    self.warc_ends[record["path"]] = max(end, self.warc_ends.get(record["path"], 0))
+                name = record["url"] if record["id"] else (record["url"], record.get("line"))
+                yield record["id"] or "", hash(name), self._indexed, len(line) + (not whole)
+            self._indexed += len(line) + (not whole)
+            self._count += 1
+            if not whole:
+                write_all(self._descriptor, b"\n")  # an editor has saved it without
+                return
+
+    def _parse(self, line: bytes) -> Record | None:
+        """The record on a line. None for what a crash can leave: its URL is just fetched again."""
+        try:
+            record = _decode(line.decode())
+        except ValueError:
+            if self._count or line.startswith((b'{"version"'[: len(line)], b"\0", b"\n")):
+                return None
+            record = None
+        version = record.get("version") if isinstance(record, dict) else None
+        if isinstance(version, int) and version > MANIFEST_VERSION:
+            raise FolderError(
+                f"{self.path} has version {version}, and this mhs reads version"
+                f" {MANIFEST_VERSION}; upgrade mhs or choose another folder"
+            )
+        if version != MANIFEST_VERSION or not all(
+            isinstance(record.get(key, ...), kind) for key, kind in _TYPES.items()
+        ):
+            raise FolderError(
+                f"{self.path}, line {self._count + 1}, was not written by mhs fetch;"
+                " move the file away or choose another folder"
+            )
+        checked: Record = record
+        return checked
+
+
+def _line(record: Record) -> str:
+    if len(record) > 9 or record["path"] is None:
+        return _encode(record) + "\n"
+    # The line of a plain received file, in a third of the encoder's time.
+    return (
+        f'{{"version":{MANIFEST_VERSION},"id":"{record["id"]}","url":{_quote(record["url"])},'
+        f'"state":"received","status":{record["status"]},"path":{_quote(record["path"])},'
+        f'"size":{record["size"]},"sha256":"{record["sha256"]}","error":null}}\n'
+    )

@@ -1,0 +1,146 @@
+"""The values that pass between the parts of a run. All of them can be pickled."""
+
+import re
+from typing import Any, NamedTuple, Protocol
+
+from mhs.errors import Error
+from mhs.request import NO_OPTIONS, Options
+
+# Strongest first, with the number of hex digits.
+ALGORITHMS = {"sha512": 128, "sha256": 64, "sha1": 40, "md5": 32}
+_CHECKSUM = re.compile(r"(?:(md5|sha-?(?:1|256|512))[:=])?([0-9a-f]+)")
+
+# A line of the manifest. docs/manifest.md describes its keys.
+Record = dict[str, Any]
+MANIFEST_VERSION = 1
+
+
+class FolderError(Error):
+    """The output folder can't be used, or can't take any more."""
+
+
+class Settings(NamedTuple):
+    """What the command line chose."""
+
+    folder: str
+    output: str = "files"  # files, warc, or none
+    parallel: int = 100
+    per_host: int = 16
+    rate: float = 0
+    robots: bool = False
+    options: Options = NO_OPTIONS
+    proxy: str | None = None
+    ca_file: str | None = None
+    server: tuple[str, int] | None = None
+
+
+class Entry(NamedTuple):
+    """What one line of a list says."""
+
+    line: int | None  # None for an argument of the command
+    url: str
+    options: Options | None = None
+    checksum: str | None = None
+    problem: str | None = None
+
+
+class Detour(NamedTuple):
+    """Where redirects have led a job. Only with robots.txt are they not left to the engine."""
+
+    url: str
+    options: Options
+    hops: int
+
+
+class Job(NamedTuple):
+    """An entry that has to be fetched."""
+
+    id: str
+    url: str  # as given
+    target: str  # normalised
+    host: str
+    plain: bool  # whether `target` alone tells it from all other jobs
+    line: int | None
+    options: Options | None
+    checksum: str | None
+    detour: Detour | None = None
+
+
+class Running(NamedTuple):
+    """A long transfer, for the progress display."""
+
+    url: str
+    received: int
+    total: int | None
+
+
+class Fetching(Protocol):
+    """Jobs in, records out: on this machine, or on a cluster. Work advances only in `wait`."""
+
+    @property
+    def hungry(self) -> bool:
+        """Whether more jobs could make it faster."""
+
+    def add(self, job: Job) -> None: ...
+
+    def wait(self, timeout: float) -> list[Record]: ...
+
+    def running(self) -> list[Running]: ...
+
+    def close(self) -> None: ...
+
+    def __len__(self) -> int:
+        """How many jobs still owe their record."""
+
+
+def has_body(options: Options | None) -> bool:
+    return not options or not (options.discard_body or options.method == "HEAD")
+
+
+def parse_checksum(text: str, algorithm: str | None = None) -> str:
+    """`text` as "algorithm:hex". Where no algorithm is named, the length tells."""
+    match = _CHECKSUM.fullmatch(text.strip().lower())
+    if match:
+        named = match[1].replace("-", "") if match[1] else algorithm
+        for name, digits in ALGORITHMS.items():
+            if len(match[2]) == digits and named in (None, name) and algorithm in (None, name):
+                return f"{name}:{match[2]}"
+    if algorithm:
+        expected = f"{algorithm}: {ALGORITHMS[algorithm]} hex digits"
+    else:
+        expected = "md5, sha1, sha256 or sha512 in hex digits"
+    raise ValueError(f"{text[:20]!r} is no checksum (expected {expected})")
+
+
+def failure(
+    id: str | None, url: str, line: int | None, error: str, message: str, status: int = 0
+) -> Record:
+    return {
+        "version": MANIFEST_VERSION,
+        "id": id,
+        "url": url,
+        "state": "failed",
+        "status": status or None,
+        "path": None,
+        "size": None,
+        "sha256": None,
+        "error": error,
+        "message": message,
+        "line": line,
+    }
+
+
+def success(
+    id: str, url: str, status: int, path: str | None, size: int | None, sha256: str | None
+) -> Record:
+    return {
+        "version": MANIFEST_VERSION,
+        "id": id,
+        "url": url,
+        "state": "received",
+        "status": status,
+        "path": path,
+        "size": size,
+        "sha256": sha256,
+        "error": None,
+    }

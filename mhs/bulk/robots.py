@@ -1,0 +1,119 @@
+"""What each origin's robots.txt allows (RFC 9309). No I/O: the fetcher brings the files.
+
+A redirect's target needs permission too. So with robots.txt the engine follows no redirect, and
+each hop goes through the queue as a job, changed by the engine's own rules.
+"""
+
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from mhs.bulk.model import Detour, Job
+from mhs.client.calls import Sink
+from mhs.engine import plan, urls
+from mhs.errors import RequestError, TransferError
+from mhs.request import Options, header_pairs, method_of
+from mhs.result import Result
+
+_MAX_SIZE = 512 << 10  # the standard asks for at least 500 KiB
+_MAX_KEPT = 8 << 20  # bytes of text over all origins; parsed, they take about ten times that
+_DAY = 86400
+_MAX_REDIRECTS = 20
+
+
+class RobotsFile(Sink):
+    """Keeps the start of a file that is large or slow."""
+
+    def __init__(self, origin: urls.Origin) -> None:
+        self.origin = origin
+        self.url = f"{origin.prefix}/robots.txt"
+        self.data = b""
+
+    def begin(self, head: Result) -> None:
+        self.data = b""
+
+    def write(self, data: bytes) -> None:
+        self.data += data[: _MAX_SIZE - len(self.data)]
+
+
+class Rules:
+    def __init__(self, result: Result, text: bytes, agent: str) -> None:
+        from protego import Protego
+
+        self.size = 1000
+        self.expires = time.monotonic() + _DAY
+        self.delay = 0.0
+        self._agent = agent
+        self._parsed: Any = None
+        self._refusal: tuple[str, str] | None = None
+        if result.ok or (result.error == "too_large" and result.status == 200 and text):
+            self.size += len(text)
+            self._parsed = Protego.parse(text.decode("utf-8-sig", "replace"))
+            self.delay = max(0.0, min(_DAY, self._parsed.crawl_delay(agent) or 0))
+        elif result.status >= 500 or result.status == 429:
+            self._refusal = "robots", f"robots.txt answered {result.status}, so nothing is allowed"
+        elif result.error not in ("http_status", "too_many_redirects", None):
+            self._refusal = str(result.error), f"robots.txt is out of reach: {result.message}"
+        if self._refusal:
+            self.expires = time.monotonic() + 600
+
+    def refusal(self, url: str) -> tuple[str, str] | None:
+        """The error and message, if `url` must not be fetched."""
+        if self._parsed and not self._parsed.can_fetch(url, self._agent):
+            return "robots", "robots.txt does not allow it"
+        return self._refusal
+
+
+class Robots:
+    def __init__(self, options: Options) -> None:
+        self._options = replace(options, max_body=16 * _MAX_SIZE, timeout=options.timeout or 60)
+        agents = [value for name, value in header_pairs(options) if name.lower() == "user-agent"]
+        self._agent = agents[0] if agents else "mhs"
+        self._known: OrderedDict[urls.Origin, Rules] = OrderedDict()
+        self._size = 0
+
+    def rules(self, origin: urls.Origin) -> Rules | None:
+        rules = self._known.get(origin)
+        if rules is None or rules.expires < time.monotonic():
+            return None
+        self._known.move_to_end(origin)
+        return rules
+
+    def options_for(self, job: Job, origin: urls.Origin) -> Options:
+        """How to ask `origin` for its file. One that a redirect has led to gets no secrets."""
+        return _redirected(self._options, 307, urls.parse(job.target)[1], origin)
+
+    def learn(self, file: RobotsFile, result: Result) -> None:
+        if old := self._known.pop(file.origin, None):
+            self._size -= old.size
+        rules = self._known[file.origin] = Rules(result, result.body or file.data, self._agent)
+        self._size += rules.size
+        while self._size > _MAX_KEPT:
+            self._size -= self._known.popitem(last=False)[1].size
+
+
+def next_hop(job: Job, first_options: Options, result: Result) -> Job | None:
+    """The job as `result` redirects it, if it does. Raises TransferError."""
+    url, options, hops = job.detour or (job.url, first_options, 0)
+    location = result.status in plan.REDIRECTS and result.headers.get_all("location")
+    if not location or options.follow_redirects is False:
+        return None
+    if hops == _MAX_REDIRECTS:
+        raise TransferError("too_many_redirects", f"more than {_MAX_REDIRECTS} redirects")
+    base, old, credentials = urls.parse(url)
+    url, new, _ = urls.parse_fully(location[0], base)
+    if credentials and not options.auth:
+        with suppress(RequestError, UnicodeError):  # the next hop then answers 401
+            options = replace(options, auth=(credentials[0].decode(), credentials[1].decode()))
+    options = _redirected(options, result.status, old, new)
+    return job._replace(host=new.host, detour=Detour(url, options, hops + 1))
+
+
+def _redirected(options: Options, status: int, old: urls.Origin, new: urls.Origin) -> Options:
+    body = options.body if isinstance(options.body, bytes) else None
+    shape = plan.Shape(method_of(options), tuple(header_pairs(options)), body)
+    shape = plan.redirected(shape, status, old, new)
+    auth = options.auth if old == new else None
+    return replace(options, method=shape.method, headers=shape.headers, body=shape.body, auth=auth)

@@ -1,0 +1,130 @@
+"""Bodies as records of WARC files.
+
+Each fetcher appends to a file of its own, so Dask workers share none. A marker in .mhs/open/ says
+that a file's end may be torn. `repair` cuts such a file back to the last record that the manifest
+lists; whatever came after that is fetched again.
+"""
+
+import io
+import os
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import IO, Any
+
+from mhs.bulk.folder import OPEN, listing, new_token, write_all
+from mhs.bulk.model import Job, Record
+from mhs.errors import ConfigError
+from mhs.result import Headers, Result
+from mhs.version import VERSION
+
+FILE_SIZE = 10**9  # the size that the WARC standard recommends
+# The body is stored decoded and in one piece, so these no longer describe it.
+_OUTDATED = frozenset({"content-encoding", "transfer-encoding"})
+
+
+def require_warcio() -> None:
+    from importlib.util import find_spec
+
+    if not find_spec("warcio"):
+        raise ConfigError("--format warc needs warcio: pip install warcio")
+
+
+def repair(folder: str, ends: Mapping[str, int]) -> None:
+    for name in listing(f"{folder}/{OPEN}"):
+        with suppress(FileNotFoundError):
+            if name not in ends:
+                os.unlink(f"{folder}/{name}")
+            elif os.path.getsize(f"{folder}/{name}") > ends[name]:
+                os.truncate(f"{folder}/{name}", ends[name])
+        os.unlink(f"{folder}/{OPEN}/{name}")
+
+
+class Archive:
+    """Markers outlast it: only the run knows which records have reached the manifest."""
+
+    quick = False
+
+    def __init__(self, folder: str, file_size: int = FILE_SIZE) -> None:
+        require_warcio()
+        from warcio.warcwriter import WARCWriter
+
+        self._folder = folder
+        self._file_size = file_size
+        self._writer = WARCWriter(self, gzip=True)
+        self._lock = threading.Lock()
+        self._closed = False
+        self._name = ""
+        self._descriptor = -1
+        self._size = 0
+
+    def put(self, job: Job, result: Result, head: bytes, body: bytes | str, record: Record) -> None:
+        url = result.final_url or job.target
+        with io.BytesIO(body) if isinstance(body, bytes) else open(body, "rb") as payload:
+            entry = self._entry(url, head, record["status"], payload, record["size"])
+            with self._lock:
+                if not self._name or self._size >= self._file_size:
+                    self._begin_file()
+                offset = self._append(entry)
+                record.update(path=self._name, offset=offset, length=self._size - offset)
+
+    def close(self) -> None:
+        self._closed = True
+        with self._lock:
+            self._end_file()
+
+    # warcio writes through these two.
+    def write(self, data: bytes) -> None:
+        if self._closed:
+            raise OSError("the run has ended")
+        write_all(self._descriptor, data)
+        self._size += len(data)
+
+    def flush(self) -> None:
+        pass
+
+    def _entry(self, url: str, head: bytes, status: int, payload: IO[bytes], size: int) -> Any:
+        from warcio.statusandheaders import StatusAndHeaders
+
+        if not url.startswith("http"):
+            return self._writer.create_warc_record(
+                url, "resource", payload, size, "application/octet-stream"
+            )
+        pairs = [
+            (f"X-Archive-Orig-{name}" if name.lower() in _OUTDATED else name, value)
+            for name, value in Headers(head).pairs
+            if name.isascii() and name.lower() != "content-length"
+        ]
+        first = head.partition(b"\n")[0].decode("ascii", "ignore").split(None, 2)
+        reason = first[2].strip() if len(first) > 2 else ""
+        # WARC readers know no HTTP/2 status line.
+        protocol = "HTTP/1.0" if first[:1] == ["HTTP/1.0"] else "HTTP/1.1"
+        pairs.append(("Content-Length", str(size)))
+        headers = StatusAndHeaders(f"{status} {reason}", pairs, protocol)
+        return self._writer.create_warc_record(url, "response", payload, size, http_headers=headers)
+
+    def _append(self, entry: Any) -> int:
+        offset = self._size
+        try:
+            self._writer.write_record(entry)
+        except OSError:
+            self._end_file()  # its end is torn
+            raise
+        return offset
+
+    def _begin_file(self) -> None:
+        self._end_file()
+        name = f"mhs-{time.strftime('%Y%m%d%H%M%S', time.gmtime())}-{new_token()}.warc.gz"
+        os.makedirs(f"{self._folder}/{OPEN}", exist_ok=True)
+        os.close(os.open(f"{self._folder}/{OPEN}/{name}", os.O_WRONLY | os.O_CREAT, 0o666))
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        self._descriptor = os.open(f"{self._folder}/{name}", flags, 0o666)
+        self._name, self._size = name, 0
+        about = {"software": f"mhs/{VERSION}", "format": "WARC File Format 1.0"}
+        self._append(self._writer.create_warcinfo_record(name, about))
+
+    def _end_file(self) -> None:
+        if self._name:
+            self._name = ""
+            os.close(self._descriptor)

@@ -1,0 +1,264 @@
+"""`mhs fetch`: its arguments, its signals and its last words."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
+from typing import TYPE_CHECKING, TypeVar
+
+from mhs import settings as read
+from mhs.cli.common import host_and_port
+from mhs.errors import ConfigError, Error
+from mhs.request import Options
+from mhs.text import one_line, redact
+
+if TYPE_CHECKING:
+    from mhs.bulk.model import Settings
+    from mhs.bulk.run import Run
+
+T = TypeVar("T")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Fetch URLs into a folder, with a line for each in its manifest.jsonl. "
+        "After an interruption or failures, the same command finishes the job."
+    )
+    add = parser.add_argument_group("input").add_argument
+    add("urls", nargs="*", metavar="URL")
+    add(
+        "-i",
+        "--input",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="a list of URLs: plain, CSV, TSV or JSON Lines, also gzipped; - for standard input",
+    )
+    add(
+        "--input-format",
+        choices=("plain", "csv", "tsv", "jsonl"),
+        help="default: by the list's name and content",
+    )
+    add("--column", metavar="NAME", help="the URL column's name or number, or the JSON key")
+    add("--encoding", type=_typed(_encoding), help="of a list that is not UTF-8 or UTF-16")
+
+    add = parser.add_argument_group("output").add_argument
+    add("-o", "--output", metavar="DIR", required=True, help="the folder to fill")
+    add("--format", choices=("files", "warc"), default="files", help="default: files")
+    add("--no-body", action="store_true", help="check the links, and write only the manifest")
+    add("-q", "--quiet", action="store_true", help="show neither progress nor a summary")
+
+    add = parser.add_argument_group("manners").add_argument
+    count, seconds = _typed(read.count), _typed(read.seconds)
+    add(
+        "-j",
+        "--parallel",
+        metavar="N",
+        type=_typed(read.positive(read.count)),
+        default=100,
+        help="transfers at once (default: 100)",
+    )
+    add(
+        "--per-host",
+        metavar="N",
+        type=count,
+        default=16,
+        help="transfers at once to one host (default: 16; 0: no limit)",
+    )
+    add(
+        "--rate",
+        metavar="N",
+        type=_typed(_rate),
+        default=0,
+        help="requests to one host: N a second, or N/m, N/h (default: no limit)",
+    )
+    add(
+        "--retries",
+        metavar="N",
+        type=count,
+        default=3,
+        help="further attempts after a passing failure (default: 3)",
+    )
+    add(
+        "--timeout",
+        metavar="SECONDS",
+        type=seconds,
+        default=0,
+        help="the longest that one attempt may take (default: no limit)",
+    )
+    add(
+        "--stall-timeout",
+        metavar="SECONDS",
+        type=seconds,
+        default=30,
+        help="the longest that no byte may move (default: 30)",
+    )
+    add(
+        "--max-size",
+        metavar="SIZE",
+        type=_typed(read.size),
+        default=0,
+        help="fail a larger body, such as 20M (default: no limit)",
+    )
+    add("--robots", action="store_true", help="obey robots.txt")
+    add(
+        "-H",
+        "--header",
+        metavar="'NAME: VALUE'",
+        action="append",
+        default=[],
+        help="add a request header; may be repeated",
+    )
+    add("-A", "--user-agent", metavar="NAME", help="default: mhs/VERSION")
+    add("--proxy", metavar="URL", help="an HTTP or SOCKS proxy, or env for http_proxy and its kin")
+    add("--cacert", metavar="FILE", type=_typed(read.file), help="the certificates to trust")
+
+    add = parser.add_argument_group("where to run").add_mutually_exclusive_group().add_argument
+    add("--server", metavar="HOST:PORT", type=host_and_port, help="use a running mhs-server")
+    add("--dask", metavar="ADDRESS", help="use the Dask cluster with this scheduler")
+
+
+def run(args: argparse.Namespace) -> int:
+    from mhs.bulk.lists import read_list
+    from mhs.bulk.model import Entry
+    from mhs.bulk.run import Feed, Run
+    from mhs.bulk.source import Source
+    from mhs.cli.progress import Display, summary
+
+    def note(text: str) -> None:
+        if not args.quiet:
+            print(f"mhs fetch: {one_line(text)}", file=sys.stderr)
+
+    settings = _settings(args)
+    on_terminal = sys.stderr.isatty() and not args.quiet
+    with ExitStack() as stack:
+        sources = [stack.enter_context(closing(Source(path, args.encoding))) for path in args.input]
+        entries = chain(
+            (Entry(None, url) for url in args.urls),
+            *(read_list(source, args.input_format, args.column, note) for source in sources),
+        )
+        job = Run(settings, Feed(entries, any(source.may_block for source in sources)), args.dask)
+        signals = stack.enter_context(_stopped_by_signals(job))
+        try:
+            with closing(Display(job.tally, sources)) as display:
+                job.go(display.show if on_terminal else None, note)
+        except Error:
+            if job.tally.received or job.tally.failed:
+                note("stopped early; the same command goes on from here")
+            raise
+    tally = job.tally
+    if not args.quiet and (on_terminal or tally.failed):
+        print(summary(tally, args.output), file=sys.stderr)
+    if signals:
+        note("interrupted; the same command goes on from here")
+        return 128 + signals[0]
+    if not tally.listed:
+        note("the list has no URLs")
+    return 1 if tally.failed else 0
+
+
+def _settings(args: argparse.Namespace) -> "Settings":
+    from mhs.bulk.model import Settings
+
+    if not args.urls and not args.input:
+        raise ConfigError("nothing to fetch: give URLs, -i FILE, or -i - for standard input")
+    for url in args.urls:
+        if "://" not in url and (url == "-" or os.path.isfile(url)):
+            raise ConfigError(f"{one_line(redact(url))} is no URL; to read it as a list, add -i")
+    if args.output in ("", "-"):
+        raise ConfigError("-o needs a folder; `mhs first URL` writes a page to standard output")
+    if args.server and (args.proxy or args.cacert):
+        raise ConfigError("with --server, the proxy and ca_file are set in that server's config")
+    if args.no_body and args.format == "warc":
+        raise ConfigError("--no-body leaves nothing to put in a WARC file")
+    if args.format == "warc":
+        from mhs.bulk.warc import require_warcio
+
+        require_warcio()
+    if args.proxy:
+        from mhs.config import Config
+
+        Config().overridden({"proxy": args.proxy})  # refuses a bad one before anything is written
+    return Settings(
+        folder=os.path.abspath(args.output),
+        output="none" if args.no_body else args.format,
+        parallel=args.parallel,
+        per_host=args.per_host,
+        rate=args.rate,
+        robots=args.robots,
+        options=Options(
+            headers=_headers(args.header),
+            user_agent=args.user_agent,
+            retries=args.retries,
+            timeout=args.timeout or None,
+            stall_timeout=args.stall_timeout or None,
+            max_body=args.max_size or None,
+        ),
+        proxy=args.proxy,
+        ca_file=args.cacert,
+        server=args.server,
+    )
+
+
+def _headers(texts: list[str]) -> list[tuple[str, str]]:
+    pairs = []
+    for text in texts:
+        name, colon, value = text.partition(":")
+        if not colon:
+            raise ConfigError("-H takes a name, a colon and a value, such as 'Accept: image/*'")
+        pairs.append((name.strip(), value.strip(" \t")))
+    # As curl and wget do. A body that is compressed on the way can't be continued by Range.
+    if all(name.lower() != "accept-encoding" for name, _ in pairs):
+        pairs.append(("Accept-Encoding", "identity"))
+    return pairs
+
+
+@contextmanager
+def _stopped_by_signals(job: "Run") -> Iterator[list[int]]:
+    """The first signal lets the run put things in order. A second one ends it at once."""
+    caught: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        caught.append(number)
+        job.stopping = True
+        signal.signal(number, signal.SIG_DFL)
+
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
+    before = {number: signal.signal(number, stop) for number in numbers}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _typed(reader: Callable[[str], T]) -> Callable[[str], T]:
+    """`reader`, with its own message in argparse's complaint."""
+
+    def convert(text: str) -> T:
+        try:
+            return reader(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"{text[:80]!r}: {error}") from None
+
+    return convert
+
+
+def _rate(text: str) -> float:
+    number, _, unit = text.lower().partition("/")
+    expected = "a number of requests, such as 5, 0.5 or 30/m"
+    seconds = {"": 1, "s": 1, "m": 60, "h": 3600}.get(unit)
+    if not seconds:
+        raise ValueError(f"expected {expected}")
+    return read.number(number, expected) / seconds
+
+
+def _encoding(name: str) -> str:
+    try:
+        b"test".decode(name, "replace")
+    except LookupError:
+        raise ValueError("expected an encoding, such as cp1252 or shift_jis") from None
+    return name

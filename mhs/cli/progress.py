@@ -1,0 +1,124 @@
+"""What `mhs fetch` shows: its progress on a terminal, and its summary."""
+
+import os
+import time
+from collections import deque
+from typing import Any
+
+from mhs.bulk.model import Running
+from mhs.bulk.names import MANIFEST
+from mhs.bulk.run import Tally
+from mhs.bulk.source import Source
+from mhs.text import one_line
+
+_DELAY = 0.5  # a run that is over by then never pays for importing rich
+_SPAN = 5.0  # seconds over which rates are taken
+_SHOWN = 5
+
+
+def size_text(size: float) -> str:
+    for unit in "B", "kB", "MB", "GB":
+        if size < 999.5:
+            return f"{size:.0f} {unit}" if unit == "B" or size >= 99.95 else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"
+
+
+def time_text(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+
+
+def summary(tally: Tally, folder: str) -> str:
+    seconds = time.monotonic() - tally.started
+    took = f"{seconds:.1f} s" if seconds < 60 else time_text(seconds)
+    counts = [f"{tally.received:,} received ({size_text(tally.size)} in {took})"]
+    others = {"done before": tally.skipped, "repeated": tally.repeated, "failed": tally.failed}
+    counts += [f"{count:,} {what}" for what, count in others.items() if count]
+    lines = [", ".join(counts)]
+    for cause, count in tally.causes.most_common():
+        lines.append(f"{count:7,} {cause}")
+        for record in tally.examples[cause]:
+            where = f"line {record['line']}" if record["line"] else ""
+            why = "" if record["error"] == "http_status" else record["message"]
+            facts = filter(None, (where, record["url"][:200], why))
+            lines.append(f"        {one_line(': '.join(facts))}")
+    if tally.failed:
+        lines.append(f"Each failure has a line in {one_line(os.path.join(folder, MANIFEST))}")
+    return "\n".join(lines)
+
+
+class Display:
+    def __init__(self, tally: Tally, sources: list[Source]) -> None:
+        self._tally = tally
+        self._sources = sources
+        self._samples: deque[tuple[float, float, int]] = deque()
+        self._live: Any = None
+
+    def show(self, running: list[Running]) -> None:
+        tally, now = self._tally, time.monotonic()
+        # A running file counts by its share, so that even a single one has a time left.
+        shares = sum(min(1, each.received / each.total) for each in running if each.total)
+        fetched = tally.received + tally.failed + shares
+        self._samples.append((now, fetched, tally.size + sum(each.received for each in running)))
+        while len(self._samples) > 2 and now - self._samples[0][0] > _SPAN:
+            self._samples.popleft()
+        if now - tally.started < _DELAY:
+            return
+        if not self._live:
+            from rich.console import Console
+            from rich.live import Live
+
+            self._live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
+            self._live.start()
+        self._live.update(self._picture(running), refresh=True)
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+
+    def _total(self) -> int | None:
+        """How many entries the list has. Until its end, judged by how far it has been read."""
+        if self._tally.list_ended:
+            return self._tally.listed
+        if not self._sources or any(source.may_block for source in self._sources):
+            return None
+        read = sum(source.position for source in self._sources)
+        size = sum(source.size for source in self._sources)
+        return round(self._tally.listed * max(1, size / read)) if read else None
+
+    def _picture(self, running: list[Running]) -> Any:
+        from rich.console import Group
+        from rich.progress_bar import ProgressBar
+        from rich.table import Column, Table
+        from rich.text import Text
+
+        tally, total = self._tally, self._total()
+        (then, fetched_then, size_then), (now, fetched, size) = self._samples[0], self._samples[-1]
+        span = max(now - then, 0.01)
+        pace = max(0, fetched - fetched_then) / span
+        passed = tally.skipped + tally.repeated
+        done = tally.received + tally.failed + passed
+        about = "" if tally.list_ended else "about "
+        facts = [f"{done:,} of {about}{total:,}" if total else f"{done:,} done"]
+        if tally.failed:
+            facts.append(f"{tally.failed:,} failed")
+        facts.append(f"{size_text(max(0, size - size_then) / span)}/s")
+        if pace >= 1:
+            facts.append(f"{pace:,.0f} URLs/s")
+        if total and pace:
+            facts.append(f"{time_text(max(0, total - fetched - passed) / pace)} left")
+        top = Table.grid(Column(width=16), Column(no_wrap=True), padding=(0, 1))
+        top.add_row(ProgressBar(total, fetched + passed), Text("  ".join(facts)))
+        sizes, names = Column(justify="right", width=20), Column(no_wrap=True, ratio=1)
+        table = Table.grid(Column(width=16), sizes, names, padding=(0, 1), expand=True)
+        room = max(10, self._live.console.width - 39)
+        for url, received, whole in sorted(running, key=lambda r: -(r.total or r.received))[
+            :_SHOWN
+        ]:
+            amount = size_text(received) + (f" of {size_text(whole)}" if whole else "")
+            name = one_line(url)
+            name = name if len(name) <= room else "…" + name[1 - room :]
+            table.add_row(ProgressBar(whole, received), Text(amount), Text(name))
+        return Group(top, table)

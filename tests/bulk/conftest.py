@@ -1,0 +1,85 @@
+import contextlib
+import hashlib
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.helpers import PATIENCE, wait_for
+
+
+class Fetch:
+    """Runs `mhs fetch` into one folder, and reads what it leaves there."""
+
+    def __init__(self, home, stack):
+        self.home = home
+        self.folder = home / "out"
+        self._stack = stack
+
+    def start(self, *arguments, prefix=(), **popen):
+        command = [*prefix, sys.executable, "-W", "error", "-m", "mhs.cli.main", "fetch"]
+        command += ["-o", self.folder, *arguments]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen(list(map(str, command)), text=True, **(pipes | popen))
+        self._stack.enter_context(process)
+        self._stack.callback(process.kill)
+        return process
+
+    def finish(self, process, status=0, stdin=None):
+        """Wait for the process to end with that status. Gives what it wrote to stderr."""
+        stdout, stderr = process.communicate(stdin, timeout=4 * PATIENCE)
+        assert (process.returncode, stdout or "") == (status, ""), stderr
+        assert "Traceback" not in (stderr or "")
+        return stderr
+
+    def __call__(self, *arguments, status=0, stdin=None, **popen):
+        return self.finish(self.start(*arguments, **popen), status, stdin)
+
+    def list(self, lines, name="list.txt"):
+        """Write a list, in which objects become JSON. Gives the arguments that read it."""
+        texts = (line if isinstance(line, str) else json.dumps(line) for line in lines)
+        (self.home / name).write_text("".join(f"{text}\n" for text in texts), encoding="utf-8")
+        return "-i", self.home / name
+
+    @property
+    def manifest(self):
+        """The records by URL. Each line must be JSON, and no URL may have two."""
+        lines = (self.folder / "manifest.jsonl").read_text().splitlines()
+        records = {record["url"]: record for record in map(json.loads, lines)}
+        assert len(records) == len(lines)
+        return records
+
+    def wait_for_lines(self, count):
+        path = self.folder / "manifest.jsonl"
+        wait_for(lambda: path.exists() and path.read_bytes().count(b"\n") >= count)
+
+    def wait_for_part(self, size):
+        parts = self.folder / ".mhs/parts"
+        wait_for(lambda: any(file.stat().st_size >= size for file in parts.glob("*/*")))
+
+    def body(self, url):
+        return self.body_of(self.manifest[url])
+
+    def body_of(self, record):
+        """The record's file, which must be as the record says."""
+        assert (record["state"], record["error"]) == ("received", None), record
+        data = (self.folder / record["path"]).read_bytes()
+        assert (record["size"], record["sha256"]) == (len(data), hashlib.sha256(data).hexdigest())
+        return data
+
+    @property
+    def bodies(self):
+        return {url: self.body_of(record) for url, record in self.manifest.items()}
+
+    @property
+    def files(self):
+        """All but the manifest, hidden ones included."""
+        paths = (path for path in self.folder.rglob("*") if path.is_file())
+        return {str(path.relative_to(self.folder)) for path in paths} - {"manifest.jsonl"}
+
+
+@pytest.fixture
+def fetch(tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield Fetch(tmp_path, stack)

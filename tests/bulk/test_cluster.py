@@ -1,0 +1,97 @@
+"""With a real scheduler and worker processes on loopback."""
+
+import contextlib
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.bulk.test_resume import File
+from tests.bulk.test_warc import archived
+from tests.support.helpers import free_port, wait_for
+from tests.support.routes import content
+
+
+class Cluster:
+    def __init__(self, folder, stack):
+        self._folder, self._stack = folder, stack
+        port = free_port()
+        self.address = f"tcp://127.0.0.1:{port}"
+        self._start("scheduler", "--port", str(port), "--no-jupyter")
+        options = "--no-nanny", "--nthreads=1", f"--local-directory={folder}"
+        self.workers = [self._start("worker", self.address, *options) for _ in range(3)]
+        wait_for(lambda: self.log.count("Registered to") == 3, 60, lambda: self.log)
+
+    def _start(self, kind, *options):
+        command = [sys.executable, "-m", f"distributed.cli.dask_{kind}", *options]
+        command += ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+        with (self._folder / "log").open("ab") as log:
+            process = subprocess.Popen(command, stdout=log, stderr=log, cwd=self._folder)
+        self._stack.enter_context(process)
+        self._stack.callback(process.kill)
+        return process
+
+    @property
+    def log(self):
+        return (self._folder / "log").read_text()
+
+    def talking_to(self, origin):
+        """The workers that have a connection to `origin`."""
+        return [
+            worker
+            for worker in self.workers
+            if worker.poll() is None
+            for connections in [psutil.Process(worker.pid).net_connections()]
+            if any(each.raddr == (origin.host, origin.port) for each in connections)
+        ]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        yield Cluster(tmp_path_factory.mktemp("dask"), stack)
+
+
+def test_a_run_moves_between_dask_and_one_machine(fetch, cluster, origin):
+    file = File(origin)
+    expected = {origin.url(f"/bytes/{size}"): content(size) for size in range(20)}
+    listed = fetch.list([*expected, file.url])
+    fetch(*list(expected)[:5])
+    driver = fetch.start(*listed, "--dask", cluster.address)
+    fetch.wait_for_lines(20)
+    fetch.wait_for_part(500_000)
+    driver.kill()
+    driver.wait()
+    fetch(*listed)
+    assert fetch.bodies == expected | {file.url: file.body}
+    assert file.ranges == [False, True] and len(origin.requests) == 22
+    wait_for(lambda: not cluster.talking_to(origin), 5, "the dead driver's worker goes on")
+
+
+@pytest.mark.parametrize("format", ["files", "warc"])
+def test_each_host_has_one_worker_and_losing_it_loses_no_page(fetch, cluster, make_origin, format):
+    origins = [make_origin(f"127.0.0.{number}") for number in (1, 2, 3)]
+    gates = [origin.gate(1000) for origin in origins]
+    expected = {}
+    for origin, gate in zip(origins, gates, strict=True):
+        expected |= {origin.url(f"/bytes/{size}"): content(size) for size in range(10)}
+        expected |= {f"{gate.url}&n={number}": gate.body for number in range(150)}
+    arguments = "--dask", cluster.address, "--per-host=2", "--format", format
+    driver = fetch.start(*fetch.list(expected), *arguments)
+    for gate in gates:
+        gate.wait(2)
+    owners = [cluster.talking_to(origin) for origin in origins]
+    assert [len(workers) for workers in owners] == [1, 1, 1]
+    assert len({workers[0] for workers in owners}) > 1
+    peers = {each.raddr for each in psutil.Process(driver.pid).net_connections()}
+    assert not peers & {(origin.host, origin.port) for origin in origins}
+
+    owners[0][0].kill()
+    gates[0].wait(4)
+    for gate in gates:
+        gate.release()
+    assert "lost the Dask worker" in fetch.finish(driver)
+    assert (archived(fetch) if format == "warc" else fetch.bodies) == expected
+    assert [origin.peak for origin in origins] == [2, 2, 2]
+    assert "mhs_exchange" not in cluster.log
