@@ -1,0 +1,85 @@
+"""Judging a request by its head. No I/O.
+
+A web page can make the user's browser send requests to a loopback port. Three things stop it. It
+can't send the JSON content type elsewhere without a preflight, which is never granted. It can't
+forge Origin. And if it points its own name at this server (DNS rebinding), Host gives it away.
+"""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+import h11
+
+from mhs.frontend import LimitSettings
+from mhs_frontends.http.reply import JSON, Refusal
+
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+?)\.?)(?::[0-9]*)?")
+_LOOPBACK_NAMES = ("localhost", "*.localhost")
+_LONGEST_HOST = 260
+
+Fields = dict[bytes, str]
+
+
+def fields_of(request: h11.Request, limits: LimitSettings) -> Fields:
+    """The headers by lower-case name. Repeated ones are joined, so they pass no check."""
+    pairs = list(request.headers)
+    size = len(request.target) + sum(len(name) + len(value) + 4 for name, value in pairs)
+    if size > limits.max_header:
+        raise head_too_large(limits)
+    fields: Fields = {}
+    for name, raw in pairs:
+        value = raw.decode("latin-1")
+        fields[name] = f"{fields[name]}, {value}" if name in fields else value
+    if b"content-length" in fields and b"transfer-encoding" in fields:
+        raise Refusal(400, "send Content-Length or Transfer-Encoding, not both")
+    return fields
+
+
+def head_too_large(limits: LimitSettings) -> Refusal:
+    return Refusal(431, f"the request's head exceeds max_header ({limits.max_header})")
+
+
+def body_too_large(limits: LimitSettings) -> Refusal:
+    return Refusal(413, f"the request's body exceeds max_post ({limits.max_post})")
+
+
+def is_own_host(host: str, allowed: Iterable[str]) -> bool:
+    """Whether a Host header is an address, a loopback name or one of the `allowed` names."""
+    match = len(host) <= _LONGEST_HOST and _HOST.fullmatch(host.lower())
+    if not match:
+        return False
+    try:
+        ipaddress.ip_address(match[1] or match[2])
+    except ValueError:
+        return any(fnmatchcase(match[2] or "", name) for name in (*_LOOPBACK_NAMES, *allowed))
+    return True
+
+
+def check_host(fields: Fields, allowed: Iterable[str]) -> None:
+    # Only HTTP/1.0 may leave it out, and no browser does.
+    if b"host" in fields and not is_own_host(fields[b"host"], allowed):
+        raise Refusal(403, "the name in Host is not in allowed_hosts under [frontend:http]")
+
+
+def token_of(fields: Fields) -> str:
+    scheme, _, token = fields.get(b"authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def check_post(fields: Fields, limits: LimitSettings) -> None:
+    origin = fields.get(b"origin")
+    if origin is not None and origin.partition("://")[2] != fields.get(b"host"):
+        raise Refusal(403, "a web page from another origin may not use this server")
+    if fields.get(b"content-type", "").partition(";")[0].strip().lower() != JSON:
+        raise Refusal(415, f"send the header Content-Type: {JSON}")
+    if fields.get(b"content-encoding", "identity").lower() != "identity":
+        raise Refusal(415, "the request's body must not be compressed")
+    if int(fields.get(b"content-length", 0)) > limits.max_post:
+        raise body_too_large(limits)
+
+
+def check_get(fields: Fields) -> None:
+    if b"transfer-encoding" in fields or int(fields.get(b"content-length", 0)):
+        raise Refusal(400, "a GET or HEAD request takes no body")

@@ -1,0 +1,73 @@
+"""The server's status in Prometheus's text format."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from mhs.errors import FAILURES
+
+TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_STATES = ("serving", "leaving", "unresponsive")
+_SUMS = {
+    "connections": ("connections", "Open connections from clients."),
+    "pages": ("pages", "Pages that are queued, running, or held for a client."),
+    "running_transfers": ("running", "Transfers in progress."),
+    "held_bytes": ("held_bytes", "Bytes of held pages in memory."),
+    "spilled_bytes": ("spilled_bytes", "Bytes of held pages on disk."),
+}
+
+
+def render(status: dict[str, Any]) -> bytes:
+    return generate_latest(_Snapshot(status))
+
+
+class _Snapshot(Collector):
+    def __init__(self, status: dict[str, Any]) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        yield from _counters(self._status)
+        yield from _gauges(self._status)
+
+
+def _counters(status: dict[str, Any]) -> Iterator[Metric]:
+    family, counters, events = CounterMetricFamily, status["counters"], status["events"]
+    outcomes = {name: counters[name] for name in ("succeeded", "failed", "cancelled")}
+    yield _by(family, "transfers", "Transfers that have ended.", "outcome", outcomes)
+    # A series that appears only with its first failure would hide that one from rate().
+    failures = dict.fromkeys(FAILURES, 0) | status["failures"]
+    yield _by(family, "failures", "Failed transfers.", "error", failures)
+    yield family("mhs_retries", "Attempts after the first.", counters["retries"])
+    yield family("mhs_received_bytes", "Bytes of bodies, after decoding.", counters["bytes"])
+    changes = {name: events[name] for name in ("started", "retired", "lost")}
+    yield _by(family, "instance_events", "Instances that came or went.", "event", changes)
+    yield family("mhs_reloads", "Times that a new config was taken on.", events["reloads"])
+
+
+def _gauges(status: dict[str, Any]) -> Iterator[Metric]:
+    family, instances = GaugeMetricFamily, status["instances"]
+    states = {state: sum(i["state"] == state for i in instances) for state in _STATES}
+    yield _by(family, "instances", "Running instances.", "state", states)
+    yield family("mhs_instances_max", "The setting instance_max.", status["instance_max"])
+    yield family("mhs_load_threshold", "The setting load.", status["load"])
+    for name, (key, help) in _SUMS.items():
+        yield family(f"mhs_{name}", help, sum(instance[key] for instance in instances))
+    yield family("mhs_uptime_seconds", "Time since the server started.", status["uptime"])
+    yield _by(family, "build_info", "Always 1.", "version", {status["version"]: 1})
+
+
+def _by(
+    family: type[CounterMetricFamily | GaugeMetricFamily],
+    name: str,
+    help: str,
+    label: str,
+    values: Mapping[str, float],
+) -> Metric:
+    metric = family(f"mhs_{name}", help, labels=[label])
+    for key, value in values.items():
+        metric.add_metric([key], value)
+    return metric

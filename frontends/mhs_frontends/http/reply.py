@@ -1,0 +1,101 @@
+"""Writing one reply, whole or in parts, and the JSON form of a refusal."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from http import HTTPStatus
+
+import h11
+
+from mhs.frontend import Transport
+
+JSON = "application/json"
+HeaderList = Sequence[tuple[str, str]]
+
+ERRORS = {
+    400: "bad_request",
+    401: "unauthorized",
+    403: "forbidden",
+    404: "not_found",
+    405: "method_not_allowed",
+    408: "request_timeout",
+    413: "too_large",
+    415: "unsupported_media_type",
+    431: "too_large",
+    501: "not_implemented",
+    503: "busy",
+}
+_IMPLIED = {401: [("WWW-Authenticate", 'Bearer realm="mhs"')], 503: [("Retry-After", "1")]}
+_ALWAYS = (
+    ("Cache-Control", "no-store"),
+    ("X-Content-Type-Options", "nosniff"),
+    ("Cross-Origin-Resource-Policy", "same-origin"),
+)
+_CLOSE = ("Connection", "close")
+
+
+class Refusal(Exception):
+    """An error reply. Its message must not quote the request, which may hold a secret."""
+
+    def __init__(self, status: int, message: str, headers: HeaderList = ()) -> None:
+        super().__init__(message)
+        self.status = status
+        self.headers = [*headers, *_IMPLIED.get(status, ())]
+        self.body = as_json({"error": ERRORS[status], "message": message})
+
+
+def as_json(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode() + b"\n"
+
+
+class Reply:
+    def __init__(
+        self, transport: Transport, http: h11.Connection, on_end: Callable[[], None]
+    ) -> None:
+        self.transport = transport
+        self.last = True  # the connection closes after it
+        self.head_only = False
+        self._http = http
+        self._on_end = on_end
+
+    def whole(
+        self, body: bytes, content_type: str = JSON, status: int = 200, headers: HeaderList = ()
+    ) -> None:
+        self.begin(status, content_type, [("Content-Length", str(len(body))), *headers])
+        if not self.head_only:
+            self.send(body)
+        self.end()
+
+    def refuse(self, refusal: Refusal) -> None:
+        self.whole(refusal.body, JSON, refusal.status, refusal.headers)
+
+    def begin(self, status: int, content_type: str, headers: HeaderList = ()) -> None:
+        head = _head(status, content_type, [*headers, _CLOSE] if self.last else headers)
+        self.transport.write(self._http.send(head))
+
+    def send(self, data: bytes) -> None:
+        for part in self._framed(data):
+            self.transport.write(part)
+
+    def send_from(self, chunks: Iterable[bytes]) -> None:
+        """Send `chunks` as the client reads. Send nothing else until the transport has drained."""
+        self.transport.write_from(part for data in chunks for part in self._framed(data))
+
+    def end(self) -> None:
+        self.transport.write(self._http.send(h11.EndOfMessage()))
+        self._on_end()
+
+    def _framed(self, data: bytes) -> list[bytes]:
+        # An empty chunk would end the body.
+        return (data and self._http.send_with_data_passthrough(h11.Data(data))) or []
+
+
+def unasked_reply(refusal: Refusal) -> bytes:
+    """The whole reply to a client whose request won't be read."""
+    http = h11.Connection(h11.SERVER)
+    headers = [("Content-Length", str(len(refusal.body))), *refusal.headers, _CLOSE]
+    return http.send(_head(refusal.status, JSON, headers)) + http.send(h11.Data(refusal.body))
+
+
+def _head(status: int, content_type: str, headers: HeaderList) -> h11.Response:
+    fields = [("Content-Type", content_type), *headers, *_ALWAYS]
+    return h11.Response(status_code=status, reason=HTTPStatus(status).phrase, headers=fields)

@@ -1,0 +1,108 @@
+"""A result as a line of JSON. No I/O.
+
+The line is put together by hand, because a large body has to go out in pieces, and because
+`json.dumps` of a nested object would be the largest cost of a small page. It is all ASCII, so no
+reader can take a character in a page for a line end.
+"""
+
+import codecs
+from binascii import b2a_base64
+from collections.abc import Generator, Iterable, Iterator
+from json.encoder import encode_basestring_ascii as quoted
+
+from mhs.result import Result, charset_of
+from mhs.text import redact
+
+_PIECE = 64 * 1024
+_SNIFFED = 1024
+
+
+def opening(label: str, result: Result) -> tuple[str, dict[str, str]]:
+    """The line up to its body, and the response's headers. `label` has the first members."""
+    headers: dict[str, str] = {}
+    for name, value in result.headers.pairs:
+        name = name.lower()
+        if name in headers:
+            # A cookie can have a comma in it.
+            value = headers[name] + ("\n" if name == "set-cookie" else ", ") + value
+        headers[name] = value
+    members = ",".join([f"{quoted(name)}:{quoted(value)}" for name, value in headers.items()])
+    error = quoted(result.error) if result.error else "null"
+    queued, connect, first_byte, total = result.timings
+    text = (
+        f'{{{label},"url":{quoted(redact(result.url))},"ok":{"false" if result.error else "true"},'
+        f'"status":{result.status},"error":{error},"message":{quoted(result.message)},'
+        f'"final_url":{quoted(result.final_url)},"headers":{{{members}}},'
+        f'"size":{result.size},"attempts":{result.attempts},"timings":{{"queued":{queued:.6f},'
+        f'"connect":{connect:.6f},"first_byte":{first_byte:.6f},"total":{total:.6f}}},'
+    )
+    return text, headers
+
+
+def whole_line(label: str, result: Result, body: bytes, base64: bool) -> bytes:
+    start, headers = opening(label, result)
+    if not base64:
+        codec = charset_of(headers, body)
+        try:
+            return f'{start}"charset":"{codec}","body":{quoted(body.decode(codec))}}}\n'.encode()
+        except UnicodeError:
+            pass
+    return b'%b"body_base64":"%b"}\n' % (start.encode(), b2a_base64(body, newline=False))
+
+
+def plan_line(
+    label: str, result: Result, body: Iterable[bytes], base64: bool
+) -> Generator[None, None, Iterator[bytes]]:
+    """Returns `whole_line` in pieces. Until then it yields after each piece that it has judged.
+
+    The body is read twice: whether it is text has to be known before any of it is sent.
+    """
+    start, headers = opening(label, result)
+    if not base64:
+        codec = charset_of(headers, _beginning(body))
+        try:
+            for _ in _decoded(body, codec):
+                yield
+            return _as_text(start, body, codec)
+        except UnicodeError:
+            pass
+    return _as_base64(start, body)
+
+
+def _pieces(body: Iterable[bytes]) -> Iterator[bytes]:
+    for chunk in body:
+        for offset in range(0, len(chunk), _PIECE):
+            yield chunk[offset : offset + _PIECE]
+
+
+def _beginning(body: Iterable[bytes]) -> bytes:
+    start = b""
+    for piece in _pieces(body):
+        start += piece
+        if len(start) >= _SNIFFED:
+            break
+    return start
+
+
+def _decoded(body: Iterable[bytes], codec: str) -> Iterator[str]:
+    decoder = codecs.getincrementaldecoder(codec)()
+    yield from map(decoder.decode, _pieces(body))
+    yield decoder.decode(b"", True)
+
+
+def _as_text(start: str, body: Iterable[bytes], codec: str) -> Iterator[bytes]:
+    yield f'{start}"charset":"{codec}","body":"'.encode()
+    for text in _decoded(body, codec):
+        yield quoted(text)[1:-1].encode()
+    yield b'"}\n'
+
+
+def _as_base64(start: str, body: Iterable[bytes]) -> Iterator[bytes]:
+    yield f'{start}"body_base64":"'.encode()
+    rest = b""
+    for piece in _pieces(body):
+        data = rest + piece
+        whole = len(data) - len(data) % 3
+        yield b2a_base64(data[:whole], newline=False)
+        rest = data[whole:]
+    yield b2a_base64(rest, newline=False) + b'"}\n'
