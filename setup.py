@@ -7,7 +7,17 @@ HERE = Path(__file__).parent
 VERSION = re.findall(r'VERSION = "(.+)"', (HERE / "mhs/version.py").read_text())[0]
 WARC = ["warcio>=1.7.5"]
 DASK = ["dask[distributed]>=2024.8"]
-TEST = ["pytest>=8", "pytest-timeout", "hypothesis", "trustme", "psutil", "brotli", "playwright"]
+TEST = [
+    "pytest>=8",
+    "pytest-timeout",
+    "hypothesis",
+    "trustme",
+    "psutil",
+    "brotli",
+    "playwright",
+    "pyftpdlib",
+    "aioquic",
+]
 
 setup(
     name="multihttpserver",
