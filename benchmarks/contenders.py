@@ -35,7 +35,7 @@ def with_connect(urls, check, port, **_):
 
 
 def with_embedded(urls, check, ca_file, **_):
-    import mhs.engine  # noqa: F401 (an import that mhs puts off, and that is not to be timed)
+    import mhs.client.local  # noqa: F401 (mhs puts this import off, and it is not to be timed)
     from mhs import embedded
 
     settings = {"ca_file": ca_file} if ca_file else {}

@@ -41,7 +41,7 @@ class Origin:
         self.bases = bases  # one for each of 127.0.0.1, 127.0.0.2 and so on
 
     def counts(self):
-        """Requests by route and faults by kind, with `open` for replies that are being held."""
+        """Requests by route and faults by kind, with `open` for replies held or stalled."""
         return self._ask("counts")
 
     def release(self):
@@ -191,11 +191,11 @@ class _Connection(asyncio.Protocol):
         self._transport.abort()
 
     def _reset_in_body(self, body):
-        self._stall_in_body(body)
+        self._send_half(body)
         self._later(0.01, self._reset, body)
 
     def _truncate(self, body):
-        self._stall_in_body(body)
+        self._send_half(body)
         self._transport.close()
 
     def _truncate_chunks(self, body):
@@ -205,13 +205,18 @@ class _Connection(asyncio.Protocol):
         self._transport.close()
 
     def _stall(self, body):
-        """Says nothing, until the client gives up."""
+        """Says nothing more, until the client gives up."""
+        self._state.held.add(self)
 
     def _stall_in_body(self, body):
+        self._send_half(body)
+        self._stall(body)
+
+    def _send_half(self, body):
         self._transport.write(_head(len(body)) + body[: len(body) // 2])
 
     def _slow_body(self, body):
-        self._stall_in_body(body)
+        self._send_half(body)
         self._later(0.3, self._transport.write, body[len(body) // 2 :])
 
     def _refuse(self, body):

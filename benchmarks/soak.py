@@ -3,6 +3,9 @@
 The disturbances are tied to progress, not to time, so a run of any size meets them all. Replacing
 an instance would hide its leaks. So the reloads, which replace them all, come early, and one
 instance after that is spared: its memory and descriptors are judged as well as the whole server's.
+
+An instance's descriptors are mostly kept-alive connections, whose number follows its share of the
+load. A leak is therefore looked for at rest, where every descriptor can be accounted for.
 """
 
 import itertools
@@ -24,7 +27,8 @@ REQUESTS = 1_000_000
 CLIENTS = 50
 HOSTS = 20
 STUCK_SECONDS = 60
-MOST_GROWTH = {"memory": 0.1, "descriptors": 0.2}
+MOST_MEMORY_GROWTH = 0.1
+MOST_DESCRIPTOR_GROWTH = 0.2
 
 CONFIG = {
     "scheduler": {"instance_min": 4, "instance_max": 4, "heartbeat": 1},
@@ -132,6 +136,7 @@ def run(args, work):
         ]
         for client in clients:
             client.ready()
+        fresh = max(_unpooled(psutil.Process(pid), origin) for pid in server.instances().values())
         started = time.monotonic()
         for client in clients:
             client.go()
@@ -142,7 +147,9 @@ def run(args, work):
         seen = origin.counts()
         yield _faults_table(count, seconds, steps, seen, still_frozen)
         yield _results_table(results, seen)
-        yield _growth_table(samples)
+        table = _growth_table(samples)
+        _judge_at_rest(table, origin, disturber.spared, fresh)
+        yield table
 
 
 def _supervise(origin, server, disturber, clients, count):
@@ -227,12 +234,34 @@ def _growth_table(samples):
         early, late = (_typical(samples, subject, *stretch) for stretch in (EARLY, LATE))
         cells = megabytes(early.memory), megabytes(late.memory)
         table.row(subject, *cells, f"{early.descriptors:,.0f}", f"{late.descriptors:,.0f}")
-        for what, most in MOST_GROWTH.items():
-            growth = getattr(late, what) / getattr(early, what) - 1
-            table.target(
-                f"{what} of {subject}: at most {most:+.0%}", f"{growth:+.1%}", growth <= most
-            )
+        _judge_growth(table, f"memory of {subject}", early.memory, late.memory, MOST_MEMORY_GROWTH)
+        if subject != "the spared instance":
+            counts = early.descriptors, late.descriptors
+            _judge_growth(table, f"descriptors of {subject}", *counts, MOST_DESCRIPTOR_GROWTH)
     return table
+
+
+def _judge_growth(table, what, early, late, most):
+    growth = late / early - 1
+    table.target(f"{what}: at most {most:+.0%}", f"{growth:+.1%}", growth <= most)
+
+
+def _judge_at_rest(table, origin, spared, fresh):
+    with suppress(BenchmarkError):  # what is left after the wait is reported below
+        wait_for(lambda: _unpooled(spared, origin) <= fresh and not origin.counts()["open"], "", 5)
+    left, stalled = _unpooled(spared, origin), origin.counts()["open"]
+    what = f"at rest, the spared instance has its first {fresh} descriptors, and live connections"
+    table.target(what, f"{left} and {spared.num_fds() - left:,}", left <= fresh)
+    table.target("at rest, no stalled connection is still open", stalled, not stalled)
+
+
+def _unpooled(instance, origin):
+    """How many of an instance's descriptors are not live connections to the origin."""
+    return instance.num_fds() - sum(
+        connection.status == psutil.CONN_ESTABLISHED
+        and f"http://{connection.raddr.ip}:{connection.raddr.port}" in origin.bases
+        for connection in instance.net_connections("tcp4")
+    )
 
 
 def _typical(samples, subject, start, end):
