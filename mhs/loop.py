@@ -8,6 +8,7 @@ be costly once per event, such as sending a batch of replies.
 import collections
 import collections.abc
 import contextlib
+import functools
 import heapq
 import itertools
 import selectors
@@ -42,6 +43,13 @@ def _new_selector(kind: str) -> Any:
     return selectors2.DefaultSelector()
 
 
+@functools.cache
+def _keep_freed_memory() -> None:
+    # glibc hands freed memory back to the kernel at once, and each large body then pays for page
+    # faults. Freeing one large block, never touched, makes it keep up to twice that size.
+    bytes(8 << 20)
+
+
 class Timer:
     __slots__ = ("_args", "_callback", "_loop", "when")
 
@@ -66,12 +74,14 @@ class Timer:
 
 class Loop:
     def __init__(self, selector: str = "selectors2") -> None:
-        self.now = monotonic()  # as of the start of this turn
+        _keep_freed_memory()
+        self.now = monotonic()  # as of the latest wake-up or settling
         self._selector = _new_selector(selector)
         self._watchers: dict[int, Watcher] = {}
         self._timers: list[tuple[float, int, Timer]] = []
         self._order = itertools.count()
         self._cancelled = 0
+        self._after_poll: list[Callable[[], object]] = []
         self._soon: list[Callable[[], object]] = []
         self._wakeup: tuple[socket.socket, ...] = ()
         self._stopped = False
@@ -95,6 +105,10 @@ class Loop:
 
     def watcher(self, fd: int) -> Watcher | None:
         return self._watchers.get(fd)
+
+    def after_poll(self, callback: Callable[[], object]) -> None:
+        """Call this in every turn, after the watchers and before the timers."""
+        self._after_poll.append(callback)
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         self._soon.append(callback)
@@ -146,7 +160,9 @@ class Loop:
         ready = self._selector.select(wait)
         self.now = now = monotonic()
         for key, events in ready:
-            key.data(key.fd, events)
+            key[3](key[1], events)  # its data and fd, without the cost of the names
+        for hook in self._after_poll:
+            hook()
         timers = self._timers
         while timers and timers[0][0] <= now:
             timer = heapq.heappop(timers)[2]
@@ -159,6 +175,7 @@ class Loop:
         self.settle()
 
     def settle(self) -> None:
+        self.now = monotonic()
         for _ in range(_SETTLE_ROUNDS):
             if not self._soon:
                 return
@@ -183,6 +200,7 @@ class Loop:
         for end in self._wakeup:
             end.close()
         self._watchers.clear()
+        self._after_poll.clear()
         self._timers.clear()
         self._soon.clear()
         self._selector.close()

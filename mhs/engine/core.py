@@ -41,6 +41,8 @@ _MOST_TRANSFERS = 20_000
 _POOLED = 1024
 _SHORTAGE_DELAY = 0.1
 _ABORTED = pycurl.E_ABORTED_BY_CALLBACK
+_STATUSES = {b"HTTP/1.1 200": 200, b"HTTP/2 200 \r": 200}  # quicker than asking libcurl
+_URL = pycurl.URL
 _CONNECT_TIME = pycurl.PRETRANSFER_TIME_T
 _FIRST_BYTE_TIME = pycurl.STARTTRANSFER_TIME_T
 
@@ -106,32 +108,37 @@ class Engine:
         if plan.deadline:
             self.watchdog.arm(transfer)
 
-    def _start(self, transfer: Transfer, lane: Lane) -> None:
-        handle = transfer.handle = self._pool.pop() if self._pool else Handle(self)
-        handle.transfer = transfer
-        route, plan, curl = lane.route, transfer.plan, handle.curl
-        if handle.shape is not transfer.shape:
-            handle.set_shape(transfer.shape)
-        if handle.route is not route or handle.waits is not route.multiplexed:
-            handle.set_route(route)
-        handle.begun = now = monotonic()
-        handle.due = now + SAMPLE_EVERY
-        handle.away = self.away
-        portion = self.flow.portion
-        handle.mark = portion if portion < plan.max_body else plan.max_body
-        if not transfer.started:
-            transfer.started = now
-        self.active[curl] = handle
-        if (route.proxy or not route.resolved) and not self._may_go(transfer, handle, route):
-            return
-        try:
-            curl.setopt(pycurl.URL, transfer.target)
-            self.multi.add(curl)
-        except pycurl.error as error:
-            self._abort_soon(transfer, "internal", str(error))
+    def _start(self, lane: Lane, count: int) -> None:
+        route, pool, active, add = lane.route, self._pool, self.active, self.multi.add
+        take, portion, away = lane.waiting.popitem, self.flow.portion, self.away
+        now = monotonic()
+        due = now + SAMPLE_EVERY
         self.multi.touch()
-        if plan.timeout or plan.stall_timeout:
-            self.watchdog.arm(transfer)
+        for _ in range(count):
+            transfer = take(False)[0]
+            handle = transfer.handle = pool.pop() if pool else Handle(self)
+            handle.transfer = transfer
+            plan, curl = transfer.plan, handle.curl
+            if handle.shape is not transfer.shape:
+                handle.set_shape(transfer.shape)
+            if handle.route is not route or handle.waits is not route.multiplexed:
+                handle.set_route(route)
+            handle.begun = now
+            handle.due = due
+            handle.away = away
+            handle.mark = portion if portion < plan.max_body else plan.max_body
+            if not transfer.started:
+                transfer.started = now
+            active[curl] = handle
+            if (route.proxy or not route.cleared) and not self._may_go(transfer, handle, route):
+                continue
+            try:
+                curl.setopt(_URL, transfer.target)
+                add(curl)
+            except pycurl.error as error:
+                self._abort_soon(transfer, "internal", str(error))
+            if plan.timeout or plan.stall_timeout:
+                self.watchdog.arm(transfer)
 
     def _may_go(self, transfer: Transfer, handle: Handle, route: Route) -> bool:
         origin = route.origin
@@ -143,22 +150,11 @@ class Engine:
             if refusal:
                 self._abort_soon(transfer, "blocked", f"refused by the egress guard: {refusal}")
             return not refusal
-        if route.lookup_failure:
-            when, message = route.lookup_failure
-            if transfer.queued_at < when:
-                self._abort_soon(transfer, "dns", message)
-                return False
-            # libcurl remembers a failed lookup, also one that failed only for the moment.
-            handle.curl.setopt(pycurl.DNS_CACHE_TIMEOUT, 0)
-            handle.reusable = False
-        route.scout = handle
+        if route.lookup_failure and transfer.queued_at < route.lookup_failure[0]:
+            self._abort_soon(transfer, "dns", route.lookup_failure[1])
+            return False
+        handle.scout(route)
         return True
-
-    def route_resolved(self, route: Route) -> None:
-        if not route.resolved:
-            route.resolved = True
-            route.scout = route.lookup_failure = None
-            self.queue.wake(self.queue.hosts.get(route.origin.host))
 
     def close_opening(self) -> None:
         if self.opening:
@@ -189,6 +185,7 @@ class Engine:
         if transfer.handle:
             transfer.handle.failure = (error, message)
             self._hop_ended(transfer.handle, 0)
+            self.multi.touch()
         else:
             self._leave(transfer)
             self.finish(transfer, self._bare_result(transfer, error, message))
@@ -209,17 +206,18 @@ class Engine:
         return Result(transfer.url, 0, error, message, b"", b"", facts)
 
     def _hop_ended(self, handle: Handle, code: int) -> None:
-        transfer, route, info = handle.transfer, handle.route, handle.curl.getinfo
-        assert route
+        transfer, curl = handle.transfer, handle.curl
         head = handle.header_block()
-        status = info(pycurl.RESPONSE_CODE) if head else 0
+        route = handle.route
+        assert route
+        status = _STATUSES.get(head[:12]) or (curl.getinfo(pycurl.RESPONSE_CODE) if head else 0)
         if route.multiplexed is not False and head:
             route.multiplexed = head[5] != 49  # the 1 of HTTP/1
         if len(head) > self._max_header or len(handle.lines) == MOST_HEADER_LINES:
             handle.failure = ("too_large", f"the headers exceed max_header ({self._max_header})")
             head = b""
         if not handle.reusable and transfer.shape.cookies:
-            transfer.channel._cookies().trim(handle.curl, head)
+            transfer.channel._cookies().trim(curl, head)
         error, message = None, ""
         if handle.failure or status > 299:
             if self._goes_on(transfer, handle, code, status, head):
@@ -227,24 +225,24 @@ class Engine:
             if handle.failure:
                 error, message = handle.failure
                 transfer.code = code if error in codes.EXACT and code != _ABORTED else 0
+                handle.chunks.clear()
             elif status > 399:
                 error, message = "http_status", f"HTTP status {status}"
-        submitted = transfer.submitted
+        submitted, size = transfer.submitted, handle.size
         facts = (
-            handle.size,
+            size,
             transfer.attempts,
             0,
-            int((transfer.started - submitted) * 1e6),
-            info(_CONNECT_TIME) if head or not error else 0,
-            info(_FIRST_BYTE_TIME) if head or not error else 0,
-            int((monotonic() - submitted) * 1e6),
+            (transfer.started - submitted) * 1e6,
+            curl.getinfo(_CONNECT_TIME) if handle.connects else 0,
+            curl.getinfo(_FIRST_BYTE_TIME) if head or size else 0,
+            (monotonic() - submitted) * 1e6,
             transfer.target.encode(),
         )
-        body = b"" if handle.failure or transfer.plan.discard else b"".join(handle.chunks)
-        result = Result(transfer.url, status, error, message, head, body, facts)
-        self.stats.bytes += handle.size
+        body = b"" if transfer.plan.discard else b"".join(handle.chunks)
+        self.stats.bytes += size
         self._release(transfer, handle)
-        self.finish(transfer, result)
+        self.finish(transfer, Result(transfer.url, status, error, message, head, body, facts))
 
     def _goes_on(
         self, transfer: Transfer, handle: Handle, code: int, status: int, head: bytes
@@ -258,7 +256,7 @@ class Engine:
             self._after(transfer, _SHORTAGE_DELAY, self._requeue, route.origin)
             return True
         if error == "dns" and code:
-            route.resolved = route.literal
+            route.cleared = False
             route.lookup_failure = (monotonic(), handle.failure[1] if handle.failure else "")
         if not handle.failure and status in REDIRECTS and plan.follow:
             try:
@@ -337,22 +335,21 @@ class Engine:
         transfer.handle = transfer.lane = None
         if lane.route.scout is handle:
             lane.route.scout = None
-            lane.route.resolved = bool(handle.lines)
         self.queue.release(lane)
         handle.chunks.clear()
         handle.lines.clear()
         handle.size = 0
-        if handle.failure or handle.flagged or handle.samples or handle.moved:
+        if handle.connects or handle.failure or handle.flagged or handle.samples or handle.moved:
             handle.forget()
         if handle.reusable and len(self._pool) < _POOLED:
             self._pool.append(handle)
         else:
             curl.close()
-        self.multi.touch()
 
     def _leave(self, transfer: Transfer) -> None:
         if transfer.handle:
             self._release(transfer, transfer.handle)
+            self.multi.touch()
         elif transfer.lane:
             self.queue.withdraw(transfer, transfer.lane)
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 SAMPLE_EVERY = 0.25
 MOST_HEADER_LINES = 2000
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+_HANDSHAKE_PATIENCE = 0.5
 _LARGEST_POOLED_BODY = 4096
 _PLAIN = Shape()
 
@@ -39,6 +40,7 @@ class Handle:
         "away",
         "begun",
         "chunks",
+        "connects",
         "curl",
         "due",
         "engine",
@@ -93,7 +95,8 @@ class Handle:
         curl.setopt(pycurl.RESOLVER_START_FUNCTION, self._lookup_starts)
 
     def forget(self) -> None:
-        """Reset what only a long, large or failed hop changes."""
+        """Reset what only a connecting, long, large or failed hop changes."""
+        self.connects = False  # rather than using a kept-alive connection
         self.flushed = 0
         self.unwanted = False  # the body is to be dropped
         self.flagged = False
@@ -113,6 +116,14 @@ class Handle:
             self.transfer.channel._cookies().attach(self.curl)
         bulky = len(shape.body or b"") > _LARGEST_POOLED_BODY
         self.reusable = shape.repeatable and not (shape.auth or shape.cookies or bulky)
+
+    def scout(self, route: Route) -> None:
+        route.scout = self
+        self.reusable = False
+        self.curl.setopt(pycurl.PREREQFUNCTION, self._before_request)
+        if route.lookup_failure:
+            # libcurl remembers a failed lookup, also one that failed only for the moment.
+            self.curl.setopt(pycurl.DNS_CACHE_TIMEOUT, 0)
 
     def set_route(self, route: Route) -> None:
         if route.proxy != (self.route.proxy if self.route else ""):
@@ -153,7 +164,11 @@ class Handle:
         engine, route = self.engine, self.route
         assert route
         engine.multi.epoch += 1
-        engine.route_resolved(route)
+        self.connects = True
+        if route.scout is self and route.multiplexed is None:
+            self.loop.call_later(_HANDSHAKE_PATIENCE, engine.queue.clear, route)
+        elif route.scout is self:
+            engine.queue.clear(route)
         refusal = None if route.proxy else engine.guard.refusal(*address.addr[:2])
         if refusal:
             self.failure = ("blocked", f"refused by the egress guard: {refusal}")
@@ -176,9 +191,12 @@ class Handle:
         return pycurl.SOCKOPT_OK
 
     def _before_request(self, *_: object) -> int:
+        assert self.route
+        if self.route.scout is self:
+            self.engine.queue.clear(self.route)
         # When a kept-alive connection dies without an answer, libcurl sends the request again,
         # although the server may have acted on it. A refused HTTP/2 stream is safe to resend.
-        if self.sent and not self.lines and not self.waits:
+        if self.sent and not (self.shape.repeatable or self.lines or self.waits):
             self.failure = ("reset", "the connection closed before a response came")
             return pycurl.PREREQFUNC_ABORT
         self.sent = True
@@ -187,10 +205,9 @@ class Handle:
     def header_block(self) -> bytes:
         """The last response's head. An interim one, a challenge or a proxy's may come before."""
         block = b"".join(self.lines)
-        if not block.startswith(b"HTTP/"):
+        if block[:5] != b"HTTP/":
             return b""
-        start = block.rfind(b"\nHTTP/")
-        return block if start < 0 else block[start + 1 :]
+        return block[block.rfind(b"\nHTTP/") + 1 :]
 
     def head(self, transfer: Transfer) -> Result | None:
         if not (self.size or (self.lines and not self.lines[-1].strip())):

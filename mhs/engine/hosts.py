@@ -81,7 +81,7 @@ class Hosts:
     def _report(self) -> None:
         changed, self._changed = self._changed, {}
         for host in changed:
-            returned = 0 if host.starts else host.slots - host.running
+            returned = host.slots - host.running if host.limited and not host.starts else 0
             if returned or host.wanted:
                 self._to_broker(("need", host.name, host.wanted, returned))
                 host.slots -= returned

@@ -12,6 +12,7 @@ about to open a descriptor, and a registration from an earlier epoch is made afr
 
 import os
 from collections.abc import Callable
+from itertools import islice
 from time import monotonic
 
 import pycurl
@@ -20,6 +21,7 @@ from mhs.loop import Loop, Timer
 
 _REMOVE = pycurl.POLL_REMOVE
 _IDLE_CONNECTIONS = 1024
+_ACTIONS_PER_TURN = 128
 
 Finished = Callable[[list[pycurl.Curl], list[tuple[pycurl.Curl, int, str]]], None]
 
@@ -46,6 +48,8 @@ class Multi:
         self._changes: dict[int, int] = {}
         self._registered: dict[int, int] = {}  # epoch and events
         self._withdrawn: set[int] = set()
+        self._stirred: dict[int, int] = {}
+        self._ready = self._stirred.__setitem__
         self._timeouts: list[int] = []
         self._timer: Timer | None = None
         self._due = False
@@ -58,6 +62,7 @@ class Multi:
         # The engine never runs more than `capacity`, so this only makes idle connections yield.
         # FTP takes two connections, and one that is closing still counts: hence the margin.
         multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, capacity + capacity // 16 + 8)
+        loop.after_poll(self._act_on_sockets)
         self.add = multi.add_handle
         self.remove = multi.remove_handle
 
@@ -80,14 +85,18 @@ class Multi:
         if self._forks != _forks and what == _REMOVE:
             self._unregister(fd)
 
-    def _ready(self, fd: int, events: int) -> None:
-        if fd in self._withdrawn:
-            self._unregister(fd)
+    def _act_on_sockets(self) -> None:
+        stirred, withdrawn, act = self._stirred, self._withdrawn, self._multi.socket_action
+        if not stirred:
             return
-        # The selectors' READ and WRITE are the same bits as libcurl's IN and OUT.
-        self._multi.socket_action(fd, events)
-        if not self._due:
-            self.touch()
+        # Thousands at once would keep clients waiting. The rest keep their place for next turn.
+        for fd in list(islice(stirred, max(_ACTIONS_PER_TURN, len(stirred) >> 5))):
+            events = stirred.pop(fd)
+            if fd in withdrawn:
+                self._unregister(fd)
+            else:
+                act(fd, events)  # the selectors' READ and WRITE are libcurl's IN and OUT
+        self.touch()
 
     def _unregister(self, fd: int) -> None:
         self._withdrawn.discard(fd)
@@ -122,6 +131,7 @@ class Multi:
     def collect(self) -> None:
         _, succeeded, failed = self._multi.info_read()
         if succeeded or failed:
+            self.touch()
             self._on_finished(succeeded, failed)
 
     def _apply_changes(self) -> None:

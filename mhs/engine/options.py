@@ -40,6 +40,7 @@ def common_options(settings: EngineSettings) -> list[tuple[int, Any]]:
         (pycurl.PROTOCOLS, protocols),
         (pycurl.ACCEPT_ENCODING, ""),  # all that this build can decode
         (pycurl.BUFFERSIZE, _BUFFER_SIZE),
+        (pycurl.UPLOAD_BUFFERSIZE, 16 * 1024),  # every handle has one, even for a GET
         (pycurl.USERAGENT, settings.user_agent.encode()),
         (pycurl.CONNECTTIMEOUT_MS, max(1, int(settings.connect_timeout * 1000))),
         (pycurl.HTTP_VERSION, _VERSIONS[settings.http_version]),

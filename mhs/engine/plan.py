@@ -15,7 +15,7 @@ _LONGEST_DELAY = 30.0
 NO_LIMIT = 1 << 62
 
 # Any other header may hold a secret, so only these follow a redirect to another origin.
-_HARMLESS = frozenset(
+HARMLESS_HEADERS = frozenset(
     {
         "accept",
         "accept-encoding",
@@ -111,7 +111,7 @@ def redirected(shape: Shape, status: int, old: Origin, new: Origin) -> Shape:
         headers = tuple(h for h in shape.headers if not h[0].lower().startswith("content-"))
         shape = shape._replace(method="GET", body=None, headers=headers, repeatable=True)
     if new != old:
-        headers = tuple(h for h in shape.headers if h[0].lower() in _HARMLESS)
+        headers = tuple(h for h in shape.headers if h[0].lower() in HARMLESS_HEADERS)
         shape = shape._replace(auth=None, headers=headers)
     return shape
 

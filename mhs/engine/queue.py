@@ -18,8 +18,10 @@ from mhs.engine.transfer import Transfer
 from mhs.engine.urls import Origin
 from mhs.loop import Loop
 
-# Opening thousands of connections in one turn would keep every other client waiting.
-_STARTS_PER_ROUND = 64
+# Opening thousands of connections in one turn would keep every other client waiting. libcurl looks
+# through all of a host's connections at each start, so the more there are, the fewer may start.
+_STARTS_PER_TURN = 128
+_LOOKS_PER_TURN = 64_000
 _UNLIMITED = 1 << 30
 
 
@@ -56,8 +58,9 @@ class FairQueue:
         config: Config,
         capacity: int,
         to_broker: Member,
-        start: Callable[[Transfer, Lane], None],
+        start: Callable[[Lane, int], None],
     ) -> None:
+        """`start(lane, count)` must take that many transfers from the front of `lane.waiting`."""
         self.hosts = Hosts(loop, config.host_limits, to_broker, self.wake)
         self.running = 0
         self._loop = loop
@@ -113,6 +116,15 @@ class FairQueue:
         for lane in parked:
             self._list(lane)
 
+    def clear(self, route: Route) -> None:
+        """Let the transfers behind a route's scout go."""
+        if not route.cleared:
+            route.cleared = True
+            route.scout = route.lookup_failure = None
+            host = self.hosts.get(route.origin.host)
+            self.wake(host)
+            self.hosts.review(host)
+
     def resume(self, share: Share) -> None:
         if share.ready and not share.listed:
             share.listed = True
@@ -140,7 +152,7 @@ class FairQueue:
 
     def _dispatch(self) -> None:
         turns = self._turns
-        budget = _STARTS_PER_ROUND
+        budget = min(_STARTS_PER_TURN, 1 + _LOOKS_PER_TURN // (self.running + 1))
         while budget > 0 and self.running < self._capacity:
             if self._crowded and self.running < self._common:
                 self.wake(next(iter(self._crowded)))
@@ -179,9 +191,7 @@ class FairQueue:
             host.starts -= count
             if not host.starts:
                 self.hosts.review(host)
-        start = self._start
-        for _ in range(count):
-            start(waiting.popitem(False)[0], lane)
+        self._start(lane, count)
         if waiting:
             share.ready.append(lane)
         else:
@@ -199,4 +209,4 @@ class FairQueue:
                 self._crowded[host] = None
                 return 0
             room = 1
-        return self.hosts.allowance(host, min(wanted, room) if route.resolved else 1)
+        return self.hosts.allowance(host, min(wanted, room) if route.cleared else 1)

@@ -12,16 +12,18 @@ _REMEMBERED = 10_000
 
 
 class Route:
-    __slots__ = ("literal", "lookup_failure", "multiplexed", "origin", "proxy", "resolved", "scout")
+    __slots__ = ("cleared", "literal", "lookup_failure", "multiplexed", "origin", "proxy", "scout")
 
     def __init__(self, origin: Origin, proxy: str) -> None:
         self.origin = origin
         self.proxy = proxy
         self.multiplexed: bool | None = None if origin.scheme == "https" else False
         self.literal = ":" in origin.host or origin.host.replace(".", "").isdigit()
-        # libcurl doesn't merge equal lookups, and has few threads for them. So one transfer, the
-        # scout, goes ahead until a name is known to resolve, and those behind it share its failure.
-        self.resolved = self.literal or bool(proxy)
+        # Until a route is cleared, one transfer, the scout, goes ahead of the others. libcurl has
+        # few threads for lookups and doesn't merge equal ones, so they wait for the scout's and
+        # share its failure. They also wait briefly for its TLS handshake, though never for its
+        # page: if that gives HTTP/2, they can all use the one connection.
+        self.cleared = bool(proxy) or (self.literal and self.multiplexed is False)
         self.scout: object | None = None
         self.lookup_failure: tuple[float, str] | None = None
 
