@@ -1,6 +1,7 @@
 """A client's pages, as the line protocol sees them: the stack, the modes, waiting. No sockets."""
 
 import hashlib
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
 from mhs.engine.channel import Channel
@@ -9,7 +10,7 @@ from mhs.engine.transfer import Transfer
 from mhs.errors import RequestError
 from mhs.request import Request, options_to_json
 from mhs.result import Result
-from mhs.text import redact
+from mhs.text import one_line, redact
 
 _TIMED_OUT = ("timeout", "deadline", "stalled")
 
@@ -17,10 +18,11 @@ _TIMED_OUT = ("timeout", "deadline", "stalled")
 class Page:
     """A URL on the stack. It has a `transfer` until it has a `result`."""
 
-    __slots__ = ("_fingerprint", "_size", "body", "code", "result", "transfer", "url")
+    __slots__ = ("_fingerprint", "_size", "body", "code", "result", "shown", "transfer", "url")
 
     def __init__(self, url: str, fingerprint: bytes) -> None:
         self.url = url
+        self.shown = one_line(redact(url))  # as replies spell it
         self.transfer: Transfer | None = None
         self.result: Result | None = None
         self.body: Body | None = None
@@ -46,7 +48,10 @@ class Session:
         self._channel = channel
         self._on_change = on_change
         self._pages: dict[str, Page] = {}  # in order of request
-        self._received: dict[str, Page] = {}  # in order of arrival
+        # In order of arrival. In a plain dict, deleting from the front makes finding it slow.
+        self._received: OrderedDict[str, Page] = OrderedDict()
+        # Pages whose URL replies spell differently. Several may look alike.
+        self._aliases: dict[str, OrderedDict[str, Page]] = {}
         self._racing = False
         self.unfinished = 0
 
@@ -54,7 +59,9 @@ class Session:
         return len(self._pages)
 
     def __iter__(self) -> Iterator[Page]:
-        return iter(list(self._pages.values()))
+        """The pages in order of request. One that leaves the stack meanwhile is passed over."""
+        pages = self._pages
+        return (page for page in list(pages.values()) if pages.get(page.url) is page)
 
     @property
     def available(self) -> int:
@@ -67,10 +74,12 @@ class Session:
 
     def find(self, url: str) -> Page | None:
         """A page by its URL as it was typed, or as replies show it, without its password."""
-        if url in self._pages or "***@" not in url:
+        if url in self._pages or url not in self._aliases:
             return self._pages.get(url)
-        candidates = (*self._received.values(), *self._pages.values())
-        return next((page for page in candidates if redact(page.url) == url), None)
+        earliest = self.earliest
+        if earliest and earliest.shown == url:
+            return earliest
+        return next(iter(self._aliases[url].values()))
 
     def set_mode(self, one: bool) -> None:
         self._racing = one
@@ -90,6 +99,8 @@ class Session:
         elif self._channel.full:
             raise RequestError("this session has reached max_pages or max_memory; kill some pages")
         page = self._pages[request.url] = Page(request.url, fingerprint)
+        if page.shown != page.url:
+            self._aliases.setdefault(page.shown, OrderedDict())[page.url] = page
         page.transfer = transfer = self._channel.fetch(request, self._done, page)
         self.unfinished += 1
         if transfer.result:  # it has failed already, and the next command must see that
@@ -101,6 +112,10 @@ class Session:
         if page:
             self._discard(page)
             del self._pages[page.url]
+            if page.shown != page.url:
+                del self._aliases[page.shown][page.url]
+                if not self._aliases[page.shown]:
+                    del self._aliases[page.shown]
 
     def _discard(self, page: Page) -> None:
         if page.transfer:

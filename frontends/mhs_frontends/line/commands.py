@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import string
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from mhs import RequestError, __version__
 from mhs.frontend import Body, Timer, Transport
 from mhs.request import Request
 from mhs.session import Page, Session
-from mhs.text import one_line, redact, suggest
+from mhs.text import one_line, suggest
 from mhs_frontends.line import pages
 from mhs_frontends.line.escape import escaped
 from mhs_frontends.line.parser import Command
@@ -17,7 +18,10 @@ from mhs_frontends.line.parser import Command
 _ERROR = b"-Error-"
 _FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 _SECONDS = re.compile(r"[0-9]{1,9}(\.[0-9]*)?|\.[0-9]+")
-_AUTHGET = re.compile(r"(\S+)\s+(\S+)\s+(\S+)(?:[ \t](.*))?", re.DOTALL)
+_AUTHGET = re.compile(r"(\S+)\s+(\S+)\s+(\S+)[ \t](.*)", re.DOTALL | re.ASCII)
+# Only ASCII white space parts words. Any other may belong to a URL.
+_WORD = re.compile(r"\S+", re.ASCII)
+_SPACE_HINT = "write a space in a URL as %20"
 _LINES_AT_ONCE = 256
 _BYTES_AT_ONCE = 64 * 1024
 _MOST_WRONG_TOKENS = 3
@@ -107,14 +111,16 @@ class Commands:
         self._reply()
 
     def get(self, command: Command) -> None:
-        words = command.argument.split()
-        if not 1 <= len(words) <= 2:
+        words = _WORD.findall(command.argument)
+        if not words:
             raise _usage(command)
+        if len(words) > 2:
+            raise RequestError(f"{_usage(command)}; {_SPACE_HINT}")
         self._fetch(command, words[0], "".join(words[1:]), None)
 
     def authget(self, command: Command) -> None:
         match = _AUTHGET.fullmatch(command.argument)
-        if not match or match[4] is None:
+        if not match:
             raise _usage(command)
         self._fetch(command, match[1], match[2], (match[3], match[4]))
 
@@ -122,7 +128,7 @@ class Commands:
         self, command: Command, url: str, timeout: str, auth: tuple[str, str] | None
     ) -> None:
         headers = None if command.form is None else _FORM
-        deadline = _seconds(timeout)
+        deadline = _seconds(timeout, f"; {_SPACE_HINT}")
         self.session.get(
             Request(url, deadline=deadline, auth=auth, body=command.form, headers=headers)
         )
@@ -143,7 +149,7 @@ class Commands:
 
     def success(self, command: Command | None = None) -> None:
         page = self.session.earliest
-        self._reply(redact(page.url) if page else "no")
+        self._reply(page.shown if page else "no")
 
     def waitsuccess(self, command: Command) -> None:
         timeout = _seconds(command.argument.strip())
@@ -207,14 +213,15 @@ def _usage(command: Command) -> RequestError:
 
 
 def _url(command: Command) -> str:
-    if not command.argument.strip():
+    url = command.argument.strip(string.whitespace)
+    if not url:
         raise _usage(command)
-    return command.argument.strip()
+    return url
 
 
-def _seconds(text: str) -> float | None:
+def _seconds(text: str, hint: str = "") -> float | None:
     if text and not _SECONDS.fullmatch(text):
-        raise RequestError("TIMEOUT must be seconds, such as 30 or 0.5")
+        raise RequestError("TIMEOUT must be seconds, such as 30 or 0.5" + hint)
     return float(text or 0) or None
 
 
@@ -231,7 +238,7 @@ def _each_page(describe: Callable[[Page], str | None]) -> Callable[[Commands, Co
 
 
 def _if_expected(page: Page) -> str | None:
-    return None if page.result and page.result.error else redact(page.url)
+    return None if page.result and page.result.error else page.shown
 
 
 _SPECS = [
@@ -246,9 +253,9 @@ _SPECS = [
     Spec(
         "shortinfo",
         "Each URL with its state.",
-        _each_page(lambda page: f"{redact(page.url)} {pages.status(page)}"),
+        _each_page(lambda page: f"{page.shown} {pages.status(page)}"),
     ),
-    Spec("stack", "The URLs.", _each_page(lambda page: redact(page.url))),
+    Spec("stack", "The URLs.", _each_page(lambda page: page.shown)),
     Spec("stacksize", "How many pages there are.", _about_stack(len)),
     Spec("available", "How many have been received.", _about_stack(lambda s: s.available)),
     Spec("expected", "The URLs that haven't failed.", _each_page(_if_expected)),

@@ -5,21 +5,20 @@ import re
 from mhs import frames
 from mhs.frontend import Connection, LimitSettings, Transport
 from mhs_frontends.line.commands import Commands
-from mhs_frontends.line.lines import LineBuffer
+from mhs_frontends.line.lines import KEPT, LineBuffer
 from mhs_frontends.line.parser import HTTP, CommandParser
 from mhs_frontends.line.stream import StreamMode
 
 _COMMANDS_PER_TURN = 200
-_ALIVE_EVERY = 2.0
-_CANCEL = re.compile(rb'\s*\{\s*"cancel"\s*:[^,]*\}\s*')
+_REQUESTS_PER_TURN = 1000
+_ALIVE_EVERY = 1.0
+_CANCEL = re.compile(rb'\s*\{\s*"cancel"\s*:')
 
 
 class LineConnection(Connection):
     def __init__(self, transport: Transport, limits: LimitSettings, ok_line: str) -> None:
         super().__init__(transport)
         self._limits = limits
-        # Room for a URL, headers, and a body that JSON or base64 has made longer.
-        self._max_json = 4096 + limits.max_line + 2 * (limits.max_header + limits.max_post)
         self._buffer = LineBuffer()
         self._parser = CommandParser(limits.max_line, limits.max_post)
         self._commands = Commands(transport, ok_line, self._advance_soon)
@@ -82,26 +81,28 @@ class LineConnection(Connection):
                 commands.run(command)
             if commands.stream is not None:
                 transport.channel.limit_per_origin(commands.stream)
-                self._stream = StreamMode(transport, self._max_json, self._advance_soon)
+                self._stream = StreamMode(transport, self._limits, self._advance_soon)
                 return
         self._advance_soon()
 
     def _take_requests(self, stream: StreamMode) -> None:
         lines, transport, channel = self._buffer.lines, self.transport, self.transport.channel
         # A client may send a whole list before it reads. But each refusal is output too.
-        while lines and self._unread < self._limits.max_pages:
+        for _ in range(_REQUESTS_PER_TURN):
+            if not lines or self._unread >= self._limits.max_pages:
+                return
             if channel.full and not _is_cancel(lines[0]):
                 stream.wants_room = True
                 return
             stream.take(lines.popleft())
             self._unread += transport.congested
+        self._advance_soon()
 
     def _bound_input(self) -> None:
         unfinished = self._buffer.unfinished
         limit = self._parser.limit
         if self._stream:
-            is_object = b"{" in unfinished[:16]
-            limit = self._max_json if is_object else self._limits.max_line
+            limit = self._stream.limit_for(bytes(unfinished[:KEPT]))
         buffered = len(unfinished) + self._parser.buffered
         if not self.transport.authorised and buffered > self._limits.max_line + 1:
             self.transport.close()
@@ -123,4 +124,4 @@ class LineConnection(Connection):
 
 
 def _is_cancel(line: object) -> bool:
-    return isinstance(line, bytes) and bool(_CANCEL.fullmatch(line))
+    return isinstance(line, bytes) and bool(_CANCEL.match(line))

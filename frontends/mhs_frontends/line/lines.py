@@ -3,7 +3,8 @@
 from collections import deque
 from typing import NamedTuple
 
-_KEPT = 256
+KEPT = 256  # bytes from each end of a dropped line
+MARK = b"\xef\xbb\xbf"  # the byte-order mark, with which some editors open a file
 
 
 class TooLong(NamedTuple):
@@ -37,19 +38,19 @@ class LineBuffer:
         *whole, rest = data.split(b"\n")
         if whole:
             first = bytes(self.unfinished + whole[0])
-            self.lines.append(TooLongEnd(first[-_KEPT:]) if self._dropping else first)
+            self.lines.append(TooLongEnd(first[-KEPT:]) if self._dropping else first)
             self.lines.extend(whole[1:])
             self.unfinished = bytearray()
             self._dropping = False
         self.unfinished += rest
         if self._dropping:
-            del self.unfinished[:-_KEPT]
+            del self.unfinished[:-KEPT]
 
     def drop_unfinished(self) -> None:
         if not self._dropping:
             self._dropping = True
-            self.lines.append(TooLong(bytes(self.unfinished[:_KEPT])))
-            self.unfinished = self.unfinished[-_KEPT:]
+            self.lines.append(TooLong(bytes(self.unfinished[:KEPT])))
+            self.unfinished = self.unfinished[-KEPT:]
 
     def end(self) -> None:
         """The input has ended. A last line counts even without its LF."""

@@ -2,7 +2,6 @@
 
 from mhs.result import Progress
 from mhs.session import Page
-from mhs.text import redact
 
 _NOTHING = Progress("queued", 0, None, 0)
 
@@ -44,7 +43,7 @@ def trend(page: Page) -> str:
 
 
 def info(page: Page) -> list[str]:
-    facts: dict[str, object] = {"url": redact(page.url), "state": status(page)}
+    facts: dict[str, object] = {"url": page.shown, "state": status(page)}
     response = page.result or (page.transfer.head() if page.transfer else None)
     headers = response.headers if response else None
     if response:

@@ -5,16 +5,16 @@ and however many lines it spans. A broken one carries its `problem`.
 """
 
 import re
+from itertools import chain
 from typing import NamedTuple
-from urllib.parse import quote_plus
 
-from mhs_frontends.line.lines import Line, TooLong, TooLongEnd
+from mhs_frontends.line.form import form_encoded
+from mhs_frontends.line.lines import KEPT, MARK, Line, TooLong, TooLongEnd
 
 _COMMAND = re.compile(rb"\s*(wait\s+success\b|[^\s:]*)[ \t]*:?[ \t]*", re.IGNORECASE)
 _HTTP_FIRST = re.compile(rb"(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|TRACE|PRI) [/*]|\x16\x03")
 _HTTP_LINE = re.compile(rb"[A-Za-z-]+ \S+ HTTP/\d(\.\d)?$|[Hh]ost: ")
 _POSTING = ("get", "authget")
-_MARK = b"\xef\xbb\xbf"
 
 HTTP = "\x00http"  # the name of the Command for something that is HTTP
 
@@ -51,12 +51,12 @@ class CommandParser:
         if isinstance(line, TooLongEnd):
             self._skipping &= line.end.removesuffix(b"\r").endswith(b" +")
             return None
-        line = line.removesuffix(b"\r")
-        if len(line) > self.limit:
-            command = self._too_long(line)
-            self.parse(TooLongEnd(line))
+        if len(line) - line.endswith(b"\r") > self.limit:
+            command = self._too_long(line[:KEPT])
+            self.parse(TooLongEnd(line[-KEPT:]))
             return command
-        if not line.strip():
+        line = line.removesuffix(b"\r")
+        if not line.removeprefix(MARK).strip():
             return None
         if self._skipping:
             self._skipping = line.endswith(b" +")
@@ -76,7 +76,7 @@ class CommandParser:
             return None
         if self._post:
             return self.refuse_post(self._post_too_large())
-        name = HTTP if self._is_http(start) else _split(start.removeprefix(_MARK))[0]
+        name = HTTP if self._is_http(start) else _split(start.removeprefix(MARK))[0]
         self._skipping = name in _POSTING
         return Command(name, problem=f"the line exceeds max_line ({self._max_line})")
 
@@ -90,7 +90,7 @@ class CommandParser:
     def _command(self, line: bytes) -> Command | None:
         if self._is_http(line):
             return Command(HTTP)
-        name, rest = _split(line.removeprefix(_MARK))
+        name, rest = _split(line.removeprefix(MARK))
         continues = name in _POSTING and (b" " + rest).endswith(b" +")
         try:
             command = Command(name, (rest[:-2] if continues else rest).decode())
@@ -105,11 +105,14 @@ class CommandParser:
         continues = line.endswith(b" +")
         name, equals, value = (line[:-2] if continues else line).partition(b"=")
         try:
-            field = f"{quote_plus(name.decode())}={quote_plus(value.decode())}"
+            line.decode()
         except UnicodeDecodeError:
             post = post._replace(problem="a POST field is not UTF-8")
-        else:
-            self._form += (b"&" if self._form else b"") + field.encode()
+        separator = b"&" if self._form else b""
+        for piece in chain([separator], form_encoded(name), [b"="], form_encoded(value)):
+            self._form += piece
+            if len(self._form) > self._max_post:
+                break
         if not equals:
             post = post._replace(problem="a POST field must be name=value")
         if len(self._form) > self._max_post:

@@ -6,38 +6,50 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from mhs import RequestError, frames
-from mhs.frontend import Body, Job, Transport
+from mhs.frontend import Body, Job, LimitSettings, Transport
 from mhs.request import NO_OPTIONS, Options, options_from_json, request_from_json, with_defaults
 from mhs.result import Progress, Result, failed
 from mhs.text import one_line
-from mhs_frontends.line.lines import Line, TooLong
+from mhs_frontends.line.lines import KEPT, MARK, Line, TooLong
 
 _ID = re.compile(r"[!-~]{1,64}")
 # Of a line that can't be parsed, at least the id can often be read.
 _LEADING_ID = re.compile(rb'\s*\{\s*"id"\s*:\s*(?:"([!#-\[\]-~]{1,64})"|(\d{1,18})\s*[,}])')
-_MARK = b"\xef\xbb\xbf"
+# Parsed, a value as short as {} takes a hundred bytes, so the line's length is no bound.
+_MOST_VALUES = 100_000
 
 
 class StreamMode:
-    def __init__(self, transport: Transport, max_json: int, on_room: Callable[[], None]) -> None:
+    def __init__(
+        self, transport: Transport, limits: LimitSettings, on_room: Callable[[], None]
+    ) -> None:
         """`on_room` is called after a result, if `wants_room` has been set."""
         self.jobs: dict[bytes, Job] = {}
         self.wants_room = False
         self._transport = transport
         self._write = transport.write
         self._fetch = transport.channel.fetch
-        self._max_json = max_json
+        self._max_line = limits.max_line
+        # Room for a URL, headers, and a body that JSON or base64 has made longer.
+        self._max_json = 4096 + limits.max_line + 2 * (limits.max_header + limits.max_post)
         self._on_room = on_room
         self._count = 0
         self._defaults: Options | None = NO_OPTIONS  # None after bad ones
+
+    def limit_for(self, start: bytes) -> int:
+        """The most bytes that a line with this start may have."""
+        return self._max_json if _opening(start) == b"{" else self._max_line
 
     def take(self, line: Line) -> None:
         if not isinstance(line, bytes):
             if isinstance(line, TooLong):
                 self._too_long(line.start)
             return
+        if len(line) > self._max_line and len(line.removesuffix(b"\r")) > self.limit_for(line):
+            self._too_long(line[:KEPT])
+            return
         if line[:1] != b"h":
-            line = line.removeprefix(_MARK).lstrip()
+            line = line.removeprefix(MARK).lstrip()
             if line[:1] == b"{":
                 self._take_object(line)
             if line[:1] in b"{#":  # also true of an empty line
@@ -45,7 +57,7 @@ class StreamMode:
         self._count += 1
         id = b"%d" % self._count
         try:
-            url = line.decode().rstrip()
+            url = line.rstrip().decode()
         except UnicodeDecodeError:
             self._refuse(id, "the line is not UTF-8")
             return
@@ -61,11 +73,13 @@ class StreamMode:
 
     def _too_long(self, line: bytes) -> None:
         problem = "the line exceeds max_line or max_post, or the server lacks room for it"
-        self._refuse(self._next_id(line), problem, "too_large")
+        if _opening(line) != b"#":
+            self._refuse(self._next_id(line), problem, "too_large")
 
     def _take_object(self, line: bytes) -> None:
-        if len(line) > self._max_json:
-            self._too_long(line)
+        if len(line) > _MOST_VALUES and _count_values(line) > _MOST_VALUES:
+            problem = f"the line has more than {_MOST_VALUES} JSON values"
+            self._refuse(self._next_id(line), problem, "too_large")
             return
         try:
             fields = json.loads(line.decode())
@@ -151,6 +165,18 @@ class StreamMode:
             frames.write_result(self._write, id, result)
         if self.wants_room:
             self._on_room()
+
+
+def _opening(line: bytes) -> bytes:
+    return line[:KEPT].removeprefix(MARK).lstrip()[:1]
+
+
+def _count_values(line: bytes) -> int:
+    """About how many values a line of JSON has. Counting stops soon after _MOST_VALUES."""
+    unescaped = line.replace(b"\\\\", b"").replace(b'\\"', b"")
+    parts = unescaped.split(b'"', 2 * _MOST_VALUES + 2)
+    outside_strings = b"".join(parts[::2])
+    return max(len(parts) // 2, sum(map(outside_strings.count, b",[{")))
 
 
 def _in_chunks(id: bytes, result: Result, body: Body) -> Iterator[bytes]:
