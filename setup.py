@@ -17,6 +17,8 @@ TEST = [
     "playwright",
     "pyftpdlib",
     "aioquic",
+    "jsonschema",
+    "setuptools>=70.1",
 ]
 
 setup(
