@@ -77,7 +77,10 @@ class Wire:
                 self._set_congested(True)
 
     def write_from(self, chunks: Iterable[bytes]) -> None:
-        """Like `write` for each chunk, but they are drawn only as fast as the peer reads."""
+        """Like `write` for each chunk, but they are drawn only as fast as the peer reads.
+
+        An empty chunk gives the loop a turn.
+        """
         if not self.closing:
             self._lazy.append(iter(chunks))
             self._flush_soon()
@@ -175,6 +178,8 @@ class Wire:
             elif chunk:
                 self._out.append(chunk)
                 self._queued += len(chunk)
+            else:
+                break
 
     def _flush(self) -> None:
         self._flush_due = False
