@@ -1,8 +1,8 @@
 """Jobs in, records out, with one client: an embedded engine or a connection to a server.
 
 A job waits for its host (hosts.py), perhaps for robots.txt, and becomes a call. A small body is
-checked and stored at once. What can take long, such as the checksum of a large file or the
-compression of a WARC record, is left to other threads, so that the transfers go on meanwhile.
+checked and goes to the scribe. What can take long, such as the checksum of a large file or the
+compression of a WARC record, is left to other threads. The transfers go on meanwhile.
 
 An embedded engine holds the limits itself, on every hop. It is given more calls than it may run,
 so that hosts which it has paused (Retry-After, the wait before a retry) leave no slot idle. A
@@ -27,11 +27,10 @@ from mhs.bulk.model import (
     Settings,
     failure,
     has_body,
-    success,
 )
 from mhs.bulk.parts import Part
 from mhs.bulk.robots import Robots, RobotsFile, next_hop
-from mhs.bulk.store import Store, Tree, keep_bytes, keep_part
+from mhs.bulk.store import Tree, examine, keep_part, record_of
 from mhs.client.blocking import Batch, Client, connect, embedded
 from mhs.engine import urls
 from mhs.errors import TransferError
@@ -41,6 +40,8 @@ from mhs.text import redact
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
+
+    from mhs.bulk.warc import Archive
 
 _MAX_CALLS = 40_000  # below the default of max_pages
 _MAX_FINISHING = 200  # past this, transfers wait for the other threads
@@ -52,6 +53,7 @@ class Fetcher:
         self._settings = settings
         self._parts = f"{settings.folder}/{PARTS}"
         self._store = _open_store(settings)
+        self._scribe = self._store.scribe if isinstance(self._store, Tree) else None
         self._client = _open_client(settings)
         self._batch = Batch(self._client)
         self._window = settings.parallel
@@ -64,8 +66,9 @@ class Fetcher:
         self._interval = 1 / settings.rate if settings.rate else 0
         self._robots = Robots(settings.options) if settings.robots else None
         self._options_for = lru_cache(maxsize=16)(self._merged_options)
+        self._usually_continues = _may_continue(settings.options)
         self._active: dict[Part, Job] = {}
-        self._finishing: dict[Future[Record], tuple[Job, Result, Part]] = {}
+        self._finishing: dict[Future[Record], tuple[Job, int, Part]] = {}
         self._threads: ThreadPoolExecutor | None = None
         self._records: list[Record] = []
         self._owed = 0
@@ -88,7 +91,7 @@ class Fetcher:
         self._start_what_can()
         if self._records:
             timeout = 0
-        elif self._finishing:
+        elif self._finishing or self._scribe:
             timeout = min(timeout, 0.002)
         elif self._has_free_slot() and (due := self._queue.next_due()) is not None:
             timeout = min(timeout, due)
@@ -98,8 +101,7 @@ class Fetcher:
                 then(job, call.result, *details)
         else:
             time.sleep(timeout)
-        if self._finishing:
-            self._collect()
+        self._collect()
         self._start_what_can()
         records, self._records = self._records, []
         self._owed -= len(records)
@@ -160,8 +162,12 @@ class Fetcher:
             return
         folder = f"{self._parts}/{job.id}"
         part = Part(folder, job.checksum, self._in_thread)
-        if os.access(folder, os.F_OK):
-            options = _continuing(options, part)
+        if job.retries_used:
+            options = _changed(options, retries=max(0, (options.retries or 0) - job.retries_used))
+        if self._usually_continues if options is self._settings.options else _may_continue(options):
+            part.may_break_off = True
+            if os.access(folder, os.F_OK):
+                options = _continuing(options, part)
         self._active[part] = job
         self._batch.add(url, options, (self._got_body, job, part), part)
 
@@ -225,7 +231,7 @@ class Fetcher:
         if result.error:
             self._fail(job, result.error, result.message, result.status)
         elif not self._follow(job, result):
-            self._keep(job, result, _without_body, job, result)
+            self._records.append(record_of(job, result, None, None))
 
     def _got_body(self, job: Job, result: Result, part: Part) -> None:
         del self._active[part]
@@ -235,6 +241,10 @@ class Fetcher:
             return
         if part.begun or part.offset:
             part.end(result)
+            if part.broke_off:
+                part.set_aside()
+                self._queue.put_back(job._replace(retries_used=job.retries_used + 1))
+                return
             if part.stale:
                 part.discard()
                 self._queue.put_back(job)
@@ -244,49 +254,51 @@ class Fetcher:
         assert store
         if part.error:
             part.set_aside()
-            self._fail_to_store(job, result, part.error)
+            self._fail_to_store(job, result.status, part.error)
         elif result.error:
             part.set_aside()
             self._fail(job, result.error, result.message, result.status)
         elif result.status == 304:
-            self._keep(job, result, _without_body, job, result)
+            self._records.append(record_of(job, result, None, None))
         elif part.path:
             future = self._in_thread(keep_part, store, job, result, part)
-            self._finishing[future] = job, result, part
+            self._finishing[future] = job, result.status, part
         else:
             body = part.buffered() if part.begun else result.body
-            if store.quick:
-                self._keep(job, result, keep_bytes, store, job, result, body)
+            record = examine(job, result, body)
+            if record["error"]:
+                self._records.append(record)
+            elif isinstance(store, Tree):
+                store.put_soon(job, body, record)
             else:
-                future = self._in_thread(keep_bytes, store, job, result, body)
-                self._finishing[future] = job, result, part
+                future = self._in_thread(store.put_bytes, result, body, record)
+                self._finishing[future] = job, result.status, part
 
     def _collect(self) -> None:
+        for (job, record), number in self._scribe.finished() if self._scribe else ():
+            if number:
+                self._fail_to_store(job, record["status"], OSError(number, os.strerror(number)))
+            else:
+                self._records.append(record)
         for future in [future for future in self._finishing if future.done()]:
-            job, result, part = self._finishing.pop(future)
-            if part.total and not future.exception() and future.result()["error"]:
+            job, status, part = self._finishing.pop(future)
+            try:
+                record = future.result()
+            except OSError as error:
+                part.set_aside()
+                self._fail_to_store(job, status, error)
+                continue
+            if record["error"] and part.total:
                 self._queue.add(job)  # a wrong checksum, and the older bytes may be to blame
             else:
-                self._keep(job, result, future.result)
-                part.set_aside()
-
-    def _keep(self, job: Job, result: Result, make: Callable[..., Record], *arguments: Any) -> None:
-        try:
-            record = make(*arguments)
-        except OSError as error:
-            self._fail_to_store(job, result, error)
-            return
-        final_url = result.final_url
-        if final_url != job.target and final_url:
-            record["final_url"] = final_url
-        self._records.append(record)
+                self._records.append(record)
 
     def _fail(self, job: Job, error: str, message: str, status: int = 0) -> None:
         self._records.append(failure(job.id, redact(job.url), job.line, error, message, status))
 
-    def _fail_to_store(self, job: Job, result: Result, error: OSError) -> None:
+    def _fail_to_store(self, job: Job, status: int, error: OSError) -> None:
         reason = error.strerror or str(error)
-        self._fail(job, "storage", f"can't write the file: {reason}", result.status)
+        self._fail(job, "storage", f"can't write the file: {reason}", status)
         if error.errno in _FULL:
             self._fatal = FolderError(f"can't write to {self._settings.folder}: {reason}")
 
@@ -298,7 +310,7 @@ class Fetcher:
         return self._threads.submit(function, *arguments)
 
 
-def _open_store(settings: Settings) -> Store | None:
+def _open_store(settings: Settings) -> "Tree | Archive | None":
     if settings.output == "warc":
         from mhs.bulk.warc import Archive
 
@@ -325,15 +337,13 @@ def _changed(options: Options, **changes: Any) -> Options:
     return replace(options, **changes)
 
 
-def _without_body(job: Job, result: Result) -> Record:
-    return success(job.id, redact(job.url), result.status, None, None, None)
+def _may_continue(options: Options) -> bool:
+    names = (name.lower() for name, _ in header_pairs(options))
+    return method_of(options) == "GET" and "range" not in names
 
 
 def _continuing(options: Options, part: Part) -> Options:
     """The options that ask for what `part` lacks."""
-    own_range = any(name.lower() == "range" for name, _ in header_pairs(options))
-    if method_of(options) != "GET" or own_range:
-        return options
     headers = part.take_over(options.max_body)
     if not headers:
         return options

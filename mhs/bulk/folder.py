@@ -24,12 +24,6 @@ def new_token() -> str:
     return os.urandom(6).hex()
 
 
-def write_all(descriptor: int, data: bytes) -> None:
-    written = os.write(descriptor, data)
-    while written < len(data):
-        written += os.write(descriptor, memoryview(data)[written:])
-
-
 def listing(folder: str) -> list[str]:
     try:
         return os.listdir(folder)

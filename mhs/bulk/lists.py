@@ -25,6 +25,7 @@ _SECOND_URL = re.compile(r"\s[,;]?\s*(?:https?|ftps?)://", re.IGNORECASE)
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n?', re.IGNORECASE)
 _URL_CELL = re.compile(r'(?:^|[\t,;|])"?url"?(?:[\t,;|]|$)', re.IGNORECASE)
 _JSON_ARRAY = re.compile(r'\[\s*(?:$|[{"])')
+_JSON_LINE = re.compile(r'\{[^\t]*|\{.*\}|"[^"]*\\[/u][^"]*"')
 _JSON_URL = re.compile(r'"url"\s*:\s*"([^"]*)"')
 _OPTION_KEYS = frozenset({*OPTION_NAMES, "body_base64"})
 _SUM_KEYS = (*ALGORITHMS, "checksum")
@@ -75,7 +76,7 @@ def _entries(
             raise ConfigError(f"{name} is a JSON array, not JSON Lines; `jq -c '.[]'` converts it")
         if meaningful == 1 and text == "{":
             raise ConfigError(f"{name} has JSON spread over several lines; `jq -c .` joins them")
-        if format == "jsonl" or (not format and text.startswith("{")):
+        if format == "jsonl" or (not format and _JSON_LINE.fullmatch(text)):
             return _read_json(chain(sample, lines), column, note)
         if meaningful == 1 and not format and not column and _is_plain(text):
             return _read_plain(chain(sample, lines))

@@ -11,10 +11,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from mhs.bulk.folder import WORK, write_all
+from mhs.bulk.folder import WORK
 from mhs.bulk.model import MANIFEST_VERSION, FolderError, Record
 from mhs.bulk.names import MANIFEST
 from mhs.bulk.scratch import scratch_database
+from mhs.bulk.scribe import write_all
 
 _quote = json.encoder.encode_basestring_ascii
 _encode = json.JSONEncoder(separators=(",", ":")).encode

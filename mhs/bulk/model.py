@@ -64,6 +64,7 @@ class Job(NamedTuple):
     options: Options | None
     checksum: str | None
     detour: Detour | None = None
+    retries_used: int = 0  # in earlier calls
 
 
 class Running(NamedTuple):

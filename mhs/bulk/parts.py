@@ -3,6 +3,8 @@
 The bytes go to .mhs/parts/ID/, with the response's head beside them if it has a validator. A later
 run asks for the rest with Range and If-Range, and checks the answer itself, because some servers
 honour the first header and not the second. In any doubt the file starts again from 0.
+The engine's own retry would start over too. If that loses much, the part ends the call instead,
+and the fetcher continues as a later run would.
 
 The file is opened anew for each write. So a transfer takes no second descriptor, and whoever takes
 a part over shuts out its former writer (a Dask worker that was given up) just by renaming it.
@@ -19,14 +21,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from mhs.bulk.folder import listing, new_token, write_all
+from mhs.bulk.folder import listing, new_token
 from mhs.bulk.model import Running
+from mhs.bulk.scribe import write_all
 from mhs.client.calls import Sink
 from mhs.result import Headers, Progress, Result
 
 _HEAD = "head"
 _WRITE_SIZE = 256 << 10
 _WORTH_KEEPING = 64 << 10
+_WORTH_A_REQUEST = 4 << 20
 _HASH_STEP = 4 << 20
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-\d+/(\d{1,19})")
 
@@ -54,7 +58,7 @@ class Digests:
     def advance(self, size: int) -> None:
         with self._lock, open(self._path, "rb", buffering=0) as file:
             file.seek(self._done)
-            buffer = memoryview(bytearray(min(size, 1 << 20)))
+            buffer = memoryview(bytearray(min(size, _WRITE_SIZE)))
             while self._done < size:
                 count = 0 if self.abandoned else file.readinto(buffer[: size - self._done])
                 if not count:
@@ -79,6 +83,8 @@ class Part(Sink):
     begun = False
     stale = False  # whether the server's answer doesn't continue the file
     resumable = False
+    may_break_off = False  # whether a new call could stand in for the engine's retry
+    broke_off = False
     total: int | None = None
     error: OSError | None = None
     digests: Digests | None = None
@@ -117,10 +123,13 @@ class Part(Sink):
         return {}
 
     def begin(self, head: Result) -> None:
-        self._chunks: list[bytes] = []
         self._ignoring = head.status >= 400
         if self._ignoring:
             return
+        if self.may_break_off and self.resumable and self.size - self.offset >= _WORTH_A_REQUEST:
+            self.broke_off = True
+            raise OSError("a retry would start the file over")
+        self._chunks: list[bytes] = []
         self.begun = True
         self._drop_digests()
         if head.status == 206 and self.offset:

@@ -18,7 +18,7 @@ from mhs.request import Options, header_pairs, method_of
 from mhs.result import Result
 
 _MAX_SIZE = 512 << 10  # the standard asks for at least 500 KiB
-_MAX_KEPT = 8 << 20  # bytes of text over all origins; parsed, they take about ten times that
+_MAX_KEPT = 16 << 20  # bytes of text, over all origins
 _DAY = 86400
 _MAX_REDIRECTS = 20
 

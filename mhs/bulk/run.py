@@ -209,12 +209,13 @@ class Run:
         if not record["path"] or in_warc != (output == "warc") or not _agrees(record, job.checksum):
             return False
         try:
-            size = os.stat(f"{self._settings.folder}/{record['path']}").st_size
+            path = os.fsencode(f"{self._settings.folder}/") + record["path"].encode()
+            size = os.stat(path).st_size
         except (OSError, ValueError):
             return False
-        return bool(
-            size >= record["offset"] + record["length"] if in_warc else size == record["size"]
-        )
+        if in_warc:
+            return bool(size >= record["offset"] + record["length"])
+        return bool(size == record["size"])
 
     def _note_respelling(self, job: Job) -> None:
         values = job.id, redact(job.url), job.checksum or "", job.line

@@ -5,69 +5,64 @@ import os
 from collections.abc import Callable
 from typing import Protocol
 
-from mhs.bulk.folder import WORK, folds_case, new_token, write_all
+from mhs.bulk.folder import WORK, folds_case, new_token
 from mhs.bulk.model import Job, Record, failure, success
 from mhs.bulk.names import path_of
 from mhs.bulk.parts import Part
+from mhs.bulk.scribe import Scribe, move
 from mhs.result import Result
 from mhs.text import redact
 
-_CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-
 
 class Store(Protocol):
-    quick: bool  # whether a small body can be kept without holding up the transfers
-
-    def put(self, job: Job, result: Result, head: bytes, body: bytes | str, record: Record) -> None:
-        """Keep `body`, which is bytes or the path of a file, and note its place in `record`."""
+    def put(self, job: Job, result: Result, head: bytes, file: str, record: Record) -> None:
+        """Keep the body that is in `file`, and note its place in `record`."""
 
     def close(self) -> None: ...
 
 
 class Tree:
-    quick = True
-
     def __init__(self, folder: str) -> None:
-        self._folder = folder
+        self.scribe = Scribe(f"{folder}/{WORK}/new-{new_token()}")
+        self._folder = os.fsencode(f"{folder}/")
         self._folds_case = folds_case(folder)
-        self._draft = f"{folder}/{WORK}/new-{new_token()}"
 
-    def put(self, job: Job, result: Result, head: bytes, body: bytes | str, record: Record) -> None:
-        if isinstance(body, bytes):
-            descriptor = os.open(self._draft, _CREATE, 0o666)
-            try:
-                write_all(descriptor, body)
-            finally:
-                os.close(descriptor)
-            body = self._draft
-        name = record["path"] = path_of(job, self._folds_case)
-        path = f"{self._folder}/{name}"
-        try:
-            os.rename(body, path)
-        except FileNotFoundError:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            os.rename(body, path)
+    def put(self, job: Job, result: Result, head: bytes, file: str, record: Record) -> None:
+        move(file, self._place(job, record))
+
+    def put_soon(self, job: Job, body: bytes, record: Record) -> None:
+        """The job and its record come back from `scribe` when the file is in place."""
+        self.scribe.add(self._place(job, record), body, (job, record))
 
     def close(self) -> None:
-        pass
+        self.scribe.close()
+
+    def _place(self, job: Job, record: Record) -> bytes:
+        name = record["path"] = path_of(job, self._folds_case)
+        return self._folder + name.encode()  # UTF-8 whatever the locale, as in the manifest
 
 
-def keep_bytes(store: Store, job: Job, result: Result, body: bytes) -> Record:
-    """The record of a body that is in memory. Raises OSError."""
-    sha256 = hashlib.sha256(body).hexdigest()
-    record = success(job.id, redact(job.url), result.status, None, len(body), sha256)
-    if job.checksum and (wrong := _verify(job, record, lambda name: _digest(name, body))):
-        return wrong
-    store.put(job, result, result._head, body, record)
+def record_of(job: Job, result: Result, size: int | None, sha256: str | None) -> Record:
+    record = success(job.id, redact(job.url), result.status, None, size, sha256)
+    final_url = result.final_url
+    if final_url != job.target and final_url:
+        record["final_url"] = final_url
     return record
+
+
+def examine(job: Job, result: Result, body: bytes) -> Record:
+    """The record of a body that is in memory, as yet without its place."""
+    record = record_of(job, result, len(body), hashlib.sha256(body).hexdigest())
+    return (job.checksum and _verify(job, record, lambda name: _digest(name, body))) or record
 
 
 def keep_part(store: Store, job: Job, result: Result, part: Part) -> Record:
     """The record of a body that is on disk. Raises OSError, and may take long."""
     assert part.digests
     digests = part.digests.result(part.size)
-    status = 200 if part.total else result.status  # the file is whole, not a range of one
-    record = success(job.id, redact(job.url), status, None, part.size, digests["sha256"])
+    record = record_of(job, result, part.size, digests["sha256"])
+    if part.total:
+        record["status"] = 200  # the file is whole, not a range of one
     wrong = _verify(job, record, digests.__getitem__) if job.checksum else None
     if not wrong:
         store.put(job, result, part.head, part.path, record)

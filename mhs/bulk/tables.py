@@ -21,6 +21,7 @@ TOO_LONG = f"the line is longer than {MAX_LINE} characters"
 URL_START = re.compile(r"""["'<“‘]?[A-Za-z][A-Za-z0-9+.-]*://""")
 
 _URL_NAME = re.compile(r"[\w -]*(?:ur[li]|link|href|address|website)s?(?:[ _(-].*)?", re.I)
+_BARE_NAME = re.compile(r"(?:ur[li]|link|href|address|website)s?", re.I)
 _QUOTES = {'"': '"', "'": "'", "<": ">", "“": "”", "‘": "’"}
 _MAX_ROW_LINES = 200
 
@@ -165,7 +166,13 @@ class _Reading:
     def other_header(self) -> Row | None:
         """The row above the first URL, if it names as many columns as the rows below have."""
         above = [r for r in self.rows if r.line < self.data[0].line and not _is_comment(r)]
-        fitting = [r for r in above if len(r.cells) == self.width and r.cells[self.columns[0]]]
+        fitting = [
+            row
+            for row in above
+            if len(row.cells) == self.width
+            and not any(cell.isdigit() for cell in row.cells)
+            and re.fullmatch(r"[^/.:]+", row.cells[self.columns[0]])  # or it is a mistyped URL
+        ]
         return max(fitting, key=lambda row: sum(map(bool, row.cells)), default=None)
 
     @property
@@ -185,6 +192,11 @@ def find_layout(
     readings = [_Reading(sample, delimiter, wanted) for delimiter in delimiters]
     reading = max(readings, key=lambda reading: reading.merit)
     header = reading.header
+    if header and not wanted and len(header.cells) == 1:
+        # "not a url" on the first line is a bad line, not the name of a column.
+        short = declared and len(re.findall(r"[^\W_]+", header.cells[0])) <= 2
+        if not short and not _BARE_NAME.fullmatch(header.cells[0]):
+            return None
     if not header and not wanted:
         if not reading.data:
             return None

@@ -13,13 +13,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, Any
 
-from mhs.bulk.folder import OPEN, listing, new_token, write_all
+from mhs.bulk.folder import OPEN, listing, new_token
 from mhs.bulk.model import Job, Record
+from mhs.bulk.scribe import write_all
 from mhs.errors import ConfigError
 from mhs.result import Headers, Result
 from mhs.version import VERSION
 
-FILE_SIZE = 10**9  # the size that the WARC standard recommends
+_FILE_SIZE = 10**9  # the size that the WARC standard recommends
 # The body is stored decoded and in one piece, so these no longer describe it.
 _OUTDATED = frozenset({"content-encoding", "transfer-encoding"})
 
@@ -44,14 +45,11 @@ def repair(folder: str, ends: Mapping[str, int]) -> None:
 class Archive:
     """Markers outlast it: only the run knows which records have reached the manifest."""
 
-    quick = False
-
-    def __init__(self, folder: str, file_size: int = FILE_SIZE) -> None:
+    def __init__(self, folder: str) -> None:
         require_warcio()
         from warcio.warcwriter import WARCWriter
 
         self._folder = folder
-        self._file_size = file_size
         self._writer = WARCWriter(self, gzip=True)
         self._lock = threading.Lock()
         self._closed = False
@@ -59,15 +57,13 @@ class Archive:
         self._descriptor = -1
         self._size = 0
 
-    def put(self, job: Job, result: Result, head: bytes, body: bytes | str, record: Record) -> None:
-        url = result.final_url or job.target
-        with io.BytesIO(body) if isinstance(body, bytes) else open(body, "rb") as payload:
-            entry = self._entry(url, head, record["status"], payload, record["size"])
-            with self._lock:
-                if not self._name or self._size >= self._file_size:
-                    self._begin_file()
-                offset = self._append(entry)
-                record.update(path=self._name, offset=offset, length=self._size - offset)
+    def put(self, job: Job, result: Result, head: bytes, file: str, record: Record) -> None:
+        with open(file, "rb") as payload:
+            self._put(result.final_url, head, payload, record)
+
+    def put_bytes(self, result: Result, body: bytes, record: Record) -> Record:
+        self._put(result.final_url, result._head, io.BytesIO(body), record)
+        return record
 
     def close(self) -> None:
         self._closed = True
@@ -83,6 +79,14 @@ class Archive:
 
     def flush(self) -> None:
         pass
+
+    def _put(self, url: str, head: bytes, payload: IO[bytes], record: Record) -> None:
+        entry = self._entry(url, head, record["status"], payload, record["size"])
+        with self._lock:
+            if not self._name or self._size >= _FILE_SIZE:
+                self._begin_file()
+            offset = self._append(entry)
+            record.update(path=self._name, offset=offset, length=self._size - offset)
 
     def _entry(self, url: str, head: bytes, status: int, payload: IO[bytes], size: int) -> Any:
         from warcio.statusandheaders import StatusAndHeaders

@@ -1,5 +1,6 @@
 """The command as a whole: input, output and manners."""
 
+import argparse
 import contextlib
 import hashlib
 import os
@@ -288,8 +289,6 @@ def test_a_plain_run_imports_nothing_heavy(fetch, origin):
 
 
 def test_every_option_is_documented():
-    import argparse
-
     parser = argparse.ArgumentParser(add_help=False)
     add_arguments(parser)
     manual = (ROOT / "docs/fetch.md").read_text(encoding="utf-8")

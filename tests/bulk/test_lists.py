@@ -157,6 +157,22 @@ def test_a_bad_line_fails_alone(read, header, good, bad, problem):
     assert problem in second.problem
 
 
+@pytest.mark.parametrize(
+    ("text", "name", "first"),
+    [
+        (f"not a url\n{A}\n", "t.csv", "not a url"),
+        (f"bad link\n{A}\n", "t.txt", "bad link"),
+        (f"cat,h/a.jpg\ndog,{A}\n", "t.csv", "h/a.jpg"),
+    ],
+)
+def test_a_bad_first_line_is_not_taken_for_a_header(read, text, name, first):
+    assert urls(read(text, name)) == [first, A]
+
+
+def test_json_strings_are_decoded(read):
+    assert urls(read(json.dumps(C) + "\n" + json.dumps(A).replace("/", "\\/"))) == [C, A]
+
+
 def test_a_url_that_is_not_utf8_asks_for_the_encoding(read):
     data = f"{A}\n{C}\n".encode("cp1252")
     with pytest.raises(TransferError, match="--encoding"):

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import pytest
 
+from tests.support.helpers import missing
 from tests.support.routes import content, serve_file
 
 SIZE = 2_000_000
@@ -98,6 +99,24 @@ def test_a_failed_file_is_continued_through_a_server_and_a_redirect(fetch, make_
     assert fetch.body(url) == file.body and file.ranges == [False, True]
 
 
+@pytest.mark.parametrize(("ranges", "status"), [(True, 0), (False, 1)])
+def test_a_retry_keeps_what_has_come_and_still_counts(fetch, origin, ranges, status):
+    body = content(8_000_000)
+
+    def answer(exchange):
+        if not (ranges and "range" in exchange.headers):
+            exchange.query |= {"fault": "cut", "after": 5_000_000}
+        serve_file(exchange, body, ranges=ranges)
+
+    url = origin.route("/large.bin", answer)
+    fetch(url, "--retries=1", status=status)
+    assert ["range" in x.headers for x in origin.requests] == [False, False, True]
+    if ranges:
+        assert fetch.body(url) == body and origin.requests[2].sent < 4_000_000
+    else:
+        assert fetch.manifest[url]["error"] == "truncated"
+
+
 def ignoring_range(exchange, body):
     serve_file(exchange, body, ranges=False)
 
@@ -182,7 +201,7 @@ def test_writes_that_fail_leave_a_valid_manifest_and_can_be_made_up(fetch, origi
 def test_a_full_disk_stops_the_run(fetch, origin):
     alone = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*alone, "true"]).returncode:
-        pytest.skip("a small file system needs a mount namespace")
+        missing("a small file system needs a mount namespace")
     urls = {origin.url(f"/bytes/{size}", n=n): size for n in range(40) for size in (9000, 400_000)}
     script = """
         mkdir out && mount -t tmpfs -o size=2m none out || exit 9
