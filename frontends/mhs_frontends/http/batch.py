@@ -1,13 +1,12 @@
 """Carrying out one order: starts its entries as the limits allow, and sends the results.
 
-Results wait here, with their bodies in the engine's store, until the client has room for them. All
-work is done in `_work`, a few milliseconds at a time, so that neither a long list nor a large body
-holds up other clients, and so that the results of one turn leave as one chunk.
+Results wait here, with their bodies in the engine's store, until the client has room for them.
+Those of one turn leave as one chunk. The engine starts nothing for a congested client, and a
+backlog is sent on before it can start again, so results never pile up beyond what was running.
 """
 
 import json
 from collections import deque
-from collections.abc import Generator, Iterator
 from time import monotonic
 
 from mhs import RequestError
@@ -19,7 +18,7 @@ from mhs_frontends.http.reply import JSON, Reply
 
 JSON_LINES = "application/x-ndjson"
 
-_SLICE = 0.002  # seconds for sending in one turn, and as many for starting
+_SLICE = 0.002  # seconds for starting entries in one turn of the loop
 _LARGEST_WHOLE = 256 * 1024
 _CHUNK = 64 * 1024
 _HELD_WEIGHT = 1024  # of a result without its body
@@ -39,7 +38,6 @@ class Batch:
         self._started = 0
         self._running = 0
         self._finished: deque[tuple[str, Result, Body | None]] = deque()
-        self._large: Generator[None, None, Iterator[bytes]] | None = None  # being judged
         self._due = False
         self._over = False
         self._channel.limit_per_origin(order.per_origin)
@@ -48,7 +46,7 @@ class Batch:
         # The header asks nginx, if it is in front, to pass each line on at once.
         self._reply.begin(200, JSON_LINES, [("X-Accel-Buffering", "no")])
         self._start_some()
-        self.wake()
+        self._work_soon()
 
     def run_race(self) -> None:
         """Raises RequestError."""
@@ -58,28 +56,28 @@ class Batch:
         self._channel.first(race.mirrors, self._decided, "", race.options, race.hedge)
         self._running = 1
 
-    def wake(self) -> None:
+    def _work_soon(self) -> None:
         if not self._due:
             self._due = True
-            self._transport.call_later(0, self._work)
+            self._transport.call_later(0, self.work)
 
     def drop(self) -> None:
         self._over = True
-        self._large = None
         self._entries.clear()
         self._finished.clear()
 
-    def _work(self) -> None:
+    def work(self) -> None:
         self._due = False
         if self._over:
             return
-        self._send_some()
+        while self._finished and not self._transport.congested:
+            self._send_next()
         self._start_some()
         if self._transport.congested:
             return
-        if self._finished or self._large or (self._entries and not self._channel.full):
-            self.wake()
-        elif not (self._running or self._entries):
+        if self._entries and not self._channel.full:
+            self._work_soon()
+        elif not (self._running or self._entries or self._finished):
             self._over = True
             self._reply.end()
 
@@ -124,7 +122,7 @@ class Batch:
         self._channel.hold(1, _HELD_WEIGHT)
         self._finished.append((label, result, body))
         if not self._due:
-            self.wake()
+            self._work_soon()
 
     def _race_done(self, label: str, result: Result, body: Body | None) -> None:
         self._done(f'{label},"mirror":{result.mirror}', result, body)
@@ -133,34 +131,21 @@ class Batch:
         self._reply.begin(200 if result.ok else 504 if result.error in _TIMED_OUT else 502, JSON)
         self._race_done(f'"index":{result.mirror}', result, body)
 
-    def _send_some(self) -> None:
-        until = monotonic() + _SLICE
-        while not self._transport.congested and monotonic() < until:
-            if self._large:
-                self._judge(self._large)
-            elif self._finished:
-                self._send_chunk()
-            else:
-                return
-
-    def _send_chunk(self) -> None:
+    def _send_next(self) -> None:
+        """Send a chunk's worth of results, up to and including the first large one."""
         finished, base64 = self._finished, self._order.base64
-        lines, size = [], 0
+        waiting, lines, size, large = len(finished), [], 0, None
         while finished and size < _CHUNK:
             label, result, body = finished.popleft()
             if body is not None and len(body) > _LARGEST_WHOLE:
-                self._large = results.plan_line(label, result, body, base64)
+                large = results.line_in_pieces(label, result, body, base64)
                 break
             line = results.whole_line(label, result, b"".join(body or ()), base64)
             lines.append(line)
             size += len(line)
-        self._channel.hold(-len(lines), -len(lines) * _HELD_WEIGHT)
-        self._reply.send(b"".join(lines))
-
-    def _judge(self, large: Generator[None, None, Iterator[bytes]]) -> None:
-        try:
-            next(large)
-        except StopIteration as judged:
-            self._large = None
-            self._channel.hold(-1, -_HELD_WEIGHT)
-            self._reply.send_from(judged.value)
+        sent = waiting - len(finished)
+        self._channel.hold(-sent, -sent * _HELD_WEIGHT)
+        if lines:
+            self._reply.send(b"".join(lines))
+        if large:
+            self._reply.send_from(large)

@@ -50,7 +50,7 @@ class HttpConnection(Connection):
 
     def drained(self) -> None:
         if self._batch:
-            self._batch.wake()
+            self._batch.work()
         self._advance_soon()
 
     def closed(self) -> None:

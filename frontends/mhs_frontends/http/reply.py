@@ -85,8 +85,8 @@ class Reply:
         self._on_end()
 
     def _framed(self, data: bytes) -> list[bytes]:
-        # An empty chunk would end the body.
-        return (data and self._http.send_with_data_passthrough(h11.Data(data))) or []
+        # Framed, an empty chunk would end the body.
+        return (data and self._http.send_with_data_passthrough(h11.Data(data))) or [b""]
 
 
 def unasked_reply(refusal: Refusal) -> bytes:

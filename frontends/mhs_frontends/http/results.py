@@ -7,7 +7,7 @@ reader can take a character in a page for a line end.
 
 import codecs
 from binascii import b2a_base64
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from json.encoder import encode_basestring_ascii as quoted
 
 from mhs.result import Result, charset_of
@@ -15,9 +15,10 @@ from mhs.text import redact
 
 _PIECE = 64 * 1024
 _SNIFFED = 1024
+_PIECES_PER_TURN = 16
 
 
-def opening(label: str, result: Result) -> tuple[str, dict[str, str]]:
+def _opening(label: str, result: Result) -> tuple[str, dict[str, str]]:
     """The line up to its body, and the response's headers. `label` has the first members."""
     headers: dict[str, str] = {}
     for name, value in result.headers.pairs:
@@ -40,9 +41,9 @@ def opening(label: str, result: Result) -> tuple[str, dict[str, str]]:
 
 
 def whole_line(label: str, result: Result, body: bytes, base64: bool) -> bytes:
-    start, headers = opening(label, result)
+    start, headers = _opening(label, result)
     if not base64:
-        codec = charset_of(headers, body)
+        codec = _codec_of(headers, body)
         try:
             return f'{start}"charset":"{codec}","body":{quoted(body.decode(codec))}}}\n'.encode()
         except UnicodeError:
@@ -50,23 +51,29 @@ def whole_line(label: str, result: Result, body: bytes, base64: bool) -> bytes:
     return b'%b"body_base64":"%b"}\n' % (start.encode(), b2a_base64(body, newline=False))
 
 
-def plan_line(
+def line_in_pieces(
     label: str, result: Result, body: Iterable[bytes], base64: bool
-) -> Generator[None, None, Iterator[bytes]]:
-    """Returns `whole_line` in pieces. Until then it yields after each piece that it has judged.
+) -> Iterator[bytes]:
+    """`whole_line` for a large body. Empty pieces give the loop a turn.
 
     The body is read twice: whether it is text has to be known before any of it is sent.
     """
-    start, headers = opening(label, result)
-    if not base64:
-        codec = charset_of(headers, _beginning(body))
-        try:
-            for _ in _decoded(body, codec):
-                yield
-            return _as_text(start, body, codec)
-        except UnicodeError:
-            pass
-    return _as_base64(start, body)
+    start, headers = _opening(label, result)
+    codec = "" if base64 else _codec_of(headers, _beginning(body))
+    try:
+        for number, _ in enumerate(_decoded(body, codec) if codec else (), 1):
+            if number % _PIECES_PER_TURN == 0:
+                yield b""
+    except UnicodeError:
+        codec = ""
+    yield from _as_text(start, body, codec) if codec else _as_base64(start, body)
+
+
+def _codec_of(headers: dict[str, str], start: bytes) -> str:
+    codec = charset_of(headers, start)
+    if codec in ("utf-16", "utf-32") and start[:2] not in (codecs.BOM_LE, codecs.BOM_BE):
+        return f"{codec}-le"  # as browsers do; Python's decoder for pieces insists on a mark
+    return codec
 
 
 def _pieces(body: Iterable[bytes]) -> Iterator[bytes]:

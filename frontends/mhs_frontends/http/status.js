@@ -75,7 +75,7 @@ function showInstances({ instances, load, instance_max }) {
 
 function showTransfers({ transfers }, running) {
   $("transfers-note").textContent =
-    running > transfers.length ? `the ${transfers.length} oldest of ${count(running)}` : "";
+    running > transfers.length ? `${transfers.length} of ${count(running)}, oldest first` : "";
   fillTable("transfers", transfers.map((t) => [
     clipped(t.url, "url"),
     cell(bar("progressbar", "Progress", t.received, t.total)),
