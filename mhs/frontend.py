@@ -1,7 +1,7 @@
-"""What a frontend is written against. docs/plugins.md describes it.
+"""What a frontend is written against.
 
-The built-in frontends use nothing of mhs but this module, the exceptions, and the modules
-`frames`, `request`, `result`, `session`, `settings` and `text`.
+docs/plugins.md describes it, and lists the other names that a frontend may import. The built-in
+frontends keep to that list.
 """
 
 from collections.abc import Callable, Iterable
@@ -95,5 +95,8 @@ class Frontend:
         raise NotImplementedError
 
     def refusal(self, reason: str) -> bytes:
-        """What to send to a client that is turned away before `connect`."""
+        """What to send to a client that is turned away before `connect`.
+
+        `reason` is one line that names the setting: trusted_networks or max_connections.
+        """
         return reason.encode() + b"\n"
