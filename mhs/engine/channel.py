@@ -109,6 +109,10 @@ class Channel:
         """Run at most `count` of this client's transfers at once for each origin. 0: any number."""
         self._share.per_lane = count
 
+    def forget_cookies(self) -> None:
+        """Give later transfers an empty cookie jar."""
+        self._jar = None
+
     def hold(self, pages: int, size: int) -> None:
         """Count finished pages that are kept for the client, or with negatives, let them go."""
         if not self._closed:
