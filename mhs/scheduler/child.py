@@ -1,5 +1,6 @@
 """The scheduler's record of one instance, and of the config it was forked with."""
 
+import socket
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,6 +26,7 @@ class Generation:
 class Child:
     pid: int
     address: tuple[str, int]
+    sock: socket.socket  # a copy of its listening socket, for a successor to take over
     generation: Generation
     born_at: float
     used_at: float = 0.0
@@ -45,13 +47,17 @@ class Child:
     def port(self) -> int:
         return self.address[1]
 
+    def leave(self) -> None:
+        self.leaving = True
+        self.sock.close()
+
     def hand_out(self, now: float) -> int:
         self._handouts.append(now)
         return self.port
 
     def note_load(self, load: list[int], now: float) -> None:
         pages, connections, accepted, served = load
-        if connections or self.connections or served != self._served:
+        if served != self._served:
             self.used_at = now
         for _ in range(min(len(self._handouts), accepted - self._accepted)):
             self._handouts.popleft()

@@ -47,8 +47,7 @@ class _Visitor(Wire):
                 self._refuse("wrong token" if offered else "send 'auth: TOKEN' first")
 
     def on_eof(self) -> None:
-        if self._line is not None:
-            self._refuse("send 'auth: TOKEN' first")
+        self.on_data(b"\n")
 
     def on_closed(self) -> None:
         self._timer.cancel()

@@ -26,6 +26,7 @@ _REPORT_EVERY = 0.1  # at most, unless the scheduler has to act on it
 _TRANSFERS_SHOWN = 25
 _REFUSALS_AT_ONCE = 64
 _DRAIN_CHECK = 0.1
+_STRANGER_AFTER = 1.0  # without a token for this long, a connection yields its place to a new one
 
 
 class Instance:
@@ -45,14 +46,15 @@ class Instance:
         self._link = Link(loop, link, self._obey, self._orphaned)
         self.engine = Engine(loop, config, self._link.send)
         self.engine.guard.set_own_ports(listening)
-        self._clients: set[ClientSocket] = set()
+        self._clients: dict[ClientSocket, bool] = {}  # oldest first; true if on its own port
         self._refused: set[ClientSocket] = set()
         self._accepted = 0  # on its own port
-        self._served = 0  # on any port
+        self._served = 0  # clients that have left, not counting health checks and the like
+        self._counters = self.engine.stats.counters()  # when the last client left
         self._reported = (0, 0, 0, 0)
         self._report_timer: Timer | None = None
         self._status_waiters: list[Callable[[dict[str, Any]], None]] = []
-        self._leaving = False
+        self._leaving = False  # it takes no more clients, and exits after the last one
         self._done = False
         self._own = Listener(loop, own, lambda sock, _: sock.close())
         self._shared: list[Listener] = []
@@ -83,18 +85,30 @@ class Instance:
         refusal = ""
         if not (self.settings.token or is_trusted(self.settings, peer)):
             refusal = f"{peer} is not in trusted_networks"
-        elif len(self._clients) >= self.limits.max_connections:
+        elif len(self._clients) >= self.limits.max_connections and not self._drop_stranger():
             refusal = f"this instance has reached max_connections ({self.limits.max_connections})"
         if refusal and len(self._refused) >= _REFUSALS_AT_ONCE:
             sock.close()
             return
         client = ClientSocket(self, sock, peer)
-        (self._refused if refusal else self._clients).add(client)
-        self._served += not refusal
+        if refusal:
+            self._refused.add(client)
+        else:
+            self._clients[client] = port is None
         client.serve(frontend, refusal)
 
+    def _drop_stranger(self) -> bool:
+        stranger = next((client for client in self._clients if not client.authorised), None)
+        if stranger is None or self.loop.now - stranger.opened_at < _STRANGER_AFTER:
+            return False
+        stranger.abort()
+        return True
+
     def forget(self, client: ClientSocket) -> None:
-        self._clients.discard(client)
+        # A monitor that visits a shared port must not keep every instance from retiring.
+        counters = self.engine.stats.counters()
+        self._served += self._clients.pop(client, False) or counters != self._counters
+        self._counters = counters
         self._refused.discard(client)
 
     def ask_status(self, callback: Callable[[dict[str, Any]], None]) -> None:
@@ -132,7 +146,6 @@ class Instance:
             self._shared.pop().close()
 
     def _retire(self) -> None:
-        """Take no more clients, and exit after the last one."""
         if not self._leaving:
             self._leaving = True
             while self._own.accept():

@@ -49,8 +49,8 @@ class Link(Wire):
     def on_closed(self) -> None:
         self._on_gone()
 
-    def read_rest(self) -> None:
-        """Take in what a peer that has exited left behind, and close."""
+    def abort(self) -> None:
+        # A write can fail before the peer's last words are read: its counters, or why it failed.
         while not self.closed:
             try:
                 data = self.sock.recv(self.read_size)
@@ -59,4 +59,4 @@ class Link(Wire):
             if data:
                 self.on_data(data)
             else:
-                self.abort()
+                super().abort()

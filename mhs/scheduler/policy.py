@@ -54,7 +54,7 @@ def to_retire(
     """The index of an instance that is no longer needed, or None."""
     for index, load in reversed(list(enumerate(loads))):
         unused = not (load.connections or load.expected) and load.idle_for >= settings.retire_after
-        others = [*loads[:index], *loads[index + 1 :]]
+        others = [other for at, other in enumerate(loads) if at != index and not other.suspect]
         if unused and not fork_reason(others, 0, settings, max_connections):
             return index
     return None

@@ -44,21 +44,42 @@ class Pool:
     def fork(self, generation: Generation, reason: str) -> None:
         """Raises OSError."""
         server, shared = generation.config.server, generation.ports.shared
-        with ports.bind_instance(server.host, server.instance_ports) as own:
-            address = ports.address(own)
-            listening = [*self._listening(generation), address]
+        named = {child.port for child in self.children}
+        lent = [
+            child.sock
+            for child in self.children
+            if child.generation.config.server.host == server.host
+            and not (child.leaving or self.has_port(generation, child.port))
+        ]
+        own = ports.bind_instance(server.host, server.instance_ports, named, lent)
+        address = ports.address(own)
+        listening = [*self._listening(generation), address]
 
-            def make(link: socket.socket) -> Instance:
-                return Instance(generation.config, generation.plugins, link, own, shared, listening)
+        def make(link: socket.socket) -> Instance:
+            return Instance(generation.config, generation.plugins, link, own, shared, listening)
 
+        try:
             pid, sock = spawn(make, [own, *shared.values()])
-        child = Child(pid, address, generation, self._loop.now)
+        except OSError:
+            own.close()
+            raise
+        child = Child(pid, address, own, generation, self._loop.now)
         child.link = Link(self._loop, sock, partial(self._hear, child), partial(self._cut, child))
         self.children.append(child)
         self._broker.attach(child.link.send)
         self.census.events["started"] += 1
         self.announce_ports(generation)
+        self._loop.call_later(_TIME_TO_START, self._expect_ready, child)
         log.info("starting instance %d (pid %d): %s", child.port, pid, reason)
+
+    def _expect_ready(self, child: Child) -> None:
+        if not child.ready:
+            self.kill(child, f"not ready after {_TIME_TO_START:g} s")
+
+    def has_port(self, generation: Generation, port: int) -> bool:
+        """Whether an instance of `generation` listens on `port`."""
+        listening = (child for child in self.children if not child.leaving)
+        return any(child.generation is generation and child.port == port for child in listening)
 
     def _listening(self, generation: Generation) -> list[tuple[str, int]]:
         fixed = {*generation.ports.sockets.values(), *self._current().ports.sockets.values()}
@@ -73,7 +94,7 @@ class Pool:
 
     def retire(self, child: Child, reason: str) -> None:
         log.info("retiring instance %d (pid %d): %s", child.port, child.pid, reason)
-        child.leaving = True
+        child.leave()
         child.link.send(("retire",))
 
     def kill(self, child: Child, cause: str) -> None:
@@ -85,8 +106,6 @@ class Pool:
         # Counting beats rather than seconds: if the scheduler itself was held up, nobody is blamed.
         for child in self.children:
             if not child.ready:
-                if self._loop.now - child.born_at > _TIME_TO_START:
-                    self.kill(child, f"not ready after {_TIME_TO_START:g} s")
                 continue
             child.missed += child.pinged
             if child.missed >= _MOST_MISSED:
@@ -102,7 +121,8 @@ class Pool:
         self._on_change()
 
     def _bury(self, child: Child, code: int) -> None:
-        child.link.read_rest()
+        child.link.abort()
+        child.sock.close()
         self.children.remove(child)
         self._broker.detach(child.link.send)
         self.census.bury(child)
@@ -134,7 +154,7 @@ class Pool:
             case ["failed", cause]:
                 child.cause = cause
             case ["closed"]:
-                child.leaving = True
+                child.leave()
             case ["load", load]:
                 child.note_load(load, self._loop.now)
             case ["pong", report]:

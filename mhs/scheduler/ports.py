@@ -2,7 +2,7 @@
 
 import errno
 import socket
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from mhs.config import Config
 from mhs.errors import ServerError
@@ -20,13 +20,22 @@ def bind(host: str, port: int) -> socket.socket:
     )
 
 
-def bind_instance(host: str, ports: range) -> socket.socket:
-    for port in ports or (0,):
+def bind_instance(
+    host: str, ports: range, named: Container[int], lent: Sequence[socket.socket]
+) -> socket.socket:
+    """A socket on one of `ports`, if possible one that no instance is `named` after.
+
+    Where none is free, it is a copy of one that is `lent`. So a reload needs no spare port.
+    """
+    for port in sorted(ports, key=named.__contains__) or (0,):
         try:
             return bind(host, port)
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise
+    for sock in lent:
+        if address(sock)[1] in ports:
+            return sock.dup()
     raise OSError(errno.EADDRINUSE, "every port of instance_ports is in use")
 
 
@@ -56,7 +65,9 @@ class FixedPorts:
             except (OSError, UnicodeError) as error:
                 self.close(keep=previous)
                 what = f"the {role.removeprefix('frontend:')} port, {server.host}:{port}"
-                raise ServerError(f"can't listen on {what}: {_cause(error)}") from None
+                ours = previous and port in previous.numbers.values()
+                hint = " (this server has it; a restart frees it)" if ours else ""
+                raise ServerError(f"can't listen on {what}: {_cause(error)}{hint}") from None
             self.numbers[role.removeprefix("frontend:")] = address(self.sockets[role])[1]
 
     @property

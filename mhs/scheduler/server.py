@@ -14,6 +14,7 @@ import signal
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 
 from mhs.config import Config
 from mhs.config_file import load_config
@@ -29,6 +30,7 @@ from mhs.scheduler.pool import Pool
 from mhs.scheduler.ports import FixedPorts
 from mhs.scheduler.spawn import SIGNALS
 from mhs.scheduler.status import admin_report
+from mhs.text import one_line
 
 log = logging.getLogger("mhs")
 
@@ -49,6 +51,7 @@ class Scheduler:
         self._queue: deque[Callable[[str], None]] = deque(maxlen=4096)  # wait for a port
         self._adjusting = False
         self._review: Timer | None = None
+        self._next_beat: Timer | None = None
         self._crashes = 0
         self._hold_until = 0.0
         self._reload_wanted = False
@@ -58,13 +61,15 @@ class Scheduler:
     def run(self) -> None:
         """Serve until told to stop. Raises ServerError if the first instances fail."""
         self._loop.on_signals(SIGNALS, self._signalled)
-        self._beat()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)  # the mask is inherited
+        self._adjust_soon()
         try:
             self._loop.run()
         finally:
             for child in self._pool.children:
                 os.kill(child.pid, signal.SIGKILL)
                 os.waitpid(child.pid, 0)
+                child.sock.close()
             self._current.ports.close()
             self._loop.close()
         if self._failure:
@@ -86,7 +91,13 @@ class Scheduler:
     def _beat(self) -> None:
         self._pool.beat()
         self._adjust_soon()
-        self._loop.call_later(self._current.config.scheduler.heartbeat, self._beat)
+        self._plan_beat()
+
+    def _plan_beat(self) -> None:
+        if self._next_beat:
+            self._next_beat.cancel()
+        heartbeat = self._current.config.scheduler.heartbeat
+        self._next_beat = self._loop.call_later(heartbeat, self._beat)
 
     def _adjust_soon(self) -> None:
         if not self._adjusting:
@@ -130,7 +141,7 @@ class Scheduler:
             self._candidate = Generation(config, plugins, ports)
 
     def _keep_config(self, cause: str) -> None:
-        log.error("reload failed, keeping the old config: %s", cause)
+        log.error("reload failed, keeping the old config: %s", one_line(cause))
         notify("READY=1")
 
     def _advance(self, candidate: Generation) -> None:
@@ -167,6 +178,8 @@ class Scheduler:
         for child in self._pool.children:
             if child.generation is not candidate:
                 child.link.send(("unshare",))
+        self._pool.announce_ports(candidate)
+        self._plan_beat()
         self._pool.census.events["reloads"] += previous is not candidate
         self._hold_until = self._crashes = 0
         ports = " ".join(f"{name}_port={port}" for name, port in candidate.ports.numbers.items())
@@ -181,9 +194,12 @@ class Scheduler:
     def _scale(self) -> None:
         current, now = self._current, self._loop.now
         settings, most = current.config.scheduler, current.config.limits.max_connections
+        if 0 < (room := len(current.config.server.instance_ports)) < settings.instance_max:
+            settings = replace(settings, instance_max=room)
         for child in self._pool.children:
-            outdated = child.generation not in (current, self._candidate)
-            if outdated and not (child.leaving or child.load(now).expected):
+            if child.leaving or child.generation in (current, self._candidate):
+                continue
+            if not child.load(now).expected or self._pool.has_port(current, child.port):
                 self._pool.retire(child, "its config is not the current one")
         serving = self._members(current, ready=True)
         loads = [child.load(now) for child in serving]
@@ -226,8 +242,11 @@ class Scheduler:
         log.warning("lost instance %d (pid %d): %s%s", child.port, child.pid, cause, waiting)
 
     def _ask_port(self, peer: str, reply: Callable[[str], None]) -> None:
-        self._queue.append(reply)
-        self._adjust_soon()
+        if all(plugin.port is not None for plugin in self._current.plugins):
+            reply("the line frontend is not switched on\n-Error-\n")
+        else:
+            self._queue.append(reply)
+            self._adjust_soon()
 
     def _hand_out(self) -> None:
         serving, now = self._members(self._current, ready=True), self._loop.now
@@ -249,6 +268,6 @@ class Scheduler:
             generation.ports.close()
         self._candidate = None
         for child in self._pool.children:
-            child.leaving = True
+            child.leave()
             child.link.send(("drain", seconds))
         self._loop.call_later(seconds + _TIME_TO_EXIT, self._loop.stop)

@@ -36,7 +36,7 @@ class ClientSocket(Wire):
         self._instance = instance
         self._connection = Connection(self)
         self._timers: list[Timer] = []
-        self._opened_at = self.loop.now
+        self.opened_at = self.loop.now
         with contextlib.suppress(OSError):  # it may be gone already
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             # Only keep-alive can tell a client that has vanished from one that has half-closed.
@@ -84,7 +84,7 @@ class ClientSocket(Wire):
             self.active_at = now
         if self.sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             self.abort()
-        elif not self.authorised and now - self._opened_at > _TIME_FOR_TOKEN:
+        elif not self.authorised and now - self.opened_at > _TIME_FOR_TOKEN:
             log.info("closing a connection from %s: it sent no valid token", self.peer)
             self.abort()
         elif limit and now - self.active_at > limit:
