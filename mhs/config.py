@@ -12,7 +12,8 @@ from mhs.settings import Network, setting
 from mhs.version import VERSION
 
 _PROXY = re.compile(
-    r"((https?|socks4a?|socks5h?)://)?([!-~]*@)?(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(:\d{1,5})?/?",
+    r"((https?|socks4a?|socks5h?)://)?(?!.*://)([!-~]*@)?"
+    r"(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(:\d{1,5})?/?",
     re.IGNORECASE | re.ASCII,
 )
 
@@ -31,7 +32,9 @@ def _token(value: str) -> str:
 
 
 def _frontends(value: str) -> tuple[str, ...]:
-    names = (name if ":" in name else name.lower() for name in s.words(value))
+    names = [name if ":" in name else name.lower() for name in s.words(value)]
+    if not names:
+        raise ValueError("expected at least one name, such as line")
     return tuple(dict.fromkeys(names))
 
 
@@ -39,8 +42,18 @@ def _load(value: str) -> int:
     return s.positive(s.count)(value.lower().removesuffix("pps").strip())
 
 
+def _heartbeat(value: str) -> float:
+    seconds = s.seconds(value)
+    if seconds < 0.01:
+        raise ValueError("expected at least 0.01 seconds")
+    return seconds
+
+
 def _max_transfers(value: str) -> int:
-    return 0 if value.lower() == "auto" else s.positive(s.count)(value)
+    try:
+        return 0 if value.lower() == "auto" else s.positive(s.count)(value)
+    except ValueError:
+        raise ValueError("expected auto, or a whole number from 1 to 999999999") from None
 
 
 def _proxy(value: str) -> str:
@@ -60,7 +73,7 @@ class ServerSettings:
         "", s.port_range, "A range such as 2100-2199, for a firewall. Empty: any free port."
     )
     frontends: tuple[str, ...] = setting(
-        "line", s.positive(_frontends), "The ways in, by name or as module:attribute."
+        "line", _frontends, "The ways in, by name or as module:attribute."
     )
     token: str = setting("", _token, "A secret that clients must send.", secret=True)
     trusted_networks: tuple[Network, ...] = setting(
@@ -82,7 +95,7 @@ class SchedulerSettings:
     instance_max: int = setting("10", s.positive(s.count), "Most instances.", alias="Instancemax")
     load: int = setting("50", _load, "Fork when every instance has this many pages.", alias="Load")
     heartbeat: float = setting(
-        "3", s.positive(s.seconds), "Time between checks. An instance that misses 3 is replaced."
+        "3", _heartbeat, "Time between checks. An instance that misses 3 is replaced."
     )
     retire_after: float = setting("30", s.seconds, "Time without a client before retiring.")
 

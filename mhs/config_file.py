@@ -2,6 +2,7 @@
 
 import codecs
 import configparser
+import ipaddress
 import os
 import re
 from typing import Any
@@ -11,13 +12,15 @@ import ada_url
 from mhs import settings
 from mhs.config import SECTIONS, Config, EngineSettings, HostRule
 from mhs.errors import ConfigError
-from mhs.text import suggest
+from mhs.text import one_line, suggest
 
 _LARGEST = 1 << 20
 _TOP = "\x00top"  # the made-up section of the keys that stand before any header
 _HOST_KEYS = ("per_host", "per_host_rate")
 _QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’"}
 _INVISIBLE = {0xFEFF: None, 0x200B: None, 0xA0: " ", 0x1A: None}
+# A secret without its "=", or on a line of its own. As an unknown key, it would be quoted.
+_STRAY_SECRET = re.compile(r"(token|proxy)\s+[^\s=:].*|(?=.*\d)[\w+/-]{16,}==?", re.IGNORECASE)
 
 Sections = dict[str, dict[str, str]]
 
@@ -26,7 +29,13 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
     """The config in the file at `path`, or the defaults. Raises ConfigError."""
     if path is None:
         return Config()
-    name = os.fspath(path)
+    try:
+        return _load(os.fspath(path))
+    except ConfigError as error:
+        raise ConfigError(one_line(str(error))) from None
+
+
+def _load(name: str) -> Config:
     where = f"{name}: "
     sections = _split(_read(name), where)
     _place_old_keys(sections, where)
@@ -46,7 +55,7 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
             frontends[detail] = values
         else:
             known = [*SECTIONS, f"host:{detail or 'PATTERN'}", f"frontend:{detail or 'NAME'}"]
-            raise ConfigError(f"{where}unknown section [{title}]{suggest(title, known)}")
+            raise ConfigError(f"{where}unknown section [{title[:80]}]{suggest(title, known)}")
     config = Config(**parts, hosts=tuple(hosts), frontend_sections=frontends, path=name)
     config.check()
     return config
@@ -71,7 +80,7 @@ def _read(path: str) -> str:
     try:
         text = data.decode(codec)
     except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
+        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
     if "\0" in text:
         raise ConfigError(f"{path}: not a text file")
     return text.translate(_INVISIBLE)
@@ -84,12 +93,13 @@ def _tidy(line: str) -> str:
     if header:
         title = re.sub(r"\s*:\s*", ":", header[1].strip().lower(), count=1)
         return f"[{title}]"
-    return line
+    return "?" if _STRAY_SECRET.fullmatch(line) else line
 
 
 def _split(text: str, where: str) -> Sections:
     parser = configparser.ConfigParser(interpolation=None, default_section="\x00default")
     parser.optionxform = lambda key: re.sub(r"[-\s]+", "_", key.lower())  # type: ignore[method-assign, assignment]
+    parser.SECTCRE = re.compile(r"\[(?P<header>.+)\]$")  # or it would skip what follows the "]"
     lines = [f"[{_TOP}]", *map(_tidy, re.split(r"\r*\n|\r", text))]
     # The messages leave the line's text out, since it may hold a token.
     try:
@@ -101,6 +111,8 @@ def _split(text: str, where: str) -> Sections:
     except configparser.ParsingError as error:
         number, problem = error.errors[0][0], "expected 'key = value' or '[section]'"
     else:
+        if re.fullmatch(r"[#;]\S+", parser.get("server", "token", fallback="")):
+            raise ConfigError(f"{where}token reads as a comment: put it in quotes")
         return {
             title: {key: _bare(value) for key, value in parser[title].items()}
             for title in parser.sections()
@@ -130,7 +142,8 @@ def _place_old_keys(sections: Sections, where: str) -> None:
             home = _home_of(name)
             if home:
                 raise ConfigError(f"{where}{name} belongs under [{home}]")
-            raise ConfigError(f"{where}unknown key {name[:40]!r}{suggest(name, aliases)}")
+            known = [*aliases, *(key for s in SECTIONS.values() for key in settings.declared(s))]
+            raise ConfigError(f"{where}unknown key {name[:40]!r}{suggest(name, known)}")
         title, key = aliases[name.replace("_", "")]
         if key in sections.setdefault(title, {}):
             raise ConfigError(f"{where}{key} is set twice")
@@ -161,10 +174,25 @@ def _host_rule(pattern: str, values: dict[str, str], where: str) -> HostRule:
     for key in values:
         if key not in _HOST_KEYS:
             raise ConfigError(f"{where}unknown key {key[:40]!r}{suggest(key, _HOST_KEYS)}")
-    if "/" in pattern or " " in pattern or pattern.count(":") == 1:
-        raise ConfigError(f"{where}expected one host or a pattern like *.example.org, with no port")
-    if ":" in pattern:
-        pattern = pattern.strip("[]")
+    try:
+        pattern = _host_pattern(pattern)
+    except ValueError:
+        expected = "one host or a pattern like *.example.org, with no port"
+        raise ConfigError(f"{where}expected {expected}") from None
+    return HostRule(pattern, **settings.read_values(EngineSettings, values, where))
+
+
+def _host_pattern(pattern: str) -> str:
+    """`pattern`, spelled as the engine spells hosts."""
+    if pattern.count(":") > 1:
+        bare = pattern.removeprefix("[").removesuffix("]")
+        if re.fullmatch(r"[0-9a-f:]*[*?][0-9a-f:*?]*", bare):
+            return bare
+        return ada_url.URL(f"http://[{ipaddress.IPv6Address(bare)}]").hostname.strip("[]")
     labels = pattern.rstrip(".").split(".")
-    ascii_labels = (x if x.isascii() else ada_url.idna.encode(x).decode() for x in labels)
-    return HostRule(".".join(ascii_labels), **settings.read_values(EngineSettings, values, where))
+    for index, label in enumerate(labels):
+        if not label.isascii() and not set(label) & set("*?["):
+            labels[index] = label = ada_url.idna.encode(label).decode()
+        if not re.fullmatch(r"[a-z0-9_*?\[\]!-]+", label):
+            raise ValueError(label)
+    return ".".join(labels)

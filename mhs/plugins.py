@@ -1,6 +1,7 @@
 """Finding the frontends that a config names, and reading their sections."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
+from importlib import invalidate_caches
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -27,10 +28,11 @@ class Plugin:
 
 def load_plugins(config: Config) -> list[Plugin]:
     """The frontends that are switched on. Raises ConfigError."""
+    invalidate_caches()  # at a reload, a frontend may have been installed since the start
     known = {point.name.lower(): point for point in entry_points(group=_GROUP)}
     plugins = [_load(name, known, config) for name in config.server.frontends]
     switched_on = {name.lower() for name in config.server.frontends}
-    for name in config.frontend_sections.keys() - switched_on:
+    for name in sorted(config.frontend_sections.keys() - switched_on):
         if ":" not in name:
             _load(name, known, config)  # a mistake shouldn't wait for the day it is switched on
     _check_ports(plugins, config)
@@ -45,7 +47,7 @@ def _load(name: str, known: dict[str, EntryPoint], config: Config) -> Plugin:
         )
     try:
         frontend = (known.get(name) or EntryPoint(name, name, _GROUP)).load()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         cause = one_line(f"{type(error).__name__}: {error}")
         raise ConfigError(f"{config.where}can't load the frontend {name!r}: {cause}") from None
     if not (isinstance(frontend, type) and issubclass(frontend, Frontend)):
@@ -53,7 +55,14 @@ def _load(name: str, known: dict[str, EntryPoint], config: Config) -> Plugin:
     section = frontend.Settings or _NoSettings
     values = config.frontend_sections.get(name.lower(), {})
     where = f"{config.where}[frontend:{name}] "
-    return Plugin(name, frontend, section(**settings.read_values(section, values, where)))
+    if not is_dataclass(section):
+        raise ConfigError(f"{where}the frontend's Settings is not a dataclass")
+    try:
+        return Plugin(name, frontend, section(**settings.read_values(section, values, where)))
+    except ConfigError:
+        raise
+    except Exception as error:  # a third party's mistake must not end the server at a reload
+        raise ConfigError(where + one_line(f"{type(error).__name__}: {error}")) from None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ A section of the config is a dataclass whose fields are made by `setting`. The r
 text into a value, or raise ValueError with what they expected.
 """
 
+import contextlib
 import dataclasses
 import ipaddress
 import math
@@ -46,11 +47,24 @@ def read_values(section: Any, values: Mapping[str, str], where: str) -> dict[str
         if key not in known:
             raise ConfigError(f"{where}unknown key {key[:40]!r}{suggest(key, known)}")
         try:
-            parsed[key] = known[key]["read"](value)
+            parsed[key] = _read(known[key], value)
         except ValueError as error:
             shown = "" if known[key]["secret"] else f" = {value[:80]!r}"
             raise ConfigError(f"{where}{key}{shown}: {error}") from None
     return parsed
+
+
+def _read(declaration: Mapping[str, Any], value: str) -> Any:
+    try:
+        return declaration["read"](value)
+    except ValueError:
+        # A comment may touch a number or a word. In a list, ";" may be meant to separate.
+        commented = re.fullmatch(r"([\w. -]*?) *[#;].*", value)
+        if commented and not declaration["secret"]:
+            with contextlib.suppress(ValueError):
+                if not isinstance(parsed := declaration["read"](commented[1]), tuple):
+                    return parsed
+        raise
 
 
 def text(value: str) -> str:
@@ -60,7 +74,7 @@ def text(value: str) -> str:
 
 
 def words(value: str) -> tuple[str, ...]:
-    return tuple(text(value.replace("\t", " ")).replace(",", " ").split())
+    return tuple(text(value.partition("#")[0].replace("\t", " ")).replace(",", " ").split())
 
 
 def boolean(value: str) -> bool:
@@ -136,9 +150,16 @@ def size(value: str) -> int:
     raise ValueError("expected a size, such as 4096, 64KiB or 1GiB")
 
 
+def _network(word: str) -> Network:
+    network = ipaddress.ip_network(word, strict=False)
+    # Addresses are compared as IPv4 where they are that, so the network must be too.
+    mapped = isinstance(network, ipaddress.IPv6Network) and network.network_address.ipv4_mapped
+    return ipaddress.IPv4Network((mapped, network.prefixlen - 96)) if mapped else network
+
+
 def networks(value: str) -> tuple[Network, ...]:
     try:
-        return tuple(ipaddress.ip_network(word, strict=False) for word in words(value))
+        return tuple(map(_network, words(value)))
     except ValueError:
         raise ValueError("expected addresses or networks, such as 192.0.2.0/24, ::1") from None
 

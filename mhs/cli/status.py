@@ -6,7 +6,7 @@ import socket
 import sys
 
 from mhs.cli.common import host_and_port
-from mhs.errors import ServerError
+from mhs.errors import ConfigError, ServerError
 
 _PATIENCE = 15.0
 _LARGEST_REPORT = 1 << 20
@@ -26,6 +26,8 @@ def run(args: argparse.Namespace) -> int:
     server = load_config(args.config).server
     reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(server.host, server.host)
     host, port = args.admin or (reachable, server.admin_port)
+    if not port:
+        raise ConfigError(f"{args.config}: admin_port is 0, so give the port with --admin")
     token = server.token or os.environ.get("MHS_TOKEN", "")
     try:
         with socket.create_connection((host, port), _PATIENCE) as sock, sock.makefile("rb") as file:
