@@ -1,5 +1,9 @@
 """libcurl's error codes, sorted into the names of mhs.errors.FAILURES."""
 
+import pycurl
+
+from mhs.text import one_line
+
 _CODES = {
     "bad_scheme": (1,),
     "bad_url": (3,),
@@ -13,7 +17,7 @@ _CODES = {
     "timeout": (28,),
     "tls": (35, 59, 80),
     "certificate": (58, 60, 77, 82, 83, 90, 91, 98),
-    "decoding": (23, 61),  # 23 not from our own callback is a decoder giving up
+    "decoding": (61,),
     "too_large": (63, 100),
 }
 _NAMES = {code: name for name, codes in _CODES.items() for code in codes}
@@ -21,11 +25,20 @@ _NAMES = {code: name for name, codes in _CODES.items() for code in codes}
 EXACT = frozenset({"proxy", "connect", "protocol", "ftp", "reset", "tls", "certificate"})
 
 
-def name_of(code: int, message: str, proxied: bool) -> str:
+def explain(code: int, message: str, proxied: bool) -> tuple[str, str]:
+    """The name and the message for a failure that libcurl reports."""
+    if message.startswith("Unsupported proxy"):  # it goes on to quote the URL, password and all
+        return "proxy", "the proxy's URL is malformed"
+    return _name_of(code, message, proxied), one_line(message or pycurl.easy_strerror(code))
+
+
+def _name_of(code: int, message: str, proxied: bool) -> str:
     name = _NAMES.get(code, "internal")
     lowered = message.lower()
     if "too large" in lowered or "too_large" in lowered or "too many response headers" in lowered:
         return "too_large"
+    if name == "internal" and "private key" in lowered:
+        return "certificate"
     if proxied and (name == "connect" or "connect tunnel failed" in lowered):
         return "proxy"
     # The engine has checked the scheme, so code 1 is a reply that isn't HTTP/1 or later.

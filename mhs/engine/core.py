@@ -2,63 +2,47 @@
 
     submit -> queue -> _start -> libcurl -> _hop_ended -> finish
                 ^                               |
-                +------- redirect, retry -------+
+                +---- sequel: redirect, retry --+
 
 A page that simply arrives takes `submit`, `_start`, `_collect` and `finish` alone, and every line
 in those shows in the benchmarks. Other cases branch off early.
 """
 
-import contextlib
-import resource
 import socket
-from collections.abc import Callable
 from functools import partial
 from time import monotonic
 
 import pycurl
 
 from mhs.config import Config
-from mhs.engine import codes, urls
+from mhs.engine import codes, heads, urls
 from mhs.engine.broker import Broker, Member, Message
+from mhs.engine.descriptors import raise_descriptor_limit
 from mhs.engine.flow import Flow
 from mhs.engine.guard import Guard
-from mhs.engine.handle import MOST_HEADER_LINES, SAMPLE_EVERY, Handle, lacks_descriptors
+from mhs.engine.handle import MOST_HEADER_LINES, SAMPLE_EVERY, Handle
 from mhs.engine.multi import Multi
 from mhs.engine.options import common_options
-from mhs.engine.plan import REDIRECTS, is_passing, redirected, retry_delay, with_credentials
+from mhs.engine.plan import verbatim, with_credentials
 from mhs.engine.queue import FairQueue, Lane
 from mhs.engine.routes import Route
+from mhs.engine.sequel import Sequel
 from mhs.engine.stats import Stats
 from mhs.engine.store import Store
 from mhs.engine.transfer import Transfer
 from mhs.engine.watchdog import Watchdog
 from mhs.errors import FAILURES, TransferError
 from mhs.loop import Loop
-from mhs.result import Headers, Result
-from mhs.text import one_line
+from mhs.result import Result
 
 _MOST_TRANSFERS = 20_000
 _POOLED = 1024
-_SHORTAGE_DELAY = 0.1
+_MOST_WITHOUT_RESERVE = 256  # whoever sets so few expects them all to run, also on one host
 _ABORTED = pycurl.E_ABORTED_BY_CALLBACK
-_STATUSES = {b"HTTP/1.1 200": 200, b"HTTP/2 200 \r": 200}  # quicker than asking libcurl
+_STATUSES = {b"HTTP/1.1 200": 200, b"HTTP/2 200 \r": 200}  # quicker than parsing
 _URL = pycurl.URL
 _CONNECT_TIME = pycurl.PRETRANSFER_TIME_T
 _FIRST_BYTE_TIME = pycurl.STARTTRANSFER_TIME_T
-
-
-def raise_descriptor_limit() -> int:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft == resource.RLIM_INFINITY:
-        return 65536
-    # macOS refuses what its hard limit seems to allow, so there are smaller tries.
-    for wanted in (65536, 24576, 10240):
-        wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-        if wanted > soft:
-            with contextlib.suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-                return wanted
-    return soft
 
 
 class Engine:
@@ -72,17 +56,19 @@ class Engine:
         self.common_options = common_options(config.engine)
         self.guard = Guard(config)
         self.store = Store(config)
-        self.stats = Stats()
-        self.flow = Flow(self)
+        self.active: dict[pycurl.Curl, Handle] = {}
+        self.stats = Stats(self.active.values())
+        self.flow = Flow(self, self._hop_ended)
         self.watchdog = Watchdog(self)
-        self.multi = Multi(loop, self.capacity, self._collect, self.flow.attend)
+        self._sequel = Sequel(self, self._release)
+        self.multi = Multi(loop, self.capacity, self.active, self._collect, self.flow.attend)
+        reserve = self.capacity // 16 if self.capacity > _MOST_WITHOUT_RESERVE else 0
         to_broker = to_broker or self._own_broker()
-        self.queue = FairQueue(loop, config, self.capacity, to_broker, self._start)
+        self.queue = FairQueue(loop, config, self.capacity, reserve, to_broker, self._start)
         self.pages = 0  # queued, running, or held for a client
         self.weight = 0  # bytes that clients' requests take
         self.away = 0.0  # seconds for which an embedded engine's owner didn't run the loop
         self.opening: socket.socket | None = None
-        self.active: dict[pycurl.Curl, Handle] = {}
         self._pool: list[Handle] = []
         self._max_header = config.limits.max_header
 
@@ -104,6 +90,8 @@ class Engine:
         transfer.shape = shape = plan.shape
         if origin.scheme[0] == "f" and (shape.method not in ("GET", "HEAD") or shape.body):
             raise TransferError("bad_request", "FTP takes only GET and HEAD, without a body")
+        if "%" in transfer.target:
+            transfer.shape = verbatim(shape, transfer.target)
         self.queue.add(transfer, transfer.channel._share, origin)
         if plan.deadline:
             self.watchdog.arm(transfer)
@@ -120,7 +108,7 @@ class Engine:
             handle.transfer = transfer
             plan, curl = transfer.plan, handle.curl
             if handle.shape is not transfer.shape:
-                handle.set_shape(transfer.shape)
+                handle.set_shape(transfer.shape, route)
             if handle.route is not route or handle.waits is not route.multiplexed:
                 handle.set_route(route)
             handle.begun = now
@@ -174,10 +162,7 @@ class Engine:
         for curl, code, message in failed:
             handle = active.get(curl)
             if handle:
-                assert handle.route
-                if not handle.failure:
-                    name = codes.name_of(code, message, bool(handle.route.proxy))
-                    handle.failure = (name, one_line(message or pycurl.easy_strerror(code)))
+                handle.failure = handle.failure or handle.cause(code, message)
                 self._hop_ended(handle, code)
 
     def abort(self, transfer: Transfer, error: str, message: str) -> None:
@@ -210,7 +195,12 @@ class Engine:
         head = handle.header_block()
         route = handle.route
         assert route
-        status = _STATUSES.get(head[:12]) or (curl.getinfo(pycurl.RESPONSE_CODE) if head else 0)
+        status = _STATUSES.get(head[:12]) or heads.status(head)
+        if not (status and handle.size):
+            if not handle.failure and route.origin.scheme[0] == "h":
+                handle.failure = heads.defect(head)
+        elif b"\ncontent-encoding:" in head.lower() and not self.flow.decode(handle, status, head):
+            return
         if route.multiplexed is not False and head:
             route.multiplexed = head[5] != 49  # the 1 of HTTP/1
         if len(head) > self._max_header or len(handle.lines) == MOST_HEADER_LINES:
@@ -220,7 +210,7 @@ class Engine:
             transfer.channel._cookies().trim(curl, head)
         error, message = None, ""
         if handle.failure or status > 299:
-            if self._goes_on(transfer, handle, code, status, head):
+            if self._sequel.arrange(handle, code, status, head):
                 return
             if handle.failure:
                 error, message = handle.failure
@@ -240,106 +230,35 @@ class Engine:
             transfer.target.encode(),
         )
         body = b"" if transfer.plan.discard else b"".join(handle.chunks)
-        self.stats.bytes += size
         self._release(transfer, handle)
         self.finish(transfer, Result(transfer.url, status, error, message, head, body, facts))
-
-    def _goes_on(
-        self, transfer: Transfer, handle: Handle, code: int, status: int, head: bytes
-    ) -> bool:
-        """After a hop that was no plain success, arrange the next one if there is to be one."""
-        route, plan, settings = handle.route, transfer.plan, self.config.engine
-        assert route
-        error = handle.failure[0] if handle.failure else "http_status"
-        if code and not head and self._is_our_fault(handle, error):
-            self._release(transfer, handle)
-            self._after(transfer, _SHORTAGE_DELAY, self._requeue, route.origin)
-            return True
-        if error == "dns" and code:
-            route.cleared = False
-            route.lookup_failure = (monotonic(), handle.failure[1] if handle.failure else "")
-        if not handle.failure and status in REDIRECTS and plan.follow:
-            try:
-                return self._redirect(transfer, handle, route, status, head)
-            except TransferError as refusal:
-                handle.failure = (refusal.name, str(refusal))
-                return False
-        pause = 0.0
-        if status in (429, 503):
-            pause = min(handle.curl.getinfo(pycurl.RETRY_AFTER), settings.max_retry_after)
-            if pause > 0:
-                self.queue.hosts.pause(route.origin.host, pause)
-        if transfer.attempts > plan.retries or not is_passing(error, status):
-            return False
-        delay = max(pause, retry_delay(settings.retry_delay, transfer.attempts))
-        if plan.deadline and monotonic() + delay >= transfer.submitted + plan.deadline:
-            return False
-        self._release(transfer, handle)
-        transfer.body = transfer.detour = None
-        self._after(transfer, delay, self._retry)
-        return True
-
-    def _is_our_fault(self, handle: Handle, error: str) -> bool:
-        """Whether a hop failed before sending anything, for a reason that lies on this side."""
-        if error == "starved":
-            return True
-        if error == "timeout":  # libcurl's only clock is the one for connecting
-            return self.away - handle.away > self.config.engine.connect_timeout / 2
-        return error in ("dns", "connect", "certificate", "internal") and lacks_descriptors()
-
-    def _redirect(
-        self, transfer: Transfer, handle: Handle, route: Route, status: int, head: bytes
-    ) -> bool:
-        location = Headers(head).get_all("location")
-        if not (location and location[0]):
-            return False
-        hops, spent = transfer.detour or (0, 0.0)
-        most = self.config.engine.max_redirects
-        if hops >= most:
-            raise TransferError("too_many_redirects", f"more than {most} redirects")
-        try:
-            target, origin, credentials = urls.parse_fully(location[0], transfer.target)
-        except TransferError as error:
-            raise TransferError(error.name, f"bad redirect: {error}") from None
-        shape = redirected(transfer.shape, status, route.origin, origin)
-        transfer.detour = (hops + 1, spent + self.watchdog.spent(handle))
-        self._release(transfer, handle)
-        transfer.target = target
-        transfer.shape = shape._replace(auth=credentials) if credentials else shape
-        self._requeue(transfer, origin)
-        return True
-
-    def _after(
-        self, transfer: Transfer, delay: float, step: Callable[..., None], *args: object
-    ) -> None:
-        self.watchdog.disarm(transfer)
-        transfer.timer = self.loop.call_later(delay, step, transfer, *args)
-
-    def _requeue(self, transfer: Transfer, origin: urls.Origin) -> None:
-        transfer.queued_at = monotonic()
-        self.queue.add(transfer, transfer.channel._share, origin, first=True)
-        self.watchdog.arm(transfer)
-
-    def _retry(self, transfer: Transfer) -> None:
-        self.stats.retries += 1
-        transfer.attempts += 1
-        transfer.queued_at = monotonic()
-        self.submit(transfer)
 
     def _release(self, transfer: Transfer, handle: Handle) -> None:
         """Take a hop away from libcurl, and its slot away from the transfer."""
         curl, lane = handle.curl, transfer.lane
         assert lane
         del self.active[curl], handle.transfer
-        self.multi.remove(curl)
+        try:  # noqa: SIM105
+            self.multi.remove(curl)
+        except pycurl.error:
+            pass  # it was refused before libcurl saw it
         transfer.handle = transfer.lane = None
         if lane.route.scout is handle:
             lane.route.scout = None
+            self.multi.lookup_left |= self.queue.looked_up(lane.route)
         self.queue.release(lane)
         handle.chunks.clear()
         handle.lines.clear()
+        self.stats.bytes += handle.size
         handle.size = 0
-        if handle.connects or handle.failure or handle.flagged or handle.samples or handle.moved:
+        if (
+            handle.connects
+            or handle.failure
+            or handle.flagged
+            or handle.samples
+            or handle.moved
+            or handle.ended
+        ):
             handle.forget()
         if handle.reusable and len(self._pool) < _POOLED:
             self._pool.append(handle)
@@ -378,9 +297,10 @@ class Engine:
             self.stats.cancelled += 1
 
     def close(self) -> None:
-        self.multi.close()
+        self.multi.lookup_left |= bool(self.queue.lookups)
         for handle in (*self.active.values(), *self._pool):
             handle.curl.close()
+        self.multi.close()
         self.active.clear()
         self._pool.clear()
         self.close_opening()

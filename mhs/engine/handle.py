@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, Any
 
 import pycurl
 
-from mhs.engine import meter
+from mhs.engine import codes, heads, meter
+from mhs.engine.decoder import Decoder, encodings
 from mhs.engine.options import apply_shape
 from mhs.engine.plan import Shape
 from mhs.engine.routes import Route
@@ -33,6 +34,7 @@ _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _HANDSHAKE_PATIENCE = 0.5
 _LARGEST_POOLED_BODY = 4096
 _PLAIN = Shape()
+_UNANSWERED = ("reset", "the connection closed before a response came")
 
 
 class Handle:
@@ -42,7 +44,9 @@ class Handle:
         "chunks",
         "connects",
         "curl",
+        "decoder",
         "due",
+        "ended",
         "engine",
         "failure",
         "flagged",
@@ -52,6 +56,7 @@ class Handle:
         "loop",
         "mark",
         "moved",
+        "obstacle",
         "paused",
         "reusable",
         "route",
@@ -83,7 +88,7 @@ class Handle:
         self.route: Route | None = None
         self.waits: bool | None = False
         self.reusable = True
-        self.sent = False
+        self.sent = False  # the server may have acted on the request; kept if it can't be repeated
         self.forget()
         self.curl = curl = pycurl.Curl()
         for option, value in engine.common_options:
@@ -101,24 +106,45 @@ class Handle:
         self.unwanted = False  # the body is to be dropped
         self.flagged = False
         self.paused = False
+        self.decoder: Decoder | None = None
+        self.ended = False  # libcurl has finished, but the decoder hasn't
+        self.obstacle: tuple[str, str] | None = None  # why the latest address wasn't tried
         self.samples: deque[meter.Sample] | None = None
         self.moved: tuple[int, float] | None = None  # bytes so far, and since when
         self.failure: tuple[str, str] | None = None
 
-    def set_shape(self, shape: Shape) -> None:
+    @property
+    def may_repeat(self) -> bool:
+        return self.shape.repeatable or not self.sent
+
+    def set_shape(self, shape: Shape, route: Route) -> None:
         previous, self.shape = self.shape, shape
         if shape == previous:
             return
-        apply_shape(self.curl, shape)
+        curl = self.curl
+        apply_shape(curl, shape)
+        if "HEAD" in (shape.method, previous.method):
+            # With FTP, libcurl makes up headers and writes them as the body.
+            curl.setopt(pycurl.WRITEFUNCTION, len if shape.method == "HEAD" else self._write)
+        if shape.verbatim:
+            relayed = route.origin.scheme != "https" and route.proxy and not route.socks
+            start = 0 if relayed else len(route.origin.prefix)
+            curl.setopt(pycurl.REQUEST_TARGET, shape.verbatim[start:])
         if not shape.repeatable:
-            self.curl.setopt(pycurl.PREREQFUNCTION, self._before_request)
+            curl.setopt(pycurl.PREREQFUNCTION, self._before_request)
+            if route.multiplexed is not False:
+                curl.setopt(pycurl.DEBUGFUNCTION, self._overhear)
+                curl.setopt(pycurl.VERBOSE, 1)
         if shape.cookies:
-            self.transfer.channel._cookies().attach(self.curl)
+            self.transfer.channel._cookies().attach(curl)
         bulky = len(shape.body or b"") > _LARGEST_POOLED_BODY
-        self.reusable = shape.repeatable and not (shape.auth or shape.cookies or bulky)
+        marked = shape.auth or shape.cookies or shape.verbatim
+        self.reusable = shape.repeatable and not (marked or bulky)
 
     def scout(self, route: Route) -> None:
         route.scout = self
+        if not route.literal:
+            self.engine.queue.lookups.add(route)
         self.reusable = False
         self.curl.setopt(pycurl.PREREQFUNCTION, self._before_request)
         if route.lookup_failure:
@@ -137,7 +163,7 @@ class Handle:
         self.last = now = self.loop.now
         size = self.size + len(data)
         if size > self.mark or now > self.due:
-            if size > self.transfer.plan.max_body:
+            if size > self.transfer.plan.max_body and size > self.most_on_the_wire():
                 self.failure = self.too_large()
                 return 0
             self.flag()
@@ -147,6 +173,18 @@ class Handle:
         self.size = size
         self.chunks.append(data)
         return None
+
+    def most_on_the_wire(self) -> int:
+        """Compression can add a little, and max_body counts a body without it."""
+        most = self.transfer.plan.max_body
+        return most + most // 8 + 1024 if encodings(self.header_block()) else most
+
+    def cause(self, code: int, message: str) -> tuple[str, str]:
+        """The failure that libcurl's error stands for."""
+        assert self.route
+        if self.obstacle and code == pycurl.E_COULDNT_CONNECT:
+            return self.obstacle if self.may_repeat else _UNANSWERED
+        return codes.explain(code, message, bool(self.route.proxy))
 
     def too_large(self) -> tuple[str, str]:
         return "too_large", f"the body exceeds max_body ({self.transfer.plan.max_body})"
@@ -166,14 +204,15 @@ class Handle:
         engine.multi.epoch += 1
         self.connects = True
         if route.scout is self and route.multiplexed is None:
+            engine.queue.looked_up(route)
             self.loop.call_later(_HANDSHAKE_PATIENCE, engine.queue.clear, route)
         elif route.scout is self:
             engine.queue.clear(route)
         refusal = None if route.proxy else engine.guard.refusal(*address.addr[:2])
         if refusal:
-            self.failure = ("blocked", f"refused by the egress guard: {refusal}")
+            self.obstacle = ("blocked", f"refused by the egress guard: {refusal}")
             return pycurl.SOCKET_BAD
-        self.failure = None
+        self.obstacle = None
         try:
             # pycurl makes its own copy of the descriptor, so there must be room for two.
             engine.opening = socket.socket(address.family, address.socktype, address.protocol)
@@ -181,7 +220,7 @@ class Handle:
         except OSError as error:
             engine.close_opening()
             if error.errno in _SHORTAGES:
-                self.failure = ("starved", "")
+                self.obstacle = ("starved", "")
             return pycurl.SOCKET_BAD
         return engine.opening
 
@@ -194,27 +233,37 @@ class Handle:
         assert self.route
         if self.route.scout is self:
             self.engine.queue.clear(self.route)
+        if self.shape.repeatable:
+            return pycurl.PREREQFUNC_OK
         # When a kept-alive connection dies without an answer, libcurl sends the request again,
-        # although the server may have acted on it. A refused HTTP/2 stream is safe to resend.
-        if self.sent and not (self.shape.repeatable or self.lines or self.waits):
-            self.failure = ("reset", "the connection closed before a response came")
+        # although the server may have acted on it.
+        if self.sent and not any(heads.status(line) in (401, 407) for line in self.lines):
+            self.failure = _UNANSWERED
             return pycurl.PREREQFUNC_ABORT
         self.sent = True
+        self.lines.clear()
         return pycurl.PREREQFUNC_OK
+
+    def _overhear(self, kind: int, text: bytes) -> None:
+        # A refused HTTP/2 stream is safe to send again, and only libcurl's log tells of one.
+        if kind == pycurl.INFOTYPE_TEXT and (b"refused by" in text or b"REFUSED_STREAM" in text):
+            self.sent = False
 
     def header_block(self) -> bytes:
         """The last response's head. An interim one, a challenge or a proxy's may come before."""
         block = b"".join(self.lines)
-        if block[:5] != b"HTTP/":
-            return b""
-        return block[block.rfind(b"\nHTTP/") + 1 :]
+        if self.failure and not self.curl.getinfo(pycurl.RESPONSE_CODE):
+            return b""  # at most a proxy has answered
+        if block.find(b"\n\r\n") + 3 == len(block) and block[:5] == b"HTTP/":
+            return block
+        return heads.last_head(block)
 
     def head(self, transfer: Transfer) -> Result | None:
         if not (self.size or (self.lines and not self.lines[-1].strip())):
             return None
-        status = self.curl.getinfo(pycurl.RESPONSE_CODE)
+        head = self.header_block()
         facts = (0, transfer.attempts, 0, 0, 0, 0, 0, transfer.target.encode())
-        return Result(transfer.url, status, None, "", self.header_block(), b"", facts)
+        return Result(transfer.url, heads.status(head), None, "", head, b"", facts)
 
     def sample(self) -> None:
         if self.samples is None:
@@ -238,17 +287,3 @@ class Handle:
         received, total = info(pycurl.SIZE_DOWNLOAD_T), info(pycurl.CONTENT_LENGTH_DOWNLOAD_T)
         rate = meter.rate(self.history(), monotonic())
         return Progress("receiving", received, None if total < 0 else total, rate)
-
-
-def lacks_descriptors() -> bool:
-    """Whether the process is so short of descriptors that a lookup or TLS could fail for it."""
-    opened: list[int] = []
-    try:
-        for _ in range(2):
-            opened += os.pipe()
-    except OSError:
-        return True
-    finally:
-        for fd in opened:
-            os.close(fd)
-    return False

@@ -11,7 +11,8 @@ about to open a descriptor, and a registration from an earlier epoch is made afr
 """
 
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sized
 from itertools import islice
 from time import monotonic
 
@@ -22,6 +23,7 @@ from mhs.loop import Loop, Timer
 _REMOVE = pycurl.POLL_REMOVE
 _IDLE_CONNECTIONS = 1024
 _ACTIONS_PER_TURN = 128
+_SPARING_FOR = 1.0
 
 Finished = Callable[[list[pycurl.Curl], list[tuple[pycurl.Curl, int, str]]], None]
 
@@ -38,11 +40,19 @@ os.register_at_fork(after_in_parent=_count_fork)
 
 class Multi:
     def __init__(
-        self, loop: Loop, capacity: int, on_finished: Finished, on_settled: Callable[[], None]
+        self,
+        loop: Loop,
+        capacity: int,
+        active: Sized,
+        on_finished: Finished,
+        on_settled: Callable[[], None],
     ) -> None:
         self.epoch = 0
         self.acted_at = 0.0  # handles added before this have been started
+        self.lookup_left = False  # a lookup may have outlived its transfer
         self._loop = loop
+        self._active = active
+        self._sparing_until = 0.0
         self._on_finished = on_finished
         self._on_settled = on_settled
         self._changes: dict[int, int] = {}
@@ -60,8 +70,9 @@ class Multi:
         multi.setopt(pycurl.M_TIMERFUNCTION, self._timeouts.append)
         multi.setopt(pycurl.M_MAXCONNECTS, self._kept)
         # The engine never runs more than `capacity`, so this only makes idle connections yield.
-        # FTP takes two connections, and one that is closing still counts: hence the margin.
-        multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, capacity + capacity // 16 + 8)
+        # One that is closing still counts: hence the margin.
+        self._most = capacity + capacity // 16 + 8
+        multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, self._most)
         loop.after_poll(self._act_on_sockets)
         self.add = multi.add_handle
         self.remove = multi.remove_handle
@@ -71,6 +82,16 @@ class Multi:
         if count > self._kept:
             self._kept = count
             self._multi.setopt(pycurl.M_MAXCONNECTS, count)
+
+    def spare_descriptors(self) -> None:
+        """For a while, let each new connection close idle ones, which libcurl would keep."""
+        self._sparing_until = monotonic() + _SPARING_FOR
+
+    def _limit_connections(self) -> None:
+        if monotonic() > self._sparing_until:
+            self._sparing_until = 0.0
+        most = max(1, len(self._active)) if self._sparing_until else self._most
+        self._multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, most)
 
     def touch(self) -> None:
         """Call after `add`, `remove` or unpausing, which may all leave notes."""
@@ -89,6 +110,7 @@ class Multi:
         stirred, withdrawn, act = self._stirred, self._withdrawn, self._multi.socket_action
         if not stirred:
             return
+        self._mind_forks()
         # Thousands at once would keep clients waiting. The rest keep their place for next turn.
         for fd in list(islice(stirred, max(_ACTIONS_PER_TURN, len(stirred) >> 5))):
             events = stirred.pop(fd)
@@ -98,6 +120,11 @@ class Multi:
                 act(fd, events)  # the selectors' READ and WRITE are libcurl's IN and OUT
         self.touch()
 
+    def _mind_forks(self) -> None:
+        if self._forks != _forks:
+            for fd in list(self._withdrawn):
+                self._unregister(fd)
+
     def _unregister(self, fd: int) -> None:
         self._withdrawn.discard(fd)
         self._registered.pop(fd, None)
@@ -105,6 +132,9 @@ class Multi:
             self._loop.unwatch(fd)
 
     def _act_on_timer(self) -> None:
+        self._mind_forks()
+        if self._sparing_until:
+            self._limit_connections()
         self._timeouts.clear()
         self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
         self.acted_at = monotonic()
@@ -146,9 +176,6 @@ class Multi:
                 self._loop.unwatch(fd)
                 self._loop.watch(fd, what, self._ready)
         self._changes.clear()
-        if self._forks != _forks:
-            for fd in list(withdrawn):
-                self._unregister(fd)
 
     def _apply_timeout(self, milliseconds: int) -> None:
         self._timeouts.clear()
@@ -168,4 +195,10 @@ class Multi:
             self._timer.cancel()
         for fd in list(self._registered):
             self._unregister(fd)
-        self._multi.close()
+        if self.lookup_left:
+            # Closing waits for every lookup, and the system's resolver can't be interrupted.
+            closer = threading.Thread(target=self._multi.close, daemon=True)
+            closer.start()
+            closer.join(0.05)
+        else:
+            self._multi.close()

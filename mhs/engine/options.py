@@ -6,10 +6,10 @@ from typing import Any
 import pycurl
 
 from mhs.config import EngineSettings
+from mhs.engine.decoder import ACCEPTED
 from mhs.engine.plan import Shape
 from mhs.errors import ConfigError
 
-# Pausing a gzip body makes libcurl keep up to 1000 times this, and it fails past 64 MB.
 _BUFFER_SIZE = 48 * 1024
 _BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",
@@ -38,7 +38,8 @@ def common_options(settings: EngineSettings) -> list[tuple[int, Any]]:
     options: list[tuple[int, Any]] = [
         (pycurl.NOSIGNAL, 1),  # saves about eight system calls a transfer
         (pycurl.PROTOCOLS, protocols),
-        (pycurl.ACCEPT_ENCODING, ""),  # all that this build can decode
+        (pycurl.ACCEPT_ENCODING, ACCEPTED),
+        (pycurl.HTTP_CONTENT_DECODING, 0),
         (pycurl.BUFFERSIZE, _BUFFER_SIZE),
         (pycurl.UPLOAD_BUFFERSIZE, 16 * 1024),  # every handle has one, even for a GET
         (pycurl.USERAGENT, settings.user_agent.encode()),

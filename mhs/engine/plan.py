@@ -1,6 +1,7 @@
 """A request's options merged with the config, and the rules for redirects and retries. No I/O."""
 
 import random
+import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
@@ -13,6 +14,7 @@ REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 _LONGEST_DELAY = 30.0
 NO_LIMIT = 1 << 62
+_LOWER_CASE_ESCAPE = re.compile(r"[^?]*%(?:[a-f][0-9a-fA-F]|[0-9A-F][a-f])").match
 
 # Any other header may hold a secret, so only these follow a redirect to another origin.
 HARMLESS_HEADERS = frozenset(
@@ -43,6 +45,7 @@ class Shape(NamedTuple):
     cookies: bool = False
     bandwidth: int = 0
     repeatable: bool = True
+    verbatim: str = ""  # the URL, if libcurl would otherwise change it
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -101,6 +104,13 @@ def make_plan(options: Options, config: Config) -> Plan:
 def with_credentials(plan: Plan, credentials: Credentials) -> Plan:
     """The plan with the login and password from a URL, unless it has its own."""
     return replace(plan, shape=plan.shape._replace(auth=plan.shape.auth or credentials))
+
+
+def verbatim(shape: Shape, url: str) -> Shape:
+    """The shape for `url`. libcurl puts a path's escapes in upper case, which some servers mind."""
+    # Digest would still sign the changed path.
+    kept = url if not shape.auth and _LOWER_CASE_ESCAPE(url) else ""
+    return shape if kept == shape.verbatim else shape._replace(verbatim=kept)
 
 
 def redirected(shape: Shape, status: int, old: Origin, new: Origin) -> Shape:

@@ -22,6 +22,8 @@ from mhs.loop import Loop
 # through all of a host's connections at each start, so the more there are, the fewer may start.
 _STARTS_PER_TURN = 128
 _LOOKS_PER_TURN = 64_000
+# libcurl runs about ten lookups at once, and the others wait there against connect_timeout.
+_MOST_LOOKUPS = 32
 _UNLIMITED = 1 << 30
 
 
@@ -57,19 +59,23 @@ class FairQueue:
         loop: Loop,
         config: Config,
         capacity: int,
+        reserve: int,
         to_broker: Member,
         start: Callable[[Lane, int], None],
     ) -> None:
         """`start(lane, count)` must take that many transfers from the front of `lane.waiting`."""
         self.hosts = Hosts(loop, config.host_limits, to_broker, self.wake)
         self.running = 0
+        self.lookups: set[Route] = set()  # whose scouts are looking up their names
         self._loop = loop
         self._routes = Routes(config.engine)
         self._start = start
         self._capacity = capacity
-        # The last sixteenth is kept for hosts and clients that have nothing running, so that
-        # neither a slow host nor a greedy client can shut the others out.
-        self._common = capacity - capacity // 16
+        # The reserve is for hosts that have nothing running, and half of it for such clients
+        # alone, so that neither a slow host nor a greedy client can shut the others out.
+        self._common = capacity - reserve
+        self._for_newcomers = capacity - reserve // 2
+        self._unresolved: OrderedDict[Share, deque[Lane]] = OrderedDict()
         self._crowded: OrderedDict[Host, None] = OrderedDict()
         self._turns: deque[Share] = deque()
         self._due = False
@@ -107,7 +113,7 @@ class FairQueue:
             self.wake(host)
         if not (lane.running or lane.waiting):
             self._drop(lane)
-        if not self._due and (self._turns or self._crowded):
+        if not self._due and (self._turns or self._crowded or self._unresolved):
             self._schedule()
 
     def wake(self, host: Host) -> None:
@@ -121,9 +127,19 @@ class FairQueue:
         if not route.cleared:
             route.cleared = True
             route.scout = route.lookup_failure = None
+            self.looked_up(route)
             host = self.hosts.get(route.origin.host)
             self.wake(host)
             self.hosts.review(host)
+
+    def looked_up(self, route: Route) -> bool:
+        """Make room for another lookup. False if this route had none under way."""
+        if route not in self.lookups:
+            return False
+        self.lookups.remove(route)
+        if self._unresolved:
+            self._schedule()
+        return True
 
     def resume(self, share: Share) -> None:
         if share.ready and not share.listed:
@@ -154,6 +170,9 @@ class FairQueue:
         turns = self._turns
         budget = min(_STARTS_PER_TURN, 1 + _LOOKS_PER_TURN // (self.running + 1))
         while budget > 0 and self.running < self._capacity:
+            if self._unresolved and len(self.lookups) < _MOST_LOOKUPS:
+                budget -= self._serve_unresolved()
+                continue
             if self._crowded and self.running < self._common:
                 self.wake(next(iter(self._crowded)))
             if not turns:
@@ -173,11 +192,30 @@ class FairQueue:
         if self._due:
             self._loop.call_later(0, self._dispatch)
 
+    def _serve_unresolved(self) -> int:
+        """Clients take turns at lookups too."""
+        share, lanes = self._unresolved.popitem(False)
+        lane = lanes.popleft()
+        if lanes:
+            self._unresolved[share] = lanes
+        if share.paused:
+            self._list(lane)
+            return 0
+        count = self._serve(lane, 1)
+        self.resume(share)
+        return count
+
     def _serve(self, lane: Lane, most: int) -> int:
         """Start up to `most` of a lane's transfers, and put the lane where it now belongs."""
         waiting, host, share = lane.waiting, lane.host, lane.share
         if not waiting:
             lane.listed = False
+            return 0
+        route = lane.route
+        if len(self.lookups) >= _MOST_LOOKUPS and not (
+            route.cleared or route.literal or route.scout
+        ):
+            self._unresolved.setdefault(share, deque()).append(lane)
             return 0
         count = min(most, self._allowance(lane))
         if count <= 0:
@@ -205,7 +243,7 @@ class FairQueue:
             return 0
         room = self._common - self.running
         if room <= 0:
-            if host.running and lane.share.running:
+            if lane.share.running and (host.running or self.running >= self._for_newcomers):
                 self._crowded[host] = None
                 return 0
             room = 1

@@ -2,6 +2,7 @@
 
 import contextlib
 import ipaddress
+import re
 from collections import OrderedDict
 from collections.abc import Iterable
 
@@ -9,6 +10,7 @@ from mhs.config import EngineSettings
 from mhs.engine.urls import Origin
 
 _REMEMBERED = 10_000
+_IPV4 = re.compile(r"\d+\.\d+\.\d+\.\d+").fullmatch
 
 
 class Route:
@@ -18,7 +20,7 @@ class Route:
         self.origin = origin
         self.proxy = proxy
         self.multiplexed: bool | None = None if origin.scheme == "https" else False
-        self.literal = ":" in origin.host or origin.host.replace(".", "").isdigit()
+        self.literal = ":" in origin.host or bool(_IPV4(origin.host))
         # Until a route is cleared, one transfer, the scout, goes ahead of the others. libcurl has
         # few threads for lookups and doesn't merge equal ones, so they wait for the scout's and
         # share its failure. They also wait briefly for its TLS handshake, though never for its
@@ -26,6 +28,10 @@ class Route:
         self.cleared = bool(proxy) or (self.literal and self.multiplexed is False)
         self.scout: object | None = None
         self.lookup_failure: tuple[float, str] | None = None
+
+    @property
+    def socks(self) -> bool:
+        return self.proxy.lower().startswith(("socks4:", "socks4a:", "socks5:", "socks5h:"))
 
 
 class Routes:

@@ -2,10 +2,14 @@
 
 import time
 from collections import Counter, deque
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from mhs.result import Result
 from mhs.text import one_line, redact
+
+if TYPE_CHECKING:
+    from mhs.engine.handle import Handle
 
 RECENT_ERRORS = 20
 
@@ -17,11 +21,13 @@ def shown(url: str) -> str:
 
 
 class Stats:
-    def __init__(self) -> None:
+    def __init__(self, running: Iterable["Handle"] = ()) -> None:
         self.succeeded = 0
         self.cancelled = 0
         self.retries = 0
-        self.bytes = 0
+        self.bytes = 0  # of hops that have ended
+        self._running = running
+        self._bytes_shown = 0
         self._failed: Counter[str] = Counter()
         self._recent: deque[tuple[float, str, str, str]] = deque(maxlen=RECENT_ERRORS)
 
@@ -31,12 +37,15 @@ class Stats:
         self._recent.append((time.time(), result.url, result.error, result.message))
 
     def counters(self) -> dict[str, int]:
+        # A running hop's size is before decoding, which can shrink it. A counter must not fall.
+        received = self.bytes + sum(handle.size for handle in self._running)
+        self._bytes_shown = max(self._bytes_shown, received)
         return {
             "succeeded": self.succeeded,
             "failed": self._failed.total(),
             "cancelled": self.cancelled,
             "retries": self.retries,
-            "bytes": self.bytes,
+            "bytes": self._bytes_shown,
         }
 
     def failures(self) -> dict[str, int]:

@@ -51,8 +51,9 @@ class Watchdog:
 
     def _check(self, transfer: Transfer) -> None:
         # A page that has arrived in this very turn is collected first.
+        timer = transfer.timer
         self._engine.multi.collect()
-        if not transfer.timer or transfer.timer.when > monotonic():
+        if transfer.timer is not timer:
             return
         plan, handle = transfer.plan, transfer.handle
         if plan.deadline and monotonic() >= transfer.submitted + plan.deadline:
@@ -68,7 +69,7 @@ class Watchdog:
         info, spent = handle.curl.getinfo, self.spent(handle)
         moved = len(handle.lines) + info(pycurl.SIZE_DOWNLOAD_T) + info(pycurl.SIZE_UPLOAD_T)
         before, since = handle.moved or (0, 0.0)
-        if moved != before or handle.paused:
+        if moved != before or handle.paused or (handle.decoder and handle.decoder.busy):
             since = spent
         handle.moved = (moved, since)
         return spent - since

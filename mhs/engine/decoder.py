@@ -1,0 +1,128 @@
+"""Undoing Content-Encoding, a bounded step at a time. No I/O.
+
+libcurl could do this, but it always expands all that it has read. A paused transfer would then
+keep a thousand times its read buffer, and a few dozen gzip bombs at once would take gigabytes.
+libcurl also takes a compressed stream that breaks off for a whole one.
+"""
+
+import re
+import zlib
+from collections import deque
+from collections.abc import Iterable
+
+from mhs.errors import TransferError
+from mhs.text import one_line
+
+ACCEPTED = "gzip, deflate, br"
+
+_STEP = 64 * 1024
+_MOST_LAYERS = 4
+_ENCODINGS = re.compile(rb"\ncontent-encoding:([^\n]*)", re.IGNORECASE)
+_GZIP_MARK = 0x1F
+
+
+class _Zlib:
+    """gzip and deflate. Servers mix the two up, so the first byte decides."""
+
+    def __init__(self) -> None:
+        self.busy = False  # whether `step` has more to give without new data
+        self.whole = False
+        self._stream: zlib._Decompress | None = None
+        self._rest = b""
+        self._ignoring = False
+
+    def step(self, data: bytes) -> bytes:
+        data, self._rest = self._rest + data, b""
+        # After the end may come another gzip member, or junk that browsers ignore.
+        if self._ignoring or (self.whole and data[0] != _GZIP_MARK):
+            self._ignoring, self.busy = True, False
+            return b""
+        if self._stream is None or self.whole:
+            wrapped = data[0] == _GZIP_MARK or data[0] & 0x0F == zlib.DEFLATED
+            self._stream = zlib.decompressobj(32 + zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS)
+        stream = self._stream
+        try:
+            output = stream.decompress(data, _STEP)
+        except zlib.error as error:
+            raise TransferError("decoding", f"the compressed body is broken: {error}") from None
+        self.whole = stream.eof
+        self._rest = stream.unused_data if self.whole else stream.unconsumed_tail
+        self.busy = bool(self._rest) or (len(output) == _STEP and not self.whole)
+        return output
+
+
+class _Brotli:
+    def __init__(self) -> None:
+        import brotli  # type: ignore[import-untyped]
+
+        self.busy = self.whole = False
+        self._stream = brotli.Decompressor()
+        self._error = brotli.error
+
+    def step(self, data: bytes) -> bytes:
+        stream = self._stream
+        try:
+            output: bytes = stream.process(data, output_buffer_limit=_STEP)
+        except self._error:
+            raise TransferError("decoding", "the compressed body is broken") from None
+        self.whole = stream.is_finished()
+        self.busy = not self.whole and (bool(output) or not stream.can_accept_more_data())
+        return output
+
+
+_LAYERS: dict[bytes, type[_Zlib | _Brotli]] = {
+    b"gzip": _Zlib,
+    b"x-gzip": _Zlib,
+    b"deflate": _Zlib,
+    b"br": _Brotli,
+}
+
+
+def encodings(head: bytes) -> list[bytes]:
+    """In the order in which they were applied."""
+    names = b" ".join(_ENCODINGS.findall(head)).lower().replace(b",", b" ").split()
+    return [name for name in names if name not in (b"identity", b"none")]
+
+
+class Decoder:
+    """`feed`, then `work` and `take` until it isn't `busy`. Failures are TransferErrors."""
+
+    def __init__(self, names: list[bytes]) -> None:
+        if len(names) > _MOST_LAYERS or not _LAYERS.keys() >= set(names):
+            shown = one_line(b", ".join(names)[:60].decode("latin-1"))
+            raise TransferError("decoding", f"can't decode the Content-Encoding {shown}")
+        self.size = 0  # of all output so far
+        self._layers = [_LAYERS[name]() for name in reversed(names)]
+        self._input: deque[bytes] = deque()
+        self._output: list[bytes] = []
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._input) or any(layer.busy for layer in self._layers)
+
+    @property
+    def whole(self) -> bool:
+        return all(layer.whole for layer in self._layers)
+
+    def feed(self, chunks: Iterable[bytes]) -> None:
+        self._input.extend(filter(None, chunks))
+
+    def work(self, amount: int) -> None:
+        """Decode about `amount` bytes, or what there is."""
+        layers = self._layers
+        while amount > 0 and self.busy:
+            # The innermost layer with a backlog goes first, so none is fed while it has one.
+            first = max((n for n, layer in enumerate(layers) if layer.busy), default=-1)
+            data = self._input.popleft() if first < 0 else b""
+            for layer in layers[max(first, 0) :]:
+                data = layer.step(data)
+                amount -= len(data) + 256  # a step without output takes time too
+                if not data:
+                    break
+            else:
+                self._output.append(data)
+                self.size += len(data)
+
+    def take(self) -> bytes:
+        output, self._output = self._output, []
+        return b"".join(output)
