@@ -1,0 +1,201 @@
+"""The broker and several engines' queues, simulated on a fake clock with late messages."""
+
+import heapq
+import itertools
+import random
+from collections import Counter, defaultdict
+from functools import partial
+
+import pytest
+
+from mhs.config import Config, HostRule
+from mhs.engine import urls
+from mhs.engine.broker import Broker
+from mhs.engine.queue import FairQueue, Share
+
+LIMITS = {"10.0.0.1": (1, 0), "10.0.0.2": (5, 0), "10.0.0.3": (0, 40), "10.0.0.4": (3, 200)}
+LIMITS |= {"10.0.0.5": (0, 0)}
+CONFIG = Config(hosts=tuple(HostRule(host, *limits) for host, limits in LIMITS.items()))
+LATEST_MESSAGE = 0.02
+LEASE = 0.05
+
+
+class FakeTimer:
+    def __init__(self, when, action):
+        self.when, self.action = when, action
+
+    def cancel(self):
+        self.action = None
+
+
+class FakeLoop:
+    def __init__(self):
+        self.now = 0.0
+        self._timers = []
+        self._order = itertools.count()
+
+    def call_at(self, when, callback, *args):
+        timer = FakeTimer(when, partial(callback, *args))
+        heapq.heappush(self._timers, (when, next(self._order), timer))
+        return timer
+
+    def call_later(self, delay, callback, *args):
+        return self.call_at(self.now + delay, callback, *args)
+
+    def call_soon(self, callback):
+        self.call_later(0, callback)
+
+    def run(self):
+        """Until nothing is left to do, which must come about."""
+        for _ in range(200_000):
+            if not self._timers:
+                return
+            when, _, timer = heapq.heappop(self._timers)
+            if timer.action:
+                self.now = max(self.now + 1e-7, when)
+                timer.action()
+        raise AssertionError("it never comes to rest")
+
+
+class Job:
+    def __init__(self, host, seconds):
+        self.host, self.seconds = host, seconds
+        self.lane = self.started = None
+
+
+class FakeEngine:
+    """A real queue whose transfers only take time."""
+
+    def __init__(self, world):
+        self.world, self.alive = world, True
+        self.running, self.jobs = Counter(), set()
+        self.shares = [Share(), Share()]
+        to_broker = self._pipe(lambda message: world.broker.receive(self.member, message))
+        self.queue = FairQueue(world.loop, CONFIG, 16, 4, to_broker, self._start)
+        self.member = self._pipe(self.queue.hosts.receive)
+        world.broker.attach(self.member)
+
+    def _pipe(self, receive):
+        loop, last = self.world.loop, 0.0
+
+        def send(message):
+            nonlocal last
+            last = max(last, loop.now + self.world.random.random() ** 3 * LATEST_MESSAGE)
+            loop.call_at(last, lambda: self.alive and receive(message))
+
+        return send
+
+    def submit(self, job, share=0):
+        self.jobs.add(job)
+        self.queue.add(job, self.shares[share], urls.parse(f"http://{job.host}/")[1])
+
+    def cancel(self, job):
+        if job in self.jobs and job.started is None:
+            self.jobs.remove(job)
+            self.queue.withdraw(job, job.lane)
+
+    def kill(self):
+        self.alive = False
+        self.world.engines.remove(self)
+        self.world.loop.call_later(LATEST_MESSAGE, self.world.broker.detach, self.member)
+
+    def _start(self, lane, count):
+        for _ in range(count):
+            job, _ = lane.waiting.popitem(False)
+            job.started = self.world.loop.now
+            self.running[job.host] += 1
+            if self.alive:
+                self.world.note_start(job.host)
+            self.world.loop.call_later(job.seconds, self._end, job, lane)
+
+    def _end(self, job, lane):
+        self.running[job.host] -= 1
+        self.jobs.remove(job)
+        self.queue.release(lane)
+
+
+class World:
+    def __init__(self, seed, engines):
+        self.random = random.Random(seed)
+        self.loop = FakeLoop()
+        self.broker = Broker(self.loop, CONFIG.host_limits)
+        self.starts = defaultdict(list)
+        self.engines = [FakeEngine(self) for _ in range(engines)]
+
+    def note_start(self, host):
+        self.starts[host].append(self.loop.now)
+        most = CONFIG.host_limits(host)[0]
+        assert not most or sum(engine.running[host] for engine in self.engines) <= most
+
+    def do_something(self):
+        choice, engine = self.random.choice, self.random.choice(self.engines)
+        host, dice = choice(list(LIMITS)), self.random.random()
+        if dice < 0.04:
+            engine.kill()
+            self.engines.append(FakeEngine(self))
+        elif dice < 0.1:
+            engine.queue.hosts.pause(host, choice([0.01, 0.5]))
+        else:
+            share, seconds = choice([0, 1]), choice([0.001, 0.02, 0.3])
+            for _ in range(choice([1, 1, 3, 25])):
+                engine.submit(job := Job(host, seconds * self.random.random()), share)
+                if dice > 0.8:
+                    self.loop.call_later(self.random.random() / 10, engine.cancel, job)
+
+    def check_at_rest(self):
+        for engine in self.engines:
+            assert not engine.jobs
+            assert not engine.queue.running and not engine.queue.hosts._hosts
+            assert not any(share.lanes or share.ready for share in engine.shares)
+        assert not self.broker._accounts and not self.broker._pauses
+        for host, (_, rate) in LIMITS.items():
+            # A start may be used as late as its message and its lease allow.
+            slack = max(1, rate * LEASE) + rate * (LEASE + LATEST_MESSAGE)
+            lowest = float("inf")
+            for count, when in enumerate(self.starts[host] if rate else ()):
+                lowest = min(lowest, count - rate * when)
+                assert count + 1 - rate * when - lowest <= slack + 1e-3
+
+
+def test_limits_hold_everyone_is_served_and_nothing_is_left():
+    for seed in range(40):
+        print("seed", seed)
+        world = World(seed, engines=1 + seed % 4)
+        for _ in range(60):
+            world.loop.call_at(world.random.random() * 4, world.do_something)
+        world.loop.run()
+        world.check_at_rest()
+        assert sum(map(len, world.starts.values())) > 50
+
+
+@pytest.mark.parametrize("host", LIMITS)
+@pytest.mark.parametrize("engine", [0, 1])
+def test_a_single_job_does_not_wait_behind_a_long_list(host, engine):
+    world, single = World(0, engines=2), Job(host, 0.05)
+    for _ in range(500):
+        world.engines[0].submit(Job(host, 0.05))
+    world.loop.call_at(0.3, world.engines[engine].submit, single, 1)
+    world.loop.run()
+    world.check_at_rest()
+    assert single.started < 0.3 + 0.2
+
+
+@pytest.mark.parametrize("engines", [1, 3])
+@pytest.mark.parametrize(("host", "seconds"), [("10.0.0.2", 200 * 0.1 / 5), ("10.0.0.3", 200 / 40)])
+def test_a_limit_is_used_to_the_full(engines, host, seconds):
+    world = World(0, engines)
+    for n in range(200):
+        world.engines[n % engines].submit(Job(host, 0.1))
+    world.loop.run()
+    assert world.starts[host][-1] < 1.25 * seconds
+
+
+@pytest.mark.parametrize(("hosts", "share"), [(1, 0), (1, 1), (30, 1)])
+def test_neither_a_slow_host_nor_a_greedy_client_takes_every_slot(hosts, share):
+    world, single = World(0, engines=1), Job("10.0.0.5", 0.05)
+    for n in range(60):
+        world.engines[0].submit(Job(f"10.0.1.{n % hosts}", 100))
+    world.loop.call_at(1, world.engines[0].submit, single, share)
+    world.loop.run()
+    world.check_at_rest()
+    assert single.started < 1.01

@@ -1,0 +1,139 @@
+"""Certificates, HTTP/2 against nginx, and HTTP/3 against aioquic."""
+
+import asyncio
+import socket
+import threading
+
+import pytest
+from aioquic.asyncio import QuicConnectionProtocol, serve
+from aioquic.h3.connection import H3_ALPN, H3Connection
+from aioquic.h3.events import HeadersReceived
+from aioquic.quic.configuration import QuicConfiguration
+
+from tests.engine.helpers import errors
+from tests.support import content, wait_for
+
+
+@pytest.fixture
+def trusting(embed, authority):
+    return embed(ca_file=authority.ca_file)
+
+
+@pytest.fixture
+def nginx(make_nginx, tmp_path, origin):
+    """Serves /small and /large itself, and passes other paths on to `origin`."""
+    (tmp_path / "small").write_bytes(content(1000))
+    (tmp_path / "large").write_bytes(content(3_000_000))
+    upstream = f"location @origin {{ proxy_pass {origin.url('')}; }}"
+    return make_nginx(tmp_path, f"location / {{ try_files $uri @origin; }} {upstream}")
+
+
+def test_an_unknown_authority_is_refused_and_not_retried(embed, tls_origin):
+    page = embed(retries=2).fetch(tls_origin.url())
+    assert (page.error, page.attempts, tls_origin.requests) == ("certificate", 1, [])
+
+
+def test_a_certificate_for_another_name_is_refused(trusting, make_origin, authority):
+    impostor = make_origin(tls=authority.server_context(["other.test"]))
+    assert trusting.fetch(impostor.url()).error == "certificate"
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "CURL_CA_BUNDLE"])
+def test_the_environment_can_name_the_ca_file(embed, tls_origin, authority, monkeypatch, variable):
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv(variable, authority.ca_file)
+    assert embed().fetch(tls_origin.url()).body == b"ok"
+
+
+def test_a_ca_file_without_certificates(embed, tls_origin, authority):
+    assert embed(ca_file=authority.client_key).fetch(tls_origin.url()).error == "certificate"
+
+
+def test_client_certificates(embed, trusting, make_origin, authority):
+    url = make_origin(tls=authority.server_context(demand_client_cert=True)).url()
+    assert trusting.fetch(url).error in ("tls", "reset")
+    files = {name: getattr(authority, name) for name in ("ca_file", "client_cert", "client_key")}
+    assert embed(**files).fetch(url).body == b"ok"
+    assert embed(**files | {"client_key": authority.server_key}).fetch(url).error == "certificate"
+
+
+def test_http2_shares_connections(trusting, nginx):
+    assert trusting.fetch(nginx.url("small", tls=True)).ok
+    names = ["small"] * 100 + ["large"] * 4
+    for page in trusting.fetch_all(nginx.url(name, tls=True) for name in names):
+        assert page.body == (nginx.root / page.url.rpartition("/")[2]).read_bytes()
+    wait_for(lambda: len(nginx.requests) == 105)
+    assert len({connection for _, _, connection, _ in nginx.requests}) == 1
+    assert {protocol for protocol, *_ in nginx.requests} == {"HTTP/2.0"}
+
+
+def test_http2_can_be_switched_off(embed, nginx):
+    assert embed(ca_file=nginx.ca_file, http_version="1.1").fetch(nginx.url("small", tls=True)).ok
+    assert wait_for(lambda: nginx.requests)[0][0] == "HTTP/1.1"
+
+
+def test_a_cancelled_or_cut_off_stream_leaves_the_others_alone(trusting, nginx):
+    paths = ["stall", "truncated/100000", "delay/0.1"]
+    assert trusting.first([nginx.url(path, tls=True) for path in ("stall", "small")]).mirror == 1
+    pages = trusting.fetch_all([nginx.url(path, tls=True) for path in paths], timeout=0.4)
+    outcomes = {page.url.split("/", 3)[3]: page.error for page in pages}
+    assert outcomes.pop("truncated/100000") in ("truncated", "reset")
+    assert outcomes == {"stall": "timeout", "delay/0.1": None}
+
+
+@pytest.mark.parametrize("known", [False, True])
+def test_a_slow_first_page_holds_up_nothing(trusting, tls_origin, known):
+    if known:
+        assert trusting.fetch(tls_origin.url(close=1)).ok
+    urls = [tls_origin.url("/stall"), *[tls_origin.url()] * 3]
+    pages = trusting.fetch_all(urls, deadline=5)
+    assert not errors(next(pages) for _ in range(3))
+
+
+class Http3(QuicConnectionProtocol):
+    """Answers /N with `content(N)`."""
+
+    def __init__(self, *args, **options):
+        super().__init__(*args, **options)
+        self._http = None
+
+    def quic_event_received(self, event):
+        self._http = self._http or H3Connection(self._quic)
+        for request in self._http.handle_event(event):
+            if isinstance(request, HeadersReceived):
+                size = int(dict(request.headers)[b":path"][1:])
+                self._http.send_headers(request.stream_id, [(b":status", b"200")])
+                self._http.send_data(request.stream_id, content(size), end_stream=True)
+
+
+@pytest.fixture
+def http3(authority, closed_port):
+    """The URL of an origin that speaks nothing but HTTP/3."""
+    configuration = QuicConfiguration(is_client=False, alpn_protocols=H3_ALPN)
+    configuration.load_cert_chain(authority.server_cert, authority.server_key)
+    loop = asyncio.new_event_loop()
+    server = loop.run_until_complete(
+        serve("127.0.0.1", closed_port, configuration=configuration, create_protocol=Http3)
+    )
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+    yield f"https://127.0.0.1:{closed_port}"
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    server.close()
+    loop.run_until_complete(asyncio.sleep(0))
+    loop.close()
+
+
+def test_http3(embed, authority, http3):
+    client = embed(ca_file=authority.ca_file, http_version=3)
+    expected = {f"{http3}/{size}": content(size) for size in (0, 10, 1000, 200_000)}
+    assert {page.url: page.body for page in client.fetch_all(expected)} == expected
+
+
+def test_http3_falls_back_to_tcp(embed, authority, tls_origin):
+    with socket.socket(type=socket.SOCK_DGRAM) as silent:
+        silent.bind(("127.0.0.1", tls_origin.port))
+        page = embed(ca_file=authority.ca_file, http_version=3).fetch(tls_origin.url())
+        assert page.body == b"ok"
+        assert silent.recv(2000, socket.MSG_DONTWAIT)
