@@ -17,6 +17,8 @@ from mhs.result import Progress, Result, failed
 
 # Shorter absences are ordinary work between pages, and count as time like any other.
 _NOTABLE_ABSENCE = 0.05
+# Kept from the collector: closing them here would break them for the parent process.
+_inherited: list[Backend | None] = []
 
 
 class Client:
@@ -25,6 +27,7 @@ class Client:
     def __init__(self, open_backend: Callable[[], Backend]) -> None:
         self._open_backend = open_backend
         self._backend: Backend | None = open_backend()
+        self._pid = os.getpid()
         self._closed = False
         self._running = threading.Lock()
         self._left_at = monotonic()
@@ -102,13 +105,21 @@ class Client:
     def _live_backend(self) -> Backend:
         if self._closed:
             raise closed_error()
+        self._disown_inherited()
         if self._running.locked():
             raise _busy_error()
         if self._backend is None:
             self._backend = self._open_backend()
         return self._backend
 
+    def _disown_inherited(self) -> None:
+        """After a fork, the back end's sockets and selector are the parent's as well."""
+        if self._pid != os.getpid():
+            _inherited.append(self._backend)
+            self._pid, self._backend, self._running = os.getpid(), None, threading.Lock()
+
     def _drop_backend(self) -> None:
+        self._disown_inherited()
         backend, self._backend = self._backend, None
         if backend:
             backend.close()
@@ -169,6 +180,7 @@ class Batch(Calls):
 
     def close(self) -> None:
         client = self._client
+        client._disown_inherited()
         if self.pending and client._backend is self.backend:
             super().close()
             # The collector may close an abandoned generator in the middle of a turn.
