@@ -130,7 +130,7 @@ class HttpConnection(Connection):
         self._stop_timer()
         self._answering = True
         # The server soon drops a connection without a token, even in the midst of a request.
-        lasting = self._settings.keep_alive and self.transport.authorised and not self._body
+        lasting = self._settings.keep_alive and self.transport.authorised
         self._reply.last = not lasting or monotonic() > self._expires
         body, self._body = self._body, bytearray()
         self._batch = self._route.answer(self._reply, body)
@@ -148,6 +148,7 @@ class HttpConnection(Connection):
             transport.close()
             return
         transport.channel.reserve(0)
+        transport.channel.forget_cookies()
         self._http.start_next_cycle()
         self._reply = Reply(transport, self._http, self._replied)
         self._advance_soon()
