@@ -148,15 +148,15 @@ class Worker:
     def go(self):
         self._child.stdin.write(b"go\n")
 
-    def finished(self):
-        return bool(select.select([self._child.stdout], [], [], 0)[0])
+    def finished(self, within=0):
+        return bool(select.select([self._child.stdout], [], [], within)[0])
 
     def result(self):
         return self._receive()
 
     def _receive(self):
         name = self._child.args[3]
-        if not select.select([self._child.stdout], [], [], PATIENCE)[0]:
+        if not self.finished(within=PATIENCE):
             raise BenchmarkError(f"{name} said nothing for {PATIENCE} s")
         line = self._child.stdout.readline()
         if not line:

@@ -8,7 +8,7 @@ connecting and TLS handshakes are inside the clock for all.
 import re
 import subprocess
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import psutil
@@ -43,8 +43,12 @@ def _score(usage, count):
     return Score(count / usage.seconds, usage.cpu / count, usage.memory)
 
 
-def python_round(client, config, job, work):
-    """`config` is None for a client that needs no server, or else what differs from the default."""
+@contextmanager
+def python_contender(client, config, job, work):
+    """A worker that is ready to go, and the processes to meter.
+
+    `config` is None for a client that needs no server, or else what differs from the default.
+    """
     with ExitStack() as stack:
         pids, ports = [], {}
         if config is not None:
@@ -55,9 +59,13 @@ def python_round(client, config, job, work):
         arguments = {"client": client, **job._asdict(), **ports}
         contender = stack.enter_context(worker("contenders:compete", **arguments))
         contender.ready()
-        with Meter(contender.pid, *pids) as meter:
-            contender.go()
-            contender.result()
+        yield contender, [contender.pid, *pids]
+
+
+def python_round(client, config, job, work):
+    with python_contender(client, config, job, work) as (contender, pids), Meter(*pids) as meter:
+        contender.go()
+        contender.result()
     return _score(meter.usage, job.count)
 
 

@@ -4,7 +4,9 @@ import configparser
 import re
 import socket
 import sys
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 from benchmarks.processes import spawn, wait_for
 from benchmarks.report import BenchmarkError
@@ -49,7 +51,7 @@ class Server:
 @contextmanager
 def mhs_server(work, sections=None):
     """A running server with the default config, but for free ports and `sections`."""
-    server = Server(work, sections or {})
+    server = Server(Path(tempfile.mkdtemp(dir=work)), sections or {})
     command = [sys.executable, "-m", "mhs.cli.server", "-c", server.config]
     with server.log.open("w") as log, spawn(command, stderr=log) as child:
         server._await_ready(child)

@@ -65,7 +65,7 @@ CASES = {
     "1k": Case(
         "1 KB, HTTP/1.1",
         size=1024,
-        count=30_000,
+        count=20_000,
         tls=False,
         goals=[Goal("mhs", 2.5, ("pyreqwest",)), Goal("embedded", 3, ("curl",))],
         leaves_out=(),
@@ -73,14 +73,14 @@ CASES = {
     "100k": Case(
         "100 KB, HTTP/1.1",
         size=100 * 1024,
-        count=10_000,
+        count=8_000,
         tls=False,
         goals=[Goal("mhs", 1.3, ("pyreqwest",))],
     ),
     "tls": Case(
         "1 KB, TLS",
         size=1024,
-        count=30_000,
+        count=20_000,
         tls=True,
         goals=[Goal("mhs", 3, ("pyreqwest", "curl"))],
     ),
