@@ -85,7 +85,8 @@ class FairQueue:
         if lane is None:
             host = self.hosts.get(origin.host)
             host.lanes += 1
-            lane = share.lanes[origin] = Lane(share, host, self._routes.to(origin))
+            route = self._routes.to(origin, self._loop.now)
+            lane = share.lanes[origin] = Lane(share, host, route)
         transfer.lane = lane
         lane.waiting[transfer] = None
         if first:
@@ -125,7 +126,7 @@ class FairQueue:
     def clear(self, route: Route) -> None:
         """Let the transfers behind a route's scout go."""
         if not route.cleared:
-            route.cleared = True
+            route.cleared, route.cleared_at = True, self._loop.now
             route.scout = route.lookup_failure = None
             self.looked_up(route)
             host = self.hosts.get(route.origin.host)

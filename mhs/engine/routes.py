@@ -10,11 +10,21 @@ from mhs.config import EngineSettings
 from mhs.engine.urls import Origin
 
 _REMEMBERED = 10_000
+_LOOKUP_LASTS = 60.0  # in libcurl's cache
 _IPV4 = re.compile(r"\d+\.\d+\.\d+\.\d+").fullmatch
 
 
 class Route:
-    __slots__ = ("cleared", "literal", "lookup_failure", "multiplexed", "origin", "proxy", "scout")
+    __slots__ = (
+        "cleared",
+        "cleared_at",
+        "literal",
+        "lookup_failure",
+        "multiplexed",
+        "origin",
+        "proxy",
+        "scout",
+    )
 
     def __init__(self, origin: Origin, proxy: str) -> None:
         self.origin = origin
@@ -26,6 +36,7 @@ class Route:
         # share its failure. They also wait briefly for its TLS handshake, though never for its
         # page: if that gives HTTP/2, they can all use the one connection.
         self.cleared = bool(proxy) or (self.literal and self.multiplexed is False)
+        self.cleared_at = 0.0
         self.scout: object | None = None
         self.lookup_failure: tuple[float, str] | None = None
 
@@ -45,7 +56,7 @@ class Routes:
             self._proxies = getproxies_environment()
             self._direct += self._proxies.pop("no", "").replace(",", " ").split()
 
-    def to(self, origin: Origin) -> Route:
+    def to(self, origin: Origin, now: float) -> Route:
         route = self._known.get(origin)
         if route is None:
             proxy = self._proxies.get(origin.scheme) or self._proxies.get("all", "")
@@ -56,6 +67,8 @@ class Routes:
                 self._known.popitem(last=False)
         else:
             self._known.move_to_end(origin)
+            if now - route.cleared_at > _LOOKUP_LASTS and not (route.literal or route.proxy):
+                route.cleared = False
         return route
 
 

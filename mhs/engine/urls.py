@@ -73,7 +73,7 @@ def _parse_ftps(href: str) -> tuple[str, Origin, Credentials | None]:
     # To ada, ftps is an unknown scheme whose host stays as typed. Read it as ftp instead.
     port = int(ada_url.URL(href).port or 990)
     url, origin, credentials = parse_fully("ftp" + href.removeprefix("ftps"))
-    host = f"[{origin.host}]" if ":" in origin.host else origin.host
+    host = origin.prefix.removeprefix("ftp://").removesuffix(f":{origin.port}")
     prefix = f"ftps://{host}" if port == 990 else f"ftps://{host}:{port}"
     return (
         prefix + url[len(origin.prefix) :],

@@ -6,6 +6,9 @@ import time
 
 import pytest
 
+from mhs.config import EngineSettings
+from mhs.engine.routes import Routes
+from mhs.engine.urls import parse
 from tests.engine.helpers import echoed, errors, run_script
 from tests.support import content, wait_for
 
@@ -107,6 +110,13 @@ def test_a_slow_name_with_many_urls_delays_no_other(client, named, origin, resol
         assert not errors(client.fetch_all(urls, deadline=5))
         assert line.value("more") == "100"
     assert len(resolver.lookups(".crowd.test")) == 1
+
+
+def test_one_transfer_goes_ahead_again_once_libcurl_has_forgotten_a_name():
+    routes, origin = Routes(EngineSettings()), parse("http://a.test/")[1]
+    route = routes.to(origin, now=100)
+    route.cleared, route.cleared_at = True, 100
+    assert [routes.to(origin, now).cleared for now in (150, 170)] == [True, False]
 
 
 def test_waiting_for_a_turn_at_the_resolver_is_not_attempt_time(client, origin):

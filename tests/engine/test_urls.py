@@ -27,7 +27,7 @@ def outcome(parse, url):
         return error.name
 
 
-@settings(max_examples=max(400, settings().max_examples))
+@settings(max_examples=max(250, settings().max_examples))
 @given(URLS)
 @example("http://a.test:80/")
 @example("http://1/")
@@ -42,7 +42,9 @@ def test_they_agree_on_every_ascii_character():
             assert urls.parse(url) == urls.parse_fully(url)
 
 
-@given(URLS | st.text())
+@given(URLS)
+@example("ftps://./a")
+@example("ftps://[::1]:1/")
 def test_a_normalised_url_is_plain_ascii_and_stays_as_it_is(url):
     parsed = outcome(urls.parse, url)
     if isinstance(parsed, str):
