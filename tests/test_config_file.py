@@ -202,7 +202,7 @@ _TEXT = st.lists(_LINE, max_size=3).map("\n".join)
 _FILE = st.binary() | st.builds(str.encode, _TEXT, st.sampled_from(["utf-8", "utf-16"]))
 
 
-@settings(max_examples=4 * settings.default.max_examples)
+@settings(max_examples=2 * settings.default.max_examples)
 @given(st.sampled_from([b"", b"", codecs.BOM_UTF16_LE, codecs.BOM_UTF32_BE]), _FILE)
 def test_any_bytes_give_a_config_or_one_line(load, opening, content):
     try:

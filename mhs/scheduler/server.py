@@ -131,8 +131,12 @@ class Scheduler:
     def _reload(self) -> None:
         self._reload_wanted = False
         notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        path = self._current.config.path
         try:
-            config = load_config(self._current.config.path or None)
+            # A pipe would now block, or read as empty, which means the defaults and no token.
+            if os.path.exists(path) and not os.path.isfile(path):
+                raise ServerError(f"{path} is not a regular file, so it can't be read again")
+            config = load_config(path or None)
             plugins = load_plugins(config)
             ports = FixedPorts(config, plugins, self._current.ports)
         except Error as error:

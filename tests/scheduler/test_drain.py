@@ -39,14 +39,6 @@ def test_sessions_may_finish_while_new_clients_are_refused(make_server, origin, 
     assert "lost" not in server.log and "Traceback" not in server.log
 
 
-def test_an_idle_session_does_not_hold_up_the_end(make_server):
-    server = make_server(server={"drain_timeout": 60})
-    client = server.client()
-    server.process.terminate()
-    assert server.process.wait(15) == 0
-    assert client.rest() == b""
-
-
 def test_draining_is_bounded_even_for_a_frozen_instance(make_server, origin):
     server = make_server(server={"drain_timeout": 0.2}, scheduler={"instance_min": 2})
     client, _ = _busy_client(server, origin)
@@ -61,11 +53,12 @@ def test_draining_is_bounded_even_for_a_frozen_instance(make_server, origin):
     assert all(map(gone, started(server)))
 
 
-def test_a_second_signal_stops_at_once(make_server, origin):
+def test_an_idle_session_is_closed_and_a_second_signal_ends_the_rest(make_server, origin):
     server = make_server(server={"drain_timeout": 60})
     _busy_client(server, origin)
+    idle = server.client()
     server.process.terminate()
-    server.wait_for_log("draining")
+    assert idle.rest() == b""
     server.reload()
     server.process.terminate()
     assert server.process.wait(15) == 0

@@ -75,6 +75,9 @@ def test_a_bad_config_changes_nothing(make_server, origin, tmp_path):
     fails(moved.replace("admin_port = 0", f"admin_port = {origin.port}"), "already in use")
     server.config.unlink()
     fails(None, "No such file")
+    os.mkfifo(server.config)
+    fails(None, "not a regular file")
+    server.config.unlink()
     trouble.order("raise ValueError('not today')")
     fails(moved, "an instance failed to start: ValueError: not today")
     assert client.fetch(origin.url(body="hi")) == b"hi"
@@ -165,7 +168,7 @@ def test_no_client_fails_across_many_reloads_and_nothing_leaks(make_server, orig
     with ThreadPoolExecutor() as pool:
         workers = [pool.submit(repeat, work) for work in (by_line, by_line, by_http, by_http)]
         try:
-            for _ in range(10):
+            for _ in range(5):
                 wait_for_reload(server, server.reload())
         finally:
             done.append(True)

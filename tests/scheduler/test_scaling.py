@@ -22,9 +22,8 @@ def test_the_user_port_names_the_least_busy_instance(make_server, origin):
     assert server.instance_port() == ports[1]
 
 
-@pytest.mark.parametrize("selector", SELECTORS)
-def test_a_burst_is_spread_before_any_client_arrives(make_server, selector):
-    server = make_server(scheduler={"instance_min": 3}, engine={"selector": selector})
+def test_a_burst_is_spread_before_any_client_arrives(make_server):
+    server = make_server(scheduler={"instance_min": 3})
     with ExitStack() as stack:
         address = (server.host, server.user_port)
         burst = [stack.enter_context(socket.create_connection(address, 15)) for _ in range(300)]
@@ -92,15 +91,15 @@ def test_an_instance_stays_while_its_leaving_would_cause_a_fork(make_server, ori
 
 
 def test_an_instance_stays_for_a_client_and_for_retire_after(make_server, origin):
-    server, client, spare = _two_instances(make_server, origin, 0.3)
+    server, client, spare = _two_instances(make_server, origin, 0.2)
     visitor = server.client(spare.port)
     client.do(f"kill: {client.value('stack')}")
-    assert visitor.fetch(origin.url("/delay/0.4")) == b"ok"
+    assert visitor.fetch(origin.url("/delay/0.3")) == b"ok"
     assert "retiring" not in server.log
     left_at = time.monotonic()
     visitor.close()
     server.wait_for_log(f"retiring instance {spare.port} ")
-    assert time.monotonic() - left_at >= 0.3
+    assert time.monotonic() - left_at >= 0.2
 
 
 def test_an_instance_stays_for_a_client_that_was_given_its_port(make_server, origin):

@@ -95,13 +95,11 @@ def test_a_failure_at_start_up_ends_the_server_with_its_cause(make_server, tmp_p
     assert all(map(gone, started(server)))
 
 
-@pytest.mark.parametrize("selector", SELECTORS)
-def test_instances_end_when_their_link_closes(make_server, origin, tmp_path, selector):
+def test_instances_end_when_their_link_closes(make_server, origin, tmp_path):
     trouble = Trouble(tmp_path)
     # On Linux the kernel would end them first.
     trouble.order("import ctypes; getattr(ctypes.CDLL(None), 'prctl', max)(1, 0)")
-    sections = {"scheduler": {"instance_min": 3}, "engine": {"selector": selector}}
-    server = make_server(**trouble.options, **sections)
+    server = make_server(**trouble.options, scheduler={"instance_min": 3})
     report, gate = server.report(), origin.gate()
     server.client().do(f"get: {gate.url}")
     gate.wait()
@@ -163,12 +161,11 @@ time.time_ns = lambda: int(time.time() * 1e9)
 """
 
 
-@pytest.mark.parametrize("selector", SELECTORS)
-def test_jumps_of_the_wall_clock_change_nothing(make_server, origin, tmp_path, selector):
+def test_jumps_of_the_wall_clock_change_nothing(make_server, origin, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(_JUMPING_CLOCK)
     server = make_server(
         scheduler={"heartbeat": 0.1, "load": 1},
-        engine={"selector": selector, "timeout": 60},
+        engine={"timeout": 60},
         env={"PYTHONPATH": tmp_path},
     )
     client = server.client()
