@@ -10,6 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
+
 from benchmarks import throughput, tools
 from benchmarks.report import BenchmarkError, note
 
@@ -78,6 +80,7 @@ def parse_arguments():
 def run_section(name, args):
     """Print the section's tables, and return what went wrong in it."""
     started, problems = time.monotonic(), []
+    psutil.cpu_times_percent()
     try:
         with tempfile.TemporaryDirectory(prefix="mhs-benchmark-") as work:
             for table in importlib.import_module(f"benchmarks.{name}").run(args, Path(work)):
@@ -85,7 +88,8 @@ def run_section(name, args):
                 problems += [f"{name} missed a target: {what}" for what in table.missed]
     except BenchmarkError as error:
         problems.append(f"{name} failed: {error}")
-    note(f"{name} took {time.monotonic() - started:.0f} s")
+    stolen = psutil.cpu_times_percent().steal  # a virtual machine's neighbours disturb the figures
+    note(f"{name} took {time.monotonic() - started:.0f} s; CPU time stolen: {stolen:.1f}%")
     return problems
 
 
