@@ -13,11 +13,11 @@ TEST = [
     "hypothesis",
     "trustme",
     "psutil",
-    "brotli",
     "playwright",
     "pyftpdlib",
     "aioquic",
     "jsonschema",
+    "gunicorn",
     "setuptools>=70.1",
 ]
 
@@ -36,6 +36,7 @@ setup(
         "pycurl>=7.49",
         "selectors2>=2.0.2",
         "ada-url>=1.15",
+        "brotli>=1.2",
         "h11>=0.16",
         "prometheus-client>=0.20",
         "protego>=0.4",
