@@ -117,6 +117,10 @@ class Session:
                 if not self._aliases[page.shown]:
                     del self._aliases[page.shown]
 
+    def clear(self) -> None:
+        for page in self:
+            self.kill(page.url)
+
     def _discard(self, page: Page) -> None:
         if page.transfer:
             page.transfer.cancel()

@@ -105,8 +105,7 @@ class SessionModel(RuleBasedStateMachine):
         assert len(self.channel.started) == self.fetches
 
     def teardown(self):
-        for page in self.session:
-            self.session.kill(page.url)
+        self.session.clear()
         assert (self.channel.running, self.channel.held_pages, self.channel.held_bytes) == (
             [],
             0,

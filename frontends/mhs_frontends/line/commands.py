@@ -195,8 +195,7 @@ class Commands:
         limit = command.argument.strip() or "100"
         if not re.fullmatch(r"[0-9]{1,9}", limit):
             raise _usage(command)
-        for page in self.session:
-            self.session.kill(page.url)
+        self.session.clear()
         self.stream = int(limit)
         self._reply("stream 1")
 

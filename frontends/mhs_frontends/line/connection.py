@@ -42,6 +42,15 @@ class LineConnection(Connection):
         self._unread = 0
         self._advance()
 
+    def closed(self) -> None:
+        # This object is part of a cycle, and an idle instance never runs the collector.
+        self._commands.session.clear()
+        self._parser.refuse_post("the connection has ended")
+        self._buffer = LineBuffer()
+        if self._stream:
+            self._stream.jobs.clear()
+            self._stream = None
+
     def _probe(self) -> None:
         # Only writing shows whether a client that has stopped sending is still there.
         if self._stream and not self.transport.congested:
