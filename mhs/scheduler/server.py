@@ -18,7 +18,7 @@ from dataclasses import replace
 
 from mhs.config import Config
 from mhs.config_file import load_config
-from mhs.engine.core import raise_descriptor_limit
+from mhs.engine.descriptors import raise_descriptor_limit
 from mhs.errors import Error, ServerError
 from mhs.loop import Loop, Timer
 from mhs.plugins import load_plugins
