@@ -127,11 +127,12 @@ class Handle:
             # With FTP, libcurl makes up headers and writes them as the body.
             curl.setopt(pycurl.WRITEFUNCTION, len if shape.method == "HEAD" else self._write)
         if shape.verbatim:
-            relayed = route.origin.scheme != "https" and route.proxy and not route.socks
-            start = 0 if relayed else len(route.origin.prefix)
+            start = 0 if route.relayed else len(route.origin.prefix)
             curl.setopt(pycurl.REQUEST_TARGET, shape.verbatim[start:])
         if not shape.repeatable:
             curl.setopt(pycurl.PREREQFUNCTION, self._before_request)
+            # Some proxies close after every reply without saying so, which would fail this request.
+            curl.setopt(pycurl.FRESH_CONNECT, int(route.relayed))
             if route.multiplexed is not False:
                 curl.setopt(pycurl.DEBUGFUNCTION, self._overhear)
                 curl.setopt(pycurl.VERBOSE, 1)

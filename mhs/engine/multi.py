@@ -1,7 +1,8 @@
 """One CurlMulti on the loop, driven by socket_action.
 
 libcurl's callbacks only take notes, since they may not call back into it and an exception in one
-would abort unrelated transfers. The notes are acted on when the turn settles.
+would abort unrelated transfers. The notes are acted on when the turn settles. libcurl's timer
+is asked for then too, which is cheaper than being called back at each change of it.
 
 libcurl withdraws a kept-alive socket after each request and announces it again for the next.
 Passing that on would cost two system calls a page, so a withdrawn socket stays in the selector
@@ -23,6 +24,7 @@ from mhs.loop import Loop, Timer
 _REMOVE = pycurl.POLL_REMOVE
 _IDLE_CONNECTIONS = 1024
 _ACTIONS_PER_TURN = 128
+_RESULTS_AT_ONCE = 32
 _SPARING_FOR = 1.0
 
 Finished = Callable[[list[pycurl.Curl], list[tuple[pycurl.Curl, int, str]]], None]
@@ -60,14 +62,12 @@ class Multi:
         self._withdrawn: set[int] = set()
         self._stirred: dict[int, int] = {}
         self._ready = self._stirred.__setitem__
-        self._timeouts: list[int] = []
         self._timer: Timer | None = None
         self._due = False
         self._forks = _forks
         self._kept = min(capacity, _IDLE_CONNECTIONS)
         self._multi = multi = pycurl.CurlMulti()
         multi.setopt(pycurl.M_SOCKETFUNCTION, self._note_socket)
-        multi.setopt(pycurl.M_TIMERFUNCTION, self._timeouts.append)
         multi.setopt(pycurl.M_MAXCONNECTS, self._kept)
         # The engine never runs more than `capacity`, so this only makes idle connections yield.
         # One that is closing still counts: hence the margin.
@@ -135,34 +135,31 @@ class Multi:
         self._mind_forks()
         if self._sparing_until:
             self._limit_connections()
-        self._timeouts.clear()
         self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
         self.acted_at = monotonic()
 
     def _expire(self) -> None:
         self._timer = None
-        self._act_on_timer()
-        self._timeouts.append(self._multi.timeout())
         self.touch()
 
     def _settle(self) -> None:
-        timeouts = self._timeouts
-        if timeouts and timeouts[-1] == 0:
+        if self._multi.timeout() == 0:
             self._act_on_timer()
         # Transfers finish in the timer's action too, so this comes after it.
-        self.collect()
+        more = self.collect(_RESULTS_AT_ONCE)
         self._due = False
         if self._changes:
             self._apply_changes()
-        if timeouts:
-            self._apply_timeout(timeouts[-1])
+        self._apply_timeout(0 if more else self._multi.timeout())
         self._on_settled()
 
-    def collect(self) -> None:
-        _, succeeded, failed = self._multi.info_read()
+    def collect(self, most: int = 1 << 30) -> bool:
+        """Pass on the transfers that have finished. True if there are more than `most`."""
+        left, succeeded, failed = self._multi.info_read(most)
         if succeeded or failed:
             self.touch()
             self._on_finished(succeeded, failed)
+        return left > 0
 
     def _apply_changes(self) -> None:
         registered, withdrawn, epoch = self._registered, self._withdrawn, self.epoch << 2
@@ -178,9 +175,7 @@ class Multi:
         self._changes.clear()
 
     def _apply_timeout(self, milliseconds: int) -> None:
-        self._timeouts.clear()
         if milliseconds == 0:
-            self._timeouts.append(0)
             self.touch()
         elif milliseconds > 0:
             # A timer that fires early does no harm, so it is only ever brought forward.

@@ -41,8 +41,10 @@ class Route:
         self.lookup_failure: tuple[float, str] | None = None
 
     @property
-    def socks(self) -> bool:
-        return self.proxy.lower().startswith(("socks4:", "socks4a:", "socks5:", "socks5h:"))
+    def relayed(self) -> bool:
+        """Whether a proxy reads the requests, rather than passing bytes through a tunnel."""
+        socks = self.proxy.lower().startswith(("socks4:", "socks4a:", "socks5:", "socks5h:"))
+        return bool(self.proxy) and not socks and self.origin.scheme != "https"
 
 
 class Routes:

@@ -66,7 +66,8 @@ def went_through_tinyproxy(client, origin):
 def test_an_http_proxy(embed, tinyproxy, origin):
     client = embed(proxy=f"http://{LOGIN}{tinyproxy}")
     assert went_through_tinyproxy(client, origin)
-    assert echoed(client.fetch(origin.url("/echo"), body="data"))["body"] == "data"
+    posts = client.fetch_all([origin.url("/echo")] * 30, concurrency=1, body="data")
+    assert [echoed(page)["body"] for page in posts] == ["data"] * 30
     assert client.fetch(origin.url("/hops/2")).body == b"ok"
 
 
