@@ -47,6 +47,7 @@ class _Link(threading.Thread):
         self.outbox: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self.heard = time.monotonic()
         self.ended = False
+        self.usable = True
         self._client = client
         self._opening = opening
         self._news = news
@@ -93,6 +94,7 @@ class Cluster:
         self._most_hosts = 8 * settings.parallel
         self._most_jobs = 256 * settings.parallel
         self._links: dict[str, _Link] = {}
+        self._lost: set[str] = set()  # workers that were given up, but are still registered
         self._owners: OrderedDict[str, _Link] = OrderedDict()
         self._news: queue.SimpleQueue[tuple[_Link, lane.Report | None]] = queue.SimpleQueue()
         self._owed = 0
@@ -107,7 +109,7 @@ class Cluster:
     def hungry(self) -> bool:
         wanting = (
             len(link.hosts) < self._most_hosts and len(link.jobs) < self._most_jobs
-            for link in self._links.values()
+            for link in self._usable()
         )
         return self._queue.has_room and (any(wanting) or not self._owed)
 
@@ -140,7 +142,7 @@ class Cluster:
 
         for link in self._links.values():
             link.ended = True
-        enders = [threading.Thread(target=end, args=[x], daemon=True) for x in self._links.values()]
+        enders = [threading.Thread(target=end, args=[x], daemon=True) for x in self._usable()]
         for ender in enders:
             ender.start()
         deadline = time.monotonic() + lane.LEASE
@@ -150,11 +152,15 @@ class Cluster:
             self._client.close(timeout=2)
         self._queue.close()
 
+    def _usable(self) -> list[_Link]:
+        return [link for link in self._links.values() if link.usable]
+
     def _hand_out(self) -> None:
-        while self._links and (job := self._queue.pop()):
+        links = self._usable()
+        while links and (job := self._queue.pop()):
             link = self._owners.get(job.host)
             if link is None or link.ended:
-                link = min(self._links.values(), key=lambda link: (len(link.hosts), len(link.jobs)))
+                link = min(links, key=lambda link: (len(link.hosts), len(link.jobs)))
                 self._forget_an_idle_host()
                 self._owners[job.host] = link
             self._owners.move_to_end(job.host)
@@ -178,7 +184,7 @@ class Cluster:
             return []
         if report.error:
             self._fatal = ClusterError(f"the Dask worker {link.worker} failed: {report.error}")
-        link.running = report.running
+        link.usable, link.running = True, report.running
         for record in report.records:
             job = link.jobs.pop(record["id"])
             self._queue.done(job)
@@ -190,6 +196,7 @@ class Cluster:
     def _drop(self, link: _Link) -> None:
         link.ended = True
         del self._links[link.worker]
+        self._lost.add(link.worker)
         for job in reversed(link.jobs.values()):
             self._queue.put_back(job)
         if link.jobs:
@@ -208,9 +215,11 @@ class Cluster:
             if link.worker not in workers or now - link.heard > 2 * lane.LEASE:
                 self._drop(link)
         for worker in workers.keys() - self._links.keys():
-            self._links[worker] = _Link(self._client, worker, self._opening, self._news)
-            self._links[worker].start()
-        if self._links:
+            link = self._links[worker] = _Link(self._client, worker, self._opening, self._news)
+            link.usable = worker not in self._lost  # or else not until it answers
+            link.start()
+        self._lost &= workers.keys()
+        if self._usable():
             self._alone_since = None
         elif self._alone_since is None:
             self._alone_since = now
@@ -222,12 +231,15 @@ class Cluster:
 def _connect(address: str) -> Any:
     try:
         from distributed import Client
+        from distributed.comm import resolve_address
     except ImportError:
         raise ConfigError('--dask needs Dask: pip install "dask[distributed]"') from None
     # Its tracebacks for a lost worker would bury this program's one line.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for name in "distributed", "distributed.client":
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     connect: Any = Client
     try:
+        resolve_address(address)  # a Client with a malformed one takes 20 s to give up
         return connect(address, timeout=_PATIENCE, set_as_default=False)
     except OSError:
         raise ClusterError(

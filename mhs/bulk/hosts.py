@@ -15,12 +15,14 @@ from mhs.bulk.scratch import scratch_database
 MAX_WAITING = 5_000_000
 MAX_IN_MEMORY = 100_000
 _BLOCK = 100
+_LATENESS = 0.003
 
 
 class _Host:
     __slots__ = (
         "active",
         "blocks",
+        "due",
         "head",
         "held",
         "limit",
@@ -37,6 +39,7 @@ class _Host:
         self.blocks: deque[int] = deque()
         self.tail: list[Job] = []
         self.active = 0
+        self.due = 0.0  # when its last rest ended
         self.held = False
         self.resting = False  # whether it is among the timers
         self.listed = False  # whether it is among the ready
@@ -117,7 +120,10 @@ class HostQueue:
         if one_at_a_time:
             host.limit = 1
         host.resting = True
-        heapq.heappush(self._timers, (self._clock() + seconds, host.name))
+        now = self._clock()
+        # Timers are a little late, which would lower a high rate by a third.
+        host.due = (max(host.due, now - _LATENESS) if host.due else now) + seconds
+        heapq.heappush(self._timers, (host.due, host.name))
 
     def next_due(self) -> float | None:
         """Seconds until a host's rest ends."""

@@ -87,7 +87,7 @@ def _entries(
     if not meaningful:
         return iter(())
     if format == "tsv" and not any("\t" in text for _, text in sample):
-        format, delimiters = None, ""
+        delimiters = ""  # misnamed, or with one column
     declared = bool(format or column)
     layout = tables.find_layout(sample, name, delimiters or tables.DELIMITERS, column, declared)
     everything = chain(sample, lines)

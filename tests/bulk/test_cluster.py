@@ -1,5 +1,6 @@
 """With a real scheduler and worker processes on loopback."""
 
+import asyncio
 import contextlib
 import subprocess
 import sys
@@ -7,6 +8,9 @@ import sys
 import psutil
 import pytest
 
+from mhs.bulk.lane import mhs_open
+from mhs.bulk.model import Settings
+from mhs.version import VERSION
 from tests.bulk.test_resume import File
 from tests.bulk.test_warc import archived
 from tests.support.helpers import free_port, wait_for
@@ -67,6 +71,11 @@ def test_a_run_moves_between_dask_and_one_machine(fetch, cluster, origin):
     assert fetch.bodies == expected | {file.url: file.body}
     assert file.ranges == [False, True] and len(origin.requests) == 22
     wait_for(lambda: not cluster.talking_to(origin), 5, "the dead driver's worker goes on")
+
+
+def test_a_worker_that_lacks_the_folder_says_so(tmp_path):
+    settings = Settings(str(tmp_path))
+    assert "all workers must share" in asyncio.run(mhs_open("lane", settings, "token", VERSION))
 
 
 @pytest.mark.parametrize("format", ["files", "warc"])
