@@ -69,6 +69,8 @@ class Flow:
         elif decoder and (decoder.busy or (handle.flushed and handle.chunks)):
             handle.flag()
             self._engine.multi.touch()
+        elif handle.paused and (lead := handle.lead()) > 0:
+            self._engine.loop.call_later(lead, _attend_again, transfer)
         elif handle.paused:
             self._unpause(handle)
 
@@ -154,3 +156,9 @@ class Flow:
             except TransferError as error:
                 result.error, result.message = error.name, str(error)
         transfer.body = Body(self._engine.store)
+
+
+def _attend_again(transfer: Transfer) -> None:
+    if transfer.handle and transfer.handle.paused:
+        transfer.handle.flag()
+        transfer.handle.engine.multi.touch()

@@ -123,9 +123,9 @@ class Handle:
             return
         curl = self.curl
         apply_shape(curl, shape)
-        if "HEAD" in (shape.method, previous.method):
-            # With FTP, libcurl makes up headers and writes them as the body.
-            curl.setopt(pycurl.WRITEFUNCTION, len if shape.method == "HEAD" else self._write)
+        write = self._write_paced if shape.bandwidth else self._write
+        # For HEAD with FTP, libcurl makes up headers and writes them as the body.
+        curl.setopt(pycurl.WRITEFUNCTION, len if shape.method == "HEAD" else write)
         if shape.verbatim:
             start = 0 if route.relayed else len(route.origin.prefix)
             curl.setopt(pycurl.REQUEST_TARGET, shape.verbatim[start:])
@@ -174,6 +174,19 @@ class Handle:
         self.size = size
         self.chunks.append(data)
         return None
+
+    def _write_paced(self, data: bytes) -> int | None:
+        # libcurl's own limiter works in bursts of a second, and starts afresh after each pause.
+        if self.lead() <= 0:
+            return self._write(data)
+        self.flag()
+        self.paused = True
+        return pycurl.WRITEFUNC_PAUSE
+
+    def lead(self) -> float:
+        """Seconds by which this hop is ahead of its bandwidth."""
+        bandwidth = self.shape.bandwidth
+        return self.size / bandwidth - self.engine.watchdog.spent(self) if bandwidth else 0
 
     def most_on_the_wire(self) -> int:
         """Compression can add a little, and max_body counts a body without it."""

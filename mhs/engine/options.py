@@ -83,7 +83,6 @@ def apply_shape(curl: pycurl.Curl, shape: Shape) -> None:
         curl.setopt(pycurl.HTTPHEADER, lines)
     else:
         curl.unsetopt(pycurl.HTTPHEADER)
-    curl.setopt(pycurl.MAX_RECV_SPEED_LARGE, shape.bandwidth)
     if shape.auth:
         curl.setopt(pycurl.HTTPAUTH, pycurl.HTTPAUTH_BASIC | pycurl.HTTPAUTH_DIGEST)
         curl.setopt(pycurl.USERNAME, shape.auth[0])

@@ -59,9 +59,10 @@ def test_time_spent_by_the_caller_is_not_held_against_a_transfer(client, origin)
 
 @pytest.mark.parametrize(("limit", "asked"), [(0, 1_000_000), (1_000_000, 0), (1_000_000, 10**9)])
 def test_bandwidth(embed, origin, limit, asked):
-    page = embed(bandwidth=limit).fetch(origin.url("/bytes/300000"), bandwidth=asked)
+    url = origin.url("/bytes/300000", **{"encoding": "gzip"} if limit and asked else {})
+    page = embed(bandwidth=limit).fetch(url, bandwidth=asked)
     assert page.body == content(300000)
-    assert page.timings.total > 0.15
+    assert page.timings.total > 0.25
 
 
 def test_progress_of_gzip_stays_within_its_total_and_restarts_on_a_retry(embed, origin):
@@ -133,3 +134,13 @@ def test_the_rate_falls_in_a_stall(line, origin):
 def test_rate_and_trend(received, now, rate, trend):
     samples = list(enumerate(received))
     assert (meter.rate(samples, now), meter.trend(samples, now)) == (rate, trend)
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_bandwidth_holds_against_a_fast_origin(embed, make_nginx, tmp_path, tls):
+    (tmp_path / "large").write_bytes(bytes(12_000_000))
+    nginx = make_nginx(tmp_path)
+    client = embed(ca_file=nginx.ca_file, bandwidth=30_000_000, stall_timeout=0.3)
+    page = client.fetch(nginx.url("large", tls=tls))
+    assert (page.error, page.size) == (None, 12_000_000)
+    assert page.timings.total > 0.35
