@@ -231,7 +231,7 @@ class Cluster:
 def _connect(address: str) -> Any:
     try:
         from distributed import Client
-        from distributed.comm import resolve_address
+        from distributed.comm.addressing import resolve_address
     except ImportError:
         raise ConfigError('--dask needs Dask: pip install "dask[distributed]"') from None
     # Its tracebacks for a lost worker would bury this program's one line.
