@@ -12,22 +12,26 @@ LARGEST_WHOLE_BODY = 256 * 1024
 ALIVE = b"alive - 0 0\n\n"
 
 _LARGEST_COPIED = 8 * 1024
-_RESULT = b"result %b %d %d %d %b %d %d %d %d %d %d %d %b%b\n%b%b"
+_FACTS = b"%d %d %d %d %d %d %d %b"
+_SUCCESS = b"ok " + _FACTS + b"\n"
 _FIRST_BUFFER = 1 << 20
 
 
 def write_result(write: Callable[[bytes], None], id: bytes, result: Result) -> None:
     head, body = result._head, result.body
-    error, message = b"ok", b""
+    opening = b"result %b %d %d %d " % (id, len(head), len(body), result.status)
     if result.error:
-        error, message = result.error.encode(), b" " + result.message.encode()
-    small = len(body) <= _LARGEST_COPIED
-    rest = body + b"\n" if small else b""
-    write(
-        _RESULT
-        % (id, len(head), len(body), result.status, error, *result._facts, message, head, rest)
-    )
-    if not small:
+        line = b"%b %b %b\n" % (
+            result.error.encode(),
+            _FACTS % result._facts,
+            result.message.encode(),
+        )
+    else:
+        line = _SUCCESS % result._facts
+    if len(body) <= _LARGEST_COPIED:
+        write(b"".join((opening, line, head, body, b"\n")))
+    else:
+        write(opening + line + head)
         write(body)
         write(b"\n")
 

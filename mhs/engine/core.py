@@ -40,6 +40,7 @@ _POOLED = 1024
 _MOST_WITHOUT_RESERVE = 256  # whoever sets so few expects them all to run, also on one host
 _ABORTED = pycurl.E_ABORTED_BY_CALLBACK
 _STATUSES = {b"HTTP/1.1 200": 200, b"HTTP/2 200 \r": 200}  # quicker than parsing
+_ENCODED = b"\ncontent-encoding:"
 _URL = pycurl.URL
 _CONNECT_TIME = pycurl.PRETRANSFER_TIME_T
 _FIRST_BYTE_TIME = pycurl.STARTTRANSFER_TIME_T
@@ -199,12 +200,13 @@ class Engine:
         if not (status and handle.size):
             if not handle.failure and route.origin.scheme[0] == "h":
                 handle.failure = heads.defect(head)
-        elif b"\ncontent-encoding:" in head.lower() and not self.flow.decode(handle, status, head):
+        elif head.lower().rfind(_ENCODED) > 0 and not self.flow.decode(handle, status, head):
             return
         if route.multiplexed is not False and head:
             route.multiplexed = head[5] != 49  # the 1 of HTTP/1
         if len(head) > self._max_header or len(handle.lines) == MOST_HEADER_LINES:
-            handle.failure = ("too_large", f"the headers exceed max_header ({self._max_header})")
+            bounds = f"max_header ({self._max_header}) or {MOST_HEADER_LINES} lines"
+            handle.failure = ("too_large", f"the headers exceed {bounds}")
             head = b""
         if not handle.reusable and transfer.shape.cookies:
             transfer.channel._cookies().trim(curl, head)
@@ -294,7 +296,10 @@ class Engine:
         if transfer.channel._remove(transfer):
             self._leave(transfer)
             transfer.body = None
-            self.stats.cancelled += 1
+            if transfer.result:  # it had failed at submission
+                self.stats.note_failure(transfer.result)
+            else:
+                self.stats.cancelled += 1
 
     def close(self) -> None:
         self.multi.lookup_left |= bool(self.queue.lookups)

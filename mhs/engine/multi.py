@@ -23,8 +23,9 @@ from mhs.loop import Loop, Timer
 
 _REMOVE = pycurl.POLL_REMOVE
 _IDLE_CONNECTIONS = 1024
-_ACTIONS_PER_TURN = 128
-_RESULTS_AT_ONCE = 32
+# Sockets to serve, and results to pass on, at a time. With a client's whole window in one batch,
+# the engine, the client and the origin would take turns where they can overlap.
+_SLICE = 34
 _SPARING_FOR = 1.0
 
 Finished = Callable[[list[pycurl.Curl], list[tuple[pycurl.Curl, int, str]]], None]
@@ -112,7 +113,7 @@ class Multi:
             return
         self._mind_forks()
         # Thousands at once would keep clients waiting. The rest keep their place for next turn.
-        for fd in list(islice(stirred, max(_ACTIONS_PER_TURN, len(stirred) >> 5))):
+        for fd in list(islice(stirred, max(_SLICE, len(stirred) >> 5))):
             events = stirred.pop(fd)
             if fd in withdrawn:
                 self._unregister(fd)
@@ -146,7 +147,7 @@ class Multi:
         if self._multi.timeout() == 0:
             self._act_on_timer()
         # Transfers finish in the timer's action too, so this comes after it.
-        more = self.collect(_RESULTS_AT_ONCE)
+        more = self.collect(_SLICE)
         self._due = False
         if self._changes:
             self._apply_changes()

@@ -10,7 +10,7 @@ from mhs.engine.decoder import ACCEPTED
 from mhs.engine.plan import Shape
 from mhs.errors import ConfigError
 
-_BUFFER_SIZE = 48 * 1024
+_BUFFER_SIZE = 128 * 1024  # shared by all handles; a 100 KB page then takes one read
 _BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",

@@ -20,7 +20,7 @@ from mhs.loop import Loop
 
 # Opening thousands of connections in one turn would keep every other client waiting. libcurl looks
 # through all of a host's connections at each start, so the more there are, the fewer may start.
-_STARTS_PER_TURN = 128
+_STARTS_PER_TURN = 34
 _LOOKS_PER_TURN = 64_000
 # libcurl runs about ten lookups at once, and the others wait there against connect_timeout.
 _MOST_LOOKUPS = 32

@@ -89,7 +89,7 @@ class Race:
         self.cancel()
         facts = list(result._facts)
         facts[MIRROR], facts[TOTAL] = index, int((monotonic() - self._begun) * 1e6)
-        result._facts = facts
+        result._facts = tuple(facts)
         self._on_done(self.tag, result, body)
 
 

@@ -66,7 +66,7 @@ class Sequel:
         hops, spent = transfer.detour or (0, 0.0)
         most = self._settings.max_redirects
         if hops >= most:
-            raise TransferError("too_many_redirects", f"more than {most} redirects")
+            raise TransferError("too_many_redirects", f"more than max_redirects ({most}) redirects")
         try:
             target, origin, credentials = urls.parse_fully(location, transfer.target)
         except TransferError as error:
