@@ -13,7 +13,7 @@ from collections.abc import (
 from itertools import islice
 from typing import Any
 
-from mhs.client.calls import Backend, Call, Calls, check_fetch_all, closed_error
+from mhs.client.calls import Backend, Call, Calls, check_fetch_all, closed_error, many, split
 from mhs.client.download import Destination, Download
 from mhs.client.handshake import find_target
 from mhs.client.remote import Remote
@@ -128,7 +128,7 @@ class Client:
     ) -> Result:
         """Race mirrors. With `hedge`, each starts that long after the last, or when one fails."""
         with _Batch(self._driver) as batch:
-            batch.add_race(urls, hedge, make_options(options))
+            batch.add_race(list(many(urls)), hedge, make_options(options))
             return (await batch.wait())[0].result
 
     def fetch_all(
@@ -151,10 +151,11 @@ class Client:
         **options: Any,
     ) -> Result:
         """Stream a body to a path or an open binary file."""
-        download = Download(destination, progress)
+        url, checked = split(url, make_options(options))
+        download = Download(destination, progress, checked)
         try:
             with _Batch(self._driver) as batch:
-                batch.add(url, make_options(options), None, download.sink)
+                batch.add(url, checked, None, download.sink)
                 return download.finish((await batch.wait())[0].result)
         finally:
             download.close()

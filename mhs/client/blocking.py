@@ -1,13 +1,14 @@
 """The client whose methods block. Its loop runs only while one of them waits."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
-from mhs.client.calls import Backend, Call, Calls, Sink, check_fetch_all, closed_error
+from mhs.client.calls import Backend, Call, Calls, Sink, check_fetch_all, closed_error, many, split
 from mhs.client.download import Destination, Download
 from mhs.client.handshake import find_target
 from mhs.client.remote import Remote
@@ -17,8 +18,12 @@ from mhs.result import Progress, Result, failed
 
 # Shorter absences are ordinary work between pages, and count as time like any other.
 _NOTABLE_ABSENCE = 0.05
+_SLOW_INPUT = 0.01
+_CLOSE_CHECK = 0.5  # for a `close` from another thread or a signal handler
 # Kept from the collector: closing them here would break them for the parent process.
 _inherited: list[Backend | None] = []
+
+T = TypeVar("T")
 
 
 class Client:
@@ -30,6 +35,8 @@ class Client:
         self._pid = os.getpid()
         self._closed = False
         self._running = threading.Lock()
+        self._intact = True
+        self._abandoned: list[Batch] = []  # closed while the back end was running
         self._left_at = monotonic()
 
     def __enter__(self) -> "Client":
@@ -41,7 +48,9 @@ class Client:
     def close(self) -> None:
         """Cancel all transfers, and let go of the server or the engine."""
         self._closed = True
-        self._drop_backend()
+        self._disown_inherited()
+        if not self._running.locked():  # or else the call that runs does it
+            self._drop_backend()
 
     def fetch(self, url: str | Request, **options: Any) -> Result:
         """Fetch one page. A failure is a Result too."""
@@ -70,10 +79,11 @@ class Client:
         **options: Any,
     ) -> Result:
         """Stream a body to a path or an open binary file."""
-        download = Download(destination, progress)
+        url, checked = split(url, make_options(options))
+        download = Download(destination, progress, checked)
         try:
             with Batch(self) as batch:
-                batch.add(url, make_options(options), None, download.sink)
+                batch.add(url, checked, None, download.sink)
                 return download.finish(batch.wait()[0].result)
         finally:
             download.close()
@@ -93,24 +103,43 @@ class Client:
         self, source: Iterator[str | Request], concurrency: int, options: Options
     ) -> Iterator[Result]:
         with Batch(self) as batch:
-            add = batch.add
             while True:
-                for request in islice(source, concurrency - len(batch)):
-                    add(request, options)
+                requests, slow = _draw(source, concurrency - len(batch))
+                batch.add_all(requests, options)
                 if not batch:
                     return
-                for call in batch.wait():
+                for call in batch.wait(0 if slow else None):
                     yield call.result
 
-    def _live_backend(self) -> Backend:
-        if self._closed:
-            raise closed_error()
+    def _enter(self, work: Callable[[Backend], T]) -> T:
+        """The only way into the back end.
+
+        Nothing may enter it twice: not a callback, a thread, or the collector closing a generator.
+        And Ctrl-C can strike between any two of its lines, so one that was left by an unknown
+        exception is never used again. It might give one request another's page.
+        """
         self._disown_inherited()
         if self._running.locked():
-            raise _busy_error()
-        if self._backend is None:
-            self._backend = self._open_backend()
-        return self._backend
+            raise Error("the client is in use: each thread needs its own, and a callback another")
+        with self._running:
+            try:
+                if self._closed:
+                    raise closed_error()
+                if not self._intact:
+                    self._drop_backend()
+                self._intact = False
+                backend = self._backend = self._backend or self._open_backend()
+                while self._abandoned:
+                    self._abandoned.pop().cancel_in(backend)
+                outcome = work(backend)
+                self._intact = True
+                return outcome
+            except Error:
+                self._intact = True
+                raise
+            finally:
+                if self._closed or not self._intact:
+                    self._drop_backend()
 
     def _disown_inherited(self) -> None:
         """After a fork, the back end's sockets and selector are the parent's as well."""
@@ -119,24 +148,28 @@ class Client:
             self._pid, self._backend, self._running = os.getpid(), None, threading.Lock()
 
     def _drop_backend(self) -> None:
-        self._disown_inherited()
         backend, self._backend = self._backend, None
         if backend:
             backend.close()
 
 
-def _busy_error() -> Error:
-    return Error(
-        "the client is in use: give each thread its own, and don't call it from a callback"
-    )
+def _draw(source: Iterator[T], count: int) -> tuple[list[T], bool]:
+    """Up to `count` items, and whether the source was too slow to wait for them all."""
+    items = []
+    until = monotonic() + _SLOW_INPUT
+    for item in islice(source, count):
+        items.append(item)
+        if monotonic() > until:
+            return items, True
+    return items, False
 
 
-class Batch(Calls):
-    """Calls that are added and awaited piecemeal."""
+class Batch:
+    """Calls that are added and awaited piecemeal. Its length counts those not yet returned."""
 
     def __init__(self, client: Client) -> None:
-        super().__init__(client._live_backend())
         self._client = client
+        self._calls = client._enter(Calls)
 
     def __enter__(self) -> "Batch":
         return self
@@ -144,49 +177,73 @@ class Batch(Calls):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __len__(self) -> int:
+        return len(self._calls)
+
+    def add(
+        self, request: str | Request, options: Options, tag: Any = None, sink: Sink | None = None
+    ) -> None:
+        self._client._enter(lambda backend: self._in(backend).add(request, options, tag, sink))
+
+    def add_all(self, requests: Iterable[str | Request], options: Options) -> None:
+        def work(backend: Backend) -> None:
+            add = self._in(backend).add
+            for request in requests:
+                add(request, options)
+
+        self._client._enter(work)
+
+    def add_race(
+        self,
+        urls: Iterable[str | Request],
+        hedge: float | None,
+        options: Options,
+        sink: Sink | None,
+    ) -> None:
+        mirrors = list(many(urls))
+        self._client._enter(
+            lambda backend: self._in(backend).add_race(mirrors, hedge, options, sink)
+        )
+
     def wait(self, timeout: float | None = None) -> list[Call]:
         """The calls that have finished. Empty only at the timeout, or if none is pending."""
-        client = self._client
-        if client._live_backend() is not self.backend:
-            self._move_on()
-        if not client._running.acquire(blocking=False):
-            raise _busy_error()
-        try:
-            now = monotonic()
-            if now - client._left_at > _NOTABLE_ABSENCE:
-                self.backend.excuse(now - client._left_at)
-            self._run(None if timeout is None else now + timeout)
-        except BaseException:
-            # Ctrl-C can strike between any two lines of the back end, so it isn't trusted again.
-            client._drop_backend()
-            raise
-        finally:
-            client._left_at = monotonic()
-            client._running.release()
-        return self.take()
-
-    def _run(self, until: float | None) -> None:
-        loop = self.backend.loop
-        loop.settle()
-        while self.pending and not self.done:
-            loop.run_once(None if until is None else max(0.0, until - monotonic()))
-            if until is not None and monotonic() >= until:
-                break
-
-    def _move_on(self) -> None:
-        for call in list(self.pending):
-            call.finish(failed(call.url, "cancelled", "the client was interrupted"))
-        self.backend = self._client._live_backend()
+        self._client._enter(lambda backend: self._run(backend, timeout))
+        return self._calls.take()
 
     def close(self) -> None:
         client = self._client
         client._disown_inherited()
-        if self.pending and client._backend is self.backend:
-            super().close()
-            # The collector may close an abandoned generator in the middle of a turn.
+        if self._calls.pending and self._calls.backend is client._backend:
+            client._abandoned.append(self)
             if not client._running.locked():
-                self.backend.loop.settle()
-        self.pending.clear()
+                client._enter(lambda backend: backend.loop.settle())
+
+    def cancel_in(self, backend: Backend) -> None:
+        if self._calls.backend is backend:
+            self._calls.close()
+
+    def _in(self, backend: Backend) -> Calls:
+        calls = self._calls
+        if calls.backend is not backend:
+            for call in list(calls.pending):
+                call.finish(failed(call.url, "cancelled", "the client was interrupted"))
+            calls.backend = backend
+        return calls
+
+    def _run(self, backend: Backend, timeout: float | None) -> None:
+        client, calls, loop = self._client, self._in(backend), backend.loop
+        now = monotonic()
+        until = math.inf if timeout is None else now + timeout
+        if now - client._left_at > _NOTABLE_ABSENCE:
+            backend.excuse(now - client._left_at)
+        loop.settle()
+        while calls.pending and not calls.done:
+            loop.run_once(min(_CLOSE_CHECK, max(0.0, until - loop.now)))
+            if client._closed:
+                raise closed_error()
+            if loop.now >= until:
+                break
+        client._left_at = monotonic()
 
 
 def connect(

@@ -1,6 +1,6 @@
 """What fronts and back ends share: a call, a set of calls, and where a body goes."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from typing import IO, Any, Protocol
 
 from mhs.errors import Error, RequestError
@@ -106,10 +106,20 @@ class Call:
         self.restarted = False
         self.timer: Timer | None = None
 
+    def _each_options(self) -> list[Options]:
+        return [split(m, self.options)[1] for m in self.race[0]] if self.race else [self.options]
+
     @property
     def repeatable(self) -> bool:
-        mirrors = self.race[0] if self.race else [self.url]
-        return all(may_repeat(split(mirror, self.options)[1]) for mirror in mirrors)
+        return all(map(may_repeat, self._each_options()))
+
+    @property
+    def deadline(self) -> float:
+        """By when the result is due. 0: never."""
+        if not self.race:
+            return self.options.deadline or 0
+        deadlines = [options.deadline or 0 for options in self._each_options()]
+        return max(deadlines) if all(deadlines) else 0
 
     def begin(self, head: Result) -> None:
         self.parts = []
@@ -136,9 +146,10 @@ class Call:
             return
         try:
             method(value)
-        except OSError as error:
-            self.fail("storage", f"can't write the body: {error.strerror or error}")
         except Exception as error:
+            if isinstance(error, OSError) and not isinstance(value, Progress):
+                self.fail("storage", f"can't write the body: {error.strerror or error}")
+                return
             self.calls.raised = error
             self.fail("cancelled", "a callback raised an exception")
 
@@ -186,22 +197,20 @@ class Calls:
 
     def add(
         self, request: str | Request, options: Options, tag: Any = None, sink: Sink | None = None
-    ) -> Call:
+    ) -> None:
         if not isinstance(request, str):
             request, options = split(request, options)
         call = Call(self, request, options, tag, sink)
         self.backend.submit(call)
         self.pending.add(call)
-        return call
 
     def add_race(
         self,
-        requests: Iterable[str | Request],
+        mirrors: list[str | Request],
         hedge: float | None,
         options: Options,
         sink: Sink | None = None,
     ) -> None:
-        mirrors = list(many(requests))
         check_race(mirrors, hedge)
         urls = [split(mirror, options)[0] for mirror in mirrors]
         call = Call(self, urls[0], options, None, sink)
@@ -215,13 +224,6 @@ class Calls:
             raise raised
         done, self.done = self.done, []
         return done
-
-    def cancel(self, call: Call) -> None:
-        if call in self.pending:
-            self.pending.remove(call)
-            self.backend.cancel(call)
-        elif call in self.done:
-            self.done.remove(call)
 
     def close(self) -> None:
         while self.pending:
@@ -239,7 +241,7 @@ def split(request: object, options: Options) -> tuple[str, Options]:
 
 def many(requests: Any) -> Any:
     """`requests`, if it isn't a single one, which would be taken for a list of characters."""
-    if isinstance(requests, str | bytes | Request):
+    if isinstance(requests, str | bytes) or not isinstance(requests, Iterable | AsyncIterable):
         raise RequestError("expected several URLs; put a single one in a list")
     return requests
 

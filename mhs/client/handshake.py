@@ -30,6 +30,10 @@ class Refused(ServerError):
     """Something answers, and asking again won't help."""
 
 
+class Silent(ServerError):
+    """Something accepts, and says nothing."""
+
+
 def no_server(host: str, port: int, error: BaseException) -> NotListening:
     cause = getattr(error, "strerror", None) or str(error)
     return NotListening(
@@ -93,7 +97,8 @@ class Handshake:
         else:
             assert self._sock
             self._loop.watch(self._sock.fileno(), event, self._step)
-            self._timer = self._loop.call_later(_PATIENCE, self._end, self._trouble("no answer"))
+            silence = Silent(str(self._trouble("no answer")))
+            self._timer = self._loop.call_later(_PATIENCE, self._end, silence)
 
     def _trouble(self, cause: str) -> ServerError:
         host, port = self._target[:2]
@@ -156,6 +161,8 @@ class Handshake:
                 raise Refused(f"the server at {host}:{port} refused: {reason}{hint}")
             if complete(lines):
                 return lines
+            if len(lines) > 1 and not at_instance:
+                break
             if not received:
                 if at_instance or not data:
                     raise self._trouble("it closed the connection")

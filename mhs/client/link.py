@@ -61,14 +61,9 @@ class Link(Wire):
 
     def check(self) -> None:
         """Notice now if the instance has gone while the loop wasn't running."""
-        try:
-            if self.sock.recv(1, socket.MSG_PEEK):
-                return
-        except BlockingIOError:
-            return
-        except OSError:
+        # The results of cancelled calls may stand before the end.
+        while not self.closed and self._receive():
             pass
-        self.abort()
 
     def _set_defaults(self, options: Options) -> bool:
         if options is not self._defaults:
@@ -87,15 +82,19 @@ class Link(Wire):
         self.write("\n".join(lines).encode())
 
     def _read(self) -> None:
+        self._receive()
+
+    def _receive(self) -> bool:
+        """False if nothing was there."""
         try:
             count = self.sock.recv_into(self._reader.space())
         except BlockingIOError:
-            return
+            return False
         except OSError:
             count = 0
         if not count:
             self.abort()
-            return
+            return False
         self.heard_at = self.loop.now
         calls = self.calls
         for words, head, body in self._reader.take(count):
@@ -113,6 +112,7 @@ class Link(Wire):
                     call.begin(frames.read_head(call.url, words, head))
                 elif kind == b"progress":
                     call.progress(frames.read_progress(words))
+        return True
 
     def on_closed(self) -> None:
         self._on_lost(self)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from time import monotonic
 
 from mhs.client.calls import Call
-from mhs.client.handshake import Handshake, NotListening, Refused, Target
+from mhs.client.handshake import Handshake, NotListening, Refused, Silent, Target
 from mhs.client.link import Link
 from mhs.errors import RequestError, ServerError
 from mhs.loop import Loop, Timer
@@ -18,7 +18,6 @@ _MOST_LOSSES = 8  # for one call: it may be what kills the instances
 _MOST_DIALS = 9  # about five seconds, if each fails at once
 _FIRST_DELAY = 0.05
 _LONGEST_DELAY = 1.0
-_SPREAD_EVERY = 0.5
 _DEADLINE_GRACE = 1.0
 
 
@@ -37,25 +36,24 @@ class Remote:
         self._dialling: Handshake | Timer | None = None
         self._failed_dials = 0
         self._spread_at = 0.0
+        self._spread_delay = _FIRST_DELAY
         self._closed = False
         self._dial()
 
     def submit(self, call: Call) -> None:
         options, link = call.options, self._only
-        # call.job is its link, its id there, how often it has been lost, and when its time is up.
-        if link and link.calls and not options.deadline:
+        # call.job is its link, its id there, how often it has been lost, and when it was submitted.
+        if link and link.calls and not (options.deadline or call.race):
             call.job = (link, link.send(call, options), 0, 0.0)
             return
         if self.failure:
             failure, self.failure = self.failure, None
             raise failure
-        for link in list(self._links.values()):
-            if not link.calls:
-                link.check()
-        call.job = (None, 0, 0, monotonic() + options.deadline if options.deadline else 0.0)
-        if options.deadline:
-            delay = options.deadline + _DEADLINE_GRACE
-            call.timer = self.loop.call_later(delay, self._overdue, call)
+        for link in [link for link in self._links.values() if not link.calls]:
+            link.check()
+        call.job = (None, 0, 0, monotonic())
+        if deadline := call.deadline:
+            call.timer = self.loop.call_later(deadline + _DEADLINE_GRACE, self._overdue, call)
         self._place(call, first=True)
 
     def cancel(self, call: Call) -> None:
@@ -84,12 +82,12 @@ class Remote:
             return
         if len(self._links) < self._instances and self.loop.now > self._spread_at:
             self._dial()
-        _, _, losses, expiry = call.job
+        _, _, losses, begun = call.job
         options = call.options
-        if expiry and not first:
-            options = replace(options, deadline=max(0.001, expiry - monotonic()))
+        if options.deadline and not first:
+            options = replace(options, deadline=max(0.001, begun + options.deadline - monotonic()))
         link = min(self._links.values(), key=lambda link: len(link.calls))
-        call.job = (link, link.send(call, options), losses, expiry)
+        call.job = (link, link.send(call, options), losses, begun)
 
     def _overdue(self, call: Call) -> None:
         # The server keeps deadlines, unless it is frozen. If it talks, the result is on its way.
@@ -97,7 +95,7 @@ class Remote:
         if link and self.loop.now - link.heard_at < _DEADLINE_GRACE:
             call.timer = self.loop.call_later(_DEADLINE_GRACE, self._overdue, call)
         else:
-            call.fail("deadline", f"the deadline of {call.options.deadline:g} s passed")
+            call.fail("deadline", f"the deadline of {call.deadline:g} s passed")
 
     def _dial(self) -> None:
         if not self._dialling:
@@ -119,14 +117,16 @@ class Remote:
                 self._place(call)
         elif self._links:
             # There is no other instance yet. One may be forked as the load grows.
-            self._spread_at = self.loop.now + _SPREAD_EVERY
+            self._spread_at = self.loop.now + self._spread_delay
+            self._spread_delay = min(_LONGEST_DELAY, 2 * self._spread_delay)
         elif outcome is None:
             self._dial()
         else:
             self._dial_failed(outcome)
 
     def _dial_failed(self, error: ServerError) -> None:
-        self._failed_dials += 1
+        # A first connection to a port that says nothing gets three tries.
+        self._failed_dials += 3 if isinstance(error, Silent) and not self.established else 1
         hopeless = not self.established and isinstance(error, NotListening | Refused)
         if not hopeless and self._failed_dials < _MOST_DIALS:
             delay = min(_LONGEST_DELAY, _FIRST_DELAY * 2 ** (self._failed_dials - 1))
@@ -141,8 +141,8 @@ class Remote:
         del self._links[link.port]
         self._only = None
         for call in [] if self._closed else list(link.calls.values()):
-            _, _, losses, expiry = call.job
-            call.job = (None, 0, losses + 1, expiry)
+            _, _, losses, begun = call.job
+            call.job = (None, 0, losses + 1, begun)
             if not call.repeatable:
                 problem = "the request may have been sent, and is not safe to repeat"
                 call.fail("instance_lost", f"the instance was lost; {problem}")

@@ -4,6 +4,7 @@ import io
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -35,25 +36,77 @@ def test_time_in_the_loop_body_times_nothing_out(origin):
         assert next(pages).ok
 
 
-def test_ctrl_c_is_raised_wherever_it_strikes_and_the_client_goes_on(opener, origin):
-    assert (
-        run(f"""
-import mhs, signal, itertools
-signal.signal(signal.SIGALRM, signal.default_int_handler)
-client = {opener}
-for n in range(1, 25):
+def test_ctrl_c_at_any_line_never_mixes_pages_up(opener, origin):
+    program = f"""
+import mhs, random, sys
+def text(word): return {origin.url("/text")!r} + "?body=" + word
+def strike(frame, event, _):
+    global countdown
+    if "mhs" not in frame.f_code.co_filename or frame.f_code.co_name in ("_enter", "__del__"):
+        return None
+    countdown -= event == "line"
+    if not countdown:
+        raise KeyboardInterrupt
+    return strike
+client, struck = {opener}, 0
+for n in random.Random(1).sample(range(1, 500), 120):
+    countdown = n
+    sys.settrace(strike)
     try:
-        signal.setitimer(signal.ITIMER_REAL, n / 1000)
-        for page in client.fetch_all(itertools.repeat({origin.url("/bytes/200000")!r}, 5000), 4):
-            assert page.ok, page.message
-        print("not interrupted")
+        for page in client.fetch_all(map(text, "abcdefgh"), 4):
+            assert page.url == text(page.text), page.message
     except KeyboardInterrupt:
-        pass
-print(client.fetch({origin.url("/text", body="fine")!r}).text)
+        struck += 1
+    finally:
+        sys.settrace(None)
+    assert client.fetch(text(str(n)), deadline=20).text == str(n)
 client.close()
-""")
-        == "fine\n"
-    )
+print(struck)
+"""
+    assert run(program) == "120\n"
+
+
+def test_the_collector_may_close_an_abandoned_loop_at_any_time(opener, origin):
+    gate = origin.gate()
+    program = f"""
+import gc, mhs
+def text(word): return {origin.url("/text")!r} + "?body=" + word
+with {opener} as client:
+    for threshold in range(1, 60):
+        gc.disable()
+        cycle = [client.fetch_all([text("x"), {gate.url!r}])]
+        next(cycle[0])
+        cycle.append(cycle)
+        del cycle
+        gc.set_threshold(gc.get_count()[0] + threshold)
+        gc.enable()
+        pages = list(client.fetch_all(map(text, "abc"), deadline=20))
+        assert [page.url for page in pages] == [text(page.text) for page in pages]
+        gc.collect(1)
+print("fine")
+"""
+    assert run(program) == "fine\n"
+
+
+def test_close_from_another_thread_ends_a_call(server, origin):
+    gate = origin.gate()
+    with mhs.connect(port=server.user_port) as client, ThreadPoolExecutor() as pool:
+        call = pool.submit(client.fetch, gate.url)
+        gate.wait()
+        client.close()
+        with pytest.raises(mhs.Error, match="closed"):
+            call.result(30)
+    gate.wait_for_hangup()
+
+
+def test_a_slow_input_does_not_hold_back_its_first_requests(server, origin):
+    def urls():
+        time.sleep(0.02)  # the input's own work
+        yield origin.url()
+        origin.wait_for_requests()
+
+    with mhs.connect(port=server.user_port) as client:
+        assert [page.ok for page in client.fetch_all(urls())] == [True]
 
 
 def test_a_forked_child_gets_its_own_back_end(opener, origin):
@@ -86,6 +139,8 @@ def test_embedded_takes_a_file_and_keywords(origin, tmp_path):
         assert "from-file" in client.fetch(origin.url("/echo")).text
     with pytest.raises(mhs.ConfigError, match="did you mean 'per_host'"):
         mhs.embedded(perhost=1)
+    with pytest.raises(mhs.ConfigError, match="did you mean 'max_post'"):
+        mhs.embedded(max_pots=1)
 
 
 def test_a_remote_client_loads_neither_libcurl_nor_asyncio():

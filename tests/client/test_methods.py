@@ -112,6 +112,10 @@ def test_misuse_raises_an_error_that_names_the_cause(client, origin):
         "not bytes": lambda: client.fetch(url.encode()),
         "in a list": lambda: client.fetch_all(url),
         "concurrency": lambda: client.fetch_all([url], concurrency=0),
+        "several URLs": lambda: client.first(None),
+        "needs a body": lambda: client.download(url, io.BytesIO(), discard_body=True),
+        "writing bytes": lambda: client.download(url, io.StringIO()),
+        "not a folder": lambda: client.download(url, "absent/"),
         "from 1 to": lambda: client.first([]),
         "hedge": lambda: client.first([url], hedge=-1),
     }.items():
@@ -273,3 +277,9 @@ def test_an_exception_in_the_progress_callback_cancels_the_download(client, orig
         client.download(gate.url, tmp_path / "f", lambda _: 1 / 0)
     gate.wait_for_hangup()
     assert not list(tmp_path.iterdir()) and client.fetch(origin.url()).ok
+
+
+def test_a_download_keeps_the_mode_of_the_file_that_it_replaces(client, origin, tmp_path):
+    (tmp_path / "f").touch(0o600)
+    assert client.download(origin.url("/bytes/5"), tmp_path / "f").ok
+    assert (tmp_path / "f").stat().st_mode & 0o777 == 0o600

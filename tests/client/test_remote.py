@@ -35,8 +35,9 @@ def test_no_server_says_how_to_start_one(connect):
 
 
 def test_the_wrong_port_is_named(connect, server):
-    with pytest.raises(mhs.ServerError, match="is not the user port"):
-        connect((server.host, server.admin_port))
+    for port in (server.admin_port, server.instance_port()):
+        with pytest.raises(mhs.ServerError, match="is not the user port"):
+            connect((server.host, port))
 
 
 def test_token_and_another_ok_line(connect, make_server, origin, monkeypatch):
@@ -159,3 +160,27 @@ def test_a_killed_client_takes_its_transfers_along(server, origin):
             process.kill()
     gate.wait_for_hangup()
     assert len(origin.hangups) == 1
+
+
+def test_uploads_wait_for_room(connect, make_server, origin):
+    client = connect(make_server(limits={"max_memory": "2MiB"}))
+    pages = client.fetch_all([origin.url("/delay/0.05")] * 20, body=bytes(400_000))
+    assert [page.error for page in pages] == [None] * 20
+
+
+def test_a_post_after_a_cancel_and_a_loss_is_sent(connect, make_server, origin):
+    server, gate = make_server(), origin.gate()
+    client = connect(server)
+    for _ in client.fetch_all([gate.url, origin.url()]):
+        gate.wait()
+        break
+    gate.wait_for_hangup()
+    server.report()  # the instance has had a turn to send the cancel's result
+    kill_instances(server)
+    assert client.fetch(origin.url("/echo"), body="x").ok
+
+
+def test_a_mirror_keeps_its_own_longer_deadline(server, origin, monkeypatch):
+    monkeypatch.setattr("mhs.client.remote._DEADLINE_GRACE", 0.01)
+    with mhs.connect(port=server.user_port) as client:
+        assert client.first([mhs.Request(origin.url("/delay/0.2"), deadline=30)], deadline=0.01).ok
