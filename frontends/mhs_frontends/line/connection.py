@@ -71,9 +71,8 @@ class LineConnection(Connection):
             self._run_commands()
         if self._stream:
             self._take_requests(self._stream)
-        if not lines:
-            self._bound_input()
-        self.transport.set_reading(not lines)
+        has_room = not lines and self._bound_input()
+        self.transport.set_reading(has_room and not lines)
         if self._ended and not lines:
             self._close_if_done()
 
@@ -107,21 +106,25 @@ class LineConnection(Connection):
             self._unread += transport.congested
         self._advance_soon()
 
-    def _bound_input(self) -> None:
-        unfinished = self._buffer.unfinished
-        limit = self._parser.limit
-        if self._stream:
-            limit = self._stream.limit_for(bytes(unfinished[:KEPT]))
+    def _bound_input(self) -> bool:
+        """Drop an unfinished line that is too long. False: it has to wait for room."""
+        unfinished, stream = self._buffer.unfinished, self._stream
+        limit = stream.limit_for(bytes(unfinished[:KEPT])) if stream else self._parser.limit
         buffered = len(unfinished) + self._parser.buffered
+        too_long = len(unfinished) > limit + 1
         if not self.transport.authorised and buffered > self._limits.max_line + 1:
             self.transport.close()
-        elif len(unfinished) > limit + 1 or not self.transport.channel.reserve(buffered):
+        elif too_long or not self.transport.channel.reserve(buffered):
+            if stream and stream.jobs and not too_long:
+                stream.wants_room = True
+                return False
             if unfinished:
                 self._buffer.drop_unfinished()
             elif refused := self._parser.refuse_post("the server lacks room for this POST"):
                 self._commands.run(refused)
             if self._buffer.lines:
                 self._advance_soon()
+        return True
 
     def _close_if_done(self) -> None:
         if self._stream and self._stream.jobs:
