@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from mhs import settings as s
 from mhs.errors import ConfigError
 from mhs.settings import Network, setting
+from mhs.text import suggest
 from mhs.version import VERSION
 
 _PROXY = re.compile(
@@ -208,6 +209,9 @@ class Config:
     def overridden(self, values: Mapping[str, object]) -> "Config":
         """A copy with [engine] and [limits] keys set from Python values."""
         texts = {key: _as_text(value) for key, value in values.items() if value is not None}
+        known = s.declared(EngineSettings) | s.declared(LimitSettings)
+        for key in texts.keys() - known.keys():
+            raise ConfigError(f"unknown key {key!r}{suggest(key, known)}")
         limits = {key: texts.pop(key) for key in s.declared(LimitSettings) if key in texts}
         changed = replace(
             self,

@@ -190,11 +190,10 @@ def with_defaults(options: _Self, defaults: Options) -> _Self:
     if not defaults._given:
         return options
     merged = defaults._given | options._given
-    if options.headers and defaults.headers:
-        own = options._given["headers"]
-        names = {name.lower() for name, _ in own}
+    if defaults.headers:
+        names = {name.lower() for name, _ in header_pairs(options)}
         inherited = [p for p in defaults._given["headers"] if p[0].lower() not in names]
-        merged["headers"] = (*inherited, *own)
+        merged["headers"] = (*inherited, *options._given.get("headers", ()))
     return replace(options, **merged)
 
 

@@ -21,6 +21,15 @@ _MARKS = (
 )
 # Python knows these as text encodings, but they are no charsets.
 _NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined", "utf-7"}
+# What pages with these labels really hold, and browsers read.
+_SUPERSETS = {
+    "ascii": "cp1252",
+    "iso8859-1": "cp1252",
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+}
 
 # Where each fact stands in `Result._facts`. Stream mode sends them in this order.
 SIZE, ATTEMPTS, MIRROR, QUEUED, CONNECT, FIRST_BYTE, TOTAL, FINAL_URL = range(8)
@@ -153,10 +162,12 @@ def charset_of(headers: Mapping[str, str], start: bytes) -> str:
     for mark, codec in _MARKS:
         if start.startswith(mark):
             return codec
-    labelled = _CHARSET.search(headers.get("content-type", ""))
+    kind = headers.get("content-type", "").lower()
+    labelled = _CHARSET.search(kind)
     if labelled and (codec := _codec(labelled[1])):
         return codec
-    declared = _DECLARED.search(start[:1024])
+    markup = not kind or "html" in kind or "xml" in kind
+    declared = _DECLARED.search(start[:1024]) if markup else None
     # A declaration that reads as ASCII can't be right about being UTF-16.
     if declared and (codec := _codec(declared[1].decode())) and not codec.startswith("utf"):
         return codec
@@ -171,4 +182,4 @@ def _codec(label: str) -> str:
         b"test".decode(name, "replace")
     except LookupError:
         return ""
-    return "cp1252" if name in ("iso8859-1", "ascii") else name
+    return _SUPERSETS.get(name, name)

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-# Greedy up to the authority's last "@", as URL parsers read it. The scheme may be missing.
-_USERINFO = re.compile(r"^(\s*(?:[A-Za-z][A-Za-z0-9+.-]*:[/\\]+)?)([^/?#\\]*)@")
-# A password typed with a bare "/", "?" or "#" makes a URL whose port is no number.
-_BROKEN_USERINFO = re.compile(r"^(\s*[A-Za-z][A-Za-z0-9+.-]*://)([^/?#:\[]*:(?!\d*[/?#]).*)@")
+_WELL_FORMED = re.compile(
+    r"[A-Za-z][A-Za-z0-9+.-]*://([^/?#\\]*@)?(?:\[[\w:.]*\]|[^/?#\\:@]*)(?::\d*)?(?:[/?#]|\Z)"
+)
+_SCHEME = re.compile(r"[^:@]*:[/\\]+")
 
 
 def one_line(text: str) -> str:
@@ -17,12 +17,17 @@ def one_line(text: str) -> str:
 
 def redact(url: str) -> str:
     """`url` with its password starred out. A login without a password may be a token."""
-    match = "@" in url and (_USERINFO.match(url) or _BROKEN_USERINFO.match(url))
-    if not match:
+    if "@" not in url:
         return url
-    login, colon, password = match[2].partition(":")
-    shown = f"{login}{colon}" if password else ""
-    return f"{match[1]}{shown}***@{url[match.end() :]}"
+    # Where a URL is malformed, the password may reach as far as the last "@".
+    match = _WELL_FORMED.match(url)
+    end = match.end(1) - 1 if match else url.rindex("@")
+    if end < 0:
+        return url
+    scheme = _SCHEME.match(url, 0, end)
+    start = scheme.end() if scheme else 0
+    login, colon, password = url[start:end].partition(":")
+    return f"{url[:start]}{login + colon if password else ''}***{url[end:]}"
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

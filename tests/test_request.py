@@ -6,7 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mhs import Request, RequestError
-from mhs.request import OPTION_NAMES, options_to_json, request_from_json
+from mhs.request import (
+    OPTION_NAMES,
+    Options,
+    header_pairs,
+    options_to_json,
+    request_from_json,
+    with_defaults,
+)
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=8),
@@ -62,3 +69,9 @@ def test_any_json_is_a_request_or_a_request_error(fields):
         assert str(error)
     else:
         assert request_from_json({"url": request.url, **options_to_json(request)}) == request
+
+
+def test_headers_merge_by_name_and_the_request_wins():
+    defaults = Options(headers={"X-Key": "k", "User-Agent": "call"})
+    merged = with_defaults(Request("u", headers={}, user_agent="own"), defaults)
+    assert header_pairs(merged) == [("X-Key", "k"), ("User-Agent", "own")]

@@ -10,6 +10,7 @@ from mhs.text import one_line
 
 
 def run_command(name: str, command: Callable[[], int]) -> int:
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (it was closed)
     try:
         status = command()
         sys.stdout.flush()
