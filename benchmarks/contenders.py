@@ -34,6 +34,12 @@ def with_connect(urls, check, port, **_):
     return lambda: _fetch_all(connect("127.0.0.1", port), urls, check)
 
 
+def with_spread(urls, check, port, **_):
+    from mhs import connect
+
+    return lambda: _fetch_all(connect("127.0.0.1", port, instances=2), urls, check)
+
+
 def with_embedded(urls, check, ca_file, **_):
     import mhs.client.local  # noqa: F401 (mhs puts this import off, and it is not to be timed)
     from mhs import embedded

@@ -52,6 +52,7 @@ CONTENDERS = {
     "guarded": Contender(
         "mhs.connect, guard and host limits", "mhs", partial(python_round, "connect", _GUARDED)
     ),
+    "spread": Contender("mhs.connect, instances=2", "mhs", partial(python_round, "spread", {})),
     "aio": Contender("mhs.aio.connect", "mhs", partial(python_round, "aio", {})),
     "embedded": Contender("mhs.embedded", "mhs", partial(python_round, "embedded", None)),
     "http": Contender("mhs, HTTP frontend", "mhs", partial(python_round, "http", WITH_HTTP)),
