@@ -3,8 +3,12 @@
 Each fetcher appends to a file of its own, so Dask workers share none. A marker in .mhs/open/ says
 that a file's end may be torn. `repair` cuts such a file back to the last record that the manifest
 lists; whatever came after that is fetched again.
+
+A Dask worker can outlive its driver, or wake up after it was given up, and would write on behind
+the cut. So a writer locks its file, and one that stays locked is replaced by a copy.
 """
 
+import fcntl
 import io
 import os
 import threading
@@ -13,7 +17,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, Any
 
-from mhs.bulk.folder import OPEN, listing, new_token
+from mhs.bulk.folder import OPEN, WORK, listing, new_token
 from mhs.bulk.model import Job, Record
 from mhs.bulk.scribe import write_all
 from mhs.errors import ConfigError
@@ -21,6 +25,7 @@ from mhs.result import Headers, Result
 from mhs.version import VERSION
 
 _FILE_SIZE = 10**9  # the size that the WARC standard recommends
+_PATIENCE = 2.0  # seconds for former writers to stop
 # The body is stored decoded and in one piece, so these no longer describe it.
 _OUTDATED = frozenset({"content-encoding", "transfer-encoding"})
 
@@ -33,13 +38,39 @@ def require_warcio() -> None:
 
 
 def repair(folder: str, ends: Mapping[str, int]) -> None:
+    deadline = time.monotonic() + _PATIENCE
     for name in listing(f"{folder}/{OPEN}"):
         with suppress(FileNotFoundError):
             if name not in ends:
                 os.unlink(f"{folder}/{name}")
-            elif os.path.getsize(f"{folder}/{name}") > ends[name]:
-                os.truncate(f"{folder}/{name}", ends[name])
+            else:
+                _cut(folder, name, ends[name], deadline)
         os.unlink(f"{folder}/{OPEN}/{name}")
+
+
+def _cut(folder: str, name: str, size: int, deadline: float) -> None:
+    path, draft = f"{folder}/{name}", f"{folder}/{WORK}/new-{name}"
+    with open(path, "r+b") as file:
+        if _lock(file, deadline):
+            if os.path.getsize(path) > size:
+                file.truncate(size)
+            return
+        with open(draft, "wb") as copy:
+            while block := file.read(min(1 << 20, size - copy.tell())):
+                copy.write(block)
+            copy.flush()
+            os.fsync(copy.fileno())
+        os.replace(draft, path)
+
+
+def _lock(file: IO[bytes], deadline: float) -> bool:
+    while True:
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.02)
 
 
 class Archive:
@@ -125,6 +156,7 @@ class Archive:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         self._descriptor = os.open(f"{self._folder}/{name}", flags, 0o666)
         self._name, self._size = name, 0
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
         about = {"software": f"mhs/{VERSION}", "format": "WARC File Format 1.0"}
         self._append(self._writer.create_warcinfo_record(name, about))
 

@@ -1,8 +1,12 @@
 import io
 import subprocess
+from contextlib import closing
+from types import SimpleNamespace
 
+import pytest
 from warcio.archiveiterator import ArchiveIterator
 
+from mhs.bulk import warc
 from tests.bulk.test_resume import File
 from tests.support.helpers import require
 from tests.support.routes import content
@@ -49,3 +53,26 @@ def test_a_torn_file_is_repaired_and_a_large_body_continued(fetch, origin):
     fetch(*arguments)
     assert archived(fetch) == expected | {file.url: file.body}
     assert file.ranges == [False, True] and len(origin.requests) == 12
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_a_writer_that_outlives_its_run_cannot_spoil_the_repaired_file(
+    tmp_path, monkeypatch, stopped
+):
+    monkeypatch.setattr(warc, "_PATIENCE", 0)
+    result = SimpleNamespace(final_url="http://h/", _head=b"HTTP/1.1 200 OK\r\n\r\n")
+    with closing(warc.Archive(str(tmp_path))) as archive:
+
+        def put():
+            return archive.put_bytes(result, b"ok", {"status": 200, "size": 2})
+
+        listed = put()
+        file = tmp_path / listed["path"]
+        whole = file.read_bytes()
+        put()
+        if stopped:
+            archive.close()
+        warc.repair(str(tmp_path), {file.name: listed["offset"] + listed["length"]})
+        if not stopped:
+            put()
+    assert file.read_bytes() == whole
