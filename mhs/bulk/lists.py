@@ -17,11 +17,11 @@ FORMATS = ("plain", "csv", "tsv", "jsonl")
 
 _SAMPLE_LINES = 60
 _ENDING = re.compile(r"\.(csv|tsv|jsonl|ndjson)(?:\.gz)?$", re.IGNORECASE)
-_COMMENT = re.compile(r"\s+#.*")
+_COMMENT = re.compile(r"(?<!\s)\s+#.*")
 _SUM = r"(?:(?:md5|sha-?\d+)[:=]\w+|[0-9a-f]{128}|[0-9a-f]{64}|[0-9a-f]{40}|[0-9a-f]{32})"
-_SUM_AFTER = re.compile(rf"(?P<url>\S+://\S+)\s+(?P<sum>{_SUM})", re.IGNORECASE)
+_SUM_AFTER = re.compile(rf"(?P<url>[^\s:]+://[^\t]*?[^\s])\s+(?P<sum>{_SUM})", re.IGNORECASE)
 _SUM_BEFORE = re.compile(rf"(?P<sum>{_SUM}) +\*?(?P<url>\S+://.+)", re.IGNORECASE)
-_SECOND_URL = re.compile(r"\s[,;]?\s*(?:https?|ftps?)://", re.IGNORECASE)
+_SECOND_URL = re.compile(r"\s[,;]?(?:https?|ftps?)://", re.IGNORECASE)
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n?', re.IGNORECASE)
 _URL_CELL = re.compile(r'(?:^|[\t,;|])"?url"?(?:[\t,;|]|$)', re.IGNORECASE)
 _JSON_ARRAY = re.compile(r'\[\s*(?:$|[{"])')
@@ -95,7 +95,7 @@ def _entries(
         return _read_plain(everything)
     if layout.width == 1 and layout.header:
         return _read_column(everything, layout.header)
-    return tables.read_table(everything, layout)
+    return tables.read_table(everything, layout, lambda text: note(f"{name}: {text}"))
 
 
 def _is_plain(text: str) -> bool:
@@ -127,13 +127,13 @@ def _read_plain(lines: Iterable[Line]) -> Iterator[Entry]:
 
 
 def _spaced_entry(number: int, text: str) -> Entry:
+    if tables.URL_START.match(text) and _SECOND_URL.search(text):
+        return Entry(number, text, problem="more than one URL; put each on a line of its own")
     if match := _SUM_AFTER.fullmatch(text) or _SUM_BEFORE.fullmatch(text):
         try:
             return Entry(number, tables.unquoted(match["url"]), None, parse_checksum(match["sum"]))
         except ValueError as error:
             return Entry(number, match["url"], problem=str(error))
-    if tables.URL_START.match(text) and _SECOND_URL.search(text):
-        return Entry(number, text, problem="more than one URL; put each on a line of its own")
     if "\t" in text:
         return Entry(number, text, problem="a tab inside the URL; for a table, give --column")
     return Entry(number, tables.unquoted(text))
@@ -183,7 +183,7 @@ def _json_entry(
     number: int, text: str, url_key: str, check_key: Callable[[str], str | None]
 ) -> Entry:
     if text[0].isalpha() and tables.URL_START.match(text):
-        return Entry(number, text)
+        return _spaced_entry(number, _COMMENT.sub("", text))
     try:
         value = _decode(text.removesuffix(","))
     except json.JSONDecodeError as error:

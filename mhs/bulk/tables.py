@@ -9,6 +9,7 @@ import csv
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from mhs.bulk.model import ALGORITHMS, Entry, parse_checksum
@@ -22,6 +23,9 @@ URL_START = re.compile(r"""["'<“‘]?[A-Za-z][A-Za-z0-9+.-]*://""")
 
 _URL_NAME = re.compile(r"[\w -]*(?:ur[li]|link|href|address|website)s?(?:[ _(-].*)?", re.I)
 _BARE_NAME = re.compile(r"(?:ur[li]|link|href|address|website)s?", re.I)
+_SUM_NAME = re.compile(r"sha\d|md5|hash|sum$|digest")
+_FILE_ENDING = re.compile(r"://[^/]*/.*\.[A-Za-z]\w{0,7}\Z")
+_URL_TAIL = re.compile(r"[^\s/&:]+[/&]\S*")
 _QUOTES = {'"': '"', "'": "'", "<": ">", "“": "”", "‘": "’"}
 _MAX_ROW_LINES = 200
 
@@ -138,7 +142,7 @@ class _Reading:
         def names_urls(row: Row) -> bool:
             if _url_columns(row.cells) or (_is_comment(row) and len(row.cells) == 1):
                 return False
-            if wanted and not wanted.isdigit():
+            if wanted and not wanted.isdecimal():
                 return key_of(wanted) in map(key_of, row.cells)
             below = [r for r in self.data if r.line > row.line]
             if self.data and len(below) * 2 < len(self.data):
@@ -207,7 +211,7 @@ def find_layout(
             if not declared:
                 return None
             if not reading.other_header():
-                _refuse_ragged(reading, name)
+                _refuse_split_urls(reading, name)
         if reading.width == 1:
             return None
     if not header and reading.data:
@@ -219,13 +223,17 @@ def find_layout(
     return Layout(reading.delimiter, header, column, width)
 
 
-def _refuse_ragged(reading: _Reading, name: str) -> None:
-    widths = {len(row.cells) for row in reading.data}
-    if 1 in widths and len(widths) > 1 and (reading.delimiter == "," or reading.width > 1):
-        line = next(row.line for row in reading.data if len(row.cells) > 1)
+def _refuse_split_urls(reading: _Reading, name: str) -> None:
+    def looks_split(row: Row) -> bool:
+        whole = row.text.startswith('"') or _FILE_ENDING.search(row.cells[0])
+        return not whole and any(map(_URL_TAIL.fullmatch, row.cells[1:]))
+
+    split = [row for row in reading.data if len(row.cells) > 1]
+    ragged = len(split) < len(reading.data) and (reading.delimiter == "," or reading.width > 1)
+    if lines := [row.line for row in split if ragged or looks_split(row)]:
         raise ConfigError(
-            f"{name}, line {line}: the {reading.delimiter!r} may end a column or be part of the"
-            " URL; give --column 1 or --input-format plain"
+            f"{name}, line {lines[0]}: the {reading.delimiter!r} may end a column or be part of"
+            " the URL; give --column 1 or --input-format plain"
         )
 
 
@@ -241,7 +249,7 @@ def _choose_column(reading: _Reading, header: Row | None, name: str, wanted: str
 
     if wanted:
         found = [index for index, key in enumerate(keys) if key == key_of(wanted)]
-        if wanted.isdigit():
+        if wanted.isdecimal():
             last = max((len(row.cells) for row in reading.rows), default=int(wanted))
             found = [int(wanted) - 1] if 0 < int(wanted) <= last else []
         if not found:
@@ -257,7 +265,19 @@ def _choose_column(reading: _Reading, header: Row | None, name: str, wanted: str
     return found[0]
 
 
-def read_table(lines: Iterable[Line], layout: Layout) -> Iterator[Entry]:
+def _unnamed_checksum(cells: list[str], keys: list[str]) -> int | None:
+    """The column of what seems meant as a checksum. It could also be an id, so it is not used."""
+    for index, cell in enumerate(cells):
+        if not keys[index:] or _SUM_NAME.search(keys[index]):
+            with suppress(ValueError):
+                parse_checksum(cell)
+                return index
+    return None
+
+
+def read_table(
+    lines: Iterable[Line], layout: Layout, note: Callable[[str], None]
+) -> Iterator[Entry]:
     header, column = layout.header, layout.column
     names = header.cells if header else []
     keys = [re.sub(r"(?<=\d)(?:sum|hash|checksum)$", "", key_of(name)) for name in names]
@@ -265,11 +285,21 @@ def read_table(lines: Iterable[Line], layout: Layout) -> Iterator[Entry]:
     sum_columns: list[tuple[int, str | None]] = [*sums]
     if "checksum" in keys:
         sum_columns.append((keys.index("checksum"), None))
+    unchecked = not sum_columns
+    doubtful = first_doubtful = 0
     for row in rows(lines, layout.delimiter):
         number, cells, text = row
         url = unquoted(cells[column]) if column < len(cells) else ""
-        if _is_comment(row) or (header and cells == header.cells):
+        if header and cells == header.cells:
             continue
+        if _is_comment(row):
+            # A caption such as "#1" or "#cats" can open a row too. Quotes settle it.
+            if not URL_START.match(url) or (header and number < header.line):
+                continue
+            if not text.lstrip(" ").startswith('"'):
+                if cells[0][1:2].strip():
+                    doubtful, first_doubtful = doubtful + 1, first_doubtful or number
+                continue
         if header and number < header.line and not URL_START.match(url):
             continue  # a title
         if len(text) > MAX_LINE:
@@ -283,8 +313,20 @@ def read_table(lines: Iterable[Line], layout: Layout) -> Iterator[Entry]:
         elif not url:
             yield Entry(number, "", problem=f"no URL in column {column + 1}")
         else:
+            if unchecked and (at := _unnamed_checksum(cells, keys)) is not None:
+                note(
+                    f"column {at + 1} is not verified; if it holds checksums,"
+                    " name it `checksum` in a header"
+                )
+            unchecked = False
             given = [(cells[at], name) for at, name in sum_columns if at < len(cells) and cells[at]]
             try:
                 yield Entry(number, url, None, parse_checksum(*given[0]) if given else None)
             except ValueError as error:
                 yield Entry(number, url, problem=str(error))
+    if doubtful:
+        more = f" and {doubtful - 1:,} more" if doubtful > 1 else ""
+        note(
+            f"skipped line {first_doubtful}{more} for the # at the start;"
+            " if that is no comment, put quotes around the first cell"
+        )

@@ -86,6 +86,7 @@ TABLES = {
     "any header": f'Nr,Bild\n1,{A}\n2,"{B}"\n',
     "no header": f'1,{A}\n2,"{B}"\n',
     "no header, URL first": f'{A},cat\n"{B}",dogs\n',
+    "no header, paths": f'{A},cats/a.jpg\n"{B}",dogs/b.png\n',
     "header as a comment": f'#,url\n1,{A}\n2,"{B}"\n',
     "header twice": f'url,n\n{A},1\nurl,n\n"{B}",2\n',
     "spaces after commas": f'n, url\n1, {A}\n2, "{B}"\n',
@@ -116,6 +117,8 @@ def test_a_column_can_be_chosen(read, column):
         (f"small,large\n{A},{A}\n", {}, r"1 \(small\), 2 \(large\); choose with --column"),
         (f"id,url\n1,{A}\n", {"column": "link"}, r"no column 'link'; .* 1 \(id\), 2 \(url\)"),
         (f"id,url\n1,{A}\n", {"column": "3"}, "no column '3'"),
+        (f"id,url\n1,{A}\n", {"column": "²"}, "no column '²'"),
+        ("http://h/w_1,h_2/a.png\nhttp://h/w_1,h_2/b.png\n", {}, "line 1: .* part of the URL"),
         (f"{A}\n{B}\n", {}, "line 2: .* --column 1 or --input-format plain"),
         (f'[\n"{A}"\n]', {}, "JSON array"),
         (b"PK\x03\x04....", {}, "save the sheet as CSV"),
@@ -140,6 +143,7 @@ def test_the_advice_for_an_ambiguous_comma_works(read):
         ("# plain", A, f"{A} sha256:abc", "no checksum"),
         ("# plain", A, A + "x" * 2 * MAX_LINE, "longer than"),
         ("url,n", f"{A},1", f"{B},2", "3 cells where 2 were expected"),
+        ("# plain", A, A + " " * 500_000 + "\tx", "a tab inside"),
         ("url,n", f"{A},1", ",2", "no URL in column 1"),
         ("url,md5", f"{A},", f"{A},1.2E+31", "no checksum"),
         ("", f'{{"url": "{A}"}}', '{"url": ', "not JSON"),
@@ -201,6 +205,29 @@ def test_a_cut_off_gzip_file_yields_whole_lines_and_then_says_so(read):
 )
 def test_checksums(read, text, checksum):
     assert [(entry.url, entry.checksum) for entry in read(text)] == [(A, checksum)]
+
+
+@pytest.mark.parametrize("name", ["t.txt", "t.jsonl"])
+def test_a_checksum_may_follow_a_url_with_spaces(read, name):
+    (entry,) = read(f"{C}  {SHA} # new\n", name)
+    assert (entry.url, entry.checksum) == (C, f"sha256:{SHA}")
+
+
+@pytest.mark.parametrize(
+    ("header", "warnings"),
+    [("", 1), ("url,file_sha256\n", 1), ("url,id\n", 0), ("url,sha256\n", 0)],
+)
+def test_checksums_that_go_unverified_are_named(read, header, warnings):
+    notes = []
+    assert urls(read(f"{header}{A},{SHA}\n{C},{SHA}\n", "t.csv", note=notes.append)) == [A, C]
+    assert ["t.csv: column 2 is not verified" in note for note in notes] == [True] * warnings
+
+
+def test_a_row_whose_caption_starts_with_a_hash_is_not_lost_in_silence(read):
+    notes = []
+    rows = ["caption,url", f"cat,{A}", f'"#1, best",{C}', f"# off,{A}", f"#cats,{A}", f"#2,{A}"]
+    assert urls(read("\n".join([*rows, '"# a note, too",']), note=notes.append)) == [A, C]
+    assert len(notes) == 1 and "skipped line 5 and 1 more" in notes[0]
 
 
 def test_json_lines_carry_options_and_may_carry_other_keys(read):
