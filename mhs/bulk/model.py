@@ -73,6 +73,7 @@ class Running(NamedTuple):
     url: str
     received: int
     total: int | None
+    earlier: int = 0  # how much of `received` was on disk already
 
 
 class Fetching(Protocol):

@@ -194,7 +194,7 @@ class Part(Sink):
             return None
         received, total = self._wire.received, self._wire.total
         if self.total:
-            return Running(url, self.size, self.total)
+            return Running(url, self.size, self.total, self.offset)
         return Running(url, received, total)
 
     def buffered(self) -> bytes:

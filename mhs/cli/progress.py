@@ -55,9 +55,11 @@ class Display:
         self._sources = sources
         self._samples: deque[tuple[float, float, int]] = deque()
         self._live: Any = None
+        self._shown: set[str] = set()
 
     def show(self, running: list[Running]) -> None:
         tally, now = self._tally, time.monotonic()
+        self._discount_earlier_bytes(running)
         # A running file counts by its share, so that even a single one has a time left.
         shares = sum(min(1, each.received / each.total) for each in running if each.total)
         fetched = tally.received + tally.failed + shares
@@ -77,6 +79,15 @@ class Display:
     def close(self) -> None:
         if self._live:
             self._live.stop()
+
+    def _discount_earlier_bytes(self, running: list[Running]) -> None:
+        """A continued file brings bytes that took no time, so the past is raised by as much."""
+        new = [each for each in running if each.earlier and each.url not in self._shown]
+        self._shown = {each.url for each in running}
+        if new:
+            share = sum(each.earlier / each.total for each in new if each.total)
+            size = sum(each.earlier for each in new)
+            self._samples = deque((when, a + share, b + size) for when, a, b in self._samples)
 
     def _total(self) -> int | None:
         """How many entries the list has. Until its end, judged by how far it has been read."""
@@ -104,19 +115,22 @@ class Display:
         facts = [f"{done:,} of {about}{total:,}" if total else f"{done:,} done"]
         if tally.failed:
             facts.append(f"{tally.failed:,} failed")
-        facts.append(f"{size_text(max(0, size - size_then) / span)}/s")
+        speed = max(0, size - size_then) / span
+        facts.append(f"{size_text(speed)}/s")
         if pace >= 1:
             facts.append(f"{pace:,.0f} URLs/s")
         if total and pace:
-            facts.append(f"{time_text(max(0, total - fetched - passed) / pace)} left")
+            # Small files that are done say little about the large ones that remain.
+            owed = sum(each.total - each.received for each in running if each.total)
+            left = max(0, (total - fetched - passed) / pace, owed / speed if speed else 0)
+            facts.append(f"{time_text(left)} left")
         top = Table.grid(Column(width=16), Column(no_wrap=True), padding=(0, 1))
         top.add_row(ProgressBar(total, fetched + passed), Text("  ".join(facts)))
         sizes, names = Column(justify="right", width=20), Column(no_wrap=True, ratio=1)
         table = Table.grid(Column(width=16), sizes, names, padding=(0, 1), expand=True)
         room = max(10, self._live.console.width - 39)
-        for url, received, whole in sorted(running, key=lambda r: -(r.total or r.received))[
-            :_SHOWN
-        ]:
+        largest = sorted(running, key=lambda each: -(each.total or each.received))[:_SHOWN]
+        for url, received, whole, _ in largest:
             amount = size_text(received) + (f" of {size_text(whole)}" if whole else "")
             name = one_line(url)
             name = name if len(name) <= room else "…" + name[1 - room :]
