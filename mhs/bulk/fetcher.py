@@ -258,6 +258,9 @@ class Fetcher:
         elif result.error:
             part.set_aside()
             self._fail(job, result.error, result.message, result.status)
+        elif result.status == 206 and not part.total and self._is_unasked_piece(job, result):
+            part.discard()
+            self._fail(job, "truncated", "the server sent only a range of the file", 206)
         elif result.status == 304:
             self._records.append(record_of(job, result, None, None))
         elif part.path:
@@ -273,6 +276,11 @@ class Fetcher:
             else:
                 future = self._in_thread(store.put_bytes, result, body, record)
                 self._finishing[future] = job, result.status, part
+
+    def _is_unasked_piece(self, job: Job, result: Result) -> bool:
+        whole = f"bytes 0-{result.size - 1}/{result.size}"
+        in_part = result.headers.get("content-range", whole) != whole
+        return in_part and _may_continue(self._options_for(job.options))
 
     def _collect(self) -> None:
         for (job, record), number in self._scribe.finished() if self._scribe else ():

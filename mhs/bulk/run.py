@@ -4,6 +4,7 @@ The list is read in slices, and only while more jobs could make the run faster. 
 spelled in two ways is fetched once, and its second line is copied from the first at the end.
 """
 
+import hashlib
 import os
 import sqlite3
 import time
@@ -209,8 +210,7 @@ class Run:
         if not record["path"] or in_warc != (output == "warc") or not _agrees(record, job.checksum):
             return False
         try:
-            path = os.fsencode(f"{self._settings.folder}/") + record["path"].encode()
-            size = os.stat(path).st_size
+            size = os.stat(self._file_of(record)).st_size
         except (OSError, ValueError):
             return False
         if in_warc:
@@ -233,13 +233,29 @@ class Run:
             record = self._manifest.latest(id)
             if not record:
                 continue
-            if record["path"] and not _agrees(record, checksum):
+            if record["path"] and not self._has_checksum(record, checksum):
                 message = "the URL is listed twice, and this checksum is not the one verified"
                 self.tally.repeated -= 1
                 self._write([failure(id, url, line, "checksum", message, record["status"])])
             elif url != record["url"]:
                 own_line = {"line": line} if "line" in record else {}
                 self._manifest.append([record | {"url": url} | own_line])
+
+    def _has_checksum(self, record: Record, checksum: str) -> bool:
+        """Like `_agrees`, but reads the file if the record lacks that algorithm."""
+        if _agrees(record, checksum):
+            return True
+        algorithm, _, expected = checksum.partition(":")
+        if algorithm == "sha256" or "offset" in record:
+            return False
+        digest = hashlib.new(algorithm, usedforsecurity=False)
+        with suppress(OSError), open(self._file_of(record), "rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+        return digest.hexdigest() == expected
+
+    def _file_of(self, record: Record) -> bytes:
+        return os.fsencode(f"{self._settings.folder}/") + str(record["path"]).encode()
 
     def _repair_warc_files(self) -> None:
         if listing(f"{self._settings.folder}/{OPEN}"):

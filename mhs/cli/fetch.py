@@ -170,6 +170,8 @@ def _settings(args: argparse.Namespace) -> "Settings":
             raise ConfigError(f"{one_line(redact(url))} is no URL; to read it as a list, add -i")
     if args.output in ("", "-"):
         raise ConfigError("-o needs a folder; `mhs first URL` writes a page to standard output")
+    if args.dask == "":
+        raise ConfigError("--dask needs the scheduler's address, such as tcp://127.0.0.1:8786")
     if args.server and (args.proxy or args.cacert):
         raise ConfigError("with --server, the proxy and ca_file are set in that server's config")
     if args.no_body and args.format == "warc":

@@ -125,6 +125,28 @@ def test_a_checksum_on_a_repeated_or_finished_url_counts_too(fetch, origin):
     assert fetch.manifest[url]["error"] == "checksum"
 
 
+@pytest.mark.parametrize(("body", "status"), [(b"ok", 0), (b"other", 1)])
+def test_a_repeated_url_may_bring_another_algorithm(fetch, origin, body, status):
+    url = origin.url("/text")
+    fetch(*fetch.list([url, f"{url} {hashlib.md5(body).hexdigest()}"]), status=status)
+    assert fetch.manifest[url]["error"] == ("checksum" if status else None)
+    assert len(origin.seen("/text")) == 1
+
+
+@pytest.mark.parametrize("size", [10, LARGE])
+def test_a_range_is_a_file_only_if_it_was_asked_for(fetch, origin, size):
+    def ranged(total):
+        header = f"Content-Range:bytes 0-{size - 1}/{total}"
+        return origin.url(f"/bytes/{size}", status=206, header=header)
+
+    piece, whole, asked = ranged(2 * size), ranged(size), origin.url("/bytes/100")
+    lines = [{"url": piece}, {"url": whole}, {"url": asked, "headers": {"Range": "bytes=0-9"}}]
+    fetch(*fetch.list(lines), status=1)
+    assert fetch.manifest[piece]["error"] == "truncated"
+    assert (fetch.body(whole), fetch.body(asked)) == (content(size), content(10))
+    assert len(fetch.files) == 2
+
+
 def test_json_lines_set_options_and_passwords_stay_out_of_the_manifest(fetch, origin):
     url, private = origin.url("/echo"), origin.url("/basic/me/pw", host="me:pw@127.0.0.1")
     lines = [{"url": url, "body": body, "headers": {"X-Own": "2"}} for body in "ab"]
@@ -266,6 +288,7 @@ def test_progress_on_a_terminal(fetch, origin):
         ("URL --rate fast", "such as 5, 0.5 or 30/m"),
         ("URL --proxy gopher://x", "socks5h://HOST:PORT"),
         ("URL --server :1 --proxy env", "that server's config"),
+        ("URL --dask=", "the scheduler's address"),
         ("URL --no-body --format warc", "nothing to put in a WARC file"),
     ],
 )
