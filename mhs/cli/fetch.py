@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain
 from typing import TYPE_CHECKING, TypeVar
 
@@ -162,6 +162,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _settings(args: argparse.Namespace) -> "Settings":
     from mhs.bulk.model import Settings
+    from mhs.bulk.names import MANIFEST
 
     if not args.urls and not args.input:
         raise ConfigError("nothing to fetch: give URLs, -i FILE, or -i - for standard input")
@@ -170,6 +171,10 @@ def _settings(args: argparse.Namespace) -> "Settings":
             raise ConfigError(f"{one_line(redact(url))} is no URL; to read it as a list, add -i")
     if args.output in ("", "-"):
         raise ConfigError("-o needs a folder; `mhs first URL` writes a page to standard output")
+    for path in args.input:
+        with suppress(OSError):  # each new failure would be read as a further line
+            if os.path.samefile(0 if path == "-" else path, os.path.join(args.output, MANIFEST)):
+                raise ConfigError("the list is the manifest that this run writes; use a copy of it")
     if args.dask == "":
         raise ConfigError("--dask needs the scheduler's address, such as tcp://127.0.0.1:8786")
     if args.server and (args.proxy or args.cacert):

@@ -299,6 +299,11 @@ def test_bad_usage_is_named_before_anything_is_written(fetch, origin, arguments,
     assert not fetch.folder.exists()
 
 
+def test_the_folders_own_manifest_is_no_list(fetch, origin):
+    fetch(origin.url("/text"))
+    assert "use a copy" in fetch("-i", fetch.folder / "manifest.jsonl", status=2)
+
+
 def test_no_server_there(fetch, origin):
     assert "mhs-server" in fetch(origin.url(), "--server", f"127.0.0.1:{free_port()}", status=1)
 
