@@ -10,7 +10,9 @@ from mhs.text import one_line
 
 
 def run_command(name: str, command: Callable[[], int]) -> int:
-    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (it was closed)
+    for stream in ("stdout", "stderr"):
+        if getattr(sys, stream) is None:  # the caller has closed it
+            setattr(sys, stream, open(os.devnull, "w"))  # noqa: SIM115
     try:
         status = command()
         sys.stdout.flush()

@@ -21,7 +21,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, (module, summary) in _COMMANDS.items():
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))
-    args = parser.parse_args(argv)
+    args, unplaced = parser.parse_known_args(argv)
+    if unplaced:
+        # URLs may stand on both sides of an option, which subcommands can't do by themselves.
+        words = list(sys.argv[1:] if argv is None else argv)
+        words.remove(args.command)
+        fresh = argparse.Namespace(command=args.command)
+        args = commands.choices[args.command].parse_intermixed_args(words, fresh)
     return run_command(f"mhs {args.command}", lambda: _COMMANDS[args.command][0].run(args))
 
 

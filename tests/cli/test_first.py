@@ -29,3 +29,9 @@ def test_no_server_and_bad_usage(origin):
     done = first("--server", f"127.0.0.1:{free_port()}", origin.url())
     assert done.returncode == 1 and b"mhs-server" in done.stderr
     assert first("--hedge", "soon", origin.url()).returncode == 2
+
+
+def test_urls_may_stand_on_both_sides_of_an_option(origin):
+    done = first(origin.url("/status/500"), "--hedge", "1", origin.url(body="second"))
+    assert (done.returncode, done.stdout) == (0, b"second")
+    assert first(origin.url(), "--hedgehog").returncode == 2
