@@ -41,11 +41,47 @@ def with_spread(urls, check, port, **_):
 
 
 def with_embedded(urls, check, ca_file, **_):
-    import mhs.client.local  # noqa: F401 (mhs puts this import off, and it is not to be timed)
+    import mhs.client.local
     from mhs import embedded
 
+    mhs.loop.Loop().close()  # likewise, for selectors2
     settings = {"ca_file": ca_file} if ca_file else {}
     return lambda: _fetch_all(embedded(**settings), urls, check)
+
+
+def with_engine(urls, check, **_):
+    """The engine alone, with no client on top: a result's callback submits the next URL."""
+    import itertools
+
+    from mhs.config import Config
+    from mhs.engine.channel import Channel
+    from mhs.engine.core import Engine
+    from mhs.loop import Loop
+    from mhs.request import NO_OPTIONS
+
+    Loop().close()  # imports selectors2
+
+    def fail(error):
+        raise error
+
+    def main():
+        loop = Loop()
+        engine = Engine(loop, Config())
+        fetch = Channel(engine, fail).fetch
+        stream = object()  # small pages never reach a stream, but with one they aren't held
+
+        def done(tag, page, body):
+            check(page.url, page.status, page.body)
+            if url := next(urls, None):
+                fetch(url, done, None, NO_OPTIONS, stream)
+
+        for url in itertools.islice(urls, AT_ONCE):
+            fetch(url, done, None, NO_OPTIONS, stream)
+        while engine.pages:
+            loop.run_once()
+        engine.close()
+
+    return main
 
 
 def with_aio(urls, check, port, **_):

@@ -12,7 +12,7 @@ from benchmarks.report import Table, megabytes, note
 from benchmarks.rounds import Score, curl_round, make_job, python_round, wrk_round
 from benchmarks.server import WITH_HTTP
 
-ROUNDS = 5
+ROUNDS = 9
 GUARD_COST = 0.15
 
 # The limits are on, so every request pays for them, but too high to hold any request back.
@@ -44,7 +44,7 @@ class Case(NamedTuple):
     count: int
     tls: bool
     goals: list
-    leaves_out: tuple = ("http", "guarded")
+    leaves_out: tuple = ("http", "guarded", "engine")
 
 
 CONTENDERS = {
@@ -55,6 +55,7 @@ CONTENDERS = {
     "spread": Contender("mhs.connect, instances=2", "mhs", partial(python_round, "spread", {})),
     "aio": Contender("mhs.aio.connect", "mhs", partial(python_round, "aio", {})),
     "embedded": Contender("mhs.embedded", "mhs", partial(python_round, "embedded", None)),
+    "engine": Contender("mhs, the engine alone", "mhs", partial(python_round, "engine", None)),
     "http": Contender("mhs, HTTP frontend", "mhs", partial(python_round, "http", WITH_HTTP)),
     "aiohttp": Contender("aiohttp with uvloop", "peer", partial(python_round, "aiohttp", None)),
     "pyreqwest": Contender("pyreqwest", "peer", partial(python_round, "pyreqwest", None)),
@@ -68,7 +69,11 @@ CASES = {
         size=1024,
         count=20_000,
         tls=False,
-        goals=[Goal("mhs", 2.5, ("pyreqwest",)), Goal("embedded", 3, ("curl",))],
+        goals=[
+            Goal("mhs", 2.5, ("pyreqwest",)),
+            Goal("embedded", 3, ("curl",)),
+            Goal("engine", 3, ()),
+        ],
         leaves_out=(),
     ),
     "100k": Case(
