@@ -2,6 +2,7 @@
 
 import contextlib
 import resource
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -24,6 +25,13 @@ def _enough_descriptors():
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < 8192:
         resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if hard < 0 else min(8192, hard), hard))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _interruptible_children():
+    """A shell's background job ignores SIGINT, and the commands under test would inherit that."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
