@@ -28,7 +28,7 @@ _LONGEST_WAIT = 3600.0
 Watcher = Callable[[int, int], None]
 
 
-def _new_selector(kind: str) -> Any:
+def new_selector(kind: str) -> Any:
     if kind == "stdlib":
         return selectors.DefaultSelector()
     # selectors2 imports collections.Mapping, which Python 3.10 removed.
@@ -76,12 +76,11 @@ class Loop:
     def __init__(self, selector: str = "selectors2") -> None:
         _keep_freed_memory()
         self.now = monotonic()  # as of the latest wake-up or settling
-        self._selector = _new_selector(selector)
+        self._selector = new_selector(selector)
         self._watchers: dict[int, Watcher] = {}
         self._timers: list[tuple[float, int, Timer]] = []
         self._order = itertools.count()
         self._cancelled = 0
-        self._after_poll: list[Callable[[], object]] = []
         self._soon: list[Callable[[], object]] = []
         self._wakeup: tuple[socket.socket, ...] = ()
         self._stopped = False
@@ -105,10 +104,6 @@ class Loop:
 
     def watcher(self, fd: int) -> Watcher | None:
         return self._watchers.get(fd)
-
-    def after_poll(self, callback: Callable[[], object]) -> None:
-        """Call this in every turn, after the watchers and before the timers."""
-        self._after_poll.append(callback)
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         self._soon.append(callback)
@@ -161,8 +156,6 @@ class Loop:
         self.now = now = monotonic()
         for key, events in ready:
             key[3](key[1], events)  # its data and fd, without the cost of the names
-        for hook in self._after_poll:
-            hook()
         timers = self._timers
         while timers and timers[0][0] <= now:
             timer = heapq.heappop(timers)[2]
@@ -200,7 +193,6 @@ class Loop:
         for end in self._wakeup:
             end.close()
         self._watchers.clear()
-        self._after_poll.clear()
         self._timers.clear()
         self._soon.clear()
         self._selector.close()

@@ -62,7 +62,14 @@ class Engine:
         self.flow = Flow(self, self._hop_ended)
         self.watchdog = Watchdog(self)
         self._sequel = Sequel(self, self._release)
-        self.multi = Multi(loop, self.capacity, self.active, self._collect, self.flow.attend)
+        self.multi = Multi(
+            loop,
+            config.engine.selector,
+            self.capacity,
+            self.active,
+            self._collect,
+            self.flow.attend,
+        )
         reserve = self.capacity // 16 if self.capacity > _MOST_WITHOUT_RESERVE else 0
         to_broker = to_broker or self._own_broker()
         self.queue = FairQueue(loop, config, self.capacity, reserve, to_broker, self._start)

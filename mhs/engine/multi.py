@@ -4,6 +4,9 @@ libcurl's callbacks only take notes, since they may not call back into it and an
 would abort unrelated transfers. The notes are acted on when the turn settles. libcurl's timer
 is asked for then too, which is cheaper than being called back at each change of it.
 
+The sockets have a selector of their own, which the loop watches. They are served a slice at a
+time, and in the loop's selector every poll would report again all those that still wait.
+
 libcurl withdraws a kept-alive socket after each request and announces it again for the next.
 Passing that on would cost two system calls a page, so a withdrawn socket stays in the selector
 until it stirs. The catch: a number that was closed and opened again looks the same, though the
@@ -14,12 +17,12 @@ about to open a descriptor, and a registration from an earlier epoch is made afr
 import os
 import threading
 from collections.abc import Callable, Sized
-from itertools import islice
 from time import monotonic
+from typing import Any
 
 import pycurl
 
-from mhs.loop import Loop, Timer
+from mhs.loop import READ, Loop, Timer, new_selector
 
 _REMOVE = pycurl.POLL_REMOVE
 _IDLE_CONNECTIONS = 1024
@@ -45,6 +48,7 @@ class Multi:
     def __init__(
         self,
         loop: Loop,
+        selector: str,
         capacity: int,
         active: Sized,
         on_finished: Finished,
@@ -61,8 +65,8 @@ class Multi:
         self._changes: dict[int, int] = {}
         self._registered: dict[int, int] = {}  # epoch and events
         self._withdrawn: set[int] = set()
-        self._stirred: dict[int, int] = {}
-        self._ready = self._stirred.__setitem__
+        self._selector = new_selector(selector)
+        self._stirred: list[tuple[Any, int]] = []  # what is left of its latest answer
         self._timer: Timer | None = None
         self._due = False
         self._forks = _forks
@@ -74,7 +78,7 @@ class Multi:
         # One that is closing still counts: hence the margin.
         self._most = capacity + capacity // 16 + 8
         multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, self._most)
-        loop.after_poll(self._act_on_sockets)
+        loop.watch(self._selector.fileno(), READ, self._act_on_sockets)
         self.add = multi.add_handle
         self.remove = multi.remove_handle
 
@@ -107,14 +111,14 @@ class Multi:
         if self._forks != _forks and what == _REMOVE:
             self._unregister(fd)
 
-    def _act_on_sockets(self) -> None:
-        stirred, withdrawn, act = self._stirred, self._withdrawn, self._multi.socket_action
-        if not stirred:
-            return
+    def _act_on_sockets(self, *_: int) -> None:
+        withdrawn, act = self._withdrawn, self._multi.socket_action
         self._mind_forks()
         # Thousands at once would keep clients waiting. The rest keep their place for next turn.
-        for fd in list(islice(stirred, max(_SLICE, len(stirred) >> 5))):
-            events = stirred.pop(fd)
+        stirred = self._stirred or self._selector.select(0)
+        self._stirred = stirred[_SLICE:]
+        for key, events in stirred[:_SLICE]:
+            fd = key[1]
             if fd in withdrawn:
                 self._unregister(fd)
             else:
@@ -128,9 +132,8 @@ class Multi:
 
     def _unregister(self, fd: int) -> None:
         self._withdrawn.discard(fd)
-        self._registered.pop(fd, None)
-        if self._loop.watcher(fd) == self._ready:
-            self._loop.unwatch(fd)
+        if self._registered.pop(fd, 0):
+            self._selector.unregister(fd)
 
     def _act_on_timer(self) -> None:
         self._mind_forks()
@@ -170,9 +173,9 @@ class Multi:
                 continue
             withdrawn.discard(fd)
             if registered.get(fd) != epoch | what:
+                self._unregister(fd)
+                self._selector.register(fd, what)
                 registered[fd] = epoch | what
-                self._loop.unwatch(fd)
-                self._loop.watch(fd, what, self._ready)
         self._changes.clear()
 
     def _apply_timeout(self, milliseconds: int) -> None:
@@ -189,8 +192,9 @@ class Multi:
     def close(self) -> None:
         if self._timer:
             self._timer.cancel()
-        for fd in list(self._registered):
-            self._unregister(fd)
+        self._loop.unwatch(self._selector.fileno())
+        self._selector.close()
+        self._registered.clear()
         if self.lookup_left:
             # Closing waits for every lookup, and the system's resolver can't be interrupted.
             closer = threading.Thread(target=self._multi.close, daemon=True)
