@@ -37,6 +37,11 @@ from mhs.result import Result
 
 _MOST_TRANSFERS = 20_000
 _POOLED = 1024
+# Transfers to start, sockets to serve, and results to pass on, at a time. A longer run of the same
+# work is cheaper. But with a client's whole window in one batch, a server and that client would
+# take turns where they can overlap.
+_BATCH_ALONE = 128
+_BATCH_IN_A_SERVER = 34
 _MOST_WITHOUT_RESERVE = 256  # whoever sets so few expects them all to run, also on one host
 _ABORTED = pycurl.E_ABORTED_BY_CALLBACK
 _STATUSES = {b"HTTP/1.1 200": 200, b"HTTP/2 200 \r": 200}  # quicker than parsing
@@ -62,17 +67,14 @@ class Engine:
         self.flow = Flow(self, self._hop_ended)
         self.watchdog = Watchdog(self)
         self._sequel = Sequel(self, self._release)
+        batch = _BATCH_IN_A_SERVER if to_broker else _BATCH_ALONE
+        selector = config.engine.selector
         self.multi = Multi(
-            loop,
-            config.engine.selector,
-            self.capacity,
-            self.active,
-            self._collect,
-            self.flow.attend,
+            loop, selector, self.capacity, batch, self.active, self._collect, self.flow.attend
         )
         reserve = self.capacity // 16 if self.capacity > _MOST_WITHOUT_RESERVE else 0
         to_broker = to_broker or self._own_broker()
-        self.queue = FairQueue(loop, config, self.capacity, reserve, to_broker, self._start)
+        self.queue = FairQueue(loop, config, self.capacity, reserve, batch, to_broker, self._start)
         self.pages = 0  # queued, running, or held for a client
         self.weight = 0  # bytes that clients' requests take
         self.away = 0.0  # seconds for which an embedded engine's owner didn't run the loop

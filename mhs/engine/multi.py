@@ -4,7 +4,7 @@ libcurl's callbacks only take notes, since they may not call back into it and an
 would abort unrelated transfers. The notes are acted on when the turn settles. libcurl's timer
 is asked for then too, which is cheaper than being called back at each change of it.
 
-The sockets have a selector of their own, which the loop watches. They are served a slice at a
+The sockets have a selector of their own, which the loop watches. They are served a batch at a
 time, and in the loop's selector every poll would report again all those that still wait.
 
 libcurl withdraws a kept-alive socket after each request and announces it again for the next.
@@ -26,9 +26,6 @@ from mhs.loop import READ, Loop, Timer, new_selector
 
 _REMOVE = pycurl.POLL_REMOVE
 _IDLE_CONNECTIONS = 1024
-# Sockets to serve, and results to pass on, at a time. With a client's whole window in one batch,
-# the engine, the client and the origin would take turns where they can overlap.
-_SLICE = 34
 _SPARING_FOR = 1.0
 
 Finished = Callable[[list[pycurl.Curl], list[tuple[pycurl.Curl, int, str]]], None]
@@ -50,6 +47,7 @@ class Multi:
         loop: Loop,
         selector: str,
         capacity: int,
+        batch: int,
         active: Sized,
         on_finished: Finished,
         on_settled: Callable[[], None],
@@ -58,6 +56,7 @@ class Multi:
         self.acted_at = 0.0  # handles added before this have been started
         self.lookup_left = False  # a lookup may have outlived its transfer
         self._loop = loop
+        self._batch = batch
         self._active = active
         self._sparing_until = 0.0
         self._on_finished = on_finished
@@ -116,8 +115,8 @@ class Multi:
         self._mind_forks()
         # Thousands at once would keep clients waiting. The rest keep their place for next turn.
         stirred = self._stirred or self._selector.select(0)
-        self._stirred = stirred[_SLICE:]
-        for key, events in stirred[:_SLICE]:
+        self._stirred = stirred[self._batch :]
+        for key, events in stirred[: self._batch]:
             fd = key[1]
             if fd in withdrawn:
                 self._unregister(fd)
@@ -150,7 +149,7 @@ class Multi:
         if self._multi.timeout() == 0:
             self._act_on_timer()
         # Transfers finish in the timer's action too, so this comes after it.
-        more = self.collect(_SLICE)
+        more = self.collect(self._batch)
         self._due = False
         if self._changes:
             self._apply_changes()

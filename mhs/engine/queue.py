@@ -20,7 +20,6 @@ from mhs.loop import Loop
 
 # Opening thousands of connections in one turn would keep every other client waiting. libcurl looks
 # through all of a host's connections at each start, so the more there are, the fewer may start.
-_STARTS_PER_TURN = 34
 _LOOKS_PER_TURN = 64_000
 # libcurl runs about ten lookups at once, and the others wait there against connect_timeout.
 _MOST_LOOKUPS = 32
@@ -60,6 +59,7 @@ class FairQueue:
         config: Config,
         capacity: int,
         reserve: int,
+        batch: int,
         to_broker: Member,
         start: Callable[[Lane, int], None],
     ) -> None:
@@ -71,6 +71,7 @@ class FairQueue:
         self._routes = Routes(config.engine)
         self._start = start
         self._capacity = capacity
+        self._batch = batch
         # The reserve is for hosts that have nothing running, and half of it for such clients
         # alone, so that neither a slow host nor a greedy client can shut the others out.
         self._common = capacity - reserve
@@ -169,7 +170,7 @@ class FairQueue:
 
     def _dispatch(self) -> None:
         turns = self._turns
-        budget = min(_STARTS_PER_TURN, 1 + _LOOKS_PER_TURN // (self.running + 1))
+        budget = min(self._batch, 1 + _LOOKS_PER_TURN // (self.running + 1))
         while budget > 0 and self.running < self._capacity:
             if self._unresolved and len(self.lookups) < _MOST_LOOKUPS:
                 budget -= self._serve_unresolved()

@@ -71,7 +71,7 @@ class FakeEngine:
         self.running, self.jobs = Counter(), set()
         self.shares = [Share(), Share()]
         to_broker = self._pipe(lambda message: world.broker.receive(self.member, message))
-        self.queue = FairQueue(world.loop, CONFIG, 16, 4, to_broker, self._start)
+        self.queue = FairQueue(world.loop, CONFIG, 16, 4, 34, to_broker, self._start)
         self.member = self._pipe(self.queue.hosts.receive)
         world.broker.attach(self.member)
 

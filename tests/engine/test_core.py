@@ -13,7 +13,7 @@ from mhs.engine.channel import Channel
 from mhs.engine.core import Engine
 from mhs.loop import Loop
 from mhs.request import Options
-from tests.support import content
+from tests.support import content, wait_for
 from tests.support.helpers import PATIENCE
 
 SIZES = [0, 100, 40_000, 700_000]
@@ -147,3 +147,43 @@ def test_received_bytes_are_counted_while_a_transfer_runs(origin):
     assert engine.stats.counters()["bytes"] == 600
     engine.close()
     loop.close()
+
+
+@pytest.mark.parametrize("selector", ["selectors2", "stdlib"])
+def test_a_burst_is_served_over_several_turns_while_its_sockets_change_hands(origin, selector):
+    gate, answered, bodies = origin.gate(), [], {}
+
+    def answer(exchange):
+        gate.hold(exchange)
+        exchange.reply(200, "old")
+        answered.append(exchange)
+
+    def done(tag, result, body):
+        bodies[tag] = result.error or bytes(body)
+
+    def run_until(condition):
+        end = time.monotonic() + PATIENCE
+        while not condition():
+            assert time.monotonic() < end
+            loop.run_once(0.01)
+
+    url, loop = origin.route("/burst", answer), Loop(selector)
+    engine = Engine(loop, Config().overridden({"selector": selector}))
+    try:
+        fetch = Channel(engine, reraise).fetch
+        transfers = [fetch(url, done, n) for n in range(300)]
+        run_until(lambda: len(gate.arrived) == 300)
+        gate.release()
+        wait_for(lambda: len(answered) == 300)
+        loop.run_once()
+        assert 0 < len(bodies) < 150
+        # These sockets wait for their turn. They are closed, and their numbers used again.
+        replaced = [n for n in range(300) if n not in bodies][::2]
+        for n in replaced:
+            transfers[n].cancel()
+            fetch(origin.url(host="localhost"), done, n)
+        run_until(lambda: len(bodies) == 300)
+        assert bodies == {n: b"ok" if n in replaced else b"old" for n in range(300)}
+    finally:
+        engine.close()
+        loop.close()
