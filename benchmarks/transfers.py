@@ -57,8 +57,8 @@ def run(args, work):
         )
     what = f"at most {megabytes(MOST_MEMORY)} in the instance, at its peak"
     table.target(what, megabytes(memory), memory <= MOST_MEMORY)
-    delay = percentile(holding, 99)
-    what = f"an answer within {MOST_DELAY * 1e3:.0f} ms at the 99th percentile, while all are open"
+    delay = max(percentile(delays, 99) for delays in (opening, holding, finishing))
+    what = f"an answer within {MOST_DELAY * 1e3:.0f} ms at the 99th percentile, in the worst phase"
     table.target(what, milliseconds(delay), delay <= MOST_DELAY)
     yield table
 
