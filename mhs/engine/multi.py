@@ -17,8 +17,8 @@ about to open a descriptor, and a registration from an earlier epoch is made afr
 import os
 import threading
 from collections.abc import Callable, Sized
+from itertools import islice
 from time import monotonic
-from typing import Any
 
 import pycurl
 
@@ -65,7 +65,7 @@ class Multi:
         self._registered: dict[int, int] = {}  # epoch and events
         self._withdrawn: set[int] = set()
         self._selector = new_selector(selector)
-        self._stirred: list[tuple[Any, int]] = []  # what is left of its latest answer
+        self._stirred: dict[int, int] = {}  # reported, and yet to be served
         self._timer: Timer | None = None
         self._due = False
         self._forks = _forks
@@ -111,13 +111,14 @@ class Multi:
             self._unregister(fd)
 
     def _act_on_sockets(self, *_: int) -> None:
-        withdrawn, act = self._withdrawn, self._multi.socket_action
+        stirred, withdrawn, act = self._stirred, self._withdrawn, self._multi.socket_action
         self._mind_forks()
+        if len(stirred) < self._batch:
+            for key, events in self._selector.select(0):
+                stirred[key[1]] = events
         # Thousands at once would keep clients waiting. The rest keep their place for next turn.
-        stirred = self._stirred or self._selector.select(0)
-        self._stirred = stirred[self._batch :]
-        for key, events in stirred[: self._batch]:
-            fd = key[1]
+        for fd in list(islice(stirred, self._batch)):
+            events = stirred.pop(fd)
             if fd in withdrawn:
                 self._unregister(fd)
             else:

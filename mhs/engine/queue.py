@@ -20,7 +20,7 @@ from mhs.loop import Loop
 
 # Opening thousands of connections in one turn would keep every other client waiting. libcurl looks
 # through all of a host's connections at each start, so the more there are, the fewer may start.
-_LOOKS_PER_TURN = 64_000
+_FULL_BATCH_UP_TO = 500  # transfers running
 # libcurl runs about ten lookups at once, and the others wait there against connect_timeout.
 _MOST_LOOKUPS = 32
 _UNLIMITED = 1 << 30
@@ -169,8 +169,8 @@ class FairQueue:
             self._loop.call_soon(self._dispatch)
 
     def _dispatch(self) -> None:
-        turns = self._turns
-        budget = min(self._batch, 1 + _LOOKS_PER_TURN // (self.running + 1))
+        turns, batch = self._turns, self._batch
+        budget = min(batch, 1 + batch * _FULL_BATCH_UP_TO // (self.running + 1))
         while budget > 0 and self.running < self._capacity:
             if self._unresolved and len(self.lookups) < _MOST_LOOKUPS:
                 budget -= self._serve_unresolved()
