@@ -12,7 +12,7 @@ from benchmarks.report import Table, megabytes, note
 from benchmarks.rounds import Score, curl_round, make_job, python_round, wrk_round
 from benchmarks.server import WITH_HTTP
 
-ROUNDS = 9
+ROUNDS = 15
 GUARD_COST = 0.15
 
 # The limits are on, so every request pays for them, but too high to hold any request back.

@@ -4,9 +4,6 @@ libcurl's callbacks only take notes, since they may not call back into it and an
 would abort unrelated transfers. The notes are acted on when the turn settles. libcurl's timer
 is asked for then too, which is cheaper than being called back at each change of it.
 
-The sockets have a selector of their own, which the loop watches. They are served a batch at a
-time, and in the loop's selector every poll would report again all those that still wait.
-
 libcurl withdraws a kept-alive socket after each request and announces it again for the next.
 Passing that on would cost two system calls a page, so a withdrawn socket stays in the selector
 until it stirs. The catch: a number that was closed and opened again looks the same, though the
@@ -17,12 +14,12 @@ about to open a descriptor, and a registration from an earlier epoch is made afr
 import os
 import threading
 from collections.abc import Callable, Sized
-from itertools import islice
 from time import monotonic
 
 import pycurl
 
-from mhs.loop import READ, Loop, Timer, new_selector
+from mhs.engine.sockets import Sockets
+from mhs.loop import Loop, Timer
 
 _REMOVE = pycurl.POLL_REMOVE
 _IDLE_CONNECTIONS = 1024
@@ -64,8 +61,7 @@ class Multi:
         self._changes: dict[int, int] = {}
         self._registered: dict[int, int] = {}  # epoch and events
         self._withdrawn: set[int] = set()
-        self._selector = new_selector(selector)
-        self._stirred: dict[int, int] = {}  # reported, and yet to be served
+        self._sockets = Sockets(loop, selector, self._act_on_sockets)
         self._timer: Timer | None = None
         self._due = False
         self._forks = _forks
@@ -77,7 +73,6 @@ class Multi:
         # One that is closing still counts: hence the margin.
         self._most = capacity + capacity // 16 + 8
         multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, self._most)
-        loop.watch(self._selector.fileno(), READ, self._act_on_sockets)
         self.add = multi.add_handle
         self.remove = multi.remove_handle
 
@@ -110,15 +105,10 @@ class Multi:
         if self._forks != _forks and what == _REMOVE:
             self._unregister(fd)
 
-    def _act_on_sockets(self, *_: int) -> None:
-        stirred, withdrawn, act = self._stirred, self._withdrawn, self._multi.socket_action
+    def _act_on_sockets(self) -> None:
+        withdrawn, act = self._withdrawn, self._multi.socket_action
         self._mind_forks()
-        if len(stirred) < self._batch:
-            for key, events in self._selector.select(0):
-                stirred[key[1]] = events
-        # Thousands at once would keep clients waiting. The rest keep their place for next turn.
-        for fd in list(islice(stirred, self._batch)):
-            events = stirred.pop(fd)
+        for fd, events in self._sockets.take(self._batch):
             if fd in withdrawn:
                 self._unregister(fd)
             else:
@@ -133,7 +123,7 @@ class Multi:
     def _unregister(self, fd: int) -> None:
         self._withdrawn.discard(fd)
         if self._registered.pop(fd, 0):
-            self._selector.unregister(fd)
+            self._sockets.unwatch(fd)
 
     def _act_on_timer(self) -> None:
         self._mind_forks()
@@ -174,7 +164,7 @@ class Multi:
             withdrawn.discard(fd)
             if registered.get(fd) != epoch | what:
                 self._unregister(fd)
-                self._selector.register(fd, what)
+                self._sockets.watch(fd, what)
                 registered[fd] = epoch | what
         self._changes.clear()
 
@@ -192,9 +182,9 @@ class Multi:
     def close(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._loop.unwatch(self._selector.fileno())
-        self._selector.close()
-        self._registered.clear()
+        for fd in list(self._registered):
+            self._unregister(fd)
+        self._sockets.close()
         if self.lookup_left:
             # Closing waits for every lookup, and the system's resolver can't be interrupted.
             closer = threading.Thread(target=self._multi.close, daemon=True)

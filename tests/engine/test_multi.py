@@ -70,6 +70,22 @@ def test_a_forked_child_that_keeps_the_sockets_does_not_make_the_loop_spin(origi
     assert spent < 0.1
 
 
+@pytest.mark.parametrize("selector", ["selectors2", "stdlib"])
+def test_without_a_selector_that_can_be_nested(origin, selector):
+    """gevent's patching takes these away."""
+    script = """
+        import select
+        for name in ("epoll", "kqueue"):
+            vars(select).pop(name, None)
+        import json, sys, mhs
+        selector, *urls = sys.argv[1:]
+        with mhs.embedded(selector=selector) as client:
+            pages = client.fetch_all(urls * 200, concurrency=300, deadline=8)
+            print(json.dumps([page.text for page in pages]))
+    """
+    assert run_script(script, selector, origin.url(), origin.url(close=1)) == ["ok"] * 400
+
+
 SHORT_OF_DESCRIPTORS = """
     import json, os, resource, sys, mhs
     limit, taken, *urls = sys.argv[1:]
