@@ -13,8 +13,6 @@ from mhs.bulk.source import BLANKS, MAX_LINE, Line, Source
 from mhs.errors import ConfigError
 from mhs.request import OPTION_NAMES, Options, options_from_json
 
-FORMATS = ("plain", "csv", "tsv", "jsonl")
-
 _SAMPLE_LINES = 60
 _ENDING = re.compile(r"\.(csv|tsv|jsonl|ndjson)(?:\.gz)?$", re.IGNORECASE)
 _COMMENT = re.compile(r"(?<!\s)\s+#.*")
