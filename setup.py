@@ -10,6 +10,7 @@ DASK = ["dask[distributed]>=2024.8"]
 TEST = [
     "pytest>=8",
     "pytest-timeout",
+    "pytest-xdist",
     "hypothesis",
     "trustme",
     "psutil",
