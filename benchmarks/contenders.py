@@ -44,7 +44,7 @@ def with_embedded(urls, check, ca_file, **_):
     import mhs.client.local
     from mhs import embedded
 
-    mhs.loop.Loop().close()  # likewise, for selectors2
+    mhs.net.loop.Loop().close()  # likewise, for selectors2
     settings = {"ca_file": ca_file} if ca_file else {}
     return lambda: _fetch_all(embedded(**settings), urls, check)
 
@@ -55,8 +55,8 @@ def with_engine(urls, check, **_):
 
     from mhs.config import Config
     from mhs.engine.channel import Channel
-    from mhs.engine.core import Engine
-    from mhs.loop import Loop
+    from mhs.engine.engine import Engine
+    from mhs.net.loop import Loop
     from mhs.request import NO_OPTIONS
 
     Loop().close()  # imports selectors2

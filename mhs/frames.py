@@ -5,7 +5,7 @@ KIND ID HEAD_LENGTH BODY_LENGTH [FIELD...] LF head body LF
 
 from collections.abc import Callable
 
-from mhs.result import FINAL_URL, Progress, Result
+from mhs.result import Facts, Progress, Result
 from mhs.text import one_line
 
 LARGEST_WHOLE_BODY = 256 * 1024
@@ -18,16 +18,16 @@ _FIRST_BUFFER = 1 << 20
 
 
 def write_result(write: Callable[[bytes], None], id: bytes, result: Result) -> None:
-    head, body = result._head, result.body
+    head, body = result.head, result.body
     opening = b"result %b %d %d %d " % (id, len(head), len(body), result.status)
     if result.error:
         line = b"%b %b %b\n" % (
             result.error.encode(),
-            _FACTS % result._facts,
+            _FACTS % result.facts,
             result.message.encode(),
         )
     else:
-        line = _SUCCESS % result._facts
+        line = _SUCCESS % result.facts
     if len(body) <= _LARGEST_COPIED:
         write(b"".join((opening, line, head, body, b"\n")))
     else:
@@ -37,7 +37,7 @@ def write_result(write: Callable[[bytes], None], id: bytes, result: Result) -> N
 
 
 def head(id: bytes, result: Result) -> bytes:
-    block, url = result._head, result._facts[FINAL_URL]
+    block, url = result.head, result.facts.final_url
     return b"head %b %d 0 %d %b\n%b\n" % (id, len(block), result.status, url, block)
 
 
@@ -56,14 +56,15 @@ def notice(text: str) -> bytes:
 
 
 def read_result(url: str, words: list[bytes], head: bytes, body: bytes) -> Result:
+    facts = tuple.__new__(Facts, words[6:14])  # twice as quick as calling Facts
     if words[5] == b"ok":
-        return Result(url, int(words[4]), None, "", head, body, words[6:])
+        return Result(url, int(words[4]), None, "", head, body, facts)
     message = b"".join(words[14:]).decode(errors="replace")
-    return Result(url, int(words[4]), words[5].decode(), message, head, body, words[6:])
+    return Result(url, int(words[4]), words[5].decode(), message, head, body, facts)
 
 
 def read_head(url: str, words: list[bytes], head: bytes) -> Result:
-    return Result(url, int(words[4]), None, "", head, b"", (0, 0, 0, 0, 0, 0, 0, words[5]))
+    return Result(url, int(words[4]), None, "", head, b"", Facts(final_url=words[5]))
 
 
 def read_progress(words: list[bytes]) -> Progress:

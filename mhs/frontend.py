@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Protocol
 
 from mhs.config import LimitSettings, ServerSettings
+from mhs.engine.body.store import Body
 from mhs.engine.channel import Channel, Job
-from mhs.engine.store import Body
-from mhs.loop import Timer
+from mhs.net.loop import Timer
 
 __all__ = [
     "Body",

@@ -53,23 +53,24 @@ class Options:
     modified_since: str | None = None
 
     def __post_init__(self) -> None:
-        for name, value in self._given.items():
+        for name, value in self.given.items():
             object.__setattr__(self, name, _checked(name, value))
-        del self.__dict__["_given"]
-        if self.body is not None and self._verb == "HEAD":
+        del self.__dict__["given"]
+        if self.body is not None and self.effective_method == "HEAD":
             raise RequestError("a HEAD request can't have a body")
 
     def __repr__(self) -> str:
         # Names only: any value may be a secret.
-        return f"<{type(self).__name__} with {', '.join(self._given) or 'no options'}>"
+        return f"<{type(self).__name__} with {', '.join(self.given) or 'no options'}>"
 
     @cached_property
-    def _given(self) -> dict[str, Any]:
+    def given(self) -> dict[str, Any]:
+        """The options that are set, by name."""
         values = self.__dict__
         return {name: values[name] for name in OPTION_NAMES if values[name] is not None}
 
     @property
-    def _verb(self) -> str:
+    def effective_method(self) -> str:
         return self.method or ("GET" if self.body is None else "POST")
 
 
@@ -168,32 +169,28 @@ NO_OPTIONS = Options()
 
 def header_pairs(options: Options) -> list[tuple[str, str]]:
     """Every header that the options ask for. One in `headers` overrides its shorthand."""
-    pairs: list[tuple[str, str]] = list(options._given.get("headers", ()))
+    pairs: list[tuple[str, str]] = list(options.given.get("headers", ()))
     names = {name.lower() for name, _ in pairs}
     for option, name in _HEADER_OPTIONS.items():
-        if option in options._given and name.lower() not in names:
-            pairs.append((name, options._given[option]))
+        if option in options.given and name.lower() not in names:
+            pairs.append((name, options.given[option]))
     return pairs
-
-
-def method_of(options: Options) -> str:
-    return options._verb
 
 
 def may_repeat(options: Options) -> bool:
     """Whether sending the request twice does no harm, or its owner has said so."""
-    return bool(options.retry_post) or options._verb in _IDEMPOTENT
+    return bool(options.retry_post) or options.effective_method in _IDEMPOTENT
 
 
 def with_defaults(options: _Self, defaults: Options) -> _Self:
     """`options`, with what it leaves open taken from `defaults`. Headers merge by name."""
-    if not defaults._given:
+    if not defaults.given:
         return options
-    merged = defaults._given | options._given
+    merged = defaults.given | options.given
     if defaults.headers:
         names = {name.lower() for name, _ in header_pairs(options)}
-        inherited = [p for p in defaults._given["headers"] if p[0].lower() not in names]
-        merged["headers"] = (*inherited, *options._given.get("headers", ()))
+        inherited = [p for p in defaults.given["headers"] if p[0].lower() not in names]
+        merged["headers"] = (*inherited, *options.given.get("headers", ()))
     return replace(options, **merged)
 
 
@@ -210,7 +207,7 @@ def _check_names(names: Iterable[str]) -> None:
 
 
 def options_to_json(options: Options) -> dict[str, Any]:
-    values = dict(options._given)
+    values = dict(options.given)
     if "body" in values:
         values["body_base64"] = base64.b64encode(values.pop("body")).decode()
     return values

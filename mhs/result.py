@@ -5,8 +5,8 @@ A Result is made for every page, so it keeps what arrived and parses only what i
 
 import codecs
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from mhs.text import redact
 
@@ -31,8 +31,21 @@ _SUPERSETS = {
     "euc_kr": "cp949",
 }
 
-# Where each fact stands in `Result._facts`. Stream mode sends them in this order.
-SIZE, ATTEMPTS, MIRROR, QUEUED, CONNECT, FIRST_BYTE, TOTAL, FINAL_URL = range(8)
+
+class Facts(NamedTuple):
+    """A result's figures, in the order in which stream mode sends them. Times are microseconds.
+
+    A client leaves each number as the digits that it received, until somebody asks for it.
+    """
+
+    size: int | bytes = 0
+    attempts: int | bytes = 0
+    mirror: int | bytes = 0
+    queued: float | bytes = 0
+    connect: float | bytes = 0
+    first_byte: float | bytes = 0
+    total: float | bytes = 0
+    final_url: bytes = b"-"
 
 
 class Progress(NamedTuple):
@@ -91,7 +104,7 @@ def _header_text(line: bytes) -> str:
 class Result:
     """The end of one request, whether it succeeded or not."""
 
-    __slots__ = ("_facts", "_head", "body", "error", "message", "status", "url")
+    __slots__ = ("body", "error", "facts", "head", "message", "status", "url")
 
     def __init__(
         self,
@@ -101,15 +114,15 @@ class Result:
         message: str,
         head: bytes,
         body: bytes,
-        facts: Sequence[Any],
+        facts: Facts,
     ) -> None:
         self.url = url  # as it was given
         self.status = status  # 0 when no response came
         self.error = error  # a name from mhs.errors.FAILURES
         self.message = message
         self.body = body
-        self._head = head  # the status line and the header lines, as received
-        self._facts = facts  # numbers, or their digits straight off the wire
+        self.head = head  # the status line and the header lines, as received
+        self.facts = facts  # not public: the properties below read it
 
     @property
     def ok(self) -> bool:
@@ -117,31 +130,33 @@ class Result:
 
     @property
     def headers(self) -> Headers:
-        return Headers(self._head)
+        return Headers(self.head)
 
     @property
     def final_url(self) -> str:
         """The last hop's URL, normalised and without a password. Empty for a malformed URL."""
-        url: str = self._facts[FINAL_URL].decode()
+        url = self.facts.final_url.decode()
         return "" if url == "-" else url
 
     @property
     def size(self) -> int:
         """Bytes in the decoded body, also when it was discarded or went to a file."""
-        return int(self._facts[SIZE])
+        return int(self.facts.size)
 
     @property
     def attempts(self) -> int:
-        return int(self._facts[ATTEMPTS])
+        return int(self.facts.attempts)
 
     @property
     def mirror(self) -> int:
         """In a race, this request's place in the list, from 0."""
-        return int(self._facts[MIRROR])
+        return int(self.facts.mirror)
 
     @property
     def timings(self) -> Timings:
-        return Timings(*(int(micros) / 1e6 for micros in self._facts[QUEUED : TOTAL + 1]))
+        facts = self.facts
+        times = facts.queued, facts.connect, facts.first_byte, facts.total
+        return Timings(*(int(microseconds) / 1e6 for microseconds in times))
 
     @property
     def text(self) -> str:
@@ -154,7 +169,7 @@ class Result:
 
 def failed(url: str, error: str, message: str) -> Result:
     """The result of a request that failed before any transfer."""
-    return Result(url, 0, error, message, b"", b"", (0, 0, 0, 0, 0, 0, 0, b"-"))
+    return Result(url, 0, error, message, b"", b"", Facts())
 
 
 def charset_of(headers: Mapping[str, str], start: bytes) -> str:

@@ -4,8 +4,8 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
+from mhs.engine.body.store import Body
 from mhs.engine.channel import Channel
-from mhs.engine.store import Body
 from mhs.engine.transfer import Transfer
 from mhs.errors import RequestError
 from mhs.request import Request, options_to_json
@@ -139,7 +139,7 @@ class Session:
         assert page.transfer
         page.code = result.status if result.status >= 400 else page.transfer.code
         page.transfer, page.result = None, result
-        page._size = 2 * len(page.url) + len(result._head)
+        page._size = 2 * len(page.url) + len(result.head)
         self.unfinished -= 1
         self._channel.hold(1, page._size)
         if result.ok:

@@ -8,9 +8,9 @@ import pytest
 
 from mhs import settings
 from mhs.config import SECTIONS, Config
-from mhs.config_file import load_config
+from mhs.config.file import load_config
 from mhs.errors import ConfigError
-from mhs.plugins import load_plugins
+from mhs.server.plugins import load_plugins
 from mhs.version import VERSION
 from tests.support import ROOT
 

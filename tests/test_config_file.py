@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mhs.config import SECTIONS, Config
-from mhs.config_file import load_config
-from mhs.engine.urls import parse
+from mhs.config.file import load_config
 from mhs.errors import ConfigError
-from mhs.plugins import load_plugins
+from mhs.server.plugins import load_plugins
 from mhs.settings import declared
+from mhs.urls import parse
 
 INI = """\
 # café

@@ -40,7 +40,7 @@ def test_the_error_table_gives_the_right_codes_and_retries():
 
 
 def test_the_public_python_names_are_documented():
-    names = [*mhs.__all__, *vars(mhs.Result), *vars(mhs.Client)]
+    names = {*mhs.__all__, *vars(mhs.Result), *vars(mhs.Client)} - {"facts"}  # for frames alone
     text = read("docs/python.md")
     assert [n for n in names if n[0] != "_" and not re.search(rf"[`.]{n}\b", text)] == []
 

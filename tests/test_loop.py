@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
-from mhs.loop import Loop
-from mhs.wire import HIGH_WATER, Wire
+from mhs.net.loop import Loop
+from mhs.net.sockets import HIGH_WATER, BufferedSocket
 
 
 @pytest.fixture(params=["selectors2", "stdlib"])
@@ -17,7 +17,7 @@ def loop(request):
 @pytest.fixture
 def pair(loop):
     ours, theirs = socket.socketpair()
-    wire = Wire(loop, ours)
+    wire = BufferedSocket(loop, ours)
     with theirs:
         yield wire, theirs
     wire.abort()

@@ -3,12 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mhs import Headers, Result, frames
+from mhs.result import Facts
 from mhs.text import one_line, redact
 
 
 def result(body, content_type="", error=None, message=""):
     head = f"HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\n\r\n".encode()
-    return Result("u", 200, error, message, head, body, (len(body), 1, 0, 1, 2, 3, 4, b"http://h/"))
+    return Result(
+        "u", 200, error, message, head, body, Facts(len(body), 1, 0, 1, 2, 3, 4, b"http://h/")
+    )
 
 
 @pytest.mark.parametrize(

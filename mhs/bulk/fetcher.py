@@ -17,6 +17,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from mhs import urls
 from mhs.bulk.folder import PARTS
 from mhs.bulk.hosts import HostQueue
 from mhs.bulk.model import (
@@ -32,9 +33,8 @@ from mhs.bulk.parts import Part
 from mhs.bulk.robots import Robots, RobotsFile, next_hop
 from mhs.bulk.store import Tree, examine, keep_part, record_of
 from mhs.client.blocking import Batch, Client, connect, embedded
-from mhs.engine import urls
 from mhs.errors import TransferError
-from mhs.request import Options, header_pairs, method_of, with_defaults
+from mhs.request import Options, header_pairs, with_defaults
 from mhs.result import Result
 from mhs.text import redact
 
@@ -158,7 +158,7 @@ class Fetcher:
     def _start(self, job: Job) -> None:
         url, options = self._request(job)
         if not self._store or not has_body(job.options):
-            self._check_link(job, head_first=not self._store and method_of(options) == "GET")
+            self._check_link(job, head_first=not self._store and options.effective_method == "GET")
             return
         folder = f"{self._parts}/{job.id}"
         part = Part(folder, job.checksum, self._in_thread)
@@ -347,7 +347,7 @@ def _changed(options: Options, **changes: Any) -> Options:
 
 def _may_continue(options: Options) -> bool:
     names = (name.lower() for name, _ in header_pairs(options))
-    return method_of(options) == "GET" and "range" not in names
+    return options.effective_method == "GET" and "range" not in names
 
 
 def _continuing(options: Options, part: Part) -> Options:

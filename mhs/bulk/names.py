@@ -15,10 +15,10 @@ import unicodedata
 from functools import lru_cache
 from urllib.parse import quote, unquote
 
+from mhs import urls
 from mhs.bulk.model import Entry, Job
-from mhs.engine import urls
 from mhs.errors import TransferError
-from mhs.request import Options, header_pairs, method_of
+from mhs.request import Options, header_pairs
 
 MANIFEST = "manifest.jsonl"
 
@@ -61,8 +61,8 @@ def _variant(options: Options | None, credentials: urls.Credentials | None) -> s
     elif credentials:
         parts.append(f"login {credentials[0].hex()}")
     if options:
-        if method_of(options) != "GET":
-            parts.append(f"method {method_of(options)}")
+        if options.effective_method != "GET":
+            parts.append(f"method {options.effective_method}")
         if isinstance(options.body, bytes):
             parts.append(f"body {hashlib.sha256(options.body).hexdigest()}")
         headers = ((name.lower(), value) for name, value in header_pairs(options))

@@ -136,7 +136,7 @@ class Part(Sink):
             self._continue(head.headers)
         else:
             self.discard()
-            self.head, self.size, self._written, self.total = head._head, 0, 0, None
+            self.head, self.size, self._written, self.total = head.head, 0, 0, None
             self.resumable = head.status == 200 and bool(validator(head.headers))
             self._restarted = True
 

@@ -10,11 +10,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from mhs import heads, urls
 from mhs.bulk.model import Detour, Job
 from mhs.client.calls import Sink
-from mhs.engine import plan, urls
 from mhs.errors import RequestError, TransferError
-from mhs.request import Options, header_pairs, method_of
+from mhs.hops import HopRequest, redirected
+from mhs.request import Options, header_pairs
 from mhs.result import Result
 
 _MAX_SIZE = 512 << 10  # the standard asks for at least 500 KiB
@@ -97,7 +98,7 @@ class Robots:
 def next_hop(job: Job, first_options: Options, result: Result) -> Job | None:
     """The job as `result` redirects it, if it does. Raises TransferError."""
     url, options, hops = job.detour or (job.url, first_options, 0)
-    location = result.status in plan.REDIRECTS and result.headers.get_all("location")
+    location = result.status in heads.REDIRECTS and result.headers.get_all("location")
     if not location or options.follow_redirects is False:
         return None
     if hops == _MAX_REDIRECTS:
@@ -113,7 +114,7 @@ def next_hop(job: Job, first_options: Options, result: Result) -> Job | None:
 
 def _redirected(options: Options, status: int, old: urls.Origin, new: urls.Origin) -> Options:
     body = options.body if isinstance(options.body, bytes) else None
-    shape = plan.Shape(method_of(options), tuple(header_pairs(options)), body)
-    shape = plan.redirected(shape, status, old, new)
+    shape = HopRequest(options.effective_method, tuple(header_pairs(options)), body)
+    shape = redirected(shape, status, old, new)
     auth = options.auth if old == new else None
     return replace(options, method=shape.method, headers=shape.headers, body=shape.body, auth=auth)

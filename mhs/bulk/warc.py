@@ -93,7 +93,7 @@ class Archive:
             self._put(result.final_url, head, payload, record)
 
     def put_bytes(self, result: Result, body: bytes, record: Record) -> Record:
-        self._put(result.final_url, result._head, io.BytesIO(body), record)
+        self._put(result.final_url, result.head, io.BytesIO(body), record)
         return record
 
     def close(self) -> None:

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Sequence
 
 from mhs.cli.common import run_command
-from mhs.config_file import load_config
-from mhs.plugins import load_plugins
-from mhs.scheduler.server import Scheduler
+from mhs.config.file import load_config
+from mhs.server.plugins import load_plugins
+from mhs.server.supervisor.scheduler import Scheduler
 from mhs.version import VERSION
 
 

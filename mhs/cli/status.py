@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mhs.client.handshake import no_server
-    from mhs.config_file import load_config
+    from mhs.config.file import load_config
 
     server = load_config(args.config).server
     reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(server.host, server.host)

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from typing import IO, Any, Protocol
 
 from mhs.errors import Error, RequestError
-from mhs.loop import Loop, Timer
+from mhs.net.loop import Loop, Timer
 from mhs.request import Options, Request, check_race, make_options, may_repeat, with_defaults
 from mhs.result import Progress, Result, failed
 

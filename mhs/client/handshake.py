@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Generator
 from typing import Any, NamedTuple
 
 from mhs.errors import RequestError, ServerError
-from mhs.loop import READ, WRITE, Loop
+from mhs.net.loop import READ, WRITE, Loop
 
 _PATIENCE = 5.0
 _LONGEST_GREETING = 4096

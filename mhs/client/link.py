@@ -9,14 +9,14 @@ from typing import Any
 
 from mhs import frames
 from mhs.client.calls import Call
-from mhs.loop import Loop
+from mhs.net.loop import Loop
+from mhs.net.sockets import BufferedSocket
 from mhs.request import NO_OPTIONS, Options, Request, options_to_json
-from mhs.wire import Wire
 
 _LONGEST_DEFAULTS = 2048
 
 
-class Link(Wire):
+class Link(BufferedSocket):
     """Requests carry no ids: both sides count them."""
 
     def __init__(

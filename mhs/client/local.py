@@ -6,12 +6,12 @@ from typing import Any
 
 from mhs.client.calls import Call
 from mhs.config import Config
-from mhs.config_file import load_config
+from mhs.config.file import load_config
+from mhs.engine.body.store import Body
 from mhs.engine.channel import Channel
-from mhs.engine.core import Engine
-from mhs.engine.store import Body
+from mhs.engine.engine import Engine
 from mhs.frames import LARGEST_WHOLE_BODY
-from mhs.loop import Loop
+from mhs.net.loop import Loop
 from mhs.result import Result
 
 

@@ -12,7 +12,7 @@ from mhs.client.calls import Call
 from mhs.client.handshake import Handshake, NotListening, Refused, Silent, Target
 from mhs.client.link import Link
 from mhs.errors import RequestError, ServerError
-from mhs.loop import Loop, Timer
+from mhs.net.loop import Loop, Timer
 
 _MOST_LOSSES = 8  # for one call: it may be what kills the instances
 _MOST_DIALS = 9  # about five seconds, if each fails at once

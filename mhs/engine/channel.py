@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from mhs.engine.cookies import Jar
-from mhs.engine.core import Engine
+from mhs.engine.curl.cookies import Jar
+from mhs.engine.engine import Engine
 from mhs.engine.plan import make_plan
 from mhs.engine.queue import Share
 from mhs.engine.race import Race
 from mhs.engine.transfer import OnDone, Stream, Transfer
 from mhs.errors import FAILURES, TransferError
-from mhs.loop import Timer
+from mhs.net.loop import Timer
 from mhs.request import NO_OPTIONS, Options, Request, with_defaults
 from mhs.result import Progress, failed
 

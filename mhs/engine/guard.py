@@ -9,8 +9,8 @@ import socket
 from collections.abc import Collection, Sequence
 from ipaddress import IPv4Address, IPv6Address, ip_network
 
-from mhs.access import Address, address_of
 from mhs.config import Config
+from mhs.net.access import Address, address_of
 from mhs.settings import Network
 
 # Spelled out, because what ipaddress calls global differs between Python releases.

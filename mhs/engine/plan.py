@@ -1,56 +1,25 @@
 """A request's options merged with the config, and the rules for redirects and retries. No I/O."""
 
 import random
-import re
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from mhs.config import Config
-from mhs.engine.urls import Credentials, Origin
 from mhs.errors import FAILURES, TransferError
-from mhs.request import Options, header_pairs, may_repeat, method_of
+from mhs.hops import HopRequest
+from mhs.request import Options, header_pairs, may_repeat
+from mhs.urls import Credentials
 
-REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 _LONGEST_DELAY = 30.0
 NO_LIMIT = 1 << 62
-_LOWER_CASE_ESCAPE = re.compile(r"[^?]*%(?:[a-f][0-9a-fA-F]|[0-9A-F][a-f])").match
-
-# Any other header may hold a secret, so only these follow a redirect to another origin.
-HARMLESS_HEADERS = frozenset(
-    {
-        "accept",
-        "accept-encoding",
-        "accept-language",
-        "cache-control",
-        "content-type",
-        "if-modified-since",
-        "if-none-match",
-        "if-range",
-        "range",
-        "user-agent",
-    }
-)
 
 N = TypeVar("N", int, float)
 
 
-class Shape(NamedTuple):
-    """What libcurl must be told about a request, besides its URL."""
-
-    method: str = "GET"
-    headers: tuple[tuple[str, str], ...] = ()
-    body: bytes | None = None
-    auth: Credentials | None = None
-    cookies: bool = False
-    bandwidth: int = 0
-    repeatable: bool = True
-    verbatim: str = ""  # the URL, if libcurl would otherwise change it
-
-
 @dataclass(frozen=True, slots=True, repr=False)
 class Plan:
-    shape: Shape
+    shape: HopRequest
     timeout: float
     deadline: float
     stall_timeout: float
@@ -76,8 +45,8 @@ def make_plan(options: Options, config: Config) -> Plan:
         raise TransferError("too_large", f"the headers exceed max_header ({limits.max_header})")
     if body and len(body) > limits.max_post:
         raise TransferError("too_large", f"the request body exceeds max_post ({limits.max_post})")
-    shape = Shape(
-        method=method_of(options),
+    shape = HopRequest(
+        method=options.effective_method,
         headers=headers,
         body=body,
         auth=auth,
@@ -104,26 +73,6 @@ def make_plan(options: Options, config: Config) -> Plan:
 def with_credentials(plan: Plan, credentials: Credentials) -> Plan:
     """The plan with the login and password from a URL, unless it has its own."""
     return replace(plan, shape=plan.shape._replace(auth=plan.shape.auth or credentials))
-
-
-def verbatim(shape: Shape, url: str) -> Shape:
-    """The shape for `url`. libcurl puts a path's escapes in upper case, which some servers mind."""
-    # Digest would still sign the changed path.
-    kept = url if not shape.auth and _LOWER_CASE_ESCAPE(url) else ""
-    return shape if kept == shape.verbatim else shape._replace(verbatim=kept)
-
-
-def redirected(shape: Shape, status: int, old: Origin, new: Origin) -> Shape:
-    """The request for the next hop."""
-    if not new.scheme.startswith("http"):
-        raise TransferError("bad_scheme", "redirected to a URL that is not http or https")
-    if (status == 303 and shape.method != "HEAD") or (status < 303 and shape.method == "POST"):
-        headers = tuple(h for h in shape.headers if not h[0].lower().startswith("content-"))
-        shape = shape._replace(method="GET", body=None, headers=headers, repeatable=True)
-    if new != old:
-        headers = tuple(h for h in shape.headers if h[0].lower() in HARMLESS_HEADERS)
-        shape = shape._replace(auth=None, headers=headers)
-    return shape
 
 
 def is_passing(error: str, status: int) -> bool:

@@ -11,12 +11,12 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 
 from mhs.config import Config
-from mhs.engine.broker import Member
-from mhs.engine.hosts import Host, Hosts
 from mhs.engine.routes import Route, Routes
 from mhs.engine.transfer import Transfer
-from mhs.engine.urls import Origin
-from mhs.loop import Loop
+from mhs.limits.broker import Member
+from mhs.limits.leases import Host, Hosts
+from mhs.net.loop import Loop
+from mhs.urls import Origin
 
 # Opening thousands of connections in one turn would keep every other client waiting. libcurl looks
 # through all of a host's connections at each start, so the more there are, the fewer may start.

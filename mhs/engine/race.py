@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from mhs.engine.store import Body
+from mhs.engine.body.store import Body
 from mhs.engine.transfer import OnDone, Transfer
-from mhs.loop import Timer
+from mhs.net.loop import Timer
 from mhs.request import Options, Request, check_race
-from mhs.result import MIRROR, TOTAL, Progress, Result
+from mhs.result import Progress, Result
 
 if TYPE_CHECKING:
     from mhs.engine.channel import Channel
@@ -87,9 +87,7 @@ class Race:
             if len(self._requests) > 1:
                 result.message = "every mirror failed; " + "; ".join(self._causes[:_CAUSES_SHOWN])
         self.cancel()
-        facts = list(result._facts)
-        facts[MIRROR], facts[TOTAL] = index, int((monotonic() - self._begun) * 1e6)
-        result._facts = tuple(facts)
+        result.facts = result.facts._replace(mirror=index, total=(monotonic() - self._begun) * 1e6)
         self._on_done(self.tag, result, body)
 
 

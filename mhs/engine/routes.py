@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 from mhs.config import EngineSettings
-from mhs.engine.urls import Origin
+from mhs.urls import Origin
 
 _REMEMBERED = 10_000
 _LOOKUP_LASTS = 60.0  # in libcurl's cache

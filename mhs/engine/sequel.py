@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING
 
 import pycurl
 
-from mhs.engine import heads, urls
-from mhs.engine.descriptors import lacks_descriptors
-from mhs.engine.handle import Handle
-from mhs.engine.plan import is_passing, redirected, retry_delay, verbatim
+from mhs import heads, urls
+from mhs.engine.curl.handle import Handle
+from mhs.engine.plan import is_passing, retry_delay
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Transfer
 from mhs.errors import TransferError
+from mhs.hops import redirected, with_verbatim_url
+from mhs.net.descriptors import lacks_descriptors
 
 if TYPE_CHECKING:
-    from mhs.engine.core import Engine
+    from mhs.engine.engine import Engine
 
 _SHORTAGE_DELAY = 0.1
 
@@ -75,7 +76,7 @@ class Sequel:
         transfer.detour = (hops + 1, spent + self._engine.watchdog.spent(handle))
         self._release(transfer, handle)
         transfer.target = target
-        transfer.shape = verbatim(shape._replace(auth=credentials or shape.auth), target)
+        transfer.shape = with_verbatim_url(shape._replace(auth=credentials or shape.auth), target)
         self._requeue(transfer, origin)
 
     def _obey_retry_after(self, handle: Handle, route: Route) -> float:

@@ -9,7 +9,7 @@ from mhs.result import Result
 from mhs.text import one_line, redact
 
 if TYPE_CHECKING:
-    from mhs.engine.handle import Handle
+    from mhs.engine.curl.handle import Handle
 
 RECENT_ERRORS = 20
 

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 
-from mhs.engine import meter
-from mhs.engine.plan import Plan, Shape
-from mhs.engine.store import Body
-from mhs.loop import Timer
+from mhs.engine.body import meter
+from mhs.engine.body.store import Body
+from mhs.engine.plan import Plan
+from mhs.hops import HopRequest
+from mhs.net.loop import Timer
 from mhs.result import Progress, Result
 
 if TYPE_CHECKING:
     from mhs.engine.channel import Channel
-    from mhs.engine.handle import Handle
+    from mhs.engine.curl.handle import Handle
     from mhs.engine.queue import Lane
 
 # Called once with the tag, the result, and the body if it was held rather than streamed.
@@ -54,7 +55,7 @@ class Transfer:
     )
 
     plan: Plan
-    shape: Shape  # of the present hop
+    shape: HopRequest  # of the present hop
     target: str  # likewise
     weight: int  # bytes of memory that the request takes
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import pycurl
 
-from mhs.engine.handle import Handle
+from mhs.engine.curl.handle import Handle
 from mhs.engine.transfer import Transfer
 
 if TYPE_CHECKING:
-    from mhs.engine.core import Engine
+    from mhs.engine.engine import Engine
 
 _STALL_CHECKS = 4  # in each stall_timeout
 

@@ -60,7 +60,7 @@ def test_a_writer_that_outlives_its_run_cannot_spoil_the_repaired_file(
     tmp_path, monkeypatch, stopped
 ):
     monkeypatch.setattr(warc, "_PATIENCE", 0)
-    result = SimpleNamespace(final_url="http://h/", _head=b"HTTP/1.1 200 OK\r\n\r\n")
+    result = SimpleNamespace(final_url="http://h/", head=b"HTTP/1.1 200 OK\r\n\r\n")
     with closing(warc.Archive(str(tmp_path))) as archive:
 
         def put():

@@ -8,10 +8,10 @@ from functools import partial
 
 import pytest
 
+from mhs import urls
 from mhs.config import Config, HostRule
-from mhs.engine import urls
-from mhs.engine.broker import Broker
 from mhs.engine.queue import FairQueue, Share
+from mhs.limits.broker import Broker
 
 LIMITS = {"10.0.0.1": (1, 0), "10.0.0.2": (5, 0), "10.0.0.3": (0, 40), "10.0.0.4": (3, 200)}
 LIMITS |= {"10.0.0.5": (0, 0)}

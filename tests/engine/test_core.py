@@ -10,8 +10,8 @@ import pytest
 
 from mhs.config import Config
 from mhs.engine.channel import Channel
-from mhs.engine.core import Engine
-from mhs.loop import Loop
+from mhs.engine.engine import Engine
+from mhs.net.loop import Loop
 from mhs.request import Options
 from tests.support import content, wait_for
 from tests.support.helpers import PATIENCE

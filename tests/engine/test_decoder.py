@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mhs.engine.decoder import Decoder
+from mhs.engine.body.decoder import Decoder
 from mhs.errors import TransferError
 from tests.engine.helpers import raw
 from tests.support import content

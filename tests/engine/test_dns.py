@@ -8,7 +8,7 @@ import pytest
 
 from mhs.config import EngineSettings
 from mhs.engine.routes import Routes
-from mhs.engine.urls import parse
+from mhs.urls import parse
 from tests.engine.helpers import echoed, errors, run_script
 from tests.support import content, wait_for
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from mhs.engine import urls
+from mhs import urls
 from mhs.errors import TransferError
 from tests.engine.helpers import echoed
 

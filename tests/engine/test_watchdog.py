@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from mhs.engine import meter
+from mhs.engine.body import meter
 from tests.engine.helpers import errors
 from tests.support import content, wait_for
 

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from mhs_frontends.launcher import control, main, make_application
-from tests.scheduler.helpers import free_range, linux_only
+from tests.server.helpers import free_range, linux_only
 from tests.support import LineClient, Report, gone, require, wait_for
 from tests.support.line import read_port
 from tests.support.server import ini

@@ -1,7 +1,7 @@
 """A stand-in for the engine's Channel, whose transfers end when the test says so."""
 
 from mhs.errors import FAILURES
-from mhs.result import Progress, Result
+from mhs.result import Facts, Progress, Result
 
 
 class ScriptedTransfer:
@@ -35,7 +35,9 @@ class ScriptedTransfer:
         self._on_done(self._tag, self._result(status, error), _Body(body))
 
     def _result(self, status, error):
-        return Result(self.url, status, error, error or "", b"", b"", (4, 1, 0, 0, 0, 0, 1, b"-"))
+        return Result(
+            self.url, status, error, error or "", b"", b"", Facts(4, 1, 0, 0, 0, 0, 1, b"-")
+        )
 
 
 class _Body(bytes):

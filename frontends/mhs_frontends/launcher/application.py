@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from mhs.config import ServerSettings
-from mhs.config_file import load_config
+from mhs.config.file import load_config
 from mhs.errors import ConfigError, Error
 from mhs.text import one_line
 from mhs_frontends.launcher.control import Control

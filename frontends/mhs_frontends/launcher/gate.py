@@ -10,8 +10,8 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
-from mhs.access import Address, address_of, is_token, is_trusted
 from mhs.config import ServerSettings
+from mhs.net.access import Address, address_of, is_token, is_trusted
 
 Environ = Mapping[str, Any]
 

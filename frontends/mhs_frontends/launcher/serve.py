@@ -13,7 +13,7 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
 from mhs import settings
 from mhs.cli.common import run_command
-from mhs.config_file import load_config
+from mhs.config.file import load_config
 from mhs.errors import ServerError
 from mhs.version import VERSION
 from mhs_frontends.launcher.application import Launcher

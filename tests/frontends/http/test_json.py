@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from mhs import RequestError, Result
 from mhs.request import OPTION_NAMES
+from mhs.result import Facts
 from mhs_frontends.http import orders, results
 from mhs_frontends.http.reply import Refusal
 from tests.frontends.http.caller import bytes_of
@@ -59,7 +60,7 @@ def test_a_line_is_the_same_whole_and_in_pieces(page, charset, step, base64, jun
     codec = charset.replace("nonsense", "utf-8")
     body = page if isinstance(page, bytes) else page.encode(codec, "replace")
     head = b"HTTP/1.1 200 OK\r\nContent-Type: text/plain; charset=%b\r\nX: " % charset.encode()
-    result = Result('"\n', 200, None, "\ud800", head + junk, b"", (1, 1, 0, 0, 0, 0, 0, b"-"))
+    result = Result('"\n', 200, None, "\ud800", head + junk, b"", Facts(1, 1, 0, 0, 0, 0, 0, b"-"))
     chunks = [body[at : at + step] for at in range(0, len(body), step)]
     line = results.whole_line('"index":0', result, body, base64)
     assert line == b"".join(results.line_in_pieces('"index":0', result, chunks, base64))
@@ -69,7 +70,7 @@ def test_a_line_is_the_same_whole_and_in_pieces(page, charset, step, base64, jun
 
 
 def test_judging_a_large_body_gives_the_loop_turns():
-    result = Result("x:", 200, None, "", b"", b"", (1, 1, 0, 0, 0, 0, 0, b"-"))
+    result = Result("x:", 200, None, "", b"", b"", Facts(1, 1, 0, 0, 0, 0, 0, b"-"))
     pieces = list(results.line_in_pieces('"index":0', result, [b"x" * (4 << 20)], False))
     assert pieces[:4] == [b""] * 4
     assert max(map(len, pieces)) <= 1 << 16

@@ -1,0 +1,21 @@
+"""The settings (sections.py), and reading them from a file (file.py)."""
+
+from mhs.config.sections import (
+    SECTIONS,
+    Config,
+    EngineSettings,
+    HostRule,
+    LimitSettings,
+    SchedulerSettings,
+    ServerSettings,
+)
+
+__all__ = [
+    "SECTIONS",
+    "Config",
+    "EngineSettings",
+    "HostRule",
+    "LimitSettings",
+    "SchedulerSettings",
+    "ServerSettings",
+]

@@ -1,0 +1,198 @@
+"""Reading a config file as people really save it, in the ini format or that of 1999."""
+
+import codecs
+import configparser
+import ipaddress
+import os
+import re
+from typing import Any
+
+import ada_url
+
+from mhs import settings
+from mhs.config.sections import SECTIONS, Config, EngineSettings, HostRule
+from mhs.errors import ConfigError
+from mhs.text import one_line, suggest
+
+_LARGEST = 1 << 20
+_TOP = "\x00top"  # the made-up section of the keys that stand before any header
+_HOST_KEYS = ("per_host", "per_host_rate")
+_QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’"}
+_INVISIBLE = {0xFEFF: None, 0x200B: None, 0xA0: " ", 0x1A: None}
+# A secret without its "=", or on a line of its own. As an unknown key, it would be quoted.
+_STRAY_SECRET = re.compile(r"(token|proxy)\s+[^\s=:].*|(?=.*\d)[\w+/-]{16,}==?", re.IGNORECASE)
+
+Sections = dict[str, dict[str, str]]
+
+
+def load_config(path: str | os.PathLike[str] | None = None) -> Config:
+    """The config in the file at `path`, or the defaults. Raises ConfigError."""
+    if path is None:
+        return Config()
+    try:
+        return _load(os.fspath(path))
+    except ConfigError as error:
+        raise ConfigError(one_line(str(error))) from None
+
+
+def _load(name: str) -> Config:
+    where = f"{name}: "
+    sections = _split(_read(name), where)
+    _place_old_keys(sections, where)
+    parts: dict[str, Any] = {}
+    hosts = []
+    frontends = {}
+    for title, values in sections.items():
+        kind, _, detail = title.partition(":")
+        here = f"{where}[{title}] "
+        if title in SECTIONS:
+            _check_placement(title, values, here)
+            values = _with_paths_beside(name, SECTIONS[title], values)
+            parts[title] = SECTIONS[title](**settings.read_values(SECTIONS[title], values, here))
+        elif kind == "host" and detail:
+            hosts.append(_host_rule(detail, values, here))
+        elif kind == "frontend" and detail:
+            frontends[detail] = values
+        else:
+            known = [*SECTIONS, f"host:{detail or 'PATTERN'}", f"frontend:{detail or 'NAME'}"]
+            raise ConfigError(f"{where}unknown section [{title[:80]}]{suggest(title, known)}")
+    config = Config(**parts, hosts=tuple(hosts), frontend_sections=frontends, path=name)
+    config.check()
+    return config
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_LARGEST + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    if len(data) > _LARGEST:
+        raise ConfigError(f"{path}: larger than 1 MiB, so hardly a config file")
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        codec = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        codec = "utf-16"
+    elif b"\0" in data[:2]:
+        codec = "utf-16-le" if data[0] else "utf-16-be"
+    else:
+        codec = "utf-8-sig"
+    try:
+        text = data.decode(codec)
+    except UnicodeDecodeError:
+        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
+    if "\0" in text:
+        raise ConfigError(f"{path}: not a text file")
+    return text.translate(_INVISIBLE)
+
+
+def _tidy(line: str) -> str:
+    # To configparser, an indented line continues the value above. Nobody means that here.
+    line = line.strip()
+    header = re.fullmatch(r"\[(.*?)\]\s*([#;].*)?", line)
+    if header:
+        title = re.sub(r"\s*:\s*", ":", header[1].strip().lower(), count=1)
+        return f"[{title}]"
+    return "?" if _STRAY_SECRET.fullmatch(line) else line
+
+
+def _split(text: str, where: str) -> Sections:
+    parser = configparser.ConfigParser(interpolation=None, default_section="\x00default")
+    parser.optionxform = lambda key: re.sub(r"[-\s]+", "_", key.lower())  # type: ignore[method-assign, assignment]
+    parser.SECTCRE = re.compile(r"\[(?P<header>.+)\]$")  # or it would skip what follows the "]"
+    lines = [f"[{_TOP}]", *map(_tidy, re.split(r"\r*\n|\r", text))]
+    # The messages leave the line's text out, since it may hold a token.
+    try:
+        parser.read_file(lines)
+    except configparser.DuplicateOptionError as error:
+        number, problem = error.lineno, f"{error.option} is set twice"
+    except configparser.DuplicateSectionError as error:
+        number, problem = error.lineno, f"[{error.section}] appears twice"
+    except configparser.ParsingError as error:
+        number, problem = error.errors[0][0], "expected 'key = value' or '[section]'"
+    else:
+        if re.fullmatch(r"[#;]\S+", parser.get("server", "token", fallback="")):
+            raise ConfigError(f"{where}token reads as a comment: put it in quotes")
+        return {
+            title: {key: _bare(value) for key, value in parser[title].items()}
+            for title in parser.sections()
+        }
+    raise ConfigError(f"{where}line {(number or 1) - 1}: {problem}")
+
+
+def _bare(value: str) -> str:
+    """A value without its trailing comment, and without quotes around it."""
+    closing = _QUOTES.get(value[:1])
+    quoted = closing and re.fullmatch(rf".(.*?){closing}\s*([#;].*)?", value)
+    if quoted:
+        return quoted[1]
+    # A user agent may hold " ;" in brackets, but hardly does; a token may hold a bare "#".
+    return re.split(r"(?:^|\s)[#;]", value)[0].strip()
+
+
+def _place_old_keys(sections: Sections, where: str) -> None:
+    aliases = {
+        declaration["alias"].lower(): (title, key)
+        for title, section in SECTIONS.items()
+        for key, declaration in settings.declared(section).items()
+        if declaration["alias"]
+    }
+    for name, value in sections.pop(_TOP).items():
+        if name.replace("_", "") not in aliases:
+            home = _home_of(name)
+            if home:
+                raise ConfigError(f"{where}{name} belongs under [{home}]")
+            known = [*aliases, *(key for s in SECTIONS.values() for key in settings.declared(s))]
+            raise ConfigError(f"{where}unknown key {name[:40]!r}{suggest(name, known)}")
+        title, key = aliases[name.replace("_", "")]
+        if key in sections.setdefault(title, {}):
+            raise ConfigError(f"{where}{key} is set twice")
+        sections[title][key] = value
+
+
+def _home_of(key: str) -> str | None:
+    return next((t for t, section in SECTIONS.items() if key in settings.declared(section)), None)
+
+
+def _check_placement(title: str, values: dict[str, str], where: str) -> None:
+    for key in values:
+        home = _home_of(key)
+        if home not in (None, title):
+            raise ConfigError(f"{where}{key} belongs under [{home}]")
+
+
+def _with_paths_beside(path: str, section: Any, values: dict[str, str]) -> dict[str, str]:
+    """Make relative paths count from the config file, wherever the server was started."""
+    placed = dict(values)
+    for key, declaration in settings.declared(section).items():
+        if values.get(key) and declaration["read"] in (settings.file, settings.folder):
+            placed[key] = os.path.join(os.path.dirname(path), os.path.expanduser(values[key]))
+    return placed
+
+
+def _host_rule(pattern: str, values: dict[str, str], where: str) -> HostRule:
+    for key in values:
+        if key not in _HOST_KEYS:
+            raise ConfigError(f"{where}unknown key {key[:40]!r}{suggest(key, _HOST_KEYS)}")
+    try:
+        pattern = _host_pattern(pattern)
+    except ValueError:
+        expected = "one host or a pattern like *.example.org, with no port"
+        raise ConfigError(f"{where}expected {expected}") from None
+    return HostRule(pattern, **settings.read_values(EngineSettings, values, where))
+
+
+def _host_pattern(pattern: str) -> str:
+    """`pattern`, spelled as the engine spells hosts."""
+    if pattern.count(":") > 1:
+        bare = pattern.removeprefix("[").removesuffix("]")
+        if re.fullmatch(r"[0-9a-f:]*[*?][0-9a-f:*?]*", bare):
+            return bare
+        return ada_url.URL(f"http://[{ipaddress.IPv6Address(bare)}]").hostname.strip("[]")
+    labels = pattern.rstrip(".").split(".")
+    for index, label in enumerate(labels):
+        if not label.isascii() and not set(label) & set("*?["):
+            labels[index] = label = ada_url.idna.encode(label).decode()
+        if not re.fullmatch(r"[a-z0-9_*?\[\]!-]+", label):
+            raise ValueError(label)
+    return ".".join(labels)

@@ -1,0 +1,259 @@
+"""Every setting, declared once. mhs.config.file reads them from a file."""
+
+import ipaddress
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+
+from mhs import settings as s
+from mhs.errors import ConfigError
+from mhs.settings import Network, setting
+from mhs.text import suggest
+from mhs.version import VERSION
+
+_PROXY = re.compile(
+    r"((https?|socks4a?|socks5h?)://)?(?!.*://)([!-~]*@)?"
+    r"(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(:\d{1,5})?/?",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def _host(value: str) -> str:
+    host = value.strip("[]").lower()
+    if not re.fullmatch(r"[a-z0-9._-]+|[0-9a-f.]*:[0-9a-f.]*:[0-9a-f:.]*", host):
+        raise ValueError("expected an address or a host name, without a port")
+    return host
+
+
+def _token(value: str) -> str:
+    if not re.fullmatch(r"[!-~]{0,256}", value):
+        raise ValueError("expected up to 256 ASCII characters, without spaces")
+    return value
+
+
+def _frontends(value: str) -> tuple[str, ...]:
+    names = [name if ":" in name else name.lower() for name in s.words(value)]
+    if not names:
+        raise ValueError("expected at least one name, such as line")
+    return tuple(dict.fromkeys(names))
+
+
+def _load(value: str) -> int:
+    return s.positive(s.count)(value.lower().removesuffix("pps").strip())
+
+
+def _heartbeat(value: str) -> float:
+    seconds = s.seconds(value)
+    if seconds < 0.01:
+        raise ValueError("expected at least 0.01 seconds")
+    return seconds
+
+
+def _max_transfers(value: str) -> int:
+    try:
+        return 0 if value.lower() == "auto" else s.positive(s.count)(value)
+    except ValueError:
+        raise ValueError("expected auto, or a whole number from 1 to 999999999") from None
+
+
+def _proxy(value: str) -> str:
+    if value.lower() in ("", "env"):
+        return value.lower()
+    if not _PROXY.fullmatch(value):
+        raise ValueError("expected env, or a URL such as http://HOST:PORT or socks5h://HOST:PORT")
+    return value
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    host: str = setting("127.0.0.1", _host, "The address that every port listens on.")
+    user_port: int = setting("2000", s.port, "Tells a client its instance's port.", alias="User")
+    admin_port: int = setting("2001", s.port, "Writes the admin report.", alias="Admin")
+    instance_ports: range = setting(
+        "", s.port_range, "A range such as 2100-2199, for a firewall. Empty: any free port."
+    )
+    frontends: tuple[str, ...] = setting(
+        "line", _frontends, "The ways in, by name or as module:attribute."
+    )
+    token: str = setting("", _token, "A secret that clients must send.", secret=True)
+    trusted_networks: tuple[Network, ...] = setting(
+        "", s.networks, "Clients here need no token. Without a token, all others are refused."
+    )
+    drain_timeout: float = setting("10", s.seconds, "How long sessions may go on after SIGTERM.")
+
+    @property
+    def loopback_only(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+
+@dataclass(frozen=True)
+class SchedulerSettings:
+    instance_min: int = setting("1", s.positive(s.count), "Fewest instances.", alias="Instancemin")
+    instance_max: int = setting("10", s.positive(s.count), "Most instances.", alias="Instancemax")
+    load: int = setting("50", _load, "Fork when every instance has this many pages.", alias="Load")
+    heartbeat: float = setting(
+        "3", _heartbeat, "Time between checks. An instance that misses 3 is replaced."
+    )
+    retire_after: float = setting("30", s.seconds, "Time without a client before retiring.")
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    selector: str = setting(
+        "selectors2", s.choice("selectors2", "stdlib"), "The loop's library: selectors2 or stdlib."
+    )
+    max_transfers: int = setting(
+        "auto",
+        _max_transfers,
+        "Transfers at once in an instance. auto: what descriptors allow, at most 20000.",
+    )
+    per_host: int = setting("0", s.count, "Transfers at once to a host, over all instances.")
+    per_host_rate: float = setting("0", s.number, "Requests a second to a host, likewise.")
+    retries: int = setting("0", s.count, "Further attempts after a passing failure.")
+    max_retries: int = setting("10", s.count, "The most retries that a request may ask for.")
+    retry_delay: float = setting(
+        "0.5", s.seconds, "The wait before the first retry. It doubles each time, up to 30 s."
+    )
+    max_retry_after: float = setting(
+        "120", s.seconds, "The longest pause that Retry-After can impose. 0 ignores the header."
+    )
+    timeout: float = setting("0", s.seconds, "The longest that one attempt may take.")
+    stall_timeout: float = setting("0", s.seconds, "The longest that no byte may move.")
+    connect_timeout: float = setting(
+        "30", s.positive(s.seconds), "The longest that lookup, connecting and TLS may take."
+    )
+    max_body: int = setting("1GiB", s.size, "The largest body, after decoding.")
+    max_redirects: int = setting("20", s.positive(s.count), "The most redirects in an attempt.")
+    bandwidth: int = setting("0", s.size, "Bytes a second that each transfer may receive.")
+    http_version: str = setting(
+        "2", s.choice("1.1", "2", "3"), "The highest to try over TLS: 1.1, 2 or 3."
+    )
+    user_agent: str = setting(f"mhs/{VERSION}", s.text, "Sent unless a request has its own.")
+    cookies: bool = setting("no", s.boolean, "Keep cookies, in a separate jar for each session.")
+    proxy: str = setting(
+        "",
+        _proxy,
+        "An HTTP or SOCKS proxy's URL, or env to use http_proxy and its kin.",
+        secret=True,
+    )
+    no_proxy: tuple[str, ...] = setting("", s.words, "Domains and networks reached directly.")
+    ca_file: str = setting("", s.file, "Certificates to trust, in place of the system's.")
+    client_cert: str = setting("", s.file, "A PEM certificate for servers that ask for one.")
+    client_key: str = setting("", s.file, "Its key, unless that is in the same file.")
+    egress: str = setting(
+        "auto",
+        s.choice("any", "public", "auto"),
+        "What may be fetched: any, public, or auto (any while host is loopback).",
+    )
+    egress_allow: tuple[Network, ...] = setting("", s.networks, "Allowed although not public.")
+    egress_deny: tuple[Network, ...] = setting("", s.networks, "Refused in every case.")
+    spill_dir: str = setting("", s.folder, "Where held pages spill to. Empty: the temp folder.")
+
+
+@dataclass(frozen=True)
+class LimitSettings:
+    max_line: int = setting("64KiB", s.positive(s.size), "The longest command line or URL.")
+    max_post: int = setting("16MiB", s.positive(s.size), "The largest request body.")
+    max_header: int = setting(
+        "128KiB", s.positive(s.size), "The largest block of headers, sent or received."
+    )
+    max_pages: int = setting("50000", s.positive(s.count), "Pages at once in a session.")
+    max_connections: int = setting("1000", s.positive(s.count), "Clients at once in an instance.")
+    max_memory: int = setting(
+        "128MiB", s.positive(s.size), "Memory for held pages in an instance. More goes to disk."
+    )
+    max_disk: int = setting("8GiB", s.size, "Disk for held pages in an instance.")
+    idle_timeout: float = setting(
+        "3600", s.seconds, "Close a connection after this long with no traffic or transfer."
+    )
+
+
+@dataclass(frozen=True)
+class HostRule:
+    """A [host:PATTERN] section. None keeps the value from [engine]."""
+
+    pattern: str
+    per_host: int | None = None
+    per_host_rate: float | None = None
+
+
+@dataclass(frozen=True)
+class Config:
+    server: ServerSettings = field(default_factory=ServerSettings)
+    scheduler: SchedulerSettings = field(default_factory=SchedulerSettings)
+    engine: EngineSettings = field(default_factory=EngineSettings)
+    limits: LimitSettings = field(default_factory=LimitSettings)
+    hosts: tuple[HostRule, ...] = ()
+    # Still text: only a frontend knows its own keys.
+    frontend_sections: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
+    path: str = ""
+
+    @property
+    def where(self) -> str:
+        """What opens a message about this config."""
+        return f"{self.path}: " if self.path else ""
+
+    def host_limits(self, host: str) -> tuple[int, float]:
+        """`per_host` and `per_host_rate`, each from the first section that matches and sets it."""
+        at_once, rate = self.engine.per_host, self.engine.per_host_rate
+        for rule in reversed(self.hosts):
+            if fnmatchcase(host, rule.pattern):
+                at_once = at_once if rule.per_host is None else rule.per_host
+                rate = rate if rule.per_host_rate is None else rule.per_host_rate
+        return at_once, rate
+
+    def overridden(self, values: Mapping[str, object]) -> "Config":
+        """A copy with [engine] and [limits] keys set from Python values."""
+        texts = {key: _as_text(value) for key, value in values.items() if value is not None}
+        known = s.declared(EngineSettings) | s.declared(LimitSettings)
+        for key in texts.keys() - known.keys():
+            raise ConfigError(f"unknown key {key!r}{suggest(key, known)}")
+        limits = {key: texts.pop(key) for key in s.declared(LimitSettings) if key in texts}
+        changed = replace(
+            self,
+            engine=replace(self.engine, **s.read_values(EngineSettings, texts, "")),
+            limits=replace(self.limits, **s.read_values(LimitSettings, limits, "")),
+        )
+        changed.check()
+        return changed
+
+    def check(self) -> None:
+        """Raise ConfigError if settings that are each fine don't go together."""
+        server, scheduler = self.server, self.scheduler
+        problem = ""
+        if scheduler.instance_min > scheduler.instance_max:
+            problem = (
+                f"instance_min ({scheduler.instance_min}) is above "
+                f"instance_max ({scheduler.instance_max})"
+            )
+        elif server.user_port and server.user_port == server.admin_port:
+            problem = f"user_port and admin_port are both {server.user_port}"
+        elif 0 < len(server.instance_ports) < scheduler.instance_min:
+            problem = f"instance_ports has fewer ports than instance_min ({scheduler.instance_min})"
+        elif not (server.loopback_only or server.token or server.trusted_networks):
+            problem = (
+                f"host = {server.host} listens beyond loopback, so [server] needs a token "
+                "or trusted_networks"
+            )
+        elif self.engine.client_key and not self.engine.client_cert:
+            problem = "client_key is set, but client_cert is not"
+        if problem:
+            raise ConfigError(self.where + problem)
+
+
+SECTIONS = {
+    "server": ServerSettings,
+    "scheduler": SchedulerSettings,
+    "engine": EngineSettings,
+    "limits": LimitSettings,
+}
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, list | tuple | set):
+        return ", ".join(map(str, value))
+    return str(value)

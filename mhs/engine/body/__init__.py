@@ -1,0 +1,1 @@
+"""Response bodies: passing them on, decoding, holding and metering them."""

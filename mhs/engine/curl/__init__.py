@@ -1,0 +1,1 @@
+"""libcurl. No code outside this package imports pycurl."""

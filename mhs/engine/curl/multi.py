@@ -1,0 +1,194 @@
+"""One CurlMulti on the loop, driven by socket_action.
+
+libcurl's callbacks only take notes, since they may not call back into it and an exception in one
+would abort unrelated transfers. The notes are acted on when the turn settles. libcurl's timer
+is asked for then too, which is cheaper than being called back at each change of it.
+
+libcurl withdraws a kept-alive socket after each request and announces it again for the next.
+Passing that on would cost two system calls a page, so a withdrawn socket stays in the selector
+until it stirs. The catch: a number that was closed and opened again looks the same, though the
+kernel has dropped it. So each registration carries the epoch, which moves on whenever libcurl is
+about to open a descriptor, and a registration from an earlier epoch is made afresh.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Sized
+from time import monotonic
+
+import pycurl
+
+from mhs.engine.curl.sockets import Sockets
+from mhs.net.loop import Loop, Timer
+
+_REMOVE = pycurl.POLL_REMOVE
+_IDLE_CONNECTIONS = 1024
+_SPARING_FOR = 1.0
+
+Finished = Callable[[list[pycurl.Curl], list[tuple[pycurl.Curl, int, str]]], None]
+
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(after_in_parent=_count_fork)
+
+
+class Multi:
+    def __init__(
+        self,
+        loop: Loop,
+        selector: str,
+        capacity: int,
+        batch: int,
+        active: Sized,
+        on_finished: Finished,
+        on_settled: Callable[[], None],
+    ) -> None:
+        self.epoch = 0
+        self.acted_at = 0.0  # handles added before this have been started
+        self.lookup_left = False  # a lookup may have outlived its transfer
+        self._loop = loop
+        self._batch = batch
+        self._active = active
+        self._sparing_until = 0.0
+        self._on_finished = on_finished
+        self._on_settled = on_settled
+        self._changes: dict[int, int] = {}
+        self._registered: dict[int, int] = {}  # epoch and events
+        self._withdrawn: set[int] = set()
+        self._sockets = Sockets(loop, selector, self._act_on_sockets)
+        self._timer: Timer | None = None
+        self._due = False
+        self._forks = _forks
+        self._kept = min(capacity, _IDLE_CONNECTIONS)
+        self._multi = multi = pycurl.CurlMulti()
+        multi.setopt(pycurl.M_SOCKETFUNCTION, self._note_socket)
+        multi.setopt(pycurl.M_MAXCONNECTS, self._kept)
+        # The engine never runs more than `capacity`, so this only makes idle connections yield.
+        # One that is closing still counts: hence the margin.
+        self._most = capacity + capacity // 16 + 8
+        multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, self._most)
+        self.add = multi.add_handle
+        self.remove = multi.remove_handle
+
+    def keep_connections(self, count: int) -> None:
+        """Let as many connections be kept alive as have been in use at once."""
+        if count > self._kept:
+            self._kept = count
+            self._multi.setopt(pycurl.M_MAXCONNECTS, count)
+
+    def spare_descriptors(self) -> None:
+        """For a while, let each new connection close idle ones, which libcurl would keep."""
+        self._sparing_until = monotonic() + _SPARING_FOR
+
+    def _limit_connections(self) -> None:
+        if monotonic() > self._sparing_until:
+            self._sparing_until = 0.0
+        most = max(1, len(self._active)) if self._sparing_until else self._most
+        self._multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, most)
+
+    def touch(self) -> None:
+        """Call after `add`, `remove` or unpausing, which may all leave notes."""
+        if not self._due:
+            self._due = True
+            self._loop.call_soon(self._settle)
+
+    def _note_socket(self, what: int, fd: int, multi: object, data: object) -> None:
+        self._changes[fd] = what
+        # A forked child keeps our sockets open. Once closed here, they could never be taken out
+        # of the selector again, and would wake it for ever.
+        if self._forks != _forks and what == _REMOVE:
+            self._unregister(fd)
+
+    def _act_on_sockets(self) -> None:
+        withdrawn, act = self._withdrawn, self._multi.socket_action
+        self._mind_forks()
+        for fd, events in self._sockets.take(self._batch):
+            if fd in withdrawn:
+                self._unregister(fd)
+            else:
+                act(fd, events)  # the selectors' READ and WRITE are libcurl's IN and OUT
+        self.touch()
+
+    def _mind_forks(self) -> None:
+        if self._forks != _forks:
+            for fd in list(self._withdrawn):
+                self._unregister(fd)
+
+    def _unregister(self, fd: int) -> None:
+        self._withdrawn.discard(fd)
+        if self._registered.pop(fd, 0):
+            self._sockets.unwatch(fd)
+
+    def _act_on_timer(self) -> None:
+        self._mind_forks()
+        if self._sparing_until:
+            self._limit_connections()
+        self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
+        self.acted_at = monotonic()
+
+    def _expire(self) -> None:
+        self._timer = None
+        self.touch()
+
+    def _settle(self) -> None:
+        if self._multi.timeout() == 0:
+            self._act_on_timer()
+        # Transfers finish in the timer's action too, so this comes after it.
+        more = self.collect(self._batch)
+        self._due = False
+        if self._changes:
+            self._apply_changes()
+        self._apply_timeout(0 if more else self._multi.timeout())
+        self._on_settled()
+
+    def collect(self, most: int = 1 << 30) -> bool:
+        """Pass on the transfers that have finished. True if there are more than `most`."""
+        left, succeeded, failed = self._multi.info_read(most)
+        if succeeded or failed:
+            self.touch()
+            self._on_finished(succeeded, failed)
+        return left > 0
+
+    def _apply_changes(self) -> None:
+        registered, withdrawn, epoch = self._registered, self._withdrawn, self.epoch << 2
+        for fd, what in self._changes.items():
+            if what == _REMOVE or not what:
+                withdrawn.add(fd)
+                continue
+            withdrawn.discard(fd)
+            if registered.get(fd) != epoch | what:
+                self._unregister(fd)
+                self._sockets.watch(fd, what)
+                registered[fd] = epoch | what
+        self._changes.clear()
+
+    def _apply_timeout(self, milliseconds: int) -> None:
+        if milliseconds == 0:
+            self.touch()
+        elif milliseconds > 0:
+            # A timer that fires early does no harm, so it is only ever brought forward.
+            when = monotonic() + milliseconds / 1000
+            if self._timer and when < self._timer.when:
+                self._timer.cancel()
+                self._timer = None
+            self._timer = self._timer or self._loop.call_at(when, self._expire)
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        for fd in list(self._registered):
+            self._unregister(fd)
+        self._sockets.close()
+        if self.lookup_left:
+            # Closing waits for every lookup, and the system's resolver can't be interrupted.
+            closer = threading.Thread(target=self._multi.close, daemon=True)
+            closer.start()
+            closer.join(0.05)
+        else:
+            self._multi.close()

@@ -1,0 +1,1 @@
+"""The rules that apply to each hop of a request. See base.py for their contract."""

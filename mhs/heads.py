@@ -1,0 +1,44 @@
+"""Finding things in a head: a response's status line and headers, as received. No I/O."""
+
+import re
+from urllib.parse import quote_from_bytes
+
+REDIRECTS = frozenset({301, 302, 303, 307, 308})
+
+_STATUS = re.compile(rb"HTTP/\d[.\d]*[ \t]+(\d{3})", re.I)
+_HEAD = re.compile(
+    rb"(?:\A|(?<=\n\n)|(?<=\n\r\n))HTTP(/\d[.\d]*[ \t]+\d{3}.*?(?:\n\r?\n|\Z))", re.I | re.S
+)
+_LOCATION = re.compile(rb"\nlocation:([^\n]*)", re.I)
+_ASCII = bytes(range(128))
+
+
+def last_head(block: bytes) -> bytes:
+    """The final response's head, without those before it or the trailers after it."""
+    heads = _HEAD.findall(block)
+    return b"HTTP" + bytes(heads[-1]) if heads else b""
+
+
+def defect(head: bytes) -> tuple[str, str] | None:
+    """What is wrong with a head that libcurl has accepted."""
+    if not status(head):
+        return "protocol", "the response has no valid status line"
+    if not head.endswith((b"\n\r\n", b"\n\n")):
+        return "truncated", "the response broke off within its headers"
+    return None
+
+
+def status(head: bytes) -> int:
+    """0 if there is none. libcurl's own answer is 200 for any status line that it can't read."""
+    match = _STATUS.match(head)
+    return int(match[1]) if match else 0
+
+
+def location(status: int, head: bytes) -> str:
+    """Where a redirect leads. Empty if this is none."""
+    match = _LOCATION.search(head) if status in REDIRECTS else None
+    value = match[1].strip() if match else b""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return quote_from_bytes(value, _ASCII)  # the server gets its own bytes back

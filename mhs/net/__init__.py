@@ -1,0 +1,1 @@
+"""The event loop, buffered sockets and addresses. Nothing here knows HTTP."""

@@ -1,1 +1,0 @@
-"""The scheduler, which forks and watches instances, and the instance that it forks."""

@@ -1,0 +1,1 @@
+"""mhs-server: a supervisor process, and the instances that it forks."""

@@ -1,0 +1,1 @@
+"""An instance process: one loop, one engine, and the frontends."""

@@ -1,0 +1,211 @@
+"""An instance: one loop, one engine, the frontends, and its reports to the scheduler."""
+
+import gc
+import itertools
+import logging
+import signal
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from mhs.config import Config
+from mhs.engine.engine import Engine
+from mhs.engine.stats import shown
+from mhs.frontend import Frontend
+from mhs.net.access import address_of, is_trusted
+from mhs.net.loop import Loop, Timer
+from mhs.net.sockets import Listener
+from mhs.server.control import ControlSocket
+from mhs.server.instance.transport import ClientSocket
+from mhs.server.plugins import Plugin
+
+log = logging.getLogger("mhs")
+
+_REPORT_EVERY = 0.1  # at most, unless the scheduler has to act on it
+_TRANSFERS_SHOWN = 25
+_REFUSALS_AT_ONCE = 64
+_DRAIN_CHECK = 0.1
+_STRANGER_AFTER = 1.0  # without a token for this long, a connection yields its place to a new one
+
+
+class Instance:
+    def __init__(
+        self,
+        config: Config,
+        plugins: Sequence[Plugin],
+        link: socket.socket,
+        own: socket.socket,
+        shared: Mapping[str, socket.socket],
+        listening: Sequence[tuple[str, int]],
+    ) -> None:
+        self.settings = config.server
+        self.limits = config.limits
+        self.loop = loop = Loop(config.engine.selector)
+        self._threshold = config.scheduler.load
+        self._link = ControlSocket(loop, link, self._obey, self._orphaned)
+        self.engine = Engine(loop, config, self._link.send)
+        self.engine.guard.set_own_ports(listening)
+        self._clients: dict[ClientSocket, bool] = {}  # oldest first; true if on its own port
+        self._refused: set[ClientSocket] = set()
+        self._accepted = 0  # on its own port
+        self._served = 0  # clients that have left, not counting health checks and the like
+        self._counters = self.engine.stats.counters()  # when the last client left
+        self._reported = (0, 0, 0, 0)
+        self._report_timer: Timer | None = None
+        self._status_waiters: list[Callable[[dict[str, Any]], None]] = []
+        self._leaving = False  # it takes no more clients, and exits after the last one
+        self._done = False
+        self._own = Listener(loop, own, lambda sock, _: sock.close())
+        self._shared: list[Listener] = []
+        for plugin in plugins:
+            accept = partial(self._accept, plugin.frontend(self, plugin.settings), plugin.port)
+            if plugin.port is None:
+                self._own.on_accept = accept
+            else:
+                self._shared.append(Listener(loop, shared[plugin.name], accept))
+        loop.on_signals([signal.SIGTERM], lambda _: self._drain(self.settings.drain_timeout))
+
+    def run(self) -> None:
+        # Transfers form no cycles, so there is little for the collector to find.
+        gc.freeze()
+        gc.set_threshold(50_000, 10, 10)
+        self._link.send(("ready",))
+        while not (self._done or (self._leaving and not self._clients)):
+            self.loop.run_once()
+            self._report_changes()
+        self._link.send(("pong", self._report()))
+        self.loop.settle()
+
+    def _accept(
+        self, frontend: Frontend, port: int | None, sock: socket.socket, address: Any
+    ) -> None:
+        peer = str(address_of(address[0]))
+        self._accepted += port is None
+        refusal = ""
+        if not (self.settings.token or is_trusted(self.settings, peer)):
+            refusal = f"{peer} is not in trusted_networks"
+        elif len(self._clients) >= self.limits.max_connections and not self._drop_stranger():
+            refusal = f"this instance has reached max_connections ({self.limits.max_connections})"
+        if refusal and len(self._refused) >= _REFUSALS_AT_ONCE:
+            sock.close()
+            return
+        client = ClientSocket(self, sock, peer)
+        if refusal:
+            self._refused.add(client)
+        else:
+            self._clients[client] = port is None
+        client.serve(frontend, refusal)
+
+    def _drop_stranger(self) -> bool:
+        stranger = next((client for client in self._clients if not client.authorised), None)
+        if stranger is None or self.loop.now - stranger.opened_at < _STRANGER_AFTER:
+            return False
+        stranger.abort()
+        return True
+
+    def forget(self, client: ClientSocket) -> None:
+        # A monitor that visits a shared port must not keep every instance from retiring.
+        counters = self.engine.stats.counters()
+        self._served += self._clients.pop(client, False) or counters != self._counters
+        self._counters = counters
+        self._refused.discard(client)
+
+    def ask_status(self, callback: Callable[[dict[str, Any]], None]) -> None:
+        if not self._status_waiters:
+            self._link.send(("status",))
+        self._status_waiters.append(callback)
+
+    def _obey(self, message: list[Any]) -> None:
+        match message:
+            case ["ping", heartbeat]:
+                self._link.send(("pong", self._report()))
+                for client in list(self._clients) if heartbeat else ():
+                    client.check()
+            case ["ports", listening]:
+                self.engine.guard.set_own_ports(listening)
+            case ["status", status]:
+                waiters, self._status_waiters = self._status_waiters, []
+                for waiter in waiters:
+                    waiter(status)
+            case ["unshare"]:
+                self._close_shared()
+            case ["retire"]:
+                self._retire()
+            case ["drain", seconds]:
+                self._drain(seconds)
+            case _:
+                self.engine.queue.hosts.receive(message)
+
+    def _orphaned(self) -> None:
+        log.warning("the scheduler is gone; exiting")
+        self._done = True
+
+    def _close_shared(self) -> None:
+        while self._shared:
+            self._shared.pop().close()
+
+    def _retire(self) -> None:
+        if not self._leaving:
+            self._leaving = True
+            while self._own.accept():
+                pass
+            self._own.close()
+            self._link.send(("closed",))
+            self._close_shared()
+
+    def _drain(self, seconds: float) -> None:
+        self._retire()
+        self.loop.call_later(seconds, self._give_up)
+        self.loop.call_later(_DRAIN_CHECK, self._close_idle)
+
+    def _close_idle(self) -> None:
+        for client in list(self._clients):
+            if not client.busy and self.loop.now - client.active_at > 5 * _DRAIN_CHECK:
+                client.abort()
+        self.loop.call_later(_DRAIN_CHECK, self._close_idle)
+
+    def _give_up(self) -> None:
+        log.warning("drain_timeout has passed; dropping %d connections", len(self._clients))
+        self._done = True
+
+    def _load(self) -> tuple[int, int, int, int]:
+        return self.engine.pages, len(self._clients), self._accepted, self._served
+
+    def _report_changes(self) -> None:
+        load, reported = self._load(), self._reported
+        if load == reported:
+            return
+        if reported[0] < self._threshold <= load[0] or load[2] != reported[2]:
+            self._report_load()
+        elif not self._report_timer:
+            self._report_timer = self.loop.call_later(_REPORT_EVERY, self._report_load)
+
+    def _report_load(self) -> None:
+        if self._report_timer:
+            self._report_timer.cancel()
+        self._report_timer = None
+        self._reported = self._load()
+        self._link.send(("load", self._reported))
+
+    def _report(self) -> dict[str, Any]:
+        engine = self.engine
+        self._reported = self._load()
+        oldest = itertools.islice(engine.active.values(), _TRANSFERS_SHOWN)
+        return {
+            "load": self._reported,
+            "running": len(engine.active),
+            "held_bytes": engine.store.in_memory,
+            "spilled_bytes": engine.store.on_disk,
+            "counters": engine.stats.counters(),
+            "failures": engine.stats.failures(),
+            "errors": engine.stats.recent_errors(),
+            "transfers": [
+                {
+                    "url": shown(handle.transfer.url),
+                    "seconds": round(max(0.0, self.loop.now - handle.begun), 3),
+                    **handle.progress()._asdict(),
+                }
+                for handle in oldest
+            ],
+        }

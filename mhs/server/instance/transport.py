@@ -1,0 +1,141 @@
+"""A client's socket in an instance: joins it to a frontend and to the engine.
+
+Every call into the frontend passes through here or through the channel, and an exception in one
+ends this connection only.
+"""
+
+import contextlib
+import logging
+import socket
+import traceback
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from mhs.engine.channel import Channel
+from mhs.frontend import Connection, Frontend
+from mhs.net.access import is_token, is_trusted
+from mhs.net.loop import Timer
+from mhs.net.sockets import BufferedSocket
+
+if TYPE_CHECKING:
+    from mhs.server.instance.main import Instance
+
+log = logging.getLogger("mhs")
+
+_TIME_FOR_TOKEN = 10.0
+_KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPALIVE": 15, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
+
+
+class ClientSocket(BufferedSocket):
+    def __init__(self, instance: "Instance", sock: socket.socket, peer: str) -> None:
+        super().__init__(instance.loop, sock)
+        self.peer = peer
+        self.channel = Channel(instance.engine, self._fail)
+        self.authorised = is_trusted(instance.settings, peer)
+        self._instance = instance
+        self._connection = Connection(self)
+        self._timers: list[Timer] = []
+        self.opened_at = self.loop.now
+        with contextlib.suppress(OSError):  # it may be gone already
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            # Only keep-alive can tell a client that has vanished from one that has half-closed.
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for name, value in _KEEPALIVE.items():
+                if hasattr(socket, name):
+                    sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+    def serve(self, frontend: Frontend, refusal: str) -> None:
+        try:
+            if refusal:
+                self.write(frontend.refusal(refusal))
+                self.close()
+            else:
+                self._connection = frontend.connect(self)
+        except Exception as error:
+            self._fail(error)
+
+    def authorise(self, token: str) -> bool:
+        """Check a token. Where the server has none, any will do."""
+        settings = self._instance.settings
+        self.authorised = is_token(settings, token) or is_trusted(settings, self.peer)
+        return self.authorised
+
+    def call_later(self, delay: float, callback: Callable[[], None]) -> Timer:
+        timer = self.loop.call_later(delay, self._call, callback)
+        self._timers.append(timer)
+        if len(self._timers) % 64 == 0:
+            self._timers = [t for t in self._timers if t.pending]
+        return timer
+
+    def status(self, callback: Callable[[dict[str, Any]], None]) -> None:
+        self._instance.ask_status(partial(self._call, callback))
+
+    @property
+    def busy(self) -> bool:
+        """Whether closing now would lose something."""
+        channel = self.channel
+        return bool(channel._transfers or channel._held or self._queued or self._lazy)
+
+    def check(self) -> None:
+        """Close the connection if it is dead, or has been idle for too long."""
+        now, limit = self.loop.now, self._instance.limits.idle_timeout
+        if self.channel._transfers and not self.congested:
+            self.active_at = now
+        if self.sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self.abort()
+        elif not self.authorised and now - self.opened_at > _TIME_FOR_TOKEN:
+            log.info("closing a connection from %s: it sent no valid token", self.peer)
+            self.abort()
+        elif limit and now - self.active_at > limit:
+            log.info("closing a connection from %s: idle for %g s", self.peer, limit)
+            self.abort()
+
+    def on_data(self, data: bytes) -> None:
+        self._call(self._connection.data_received, data)
+
+    def on_eof(self) -> None:
+        self._call(self._connection.eof_received)
+
+    def on_congestion(self) -> None:
+        self.channel._set_paused(self.congested)
+        if not self.congested:
+            self._call(self._connection.drained)
+
+    def on_closed(self) -> None:
+        self.channel._close()
+        for timer in self._timers:
+            timer.cancel()
+        connection, self._connection = self._connection, Connection(self)
+        try:
+            connection.closed()
+        except Exception as error:
+            self._fail(error)
+        self._instance.forget(self)
+
+    def _draw(self) -> None:
+        try:
+            super()._draw()
+        except Exception as error:
+            self._lazy.clear()
+            self._fail(error)
+
+    def _call(self, callback: Callable[..., None], *args: object) -> None:
+        if not self.closing:
+            try:
+                callback(*args)
+            except Exception as error:
+                self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        # The exception's text is left out, since it may quote what the client sent.
+        where = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+        name = type(error).__name__
+        log.error(
+            "closing a connection from %s: its frontend raised %s\n%s", self.peer, name, where
+        )
+        self.close()
+
+    def close(self) -> None:
+        super().close()
+        self.channel._close()

@@ -1,0 +1,1 @@
+"""The scheduler process, which forks and watches instances."""

@@ -1,0 +1,100 @@
+"""The user port and the admin port. Each writes one answer and closes."""
+
+import re
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from mhs.config import ServerSettings
+from mhs.net.access import address_of, is_token, is_trusted
+from mhs.net.loop import Loop
+from mhs.net.sockets import BufferedSocket, Listener
+
+_PATIENCE = 10.0
+_MOST_VISITORS = 512
+_AUTH = re.compile(rb"\s*auth:?\s+(\S+)\s*", re.IGNORECASE)
+
+# Called with the visitor's address, and a function that takes the answer.
+Answer = Callable[[str, Callable[[str], None]], None]
+
+
+class _Visitor(BufferedSocket):
+    def __init__(self, query_port: "QueryPort", sock: socket.socket, peer: str) -> None:
+        super().__init__(query_port.loop, sock)
+        self._query_port = query_port
+        self._peer = peer
+        self._line: bytes | None = None  # what has come of its token, if it needs one
+        self._timer = self.loop.call_later(_PATIENCE, self._give_up)
+
+    def greet(self, admitted: bool) -> None:
+        if admitted:
+            self._query_port.answer(self._peer, self._reply)
+        elif self._query_port.settings.token:
+            self._line = b""
+        else:
+            self._refuse(f"{self._peer} is not in trusted_networks")
+
+    def on_data(self, data: bytes) -> None:
+        if self._line is None:
+            return
+        self._line += data
+        if b"\n" in self._line or len(self._line) > 1024:
+            offered = _AUTH.fullmatch(self._line.partition(b"\n")[0])
+            if offered and is_token(self._query_port.settings, offered[1].decode("latin-1")):
+                self._line = None
+                self.greet(True)
+            else:
+                self._refuse("wrong token" if offered else "send 'auth: TOKEN' first")
+
+    def on_eof(self) -> None:
+        self.on_data(b"\n")
+
+    def on_closed(self) -> None:
+        self._timer.cancel()
+        self._query_port.left(self)
+
+    def _give_up(self) -> None:
+        if self.closing:
+            self.abort()
+        else:
+            self._refuse(
+                "no instance is ready" if self._line is None else "send 'auth: TOKEN' first"
+            )
+
+    def _refuse(self, reason: str) -> None:
+        self._reply(f"{reason}\n-Error-\n")
+
+    def _reply(self, text: str) -> None:
+        self.write(text.encode())
+        self.close()
+
+
+class QueryPort:
+    def __init__(
+        self,
+        loop: Loop,
+        sock: socket.socket,
+        settings: ServerSettings,
+        answer: Answer,
+        open_to_loopback: bool = False,
+    ) -> None:
+        """With `open_to_loopback`, this machine's own programs need no token."""
+        self.loop = loop
+        self.settings = settings
+        self.answer = answer
+        self._open_to_loopback = open_to_loopback and bool(settings.token)
+        self._visitors: dict[_Visitor, None] = {}
+        self._listener = Listener(loop, sock, self._accept)
+        self.stop = self._listener.pause
+
+    def _accept(self, sock: socket.socket, source: Any) -> None:
+        if len(self._visitors) >= _MOST_VISITORS:
+            next(iter(self._visitors)).abort()
+        address = address_of(source[0])
+        visitor = _Visitor(self, sock, str(address))
+        self._visitors[visitor] = None
+        local = self._open_to_loopback and address.is_loopback
+        visitor.greet(local or is_trusted(self.settings, str(address)))
+
+    def left(self, visitor: _Visitor) -> None:
+        del self._visitors[visitor]

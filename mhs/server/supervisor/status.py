@@ -1,0 +1,120 @@
+"""The state of the whole server: as data for frontends, and as the admin report."""
+
+import os
+import socket
+from collections import Counter, deque
+from collections.abc import Callable, Collection
+from typing import Any
+
+from mhs.engine.stats import RECENT_ERRORS, Stats
+from mhs.net.loop import Loop, Timer
+from mhs.server.supervisor.child import Child, Generation
+from mhs.version import VERSION
+
+Status = dict[str, Any]
+
+_PATIENCE = 0.25  # for an instance's fresh report; after that its last one is used
+_TRANSFERS_SHOWN = 50
+
+
+class Census:
+    """Gathers fresh reports on demand, and keeps the counts of instances that are gone."""
+
+    def __init__(
+        self, loop: Loop, children: Collection[Child], current: Callable[[], Generation]
+    ) -> None:
+        self.events = dict.fromkeys(("started", "retired", "lost", "reloads"), 0)
+        self._loop = loop
+        self._children = children
+        self._current = current
+        self._begun = loop.now
+        self._counters = Counter(Stats().counters())
+        self._failures: Counter[str] = Counter()
+        self._errors: deque[dict[str, Any]] = deque(maxlen=RECENT_ERRORS)
+        self._waiters: list[Callable[[Status], None]] = []
+        self._awaited: set[Child] = set()
+        self._timer: Timer | None = None
+
+    def ask(self, callback: Callable[[Status], None]) -> None:
+        self._waiters.append(callback)
+        if self._timer is None:
+            self._awaited = {c for c in self._children if c.ready and not c.missed}
+            for child in self._awaited:
+                child.link.send(("ping", False))
+            self._timer = self._loop.call_later(_PATIENCE if self._awaited else 0, self._answer)
+
+    def heard_from(self, child: Child) -> None:
+        self._awaited.discard(child)
+        if self._timer and not self._awaited:
+            self._answer()
+
+    def bury(self, child: Child) -> None:
+        self._counters.update(child.report.get("counters", {}))
+        self._failures.update(child.report.get("failures", {}))
+        self._errors.extend(child.report.get("errors", ()))
+        self.heard_from(child)
+
+    def _answer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        waiters, self._waiters, self._timer = self._waiters, [], None
+        status = self._status()
+        for waiter in waiters:
+            waiter(status)
+
+    def _status(self) -> Status:
+        current = self._current()
+        settings = current.config.scheduler
+        counters, failures = self._counters.copy(), self._failures.copy()
+        errors, instances = list(self._errors), []
+        transfers: list[dict[str, Any]] = []
+        for child in self._children:
+            report = child.report
+            counters.update(report.get("counters", {}))
+            failures.update(report.get("failures", {}))
+            errors += report.get("errors", ())
+            transfers += ({**t, "instance": child.port} for t in report.get("transfers", ()))
+            if child.ready:
+                outgoing = child.leaving or child.generation is not current
+                state = "unresponsive" if child.missed else "leaving" if outgoing else "serving"
+                figures = {k: report.get(k, 0) for k in ("running", "held_bytes", "spilled_bytes")}
+                load = {"connections": child.connections, "pages": child.pages}
+                instances.append(
+                    {"port": child.port, "pid": child.pid, "state": state, **load, **figures}
+                )
+        return {
+            "version": VERSION,
+            "hostname": socket.gethostname(),
+            "pid": os.getpid(),
+            "uptime": round(self._loop.now - self._begun, 3),
+            "ports": current.ports.numbers,
+            "instance_min": settings.instance_min,
+            "instance_max": settings.instance_max,
+            "load": settings.load,
+            "instances": instances,
+            "counters": dict(counters),
+            "failures": dict(failures),
+            "events": dict(self.events),
+            "transfers": sorted(transfers, key=lambda t: -t["seconds"])[:_TRANSFERS_SHOWN],
+            "errors": sorted(errors, key=lambda e: -e["time"])[:RECENT_ERRORS],
+        }
+
+
+def admin_report(status: Status, peer: str) -> str:
+    instances, ports = status["instances"], status["ports"]
+    fewest, most = status["instance_min"], status["instance_max"]
+    lines = [
+        f"MultiHttpServer {status['version']}",
+        f"running on {status['hostname']}.",
+        f"You are connecting from {peer}.",
+        f"Adminport is {ports['admin']}, userport is {ports['user']}.",
+        f"From {fewest} up to {most} MHS instances can be created.",
+        f"Critical load is {status['load']}.",
+        "",
+        f"{len(instances)} instances running:",
+        *(f"{i['port']}: {i['connections']} connections, {i['pages']} pages." for i in instances),
+        "",
+        f"Scheduler pid is {status['pid']}.",
+        *(f"Instance {i['port']} has pid {i['pid']}." for i in instances),
+    ]
+    return "\n".join(lines) + "\n"
