@@ -170,12 +170,12 @@ def test_the_frontend_in_the_manual_works(make_server, tmp_path, origin):
 
 
 def test_our_own_frontends_import_only_what_the_manual_offers():
-    folders = ["frontends/mhs_frontends/line", "frontends/mhs_frontends/http", "examples"]
+    paths = [*ROOT.glob("frontends/mhs_frontends/**/*.py"), *ROOT.glob("examples/**/*.py")]
     offered = dict(re.findall(r"^\| `(mhs[.\w]*)` \|(.*)", MANUAL, re.M))
     undocumented = [
         f"{path.name}: {node.module}.{alias.name}"
-        for folder in folders
-        for path in (ROOT / folder).rglob("*.py")
+        for path in paths
+        if path.parent.name != "launcher"  # it starts a server, and is no plug-in
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "mhs"
         for alias in node.names

@@ -1,4 +1,4 @@
-"""One HTTP/1.1 connection: reads a request, hands it to its route, and waits for the reply's end.
+"""One HTTP/1.1 connection: reads a request, hands it to its endpoint, and awaits the reply's end.
 
 A proxy may carry several users on one connection, so nothing passes from one request to the next:
 the token is checked each time, and cookies are forgotten. The socket is read during a reply too,
@@ -11,9 +11,9 @@ import h11
 
 from mhs.frontend import Connection, Server, Timer, Transport
 from mhs_frontends.http import checks
-from mhs_frontends.http.batch import Batch
+from mhs_frontends.http.endpoints import Endpoint, find_endpoint
 from mhs_frontends.http.reply import Refusal, Reply
-from mhs_frontends.http.routes import Route, find_route
+from mhs_frontends.http.runner import OrderRunner
 from mhs_frontends.http.settings import HttpSettings
 
 _EVENTS_PER_TURN = 64
@@ -30,9 +30,9 @@ class HttpConnection(Connection):
         self._http = h11.Connection(h11.SERVER, server.limits.max_header)
         self._expires = monotonic() + settings.connection_life
         self._reply = Reply(transport, self._http, self._replied)
-        self._route: Route | None = None
+        self._endpoint: Endpoint | None = None
         self._body = bytearray()
-        self._batch: Batch | None = None
+        self._runner: OrderRunner | None = None
         self._answering = False
         self._idle = False  # between requests, with no byte of the next one
         self._ended = False
@@ -49,14 +49,14 @@ class HttpConnection(Connection):
         self._advance()
 
     def drained(self) -> None:
-        if self._batch:
-            self._batch.work()
+        if self._runner:
+            self._runner.work()
         self._advance_soon()
 
     def closed(self) -> None:
         # These are in reference cycles, and may be large.
-        if self._batch:
-            self._batch.drop()
+        if self._runner:
+            self._runner.drop()
         self._body.clear()
 
     def _advance_soon(self) -> None:
@@ -80,7 +80,7 @@ class HttpConnection(Connection):
                 self._refuse(refusal)
         else:
             self._advance_soon()
-        if self._ended and self._batch:
+        if self._ended and self._runner:
             transport.close()
         transport.set_reading(len(self._http.trailing_data[0]) < _MOST_READ_AHEAD)
 
@@ -114,8 +114,8 @@ class HttpConnection(Connection):
         fields = checks.fields_of(request, self._limits)
         checks.check_host(fields, self._names)
         token = checks.token_of(fields)
-        self._route = route = find_route(request.method, request.target)
-        if not self.transport.authorise(token) and not route.public:
+        self._endpoint = endpoint = find_endpoint(request.method, request.target)
+        if not self.transport.authorise(token) and not endpoint.public:
             advice = "this server has a token: send the header Authorization: Bearer TOKEN"
             raise Refusal(401, "wrong token" if token else advice)
         if request.method == b"POST":
@@ -126,14 +126,14 @@ class HttpConnection(Connection):
             self.transport.write(self._http.send(_CONTINUE))
 
     def _answer(self) -> None:
-        assert self._route
+        assert self._endpoint
         self._stop_timer()
         self._answering = True
         # The server soon drops a connection without a token, even in the midst of a request.
         lasting = self._settings.keep_alive and self.transport.authorised
         self._reply.last = not lasting or monotonic() > self._expires
         body, self._body = self._body, bytearray()
-        self._batch = self._route.answer(self._reply, body)
+        self._runner = self._endpoint.answer(self._reply, body)
 
     def _refuse(self, refusal: Refusal) -> None:
         self._stop_timer()
@@ -143,7 +143,7 @@ class HttpConnection(Connection):
     def _replied(self) -> None:
         transport = self.transport
         self._answering = False
-        self._batch = None
+        self._runner = None
         if self._http.states != {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
             transport.close()
             return

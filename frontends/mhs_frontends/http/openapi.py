@@ -4,9 +4,9 @@ from typing import Any
 
 from mhs import __version__
 from mhs.errors import FAILURES
-from mhs_frontends.http.batch import JSON_LINES
 from mhs_frontends.http.orders import PER_ORIGIN
 from mhs_frontends.http.reply import ERRORS, JSON
+from mhs_frontends.http.runner import JSON_LINES
 
 Schema = dict[str, Any]
 

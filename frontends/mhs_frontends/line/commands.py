@@ -52,7 +52,7 @@ class Commands:
         self._wrong_tokens = 0
 
     def greet(self) -> None:
-        self._reply(f"MultiHttpServer {__version__}", "Type help for the commands.")
+        self.reply(f"MultiHttpServer {__version__}", "Type help for the commands.")
 
     def run(self, command: Command) -> None:
         try:
@@ -71,14 +71,14 @@ class Commands:
             if self._wrong_tokens >= _MOST_WRONG_TOKENS:
                 self._transport.close()
 
-    def _reply(self, *lines: object) -> None:
+    def reply(self, *lines: object) -> None:
         self._transport.write(self._data(lines) + self._ok)
 
     def _data(self, lines: Iterable[object]) -> bytes:
         encoded = (one_line(str(line)).encode() for line in lines)
         return b"".join(b" " * (x.lstrip(b" ") in self._terminators) + x + b"\n" for x in encoded)
 
-    def _list(self, describe: Callable[[Page], str | None]) -> None:
+    def list_pages(self, describe: Callable[[Page], str | None]) -> None:
         def batches(stack: Iterator[Page]) -> Iterator[bytes]:
             while batch := list(itertools.islice(stack, _LINES_AT_ONCE)):
                 yield self._data(filter(None, map(describe, batch)))
@@ -91,14 +91,14 @@ class Commands:
         else:
             self._transport.write_from(itertools.chain(chunks, [self._ok]))
 
-    def _page(self, command: Command) -> Page:
+    def named_page(self, command: Command) -> Page:
         page = self.session.find(_url(command))
         if page is None:
             raise RequestError("no such page on the stack")
         return page
 
     def _body(self, command: Command) -> Body:
-        page = self._page(command)
+        page = self.named_page(command)
         if page.body is None:
             raise RequestError(f"the page has not been received: {pages.status(page)}")
         return page.body
@@ -108,7 +108,7 @@ class Commands:
         if mode not in ("one", "all"):
             raise _usage(command)
         self.session.set_mode(one=mode == "one")
-        self._reply()
+        self.reply()
 
     def get(self, command: Command) -> None:
         words = _WORD.findall(command.argument)
@@ -132,11 +132,14 @@ class Commands:
         self.session.get(
             Request(url, deadline=deadline, auth=auth, body=command.form, headers=headers)
         )
-        self._reply()
+        self.reply()
 
     def kill(self, command: Command) -> None:
         self.session.kill(_url(command))
-        self._reply()
+        self.reply()
+
+    def info(self, command: Command) -> None:
+        self.reply(*pages.info(self.named_page(command)))
 
     def show(self, command: Command) -> None:
         body = self._body(command)
@@ -149,7 +152,7 @@ class Commands:
 
     def success(self, command: Command | None = None) -> None:
         page = self.session.earliest
-        self._reply(page.shown if page else "no")
+        self.reply(page.shown if page else "no")
 
     def waitsuccess(self, command: Command) -> None:
         timeout = _seconds(command.argument.strip())
@@ -176,20 +179,23 @@ class Commands:
     def help(self, command: Command) -> None:
         name = "".join(command.argument.lower().split()).rstrip(":")
         specs = [_spec(name)] if name else COMMANDS.values()
-        self._reply(*(f"{spec.usage:37} {spec.summary}" for spec in specs))
+        self.reply(*(f"{spec.usage:37} {spec.summary}" for spec in specs))
 
     def version(self, command: Command) -> None:
-        self._reply(f"MultiHttpServer {__version__}", "Copyright the mhs authors. MIT licence.")
+        self.reply(f"MultiHttpServer {__version__}", "Copyright the mhs authors. MIT licence.")
 
     def bye(self, command: Command) -> None:
-        self._reply("bye")
+        self.reply("bye")
         self._transport.close()
+
+    def why(self, command: Command) -> None:
+        self.reply(self._why)
 
     def auth(self, command: Command) -> None:
         if not self._transport.authorise(command.argument.strip()):
             self._wrong_tokens += 1
             raise RequestError("wrong token")
-        self._reply()
+        self.reply()
 
     def start_stream(self, command: Command) -> None:
         limit = command.argument.strip() or "100"
@@ -197,7 +203,7 @@ class Commands:
             raise _usage(command)
         self.session.clear()
         self.stream = int(limit)
-        self._reply("stream 1")
+        self.reply("stream 1")
 
 
 def _spec(name: str) -> Spec:
@@ -225,15 +231,15 @@ def _seconds(text: str, hint: str = "") -> float | None:
 
 
 def _about_page(describe: Callable[[Page], object]) -> Callable[[Commands, Command], None]:
-    return lambda self, command: self._reply(describe(self._page(command)))
+    return lambda commands, command: commands.reply(describe(commands.named_page(command)))
 
 
 def _about_stack(describe: Callable[[Session], object]) -> Callable[[Commands, Command], None]:
-    return lambda self, command: self._reply(describe(self.session))
+    return lambda commands, _: commands.reply(describe(commands.session))
 
 
 def _each_page(describe: Callable[[Page], str | None]) -> Callable[[Commands, Command], None]:
-    return lambda self, command: self._list(describe)
+    return lambda commands, _: commands.list_pages(describe)
 
 
 def _if_expected(page: Page) -> str | None:
@@ -245,7 +251,7 @@ _SPECS = [
     Spec("get: URL [TIMEOUT] [+]", "Fetch a page. With +, POST the next lines.", Commands.get),
     Spec("authget: URL TIMEOUT LOGIN PASSWORD", "The same, logging in.", Commands.authget),
     Spec("status: URL", "The state of a page.", _about_page(pages.status)),
-    Spec("info: URL", "All about a page.", lambda s, c: s._reply(*pages.info(s._page(c)))),
+    Spec("info: URL", "All about a page.", Commands.info),
     Spec("show: URL", "A page, as lines.", Commands.show),
     Spec("raw: URL", "A page's length, then its exact bytes.", Commands.raw),
     Spec("kill: URL", "Cancel or free a page.", Commands.kill),
@@ -265,7 +271,7 @@ _SPECS = [
     Spec("accesstrend: URL", "Whether the rate rises or falls.", _about_page(pages.trend)),
     Spec("poud: URL", "The percentage of unfetched data.", _about_page(pages.poud)),
     Spec("size: URL", "A page's size in bytes.", _about_page(pages.size)),
-    Spec("why", "The reason for the last failure.", lambda self, _: self._reply(self._why)),
+    Spec("why", "The reason for the last failure.", Commands.why),
     Spec("auth: TOKEN", "Give the server's token.", Commands.auth),
     Spec("stream [PER_ORIGIN]", "Switch to stream mode.", Commands.start_stream),
     Spec("help [COMMAND]", "The commands, or one of them.", Commands.help),

@@ -7,16 +7,16 @@ from typing import Any
 
 from mhs import RequestError, frames
 from mhs.frontend import Body, Job, LimitSettings, Transport
-from mhs.request import NO_OPTIONS, Options, options_from_json, request_from_json, with_defaults
+from mhs.request import NO_OPTIONS, Options, options_from_json
 from mhs.result import Progress, Result, failed
 from mhs.text import one_line
+from mhs_frontends.entries import RaceEntry, count_values, is_id, read_entry, take_id
 from mhs_frontends.line.lines import KEPT, MARK, Line, TooLong
 
-_ID = re.compile(r"[!-~]{1,64}")
 # Of a line that can't be parsed, at least the id can often be read.
 _LEADING_ID = re.compile(rb'\s*\{\s*"id"\s*:\s*(?:"([!#-\[\]-~]{1,64})"|(\d{1,18})\s*[,}])')
-# Parsed, a value as short as {} takes a hundred bytes, so the line's length is no bound.
 _MOST_VALUES = 100_000
+_ROOM_FOR_OPTIONS = 4096  # bytes of a line, besides its URL, headers and body
 
 
 class StreamMode:
@@ -31,7 +31,9 @@ class StreamMode:
         self._fetch = transport.channel.fetch
         self._max_line = limits.max_line
         # Room for a URL, headers, and a body that JSON or base64 has made longer.
-        self._max_json = 4096 + limits.max_line + 2 * (limits.max_header + limits.max_post)
+        self._max_json = (
+            _ROOM_FOR_OPTIONS + limits.max_line + 2 * (limits.max_header + limits.max_post)
+        )
         self._on_room = on_room
         self._count = 0
         self._defaults: Options | None = NO_OPTIONS  # None after bad ones
@@ -77,7 +79,7 @@ class StreamMode:
             self._refuse(self._next_id(line), problem, "too_large")
 
     def _take_object(self, line: bytes) -> None:
-        if len(line) > _MOST_VALUES and _count_values(line) > _MOST_VALUES:
+        if len(line) > _MOST_VALUES and count_values(line, _MOST_VALUES) > _MOST_VALUES:
             problem = f"the line has more than {_MOST_VALUES} JSON values"
             self._refuse(self._next_id(line), problem, "too_large")
             return
@@ -91,13 +93,16 @@ class StreamMode:
         elif fields.keys() == {"defaults"}:
             self._set_defaults(fields["defaults"])
         else:
-            self._count += 1
-            id = _as_id(fields.pop("id", self._count))
-            if id:
-                self._start(id, fields)
-            else:
-                problem = "id must be a whole number, or 1 to 64 ASCII characters without spaces"
-                self._refuse(b"%d" % self._count, problem)
+            self._take_entry(fields)
+
+    def _take_entry(self, fields: dict[str, Any]) -> None:
+        self._count += 1
+        try:
+            own_id = take_id(fields)
+        except RequestError as error:
+            self._refuse(b"%d" % self._count, str(error))
+            return
+        self._start(str(self._count if own_id is None else own_id).encode(), fields)
 
     def _set_defaults(self, value: object) -> None:
         try:
@@ -108,8 +113,7 @@ class StreamMode:
             self._write(frames.notice(f"bad defaults: {error}"))
 
     def _cancel(self, value: object) -> None:
-        id = _as_id(value)
-        if id in self.jobs:
+        if is_id(value) and (id := str(value).encode()) in self.jobs:
             self.jobs.pop(id).cancel()
             self._refuse(id, "cancelled by the client", "cancelled")
 
@@ -121,18 +125,11 @@ class StreamMode:
                 raise RequestError("the last defaults were bad; send new ones")
             if id in self.jobs:
                 raise RequestError("a request with this id is still running")
-            progress = fields.pop("progress", False)
-            if not isinstance(progress, bool):
-                raise RequestError("progress must be true or false")
-            if "first" in fields:
-                mirrors, hedge = fields.pop("first"), fields.pop("hedge", None)
-                if not isinstance(mirrors, list):
-                    raise RequestError("first must be a list of URLs or requests")
-                options = with_defaults(options_from_json(fields), defaults)
-                requests = [request_from_json(mirror) for mirror in mirrors]
-                job = channel.first(requests, self._done, id, options, hedge)
+            wanted, progress = read_entry(fields, defaults)
+            if isinstance(wanted, RaceEntry):
+                job = channel.first(wanted.mirrors, self._done, id, wanted.options, wanted.hedge)
             else:
-                job = channel.fetch(request_from_json(fields), self._done, id, defaults, self)
+                job = channel.fetch(wanted, self._done, id, defaults, self)
         except RequestError as error:
             self._refuse(id, str(error))
             return
@@ -171,21 +168,7 @@ def _opening(line: bytes) -> bytes:
     return line[:KEPT].removeprefix(MARK).lstrip()[:1]
 
 
-def _count_values(line: bytes) -> int:
-    """About how many values a line of JSON has. Counting stops soon after _MOST_VALUES."""
-    unescaped = line.replace(b"\\\\", b"").replace(b'\\"', b"")
-    parts = unescaped.split(b'"', 2 * _MOST_VALUES + 2)
-    outside_strings = b"".join(parts[::2])
-    return max(len(parts) // 2, sum(map(outside_strings.count, b",[{")))
-
-
 def _in_chunks(id: bytes, result: Result, body: Body) -> Iterator[bytes]:
     yield frames.head(id, result)
     for data in body:
         yield from frames.chunk(id, data)
-
-
-def _as_id(value: object) -> bytes:
-    if type(value) in (int, str) and _ID.fullmatch(str(value)):
-        return str(value).encode()
-    return b""

@@ -33,7 +33,7 @@ def test_any_entry_gets_exactly_one_result(api, entries):
 
 @given(st.binary() | VALUES.map(lambda v: json.dumps({"urls": [], "headers": v}).encode()))
 def test_any_body_is_an_order_or_a_request_error(body):
-    assert orders.weigh(body) >= len(body)
+    assert orders.estimate_memory(body) >= len(body)
     with contextlib.suppress(RequestError):
         assert orders.read_order(body, race=False).entries == []
 
@@ -41,9 +41,9 @@ def test_any_body_is_an_order_or_a_request_error(body):
 def test_only_values_outside_strings_are_counted():
     table = {"url": "x:", "body": '\\",[{' * orders.MOST_VALUES + "\\"}
     body = json.dumps({"urls": [table]}).encode()
-    assert orders.weigh(body) < len(body) + 1000
+    assert orders.estimate_memory(body) < len(body) + 1000
     with pytest.raises(Refusal):
-        orders.weigh(json.dumps({"urls": [table, *[0] * orders.MOST_VALUES]}).encode())
+        orders.estimate_memory(json.dumps({"urls": [table, *[0] * orders.MOST_VALUES]}).encode())
 
 
 @given(

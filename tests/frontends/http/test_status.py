@@ -9,8 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from mhs.request import OPTION_NAMES
 from mhs.settings import declared
+from mhs_frontends.http.endpoints import ENDPOINTS
 from mhs_frontends.http.reply import ERRORS
-from mhs_frontends.http.routes import ROUTES
 from mhs_frontends.http.settings import HttpSettings
 from tests.support import ROOT, gone, wait_for
 
@@ -59,7 +59,7 @@ def _kill(pid):
 def test_the_description_matches_what_is_served(api, origin):
     description, gate = api.ask("/openapi.json").json, origin.gate()
     schemas = description["components"]["schemas"]
-    assert description["paths"].keys() == ROUTES.keys()
+    assert description["paths"].keys() == ENDPOINTS.keys()
     assert schemas["Request"]["properties"].keys() >= set(OPTION_NAMES)
 
     def check(name, value):
@@ -86,4 +86,4 @@ def test_the_manual_names_everything(api, origin):
     names = [*declared(HttpSettings), *ERRORS.values(), *api.fetch(origin.url())[0], *api.status()]
     names += [name for name, *_ in metrics(api)]
     assert [name for name in names if f"`{name}`" not in manual] == []
-    assert [path for path in ROUTES if f" {path}`" not in manual] == []
+    assert [path for path in ENDPOINTS if f" {path}`" not in manual] == []

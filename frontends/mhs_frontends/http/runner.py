@@ -8,12 +8,14 @@ backlog is sent on before it can start again, so results never pile up beyond wh
 import json
 from collections import deque
 from time import monotonic
+from typing import NamedTuple
 
 from mhs import RequestError
 from mhs.frontend import Body, Job
 from mhs.result import Progress, Result, failed
-from mhs_frontends.http import orders, results
-from mhs_frontends.http.orders import Order, Race
+from mhs_frontends.entries import RaceEntry, read_entry, read_race, take_id
+from mhs_frontends.http import results
+from mhs_frontends.http.orders import Order
 from mhs_frontends.http.reply import JSON, Reply
 
 JSON_LINES = "application/x-ndjson"
@@ -21,11 +23,17 @@ JSON_LINES = "application/x-ndjson"
 _SLICE = 0.002  # seconds for starting entries in one turn of the loop
 _LARGEST_WHOLE = 256 * 1024
 _CHUNK = 64 * 1024
-_HELD_WEIGHT = 1024  # of a result without its body
+_RESULT_BYTES = 1024  # the memory that a result takes without its body
 _TIMED_OUT = ("timeout", "deadline", "stalled")
 
 
-class Batch:
+class _Finished(NamedTuple):
+    label: str
+    result: Result
+    body: Body | None
+
+
+class OrderRunner:
     """A job's tag is its label: the members that open each of its lines."""
 
     def __init__(self, reply: Reply, order: Order) -> None:
@@ -37,7 +45,7 @@ class Batch:
         order.entries.clear()
         self._started = 0
         self._running = 0
-        self._finished: deque[tuple[str, Result, Body | None]] = deque()
+        self._finished: deque[_Finished] = deque()
         self._due = False
         self._over = False
         self._channel.limit_per_origin(order.per_origin)
@@ -51,7 +59,7 @@ class Batch:
     def run_race(self) -> None:
         """Raises RequestError."""
         order = self._order
-        race = orders.read_race(list(self._entries), order.options, order.hedge)
+        race = read_race(list(self._entries), order.options, order.hedge)
         self._entries.clear()
         self._channel.first(race.mirrors, self._decided, "", race.options, race.hedge)
         self._running = 1
@@ -95,11 +103,11 @@ class Batch:
 
     def _start_object(self, entry: object, label: str) -> None:
         try:
-            if (id := orders.take_id(entry)) is not None:
+            if (id := take_id(entry)) is not None:
                 label += f',"id":{json.dumps(id)}'
-            wanted, watched = orders.read_entry(entry, self._order.options)
+            wanted, watched = read_entry(entry, self._order.options)
             job: Job
-            if isinstance(wanted, Race):
+            if isinstance(wanted, RaceEntry):
                 mirrors, options, hedge = wanted
                 job = self._channel.first(mirrors, self._race_done, label, options, hedge)
             else:
@@ -119,8 +127,8 @@ class Batch:
 
     def _done(self, label: str, result: Result, body: Body | None) -> None:
         self._running -= 1
-        self._channel.hold(1, _HELD_WEIGHT)
-        self._finished.append((label, result, body))
+        self._channel.hold(1, _RESULT_BYTES)
+        self._finished.append(_Finished(label, result, body))
         if not self._due:
             self._work_soon()
 
@@ -144,7 +152,7 @@ class Batch:
             lines.append(line)
             size += len(line)
         sent = waiting - len(finished)
-        self._channel.hold(-sent, -sent * _HELD_WEIGHT)
+        self._channel.hold(-sent, -sent * _RESULT_BYTES)
         if lines:
             self._reply.send(b"".join(lines))
         if large:

@@ -6,31 +6,31 @@ from typing import NamedTuple
 
 from mhs import RequestError
 from mhs_frontends.http import metrics, openapi, orders, page
-from mhs_frontends.http.batch import Batch
 from mhs_frontends.http.reply import Refusal, Reply, as_json
+from mhs_frontends.http.runner import OrderRunner
 
 _GET = (b"GET", b"HEAD")
 _POST = (b"POST",)
 
 
-class Route(NamedTuple):
+class Endpoint(NamedTuple):
     methods: tuple[bytes, ...]
-    answer: Callable[[Reply, bytearray], Batch | None]  # may raise Refusal before it replies
+    answer: Callable[[Reply, bytearray], OrderRunner | None]  # may raise Refusal before it replies
     public: bool = False  # needs no token
 
 
-def _fetch(reply: Reply, body: bytearray, *, race: bool) -> Batch:
-    if not reply.transport.channel.reserve(orders.weigh(body)):
+def _fetch(reply: Reply, body: bytearray, *, race: bool) -> OrderRunner:
+    if not reply.transport.channel.reserve(orders.estimate_memory(body)):
         raise Refusal(503, "max_memory has no room for this request now")
     try:
-        batch = Batch(reply, orders.read_order(body, race=race))
+        runner = OrderRunner(reply, orders.read_order(body, race=race))
         if race:
-            batch.run_race()
+            runner.run_race()
         else:
-            batch.run_all()
+            runner.run_all()
     except RequestError as error:
         raise Refusal(400, str(error)) from None
-    return batch
+    return runner
 
 
 def _status(reply: Reply, _: bytearray) -> None:
@@ -53,22 +53,22 @@ def _page(reply: Reply, _: bytearray) -> None:
     reply.whole(page.HTML, "text/html; charset=utf-8", headers=page.HEADERS)
 
 
-ROUTES = {
-    "/v1/fetch": Route(_POST, partial(_fetch, race=False)),
-    "/v1/first": Route(_POST, partial(_fetch, race=True)),
-    "/v1/status": Route(_GET, _status),
-    "/metrics": Route(_GET, _metrics),
-    "/healthz": Route(_GET, _health, public=True),
-    "/openapi.json": Route(_GET, _openapi),
-    "/": Route(_GET, _page, public=True),
+ENDPOINTS = {
+    "/v1/fetch": Endpoint(_POST, partial(_fetch, race=False)),
+    "/v1/first": Endpoint(_POST, partial(_fetch, race=True)),
+    "/v1/status": Endpoint(_GET, _status),
+    "/metrics": Endpoint(_GET, _metrics),
+    "/healthz": Endpoint(_GET, _health, public=True),
+    "/openapi.json": Endpoint(_GET, _openapi),
+    "/": Endpoint(_GET, _page, public=True),
 }
 
 
-def find_route(method: bytes, target: bytes) -> Route:
-    route = ROUTES.get(target.partition(b"?")[0].decode("latin-1"))
-    if route is None:
-        raise Refusal(404, f"no such path; there are {', '.join(ROUTES)}")
-    if method not in route.methods:
-        allowed = b", ".join(route.methods).decode()
+def find_endpoint(method: bytes, target: bytes) -> Endpoint:
+    endpoint = ENDPOINTS.get(target.partition(b"?")[0].decode("latin-1"))
+    if endpoint is None:
+        raise Refusal(404, f"no such path; there are {', '.join(ENDPOINTS)}")
+    if method not in endpoint.methods:
+        allowed = b", ".join(endpoint.methods).decode()
         raise Refusal(405, f"this path takes only {allowed}", [("Allow", allowed)])
-    return route
+    return endpoint
