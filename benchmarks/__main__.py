@@ -12,10 +12,13 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import throughput, tools
+from benchmarks import paired, throughput, tools
+from benchmarks.checkout import THIS
 from benchmarks.report import BenchmarkError, note
+from benchmarks.wide import section as wide
 
 SECTIONS = {
+    "wide": "thousands of hosts and a slow name server, beside pyreqwest, aiohttp and curl",
     "throughput": "rate, CPU and memory beside aiohttp, pyreqwest and curl",
     "transfers": "10,000 open transfers on one instance",
     "million": "1,000,000 URLs against 100,000",
@@ -24,18 +27,28 @@ SECTIONS = {
     "idle": "the CPU that an idle server uses",
     "fetch": "mhs fetch beside aria2c, wget2 and curl",
     "soak": "1,000,000 requests under faults; runs only when named",
+    "paired": "a plain GET against another checkout; runs only when named",
+}
+ONLY_WHEN_NAMED = "soak", "paired"
+MODULES = {"wide": "wide.section"}  # where a section's module doesn't have its name
+
+# What each section accepts for an option. A section skips the names that only others know.
+CHOICES = {
+    "cases": {"wide": wide.CASES, "throughput": throughput.CASES},
+    "contenders": {
+        "wide": wide.CONTENDERS,
+        "throughput": throughput.CONTENDERS,
+        "paired": paired.CONTENDERS,
+    },
 }
 
 
-def names_from(known):
-    def parse(text):
-        names = text.split(",")
-        for name in names:
+def check_choices(parser, args):
+    for option, choices in CHOICES.items():
+        known = {name: None for section in args.sections for name in choices.get(section, ())}
+        for name in getattr(args, option) or ():
             if name not in known:
-                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
-        return names
-
-    return parse
+                parser.error(f"--{option}: the chosen sections have {list(known)}, not {name!r}")
 
 
 def positive(kind):
@@ -55,19 +68,28 @@ def parse_arguments():
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("sections", nargs="*", metavar="SECTION", help="default: all but soak")
+    add("sections", nargs="*", metavar="SECTION", help="default: all but soak and paired")
     add("--scale", type=positive(float), default=1, help="multiply every section's size by this")
     add("--rounds", type=positive(int), help="how many interleaved rounds a comparison has")
-    add = parser.add_argument_group("throughput").add_argument
-    for option, known in ("--cases", throughput.CASES), ("--contenders", throughput.CONTENDERS):
-        add(option, type=names_from(known), metavar="A,B", help=f"any of {', '.join(known)}")
-    add("--count", type=positive(int), help="pages in each round")
-    add("--chart", type=Path, metavar="FILE", help="draw the rates, as .svg or .png")
+    for option, choices in CHOICES.items():
+        text = "; ".join(f"{section}: {', '.join(known)}" for section, known in choices.items())
+        add(f"--{option}", type=lambda names: names.split(","), metavar="A,B", help=text)
+    add("--count", type=positive(int), help="throughput, paired: pages in each round")
+    add("--chart", type=Path, metavar="FILE", help="throughput: draw the rates, as .svg or .png")
+    add("--profile", type=Path, metavar="DIR", help="wide: write py-spy's stacks into this folder")
+    add("--against", type=Path, metavar="DIR", help="paired: the other checkout")
     args = parser.parse_args()
     for name in args.sections:
         if name not in SECTIONS:
             parser.error(f"{name!r} is not one of {', '.join(SECTIONS)}")
-    args.sections = args.sections or [name for name in SECTIONS if name != "soak"]
+    args.sections = args.sections or [name for name in SECTIONS if name not in ONLY_WHEN_NAMED]
+    check_choices(parser, args)
+    if ("paired" in args.sections) != bool(args.against):
+        parser.error("the section paired and --against need each other")
+    if args.against and not (args.against / "mhs/__init__.py").is_file():
+        parser.error(f"{args.against} is not a checkout of mhs")
+    if args.profile and not ("wide" in args.sections and args.profile.is_dir()):
+        parser.error("--profile needs the section wide, and a folder that exists")
     if args.chart and "throughput" not in args.sections:
         parser.error("--chart needs the section throughput")
     if args.chart and (args.chart.suffix not in (".svg", ".png") or not args.chart.parent.is_dir()):
@@ -83,7 +105,8 @@ def run_section(name, args):
     psutil.cpu_times_percent()
     try:
         with tempfile.TemporaryDirectory(prefix="mhs-benchmark-") as work:
-            for table in importlib.import_module(f"benchmarks.{name}").run(args, Path(work)):
+            module = importlib.import_module(f"benchmarks.{MODULES.get(name, name)}")
+            for table in module.run(args, Path(work)):
                 print(table, end="\n\n", flush=True)
                 problems += [f"{name} missed a target: {what}" for what in table.missed]
     except BenchmarkError as error:
@@ -100,6 +123,7 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]
+    os.environ.update(THIS.environment())
     print(tools.machine(), end="\n\n", flush=True)
     try:
         problems = [problem for name in args.sections for problem in run_section(name, args)]

@@ -18,7 +18,7 @@ daemon off;
 master_process off;
 pid nginx.pid;
 error_log error.log;
-events {{ worker_connections 1000; }}
+events {{ worker_connections {connections}; }}
 http {{
     access_log off;
     default_type text/html;
@@ -31,12 +31,12 @@ http {{
     uwsgi_temp_path temp;
     root "{root}";
     server {{
-        listen 127.0.0.1:{plain} backlog=1000;
+        listen {address}:{plain} backlog={connections};
         sendfile on;
         tcp_nopush on;
     }}
     server {{
-        listen 127.0.0.1:{tls} ssl http2 backlog=1000;
+        listen {address}:{tls} ssl http2 backlog={connections};
         ssl_protocols TLSv1.2 TLSv1.3;
         ssl_certificate server.pem;
         ssl_certificate_key server.pem;
@@ -50,21 +50,23 @@ class Nginx(NamedTuple):
     http: str  # base URLs, without a slash at the end
     https: str
     ca_file: str
+    pid: int
 
 
 @contextmanager
-def nginx(work):
+def nginx(work, address="127.0.0.1", certified_name="127.0.0.1", connections=1000):
     home = work / "nginx"
     root = home / "root"
     root.mkdir(parents=True)
     authority = trustme.CA()
     authority.cert_pem.write_to_path(home / "ca.pem")
-    certificate = authority.issue_cert("127.0.0.1")
+    certificate = authority.issue_cert(certified_name)
     certificate.private_key_and_cert_chain_pem.write_to_path(home / "server.pem")
     plain, tls = free_ports(2)
     open_files = os.sysconf("SC_OPEN_MAX") // 2
     config = home / "nginx.conf"
-    config.write_text(_CONFIG.format(root=root, plain=plain, tls=tls, open_files=open_files))
+    limits = {"open_files": open_files, "connections": connections}
+    config.write_text(_CONFIG.format(root=root, address=address, plain=plain, tls=tls, **limits))
     log = home / "error.log"
 
     def listening():
@@ -77,5 +79,9 @@ def nginx(work):
     with log.open("a") as errors, spawn(command, stderr=errors) as child:
         wait_for(listening, "nginx to listen")
         yield Nginx(
-            root, f"http://127.0.0.1:{plain}", f"https://127.0.0.1:{tls}", str(home / "ca.pem")
+            root,
+            f"http://127.0.0.1:{plain}",
+            f"https://127.0.0.1:{tls}",
+            str(home / "ca.pem"),
+            child.pid,
         )

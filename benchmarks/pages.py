@@ -10,7 +10,7 @@ FILES = 100
 _LETTERS = bytes(b"etaoin shrdlu cmfwyp <p>vbgk.\nxz"[byte % 32] for byte in range(256))
 
 
-def _bodies(size):
+def bodies(size):
     return [random.Random(number).randbytes(size).translate(_LETTERS) for number in range(FILES)]
 
 
@@ -18,7 +18,7 @@ def publish(root, size):
     """Write the files of one size, and return their folder's name."""
     folder = root / str(size)
     folder.mkdir(exist_ok=True)
-    for number, body in enumerate(_bodies(size)):
+    for number, body in enumerate(bodies(size)):
         (folder / f"{number:02}").write_bytes(body)
     return folder.name
 
@@ -27,7 +27,7 @@ class Pages:
     def __init__(self, base, size, count):
         self._stems = [f"{base}/{number:02}?" for number in range(FILES)]
         self._stem_length = len(self._stems[0])
-        self._bodies = _bodies(size)
+        self._bodies = bodies(size)
         self._seen = bytearray(count)
 
     def urls(self):
@@ -40,6 +40,9 @@ class Pages:
             what = "a second result" if self._seen[number] else "a wrong result"
             raise SystemExit(f"{what} for {url}: status {status}, {len(body)} bytes")
         self._seen[number] = 1
+
+    def start_over(self):
+        self._seen = bytearray(len(self._seen))
 
     def check_complete(self):
         if missing := self._seen.count(0):

@@ -114,6 +114,11 @@ class Meter:
             self._note_peaks()
 
 
+def has_exited(child):
+    """Like `await_exit`, this leaves it unreaped."""
+    return bool(os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
+
+
 def await_exit(child):
     """Wait until `child` ends, but leave it unreaped, so that a Meter can still read it."""
     descriptor = os.pidfd_open(child.pid)
@@ -137,7 +142,8 @@ def measure(command, **popen):
 class Worker:
     """The near end of `benchmarks.worker`: one function, in a process of its own."""
 
-    def __init__(self, child):
+    def __init__(self, child, function):
+        self._function = function
         self._child = child
         self.pid = child.pid
 
@@ -155,19 +161,22 @@ class Worker:
         return self._receive()
 
     def _receive(self):
-        name = self._child.args[3]
         if not self.finished(within=PATIENCE):
-            raise BenchmarkError(f"{name} said nothing for {PATIENCE} s")
+            raise BenchmarkError(f"{self._function} said nothing for {PATIENCE} s")
         line = self._child.stdout.readline()
         if not line:
-            raise BenchmarkError(f"{name} ended early; its error is above")
+            raise BenchmarkError(f"{self._function} ended early; its error is above")
         return json.loads(line)
 
 
 @contextmanager
-def worker(function, **arguments):
-    """Start `function`, given as MODULE:NAME within this package."""
+def worker(function, prefix=(), popen=None, **arguments):
+    """Start `function`, given as MODULE:NAME within this package.
+
+    `prefix` goes before the command, and `popen` has further arguments for Popen.
+    """
     command = [sys.executable, "-m", "benchmarks.worker", function, json.dumps(arguments)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    with spawn(command, cwd=Path(__file__).parent.parent, **pipes) as child:
-        yield Worker(child)
+    popen = {"cwd": Path(__file__).parent.parent} | (popen or {})
+    with spawn([*prefix, *command], **popen, **pipes) as child:
+        yield Worker(child, function)

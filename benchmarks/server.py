@@ -3,11 +3,11 @@
 import configparser
 import re
 import socket
-import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks.checkout import THIS
 from benchmarks.processes import spawn, wait_for
 from benchmarks.report import BenchmarkError
 
@@ -49,11 +49,14 @@ class Server:
 
 
 @contextmanager
-def mhs_server(work, sections=None):
+def mhs_server(work, sections=None, checkout=THIS):
     """A running server with the default config, but for free ports and `sections`."""
     server = Server(Path(tempfile.mkdtemp(dir=work)), sections or {})
-    command = [sys.executable, "-m", "mhs.cli.server", "-c", server.config]
-    with server.log.open("w") as log, spawn(command, stderr=log) as child:
+    command = [*checkout.command("mhs-server"), "-c", server.config]
+    with (
+        server.log.open("w") as log,
+        spawn(command, stderr=log, env=checkout.environment()) as child,
+    ):
         server._await_ready(child)
         try:
             yield server

@@ -96,9 +96,12 @@ CASES = {
 def run(args, work):
     rates = {}
     with nginx(work) as origin:
-        for key in args.cases or CASES:
+        for key in (key for key in args.cases or CASES if key in CASES):
             case = CASES[key]
             names = args.contenders or [name for name in CONTENDERS if name not in case.leaves_out]
+            names = [name for name in names if name in CONTENDERS]
+            if not names:
+                continue
             versions = _versions(names)
             job = make_job(origin, case.size, args.count or case.count * args.scale, case.tls)
             rounds = args.rounds or ROUNDS

@@ -5,15 +5,16 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
 from benchmarks.report import BenchmarkError
 
-_CONDA_CURL = Path(__file__).parent / ".env/conda/bin/curl"
+_CONDA_CURL = Path(sys.prefix) / "conda/bin/curl"
 _OLDEST_CURL = (8, 16)  # the first with --out-null
-_DEBIAN_PACKAGES = {"aria2c": "aria2"}
+_DEBIAN_PACKAGES = {"aria2c": "aria2", "ip": "iproute2", "unshare": "util-linux"}
 
 
 @cache
@@ -28,6 +29,8 @@ def find(name):
             )
         return path
     path = shutil.which(name) or shutil.which(name, path="/usr/sbin:/usr/local/sbin")
+    if not path and name == "py-spy":
+        raise BenchmarkError("py-spy is not on PATH; pip install py-spy")
     if not path:
         package = _DEBIAN_PACKAGES.get(name, name)
         raise BenchmarkError(f"{name} is not installed; on Debian: apt install {package}")
