@@ -4,6 +4,8 @@ import re
 from urllib.parse import quote_from_bytes
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
+OK, PARTIAL_CONTENT, NOT_MODIFIED, RANGE_NOT_SATISFIABLE = 200, 206, 304, 416
+FIRST_ERROR_STATUS = 400
 
 _STATUS = re.compile(rb"HTTP/\d[.\d]*[ \t]+(\d{3})", re.I)
 _HEAD = re.compile(

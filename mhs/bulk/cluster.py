@@ -20,10 +20,10 @@ from contextlib import suppress
 from typing import Any
 
 from mhs.bulk import lane
-from mhs.bulk.folder import new_token
 from mhs.bulk.hosts import HostQueue
 from mhs.bulk.model import Job, Record, Running, Settings
 from mhs.errors import ConfigError, Error
+from mhs.files import new_token
 from mhs.version import VERSION
 
 _PATIENCE = 10  # seconds, for the scheduler

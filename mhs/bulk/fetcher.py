@@ -12,7 +12,7 @@ server knows nothing of this run's limits, so it gets exactly as many calls as t
 import errno
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -29,12 +29,13 @@ from mhs.bulk.model import (
     failure,
     has_body,
 )
-from mhs.bulk.parts import Part
 from mhs.bulk.robots import Robots, RobotsFile, next_hop
 from mhs.bulk.store import Tree, examine, keep_part, record_of
-from mhs.client.blocking import Batch, Client, connect, embedded
+from mhs.client.download.resume import ResumableFile, may_continue
+from mhs.client.driver import BlockingCalls, Driver, embedded_driver, server_driver
+from mhs.config import EngineSettings
 from mhs.errors import TransferError
-from mhs.request import Options, header_pairs, with_defaults
+from mhs.request import Options, with_defaults
 from mhs.result import Result
 from mhs.text import redact
 
@@ -54,8 +55,8 @@ class Fetcher:
         self._parts = f"{settings.folder}/{PARTS}"
         self._store = _open_store(settings)
         self._scribe = self._store.scribe if isinstance(self._store, Tree) else None
-        self._client = _open_client(settings)
-        self._batch = Batch(self._client)
+        self._driver = _open_driver(settings)
+        self._calls = BlockingCalls(self._driver)
         self._window = settings.parallel
         per_host = min(settings.per_host or settings.parallel, settings.parallel)
         if not settings.server:
@@ -66,9 +67,9 @@ class Fetcher:
         self._interval = 1 / settings.rate if settings.rate else 0
         self._robots = Robots(settings.options) if settings.robots else None
         self._options_for = lru_cache(maxsize=16)(self._merged_options)
-        self._usually_continues = _may_continue(settings.options)
-        self._active: dict[Part, Job] = {}
-        self._finishing: dict[Future[Record], tuple[Job, int, Part]] = {}
+        self._usually_continues = may_continue(settings.options)
+        self._active: dict[ResumableFile, Job] = {}
+        self._finishing: dict[Future[Record], tuple[Job, int, ResumableFile]] = {}
         self._threads: ThreadPoolExecutor | None = None
         self._records: list[Record] = []
         self._owed = 0
@@ -95,8 +96,8 @@ class Fetcher:
             timeout = min(timeout, 0.002)
         elif self._has_free_slot() and (due := self._queue.next_due()) is not None:
             timeout = min(timeout, due)
-        if len(self._batch) and len(self._finishing) < _MAX_FINISHING:
-            for call in self._batch.wait(timeout):
+        if len(self._calls) and len(self._finishing) < _MAX_FINISHING:
+            for call in self._calls.wait(timeout):
                 then, job, *details = call.tag
                 then(job, call.result, *details)
         else:
@@ -108,12 +109,12 @@ class Fetcher:
         return records
 
     def running(self) -> list[Running]:
-        return [r for part, job in self._active.items() if (r := part.running(redact(job.url)))]
+        return [r for part, job in self._active.items() if (r := _running(job, part))]
 
     def close(self) -> None:
         try:
-            self._batch.close()
-            self._client.close()
+            self._calls.close()
+            self._driver.close()
         finally:
             for part in self._active:
                 part.set_aside()
@@ -129,10 +130,10 @@ class Fetcher:
     # Starting
 
     def _has_free_slot(self) -> bool:
-        return len(self._batch) + len(self._finishing) < self._window
+        return len(self._calls) + len(self._finishing) < self._window
 
     def _start_what_can(self) -> None:
-        free = self._window - len(self._batch) - len(self._finishing)
+        free = self._window - len(self._calls) - len(self._finishing)
         while free > 0 and len(self._records) < 1000 and (job := self._queue.pop()):
             if self._robots:
                 free -= self._start_if_allowed(job, self._robots)
@@ -160,16 +161,14 @@ class Fetcher:
         if not self._store or not has_body(job.options):
             self._check_link(job, head_first=not self._store and options.effective_method == "GET")
             return
-        folder = f"{self._parts}/{job.id}"
-        part = Part(folder, job.checksum, self._in_thread)
+        part = ResumableFile(f"{self._parts}/{job.id}", _algorithms(job.checksum), self._in_thread)
         if job.retries_used:
             options = _changed(options, retries=max(0, (options.retries or 0) - job.retries_used))
-        if self._usually_continues if options is self._settings.options else _may_continue(options):
+        if self._usually_continues if options is self._settings.options else may_continue(options):
             part.may_break_off = True
-            if os.access(folder, os.F_OK):
-                options = _continuing(options, part)
+            options = part.take_over(options)
         self._active[part] = job
-        self._batch.add(url, options, (self._got_body, job, part), part)
+        self._calls.add(url, options, (self._got_body, job, part), part, part.progress)
 
     def _check_link(self, job: Job, head_first: bool) -> None:
         url, options = self._request(job)
@@ -177,7 +176,7 @@ class Fetcher:
             options = _changed(options, method="HEAD", max_body=None)
         else:
             options = _changed(options, discard_body=True)
-        self._batch.add(url, options, (self._got_head, job, head_first))
+        self._calls.add(url, options, (self._got_head, job, head_first))
 
     # robots.txt
 
@@ -198,7 +197,7 @@ class Fetcher:
             self._queue.hold(job, True)
             file = RobotsFile(origin)
             tag = (self._got_robots, job, robots, file)
-            self._batch.add(file.url, robots.options_for(job, origin), tag, file)
+            self._calls.add(file.url, robots.options_for(job, origin), tag, file)
         return True
 
     def _got_robots(self, job: Job, result: Result, robots: Robots, file: RobotsFile) -> None:
@@ -233,14 +232,14 @@ class Fetcher:
         elif not self._follow(job, result):
             self._records.append(record_of(job, result, None, None))
 
-    def _got_body(self, job: Job, result: Result, part: Part) -> None:
+    def _got_body(self, job: Job, result: Result, part: ResumableFile) -> None:
         del self._active[part]
         if self._robots and self._follow(job, result):
             self._queue.done(job)
             part.set_aside()
             return
         if part.begun or part.offset:
-            part.end(result)
+            part.conclude(result)
             if part.broke_off:
                 part.set_aside()
                 self._queue.put_back(job._replace(retries_used=job.retries_used + 1))
@@ -280,7 +279,7 @@ class Fetcher:
     def _is_unasked_piece(self, job: Job, result: Result) -> bool:
         whole = f"bytes 0-{result.size - 1}/{result.size}"
         in_part = result.headers.get("content-range", whole) != whole
-        return in_part and _may_continue(self._options_for(job.options))
+        return in_part and may_continue(self._options_for(job.options))
 
     def _collect(self) -> None:
         for (job, record), number in self._scribe.finished() if self._scribe else ():
@@ -326,17 +325,19 @@ def _open_store(settings: Settings) -> "Tree | Archive | None":
     return Tree(settings.folder) if settings.output == "files" else None
 
 
-def _open_client(settings: Settings) -> Client:
+def _open_driver(settings: Settings) -> Driver:
     if settings.server:
-        return connect(*settings.server)
-    return embedded(
-        max_transfers=settings.parallel,
-        per_host=settings.per_host,
-        per_host_rate=settings.rate,
-        max_retries=max(10, settings.options.retries or 0),
-        max_body=0,
-        proxy=settings.proxy,
-        ca_file=settings.ca_file,
+        return server_driver(*settings.server)
+    return embedded_driver(
+        {
+            "max_transfers": settings.parallel,
+            "per_host": settings.per_host,
+            "per_host_rate": settings.rate,
+            "max_retries": max(EngineSettings().max_retries, settings.options.retries or 0),
+            "max_body": 0,
+            "proxy": settings.proxy,
+            "ca_file": settings.ca_file,
+        }
     )
 
 
@@ -345,15 +346,14 @@ def _changed(options: Options, **changes: Any) -> Options:
     return replace(options, **changes)
 
 
-def _may_continue(options: Options) -> bool:
-    names = (name.lower() for name, _ in header_pairs(options))
-    return options.effective_method == "GET" and "range" not in names
+def _algorithms(checksum: str | None) -> Iterable[str]:
+    """The manifest always has SHA-256, and the list may expect another."""
+    return {"sha256", checksum.partition(":")[0]} if checksum else ("sha256",)
 
 
-def _continuing(options: Options, part: Part) -> Options:
-    """The options that ask for what `part` lacks."""
-    headers = part.take_over(options.max_body)
-    if not headers:
-        return options
-    room = options.max_body - part.offset if options.max_body else None
-    return with_defaults(Options(headers=headers, max_body=room), options)
+def _running(job: Job, part: ResumableFile) -> Running | None:
+    if not part.last_progress or not part.begun:
+        return None
+    if part.total:
+        return Running(redact(job.url), part.size, part.total, part.offset)
+    return Running(redact(job.url), part.last_progress.received, part.last_progress.total)

@@ -13,22 +13,12 @@ import os
 from contextlib import suppress
 
 from mhs.bulk.model import FolderError
+from mhs.files import listing, new_token
 
 WORK = ".mhs"
 LOCK = f"{WORK}/lock"
 PARTS = f"{WORK}/parts"
 OPEN = f"{WORK}/open"
-
-
-def new_token() -> str:
-    return os.urandom(6).hex()
-
-
-def listing(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except FileNotFoundError:
-        return []
 
 
 def holder(folder: str) -> str | None:

@@ -12,7 +12,6 @@ from typing import Any
 
 from mhs import heads, urls
 from mhs.bulk.model import Detour, Job
-from mhs.client.calls import Sink
 from mhs.errors import RequestError, TransferError
 from mhs.hops import HopRequest, redirected
 from mhs.request import Options, header_pairs
@@ -24,8 +23,8 @@ _DAY = 86400
 _MAX_REDIRECTS = 20
 
 
-class RobotsFile(Sink):
-    """Keeps the start of a file that is large or slow."""
+class RobotsFile:
+    """A sink that keeps the start of a file that is large or slow."""
 
     def __init__(self, origin: urls.Origin) -> None:
         self.origin = origin

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from itertools import islice
 
-from mhs.bulk.folder import OPEN, Lock, listing
+from mhs.bulk.folder import OPEN, Lock
 from mhs.bulk.manifest import Manifest
 from mhs.bulk.model import (
     Entry,
@@ -29,6 +29,7 @@ from mhs.bulk.model import (
 from mhs.bulk.names import job_for
 from mhs.bulk.scratch import scratch_database
 from mhs.errors import TransferError
+from mhs.files import listing
 from mhs.text import redact
 
 _SLICE = 500

@@ -5,11 +5,12 @@ import os
 from collections.abc import Callable
 from typing import Protocol
 
-from mhs.bulk.folder import WORK, folds_case, new_token
+from mhs.bulk.folder import WORK, folds_case
 from mhs.bulk.model import Job, Record, failure, success
 from mhs.bulk.names import path_of
-from mhs.bulk.parts import Part
 from mhs.bulk.scribe import Scribe, move
+from mhs.client.download.resume import ResumableFile
+from mhs.files import new_token
 from mhs.result import Result
 from mhs.text import redact
 
@@ -56,7 +57,7 @@ def examine(job: Job, result: Result, body: bytes) -> Record:
     return (job.checksum and _verify(job, record, lambda name: _digest(name, body))) or record
 
 
-def keep_part(store: Store, job: Job, result: Result, part: Part) -> Record:
+def keep_part(store: Store, job: Job, result: Result, part: ResumableFile) -> Record:
     """The record of a body that is on disk. Raises OSError, and may take long."""
     assert part.digests
     digests = part.digests.result(part.size)

@@ -17,10 +17,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, Any
 
-from mhs.bulk.folder import OPEN, WORK, listing, new_token
+from mhs.bulk.folder import OPEN, WORK
 from mhs.bulk.model import Job, Record
 from mhs.bulk.scribe import write_all
 from mhs.errors import ConfigError
+from mhs.files import listing, new_token
 from mhs.result import Headers, Result
 from mhs.version import VERSION
 

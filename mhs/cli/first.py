@@ -2,10 +2,13 @@
 
 import argparse
 import sys
+from contextlib import closing
 
-import mhs
 from mhs import settings
 from mhs.cli.common import host_and_port
+from mhs.client.download.sink import OpenFile
+from mhs.client.driver import BlockingCalls, embedded_driver, server_driver
+from mhs.request import Options
 from mhs.text import one_line
 
 
@@ -26,14 +29,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mhs.client.calls import FileSink
-
-    with mhs.connect(*args.server) if args.server else mhs.embedded(proxy="env") as client:
-        sink = FileSink(sys.stdout.buffer)
-        page = client._race(args.urls, args.hedge, {"deadline": args.timeout}, sink)
+    options = Options(deadline=args.timeout)
+    sink = OpenFile(sys.stdout.buffer)
+    driver = server_driver(*args.server) if args.server else embedded_driver({"proxy": "env"})
+    with closing(driver), BlockingCalls(driver) as calls:
+        calls.add_race(args.urls, args.hedge, options, sink)
+        page = calls.wait()[0].result
     if page.ok:
-        sys.stdout.buffer.write(page.body)
+        sink.end(page)
         return 0
-    if not isinstance(sink.failure, BrokenPipeError):
+    if not isinstance(sink.error, BrokenPipeError):
         print(f"mhs first: {one_line(page.message)}", file=sys.stderr)
     return 1

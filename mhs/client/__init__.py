@@ -2,4 +2,10 @@
 
 A back end (`remote`: a server, `local`: an engine in this process) works on an mhs loop. A front
 (`blocking`, `aio`) runs that loop and offers the methods. Any front goes with any back end.
+
+calls                  what fronts and back ends share
+driver                 runs a back end for `blocking`, and for the commands
+handshake, connection  how `remote` reaches an instance, and talks to it
+download/              writing a body to a file, and continuing one
+admin                  reading the admin port
 """

@@ -14,14 +14,14 @@ from itertools import islice
 from typing import Any
 
 from mhs.client.calls import Backend, Call, Calls, check_fetch_all, closed_error, many, split
-from mhs.client.download import Destination, Download
+from mhs.client.download.destination import Destination, Download
 from mhs.client.handshake import find_target
 from mhs.client.remote import Remote
 from mhs.request import Options, Request, make_options
 from mhs.result import Progress, Result
 
 
-class _Driver:
+class _AsyncDriver:
     """Runs turns of a back end's loop whenever it has work."""
 
     def __init__(self, backend: Backend) -> None:
@@ -67,15 +67,15 @@ class _Driver:
             waiter.set()
 
 
-class _Batch(Calls):
-    def __init__(self, driver: _Driver) -> None:
+class _AsyncCalls(Calls):
+    def __init__(self, driver: _AsyncDriver) -> None:
         super().__init__(driver.backend)
         self._driver = driver
         self.news = asyncio.Event()
         self.on_done = self.news.set
         self.check()
 
-    def __enter__(self) -> "_Batch":
+    def __enter__(self) -> "_AsyncCalls":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -104,7 +104,7 @@ class _Batch(Calls):
 class Client:
     """Made by `mhs.aio.connect` or `mhs.aio.embedded`. Any number of tasks may share it."""
 
-    def __init__(self, driver: _Driver) -> None:
+    def __init__(self, driver: _AsyncDriver) -> None:
         self._driver = driver
 
     async def __aenter__(self) -> "Client":
@@ -119,17 +119,17 @@ class Client:
 
     async def fetch(self, url: str | Request, **options: Any) -> Result:
         """Fetch one page. A failure is a Result too."""
-        with _Batch(self._driver) as batch:
-            batch.add(url, make_options(options))
-            return (await batch.wait())[0].result
+        with _AsyncCalls(self._driver) as calls:
+            calls.add(url, make_options(options))
+            return (await calls.wait())[0].result
 
     async def first(
         self, urls: Iterable[str | Request], hedge: float | None = None, **options: Any
     ) -> Result:
         """Race mirrors. With `hedge`, each starts that long after the last, or when one fails."""
-        with _Batch(self._driver) as batch:
-            batch.add_race(list(many(urls)), hedge, make_options(options))
-            return (await batch.wait())[0].result
+        with _AsyncCalls(self._driver) as calls:
+            calls.add_race(list(many(urls)), hedge, make_options(options))
+            return (await calls.wait())[0].result
 
     def fetch_all(
         self,
@@ -154,9 +154,9 @@ class Client:
         url, checked = split(url, make_options(options))
         download = Download(destination, progress, checked)
         try:
-            with _Batch(self._driver) as batch:
-                batch.add(url, checked, None, download.sink)
-                return download.finish((await batch.wait())[0].result)
+            with _AsyncCalls(self._driver) as calls:
+                calls.add(url, checked, None, download.sink, progress)
+                return download.finish((await calls.wait())[0].result)
         finally:
             download.close()
 
@@ -164,14 +164,14 @@ class Client:
         self, urls: Iterable[str | Request], concurrency: int, options: Options
     ) -> AsyncIterator[Result]:
         source = iter(urls)
-        with _Batch(self._driver) as batch:
+        with _AsyncCalls(self._driver) as calls:
             while True:
-                batch.check()
-                for request in islice(source, concurrency - len(batch)):
-                    batch.add(request, options)
-                if not batch:
+                calls.check()
+                for request in islice(source, concurrency - len(calls)):
+                    calls.add(request, options)
+                if not calls:
                     return
-                for call in await batch.wait():
+                for call in await calls.wait():
                     yield call.result
 
     async def _fetch_awaited(
@@ -183,17 +183,17 @@ class Client:
         async def feed() -> None:
             await room.acquire()
             async for request in urls:
-                batch.check()
-                batch.add(request, options)
+                calls.check()
+                calls.add(request, options)
                 self._driver.kick()
                 await room.acquire()
 
-        with _Batch(self._driver) as batch:
+        with _AsyncCalls(self._driver) as calls:
             feeder = asyncio.create_task(feed())
-            feeder.add_done_callback(lambda _: batch.news.set())
+            feeder.add_done_callback(lambda _: calls.news.set())
             try:
-                while batch or not feeder.done():
-                    for call in await batch.wait():
+                while calls or not feeder.done():
+                    for call in await calls.wait():
                         yield call.result
                         room.release()
                 feeder.result()
@@ -225,7 +225,7 @@ def connect(
 
     async def open_client() -> Client:
         remote = Remote(await asyncio.to_thread(find_target, host, port, token), instances)
-        driver, turned = _Driver(remote), asyncio.Event()
+        driver, turned = _AsyncDriver(remote), asyncio.Event()
         driver.after_turn = turned.set
         driver.kick()
         try:
@@ -250,6 +250,6 @@ def embedded(config: str | os.PathLike[str] | None = None, **settings: Any) -> _
     checked = local_config(config, settings)
 
     async def open_client() -> Client:
-        return Client(_Driver(Local(checked)))
+        return Client(_AsyncDriver(Local(checked)))
 
     return _Opening(open_client)

@@ -1,63 +1,22 @@
-"""What fronts and back ends share: a call, a set of calls, and where a body goes."""
+"""What fronts and back ends share: a call, and a set of calls."""
 
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
-from typing import IO, Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from mhs.errors import Error, RequestError
 from mhs.net.loop import Loop, Timer
 from mhs.request import Options, Request, check_race, make_options, may_repeat, with_defaults
 from mhs.result import Progress, Result, failed
+from mhs.sink import Sink
+
+OnProgress = Callable[[Progress], object]
 
 
-class Sink:
-    """Takes a large body as it arrives. A small one comes in its result instead."""
+class Mirrors(NamedTuple):
+    """What a call races."""
 
-    wants_progress = False
-
-    def begin(self, head: Result) -> None:
-        """The body starts, or starts over."""
-
-    def write(self, data: bytes) -> None:
-        raise NotImplementedError
-
-    def progress(self, progress: Progress) -> None:
-        pass
-
-
-class FileSink(Sink):
-    """Writes to an open file. The body of an error page is left out."""
-
-    def __init__(
-        self, file: IO[bytes], on_progress: Callable[[Progress], object] | None = None
-    ) -> None:
-        self.wants_progress = on_progress is not None
-        self.failure: OSError | None = None
-        self._file = file
-        self._on_progress = on_progress
-        self._written = 0
-        self._wanted = True
-
-    def begin(self, head: Result) -> None:
-        self._wanted = head.status < 400
-        if self._written:
-            self._file.seek(-self._written, 1)
-            self._file.truncate()
-            self._written = 0
-
-    def write(self, data: bytes) -> None:
-        rest = memoryview(data if self._wanted else b"")
-        try:
-            while rest:  # a raw file may take only a part
-                count = self._file.write(rest)
-                rest = rest[len(rest) if count is None else count :]
-        except OSError as error:
-            self.failure = error
-            raise
-        self._written += len(data) * self._wanted
-
-    def progress(self, progress: Progress) -> None:
-        if self._on_progress:
-            self._on_progress(progress)
+    requests: list[str | Request]
+    hedge: float | None
 
 
 class Backend(Protocol):
@@ -67,7 +26,7 @@ class Backend(Protocol):
 
     def cancel(self, call: "Call") -> None: ...
 
-    def excuse(self, seconds: float) -> None:
+    def note_suspension(self, seconds: float) -> None:
         """The loop wasn't run for this long, which is no transfer's fault."""
 
     def close(self) -> None: ...
@@ -78,36 +37,56 @@ class Call:
 
     __slots__ = (
         "calls",
+        "instance_port",
         "job",
+        "losses",
+        "on_progress",
         "options",
         "parts",
         "race",
+        "request_id",
         "restarted",
         "result",
         "sink",
+        "submitted_at",
         "tag",
         "timer",
         "url",
     )
 
     result: Result
-    job: Any  # the back end's own
+    # Set by the embedded back end:
+    job: Any  # the engine's Job
+    # Set by the back end that is a server:
+    instance_port: int  # of the instance that has the call; 0 while none has
+    request_id: int  # on the connection to that instance
+    losses: int  # how many instances were lost with it
+    submitted_at: float  # only if it has a deadline
 
     def __init__(
-        self, calls: "Calls", url: str, options: Options, tag: Any, sink: Sink | None
+        self,
+        calls: "Calls",
+        url: str,
+        options: Options,
+        tag: Any,
+        sink: Sink | None,
+        on_progress: OnProgress | None,
     ) -> None:
         self.calls = calls
         self.url = url
         self.options = options
         self.tag = tag
         self.sink = sink
-        self.race: tuple[list[str | Request], float | None] | None = None  # mirrors and hedge
+        self.on_progress = on_progress
+        self.race: Mirrors | None = None
         self.parts: list[bytes] | None = None  # a list once the body comes in chunks
         self.restarted = False
         self.timer: Timer | None = None
 
     def _each_options(self) -> list[Options]:
-        return [split(m, self.options)[1] for m in self.race[0]] if self.race else [self.options]
+        if not self.race:
+            return [self.options]
+        return [split(mirror, self.options)[1] for mirror in self.race.requests]
 
     @property
     def repeatable(self) -> bool:
@@ -138,20 +117,24 @@ class Call:
             self.parts.append(data)
 
     def progress(self, progress: Progress) -> None:
-        if self.sink:
-            self._tell_sink(self.sink.progress, progress)
+        if self.on_progress and self in self.calls.pending:
+            try:
+                self.on_progress(progress)
+            except Exception as error:
+                self._callback_raised(error)
 
     def _tell_sink(self, method: Callable[[Any], None], value: object) -> None:
-        if self not in self.calls.pending:
-            return
-        try:
-            method(value)
-        except Exception as error:
-            if isinstance(error, OSError) and not isinstance(value, Progress):
+        if self in self.calls.pending:
+            try:
+                method(value)
+            except OSError as error:
                 self.fail("storage", f"can't write the body: {error.strerror or error}")
-                return
-            self.calls.raised = error
-            self.fail("cancelled", "a callback raised an exception")
+            except Exception as error:
+                self._callback_raised(error)
+
+    def _callback_raised(self, error: Exception) -> None:
+        self.calls.raised = error
+        self.fail("cancelled", "a callback raised an exception")
 
     def fail(self, error: str, message: str) -> None:
         self.calls.backend.cancel(self)
@@ -163,7 +146,7 @@ class Call:
         if self.parts is not None:
             self._join(result, self.parts)
         if self.race:
-            result.url = split(self.race[0][result.mirror], self.options)[0]
+            result.url = split(self.race.requests[result.mirror], self.options)[0]
         calls = self.calls
         if self in calls.pending:
             calls.pending.remove(self)
@@ -196,11 +179,16 @@ class Calls:
         return len(self.pending) + len(self.done)
 
     def add(
-        self, request: str | Request, options: Options, tag: Any = None, sink: Sink | None = None
+        self,
+        request: str | Request,
+        options: Options,
+        tag: Any = None,
+        sink: Sink | None = None,
+        on_progress: OnProgress | None = None,
     ) -> None:
         if not isinstance(request, str):
             request, options = split(request, options)
-        call = Call(self, request, options, tag, sink)
+        call = Call(self, request, options, tag, sink, on_progress)
         self.backend.submit(call)
         self.pending.add(call)
 
@@ -213,8 +201,8 @@ class Calls:
     ) -> None:
         check_race(mirrors, hedge)
         urls = [split(mirror, options)[0] for mirror in mirrors]
-        call = Call(self, urls[0], options, None, sink)
-        call.race = (mirrors, hedge)
+        call = Call(self, urls[0], options, None, sink, None)
+        call.race = Mirrors(mirrors, hedge)
         self.backend.submit(call)
         self.pending.add(call)
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from mhs.errors import RequestError, ServerError
 from mhs.net.loop import READ, WRITE, Loop
 
-_PATIENCE = 5.0
+_STEP_TIMEOUT = 5.0  # seconds to connect, or for the next bytes of an answer
+_HIGHEST_PORT = 65535
 _LONGEST_GREETING = 4096
 
 Steps = Generator[int, None, Any]  # each yields the event that it waits for
@@ -20,6 +21,13 @@ class Target(NamedTuple):
     port: int
     token: str
     addresses: list[tuple[socket.AddressFamily, Any]]
+
+
+class OpenStream(NamedTuple):
+    """A socket in stream mode, and the port of its instance."""
+
+    sock: socket.socket
+    port: int
 
 
 class NotListening(ServerError):
@@ -47,8 +55,8 @@ def find_target(host: str, port: int, token: str | None) -> Target:
     token = os.environ.get("MHS_TOKEN", "") if token is None else token
     if not (token.isascii() and token.isprintable()):
         raise RequestError("the token must be printable ASCII")
-    if not isinstance(port, int) or not 0 < port < 65536:
-        raise RequestError("port must be a whole number from 1 to 65535")
+    if not isinstance(port, int) or not 0 < port <= _HIGHEST_PORT:
+        raise RequestError(f"port must be a whole number from 1 to {_HIGHEST_PORT}")
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
@@ -57,14 +65,14 @@ def find_target(host: str, port: int, token: str | None) -> Target:
 
 
 class Handshake:
-    """Calls `on_done` once: with a socket and its port, an error, or None for a port in `known`."""
+    """Calls `on_done` once: with an OpenStream, an error, or None for a port in `known`."""
 
     def __init__(
         self,
         loop: Loop,
         target: Target,
         known: Container[int],
-        on_done: Callable[[tuple[socket.socket, int] | ServerError | None], None],
+        on_done: Callable[[OpenStream | ServerError | None], None],
     ) -> None:
         self._loop = loop
         self._target = target
@@ -98,13 +106,13 @@ class Handshake:
             assert self._sock
             self._loop.watch(self._sock.fileno(), event, self._step)
             silence = Silent(str(self._trouble("no answer")))
-            self._timer = self._loop.call_later(_PATIENCE, self._end, silence)
+            self._timer = self._loop.call_later(_STEP_TIMEOUT, self._end, silence)
 
     def _trouble(self, cause: str) -> ServerError:
-        host, port = self._target[:2]
+        host, port = self._target.host, self._target.port
         return ServerError(f"can't reach an instance of the server at {host}:{port}: {cause}")
 
-    def _end(self, outcome: tuple[socket.socket, int] | ServerError | None) -> None:
+    def _end(self, outcome: OpenStream | ServerError | None) -> None:
         self.cancel()
         self._on_done(outcome)
 
@@ -129,7 +137,7 @@ class Handshake:
         sock, self._sock = self._sock, None
         assert sock
         self._loop.unwatch(sock.fileno())
-        return sock, port
+        return OpenStream(sock, port)
 
     def _open(self, family: socket.AddressFamily, address: Any, greeting: bytes) -> Steps:
         self._hang_up()
@@ -144,7 +152,7 @@ class Handshake:
         sock.sendall(greeting)
 
     def _read(self, complete: Callable[[list[bytes]], bool], at_instance: bool) -> Steps:
-        host, port = self._target[:2]
+        host, port = self._target.host, self._target.port
         data = b""
         while len(data) < _LONGEST_GREETING:
             yield READ

@@ -36,7 +36,7 @@ class Local:
             call.job = channel.first(mirrors, _done, call, call.options, hedge)
         else:
             call.job = channel.fetch(call.url, _done, call, call.options, self)
-        if call.sink and call.sink.wants_progress:
+        if call.on_progress:
             channel.watch(call.job, Call.progress)
 
     def cancel(self, call: Call) -> None:
@@ -44,7 +44,7 @@ class Local:
         if job:
             job.cancel()
 
-    def excuse(self, seconds: float) -> None:
+    def note_suspension(self, seconds: float) -> None:
         self._engine.away += seconds
 
     def close(self) -> None:

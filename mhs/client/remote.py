@@ -1,16 +1,16 @@
-"""The back end that is a server: keeps links to its instances, and outlives their deaths.
+"""The back end that is a server: connects to its instances, and outlives their deaths.
 
-A call lives in exactly one place: the backlog, or one link. When a link is lost, its calls go back
-to the backlog if they are safe to repeat, and fail otherwise. So each gets exactly one result.
+A call lives in exactly one place: the backlog, or one connection. When a connection is lost, its
+calls go back to the backlog if they are safe to repeat, and fail otherwise. So each gets exactly
+one result.
 """
 
-import socket
 from dataclasses import replace
 from time import monotonic
 
 from mhs.client.calls import Call
-from mhs.client.handshake import Handshake, NotListening, Refused, Silent, Target
-from mhs.client.link import Link
+from mhs.client.connection import InstanceConnection
+from mhs.client.handshake import Handshake, NotListening, OpenStream, Refused, Silent, Target
 from mhs.errors import RequestError, ServerError
 from mhs.net.loop import Loop, Timer
 
@@ -19,6 +19,8 @@ _MOST_DIALS = 9  # about five seconds, if each fails at once
 _FIRST_DELAY = 0.05
 _LONGEST_DELAY = 1.0
 _DEADLINE_GRACE = 1.0
+_SHORTEST_DEADLINE = 0.001  # 0 would mean none
+_SILENT_DIAL_COST = 3  # so a first connection to a port that says nothing gets three tries
 
 
 class Remote:
@@ -26,12 +28,12 @@ class Remote:
         if not isinstance(instances, int) or instances < 1:
             raise RequestError("instances must be a whole number, 1 or more")
         self.loop = Loop()
-        self.failure: ServerError | None = None  # why there is no link, once dialling has given up
+        self.failure: ServerError | None = None  # why dialling has given up
         self.established = False
         self._target = target
         self._instances = instances
-        self._links: dict[int, Link] = {}
-        self._only: Link | None = None  # the link, if there is to be just one
+        self._connections: dict[int, InstanceConnection] = {}
+        self._only: InstanceConnection | None = None  # if there is to be just one
         self._backlog: dict[Call, None] = {}
         self._dialling: Handshake | Timer | None = None
         self._failed_dials = 0
@@ -41,81 +43,83 @@ class Remote:
         self._dial()
 
     def submit(self, call: Call) -> None:
-        options, link = call.options, self._only
-        # call.job is its link, its id there, how often it has been lost, and when it was submitted.
-        if link and link.calls and not (options.deadline or call.race):
-            call.job = (link, link.send(call, options), 0, 0.0)
+        options, connection = call.options, self._only
+        call.losses = 0
+        if connection and connection.calls and not (options.deadline or call.race):
+            connection.send(call, options)
             return
         if self.failure:
             failure, self.failure = self.failure, None
             raise failure
-        for link in [link for link in self._links.values() if not link.calls]:
-            link.check()
-        call.job = (None, 0, 0, monotonic())
+        for connection in [
+            connection for connection in self._connections.values() if not connection.calls
+        ]:
+            connection.check()
+        call.instance_port, call.submitted_at = 0, monotonic()
         if deadline := call.deadline:
             call.timer = self.loop.call_later(deadline + _DEADLINE_GRACE, self._overdue, call)
         self._place(call, first=True)
 
     def cancel(self, call: Call) -> None:
-        link, id = call.job[:2]
-        if link:
-            link.cancel(id)
+        if connection := self._connections.get(call.instance_port):
+            connection.cancel(call.request_id)
         self._backlog.pop(call, None)
         if call.timer:
             call.timer.cancel()
 
-    def excuse(self, seconds: float) -> None:
+    def note_suspension(self, seconds: float) -> None:
         pass
 
     def close(self) -> None:
         self._closed = True
         if self._dialling:
             self._dialling.cancel()
-        for link in list(self._links.values()):
-            link.abort()
+        for connection in list(self._connections.values()):
+            connection.abort()
         self.loop.close()
 
     def _place(self, call: Call, first: bool = False) -> None:
-        if not self._links:
+        if not self._connections:
             self._backlog[call] = None
             self._dial()
             return
-        if len(self._links) < self._instances and self.loop.now > self._spread_at:
+        if len(self._connections) < self._instances and self.loop.now > self._spread_at:
             self._dial()
-        _, _, losses, begun = call.job
         options = call.options
         if options.deadline and not first:
-            options = replace(options, deadline=max(0.001, begun + options.deadline - monotonic()))
-        link = min(self._links.values(), key=lambda link: len(link.calls))
-        call.job = (link, link.send(call, options), losses, begun)
+            left = call.submitted_at + options.deadline - monotonic()
+            options = replace(options, deadline=max(_SHORTEST_DEADLINE, left))
+        connection = min(self._connections.values(), key=lambda connection: len(connection.calls))
+        connection.send(call, options)
 
     def _overdue(self, call: Call) -> None:
         # The server keeps deadlines, unless it is frozen. If it talks, the result is on its way.
-        link = call.job[0]
-        if link and self.loop.now - link.heard_at < _DEADLINE_GRACE:
+        connection = self._connections.get(call.instance_port)
+        if connection and self.loop.now - connection.heard_at < _DEADLINE_GRACE:
             call.timer = self.loop.call_later(_DEADLINE_GRACE, self._overdue, call)
         else:
             call.fail("deadline", f"the deadline of {call.deadline:g} s passed")
 
     def _dial(self) -> None:
         if not self._dialling:
-            self._dialling = Handshake(self.loop, self._target, self._links, self._dialled)
+            self._dialling = Handshake(self.loop, self._target, self._connections, self._dialled)
 
     def _redial(self) -> None:
         self._dialling = None
         self._dial()
 
-    def _dialled(self, outcome: tuple[socket.socket, int] | ServerError | None) -> None:
+    def _dialled(self, outcome: OpenStream | ServerError | None) -> None:
         self._dialling = None
-        if isinstance(outcome, tuple):
-            link = self._links[outcome[1]] = Link(self.loop, *outcome, self._lost)
-            self._only = link if self._instances == 1 else None
+        if isinstance(outcome, OpenStream):
+            connection = InstanceConnection(self.loop, outcome.sock, outcome.port, self._lost)
+            self._connections[outcome.port] = connection
+            self._only = connection if self._instances == 1 else None
             self.established = True
             self._failed_dials = 0
             backlog, self._backlog = self._backlog, {}
             for call in backlog:
                 self._place(call)
-        elif self._links:
+        elif self._connections:
             # There is no other instance yet. One may be forked as the load grows.
             self._spread_at = self.loop.now + self._spread_delay
             self._spread_delay = min(_LONGEST_DELAY, 2 * self._spread_delay)
@@ -125,8 +129,8 @@ class Remote:
             self._dial_failed(outcome)
 
     def _dial_failed(self, error: ServerError) -> None:
-        # A first connection to a port that says nothing gets three tries.
-        self._failed_dials += 3 if isinstance(error, Silent) and not self.established else 1
+        silent = isinstance(error, Silent) and not self.established
+        self._failed_dials += _SILENT_DIAL_COST if silent else 1
         hopeless = not self.established and isinstance(error, NotListening | Refused)
         if not hopeless and self._failed_dials < _MOST_DIALS:
             delay = min(_LONGEST_DELAY, _FIRST_DELAY * 2 ** (self._failed_dials - 1))
@@ -137,18 +141,18 @@ class Remote:
         for call in list(self._backlog):
             call.fail("instance_lost", str(error))
 
-    def _lost(self, link: Link) -> None:
-        del self._links[link.port]
+    def _lost(self, connection: InstanceConnection) -> None:
+        del self._connections[connection.port]
         self._only = None
-        for call in [] if self._closed else list(link.calls.values()):
-            _, _, losses, begun = call.job
-            call.job = (None, 0, losses + 1, begun)
+        for call in [] if self._closed else list(connection.calls.values()):
+            call.instance_port = 0
+            call.losses += 1
             if not call.repeatable:
                 problem = "the request may have been sent, and is not safe to repeat"
                 call.fail("instance_lost", f"the instance was lost; {problem}")
-            elif losses + 1 >= _MOST_LOSSES:
+            elif call.losses >= _MOST_LOSSES:
                 call.fail("instance_lost", f"{_MOST_LOSSES} instances were lost with this request")
             else:
                 call.start_over()
                 self._place(call)
-        link.calls.clear()
+        connection.calls.clear()

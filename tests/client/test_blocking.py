@@ -42,7 +42,7 @@ import mhs, random, sys
 def text(word): return {origin.url("/text")!r} + "?body=" + word
 def strike(frame, event, _):
     global countdown
-    if "mhs" not in frame.f_code.co_filename or frame.f_code.co_name in ("_enter", "__del__"):
+    if "mhs" not in frame.f_code.co_filename or frame.f_code.co_name in ("enter", "__del__"):
         return None
     countdown -= event == "line"
     if not countdown:

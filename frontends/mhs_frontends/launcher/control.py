@@ -12,7 +12,6 @@ import hashlib
 import json
 import os
 import re
-import socket
 import stat
 import subprocess
 import sys
@@ -22,6 +21,8 @@ import time
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from mhs.client.admin import reachable_host, read_report
+from mhs.client.handshake import Refused
 from mhs.config import ServerSettings
 from mhs.errors import ServerError
 
@@ -29,10 +30,6 @@ _TIME_TO_ANSWER = 5.0
 _TIME_TO_START = 30.0
 _POLL = 0.01
 _CGI_PREFIXES = ("HTTP_", "QUERY_", "REQUEST_", "REMOTE_", "SCRIPT_", "CONTENT_", "PATH_")
-_REPORT = re.compile(
-    r"MultiHttpServer .*^Adminport is (\d+), userport is (\d+)\.$.*^Scheduler pid is (\d+)\.$",
-    re.MULTILINE | re.DOTALL,
-)
 
 
 class Ports(NamedTuple):
@@ -129,22 +126,15 @@ def _outcome(process: "subprocess.Popen[bytes]", log: IO[bytes]) -> dict[str, An
 
 def _ask(host: str, ports: Ports, token: str, pid: int | None = None) -> Ports | None:
     """The true ports of the server that is thought to have `ports` and `pid`, if it is there."""
-    address = ({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), ports.admin)
     try:
-        with (
-            socket.create_connection(address, _TIME_TO_ANSWER) as sock,
-            sock.makefile("rb") as file,
-        ):
-            sock.sendall(f"auth: {token}\n".encode())
-            answer = file.read(1 << 16).decode(errors="replace")
+        report = read_report(reachable_host(host), ports.admin, token, _TIME_TO_ANSWER)
     except TimeoutError:
         raise ServerError(f"the admin port, {host}:{ports.admin}, gives no answer") from None
-    except (OSError, UnicodeError):
+    except Refused:  # a server that doesn't trust this machine runs all the same
+        return ports if ports.user else None
+    except (OSError, UnicodeError):  # also the ServerError for a port that is somebody else's
         return None
-    if report := _REPORT.match(answer):
-        return Ports(int(report[2]), int(report[1])) if pid in (None, int(report[3])) else None
-    # A server that doesn't trust this machine runs all the same.
-    return ports if answer.endswith("\n-Error-\n") and ports.user else None
+    return Ports(report.user_port, report.admin_port) if pid in (None, report.pid) else None
 
 
 def _is_alive(pid: int) -> bool:

@@ -16,11 +16,15 @@ from mhs.request import NO_OPTIONS, Options, Request, options_to_json
 _LONGEST_DEFAULTS = 2048
 
 
-class Link(BufferedSocket):
+class InstanceConnection(BufferedSocket):
     """Requests carry no ids: both sides count them."""
 
     def __init__(
-        self, loop: Loop, sock: socket.socket, port: int, on_lost: Callable[["Link"], None]
+        self,
+        loop: Loop,
+        sock: socket.socket,
+        port: int,
+        on_lost: Callable[["InstanceConnection"], None],
     ) -> None:
         super().__init__(loop, sock)
         with contextlib.suppress(OSError):  # it may be gone already
@@ -38,20 +42,23 @@ class Link(BufferedSocket):
         self._defaults = NO_OPTIONS
         self._lines: list[str] = []
 
-    def send(self, call: Call, options: Options) -> int:
-        """Returns the request's id."""
+    def send(self, call: Call, options: Options) -> None:
         if not self._lines:
             self.loop.call_soon(self._send_lines)
         url = call.url
-        plain = not (call.race or call.sink) and url[:4] == "http" and url.isprintable()
+        plain = (
+            not (call.race or call.sink or call.on_progress)
+            and url[:4] == "http"
+            and url.isprintable()
+        )
         if plain and (options is self._defaults or self._set_defaults(options)):
             self._lines.append(url)
         else:
             self._set_defaults(NO_OPTIONS)
             self._lines.append(json.dumps(_as_json(call, options)))
-        self._count = id = self._count + 1
+        self._count = call.request_id = id = self._count + 1
+        call.instance_port = self.port
         self.calls[id] = call
-        return id
 
     def cancel(self, id: int) -> None:
         if self.calls.pop(id, None):
@@ -98,14 +105,14 @@ class Link(BufferedSocket):
         self.heard_at = self.loop.now
         calls = self.calls
         for words, head, body in self._reader.take(count):
-            kind = words[0]
+            kind, id = words[0], words[1]
             if kind == b"result":
-                call = calls.pop(int(words[1]), None)
+                call = calls.pop(int(id), None)
                 if call:
                     if call.timer:
                         call.timer.cancel()
                     call.finish(frames.read_result(call.url, words, head, body))
-            elif words[1].isdigit() and (call := calls.get(int(words[1]))):
+            elif id.isdigit() and (call := calls.get(int(id))):
                 if kind == b"chunk":
                     call.chunk(body)
                 elif kind == b"head":
@@ -120,7 +127,7 @@ class Link(BufferedSocket):
 
 def _as_json(call: Call, options: Options) -> dict[str, Any]:
     fields = options_to_json(options)
-    if call.sink and call.sink.wants_progress:
+    if call.on_progress:
         fields["progress"] = True
     if call.race is None:
         return {"url": call.url, **fields}
