@@ -12,7 +12,9 @@ from mhs.client.driver import BlockingCalls, Driver, embedded_driver, server_dri
 from mhs.request import Options, Request, make_options
 from mhs.result import Progress, Result
 
-_SLOW_INPUT = TypeVar("T")
+_SLOW_INPUT = 0.01  # seconds spent on drawing URLs, after which those drawn are started
+
+T = TypeVar("T")
 
 
 class Client:
