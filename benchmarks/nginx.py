@@ -13,9 +13,11 @@ from benchmarks.processes import free_ports, spawn, wait_for
 from benchmarks.report import BenchmarkError
 
 # Without a master process, nginx serves as the calling user and can read a private folder.
+# `user` only names the owner of its temporary folder: a user namespace has no user but root.
 _CONFIG = """
 daemon off;
 master_process off;
+user root;
 pid nginx.pid;
 error_log error.log;
 events {{ worker_connections {connections}; }}

@@ -2,9 +2,11 @@
 
 A machine's speed drifts by more than the difference in question. So both sides stay warm and take
 turns in short rounds, and each pair of rounds gives a ratio. A process can also be lucky in its
-memory layout, so the processes are replaced every few pairs. Only mhs's public API is used.
+memory layout, so the processes are replaced every few pairs, and in the CPU that it gets, so both
+engines are pinned to one CPU and all else to another. Only mhs's public API is used.
 """
 
+import os
 import time
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -40,6 +42,7 @@ def run(args, work):
     (work / "benchmarks").symlink_to(Path(__file__).resolve().parent)
     pairs = max(2, args.rounds or PAIRS)
     with nginx(work) as origin:
+        _pin([origin.pid], min)
         job = make_job(origin, 1024, args.count or PAGES * args.scale)
         scores = {
             name: _play(name, Checkout(args.against.resolve()), job, pairs, work)
@@ -99,7 +102,16 @@ def _side(name, checkout, job, work):
         imported = Path(client.ready())
         if imported != checkout.root / "mhs":
             raise BenchmarkError(f"mhs was imported from {imported}, not from {checkout.root}")
+        _pin(pids, max)
+        _pin([client.pid], min if pids else max)
         yield partial(_round, client, [client.pid, *pids], job.count)
+
+
+def _pin(pids, choose):
+    cpu = choose(os.sched_getaffinity(0))
+    for pid in pids:
+        for thread in psutil.Process(pid).threads():
+            os.sched_setaffinity(thread.id, {cpu})
 
 
 def _round(client, pids, count):
