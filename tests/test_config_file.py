@@ -37,7 +37,6 @@ SAVED_AS = {
     "utf-16-be with bom": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "utf-16-le": lambda text: text.encode("utf-16-le"),
     "utf-16-be": lambda text: text.encode("utf-16-be"),
-    "utf-32": lambda text: text.encode("utf-32"),
     "cp1252": lambda text: text.encode("cp1252"),
     "upper": lambda text: text.upper().encode(),
     "title": lambda text: text.title().encode(),
@@ -192,6 +191,11 @@ def test_no_message_holds_a_secret(load, text):
 def test_a_configs_repr_holds_no_secret(load):
     config = load("[server]\ntoken = hunter2\n[engine]\nproxy = http://me:hunter2@a.test")
     assert "hunter2" not in repr(config)
+
+
+def test_another_wide_encoding_is_refused(load):
+    with pytest.raises(ConfigError, match="not a text file in UTF-8, UTF-16 or Windows-1252"):
+        load(OLD.encode("utf-32"))
 
 
 _JUNK = st.text(max_size=6) | st.text("0159.,-:/*[]~#;%\"' \tseKié\x0b\x85", max_size=9)

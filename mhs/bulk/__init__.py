@@ -1,9 +1,10 @@
 """The work behind `mhs fetch`: from a list of URLs to files. Not a public interface.
 
-source, lists, tables       bytes to lines to entries
-names                       an entry's identity and its place in the folder
-run, manifest, folder       one run: skips what is done, feeds a fetcher, records what comes back
-fetcher, hosts, robots      jobs in, records out, on this machine
-parts, store, scribe, warc  where bodies go
-cluster, lane               the fetcher's interface again, with one on each Dask worker
+run       one run: skips what is done, feeds the workers, and records what comes back
+input/    from the bytes of a list to entries
+workers/  work items in, records out: in this process, or on a Dask cluster
+output/   the folder: its lock, file names, bodies and manifest
+hosts     work items that wait for their host
+model     the values that pass between these
+scratch   a database for what grows with the list
 """

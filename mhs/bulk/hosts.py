@@ -1,4 +1,4 @@
-"""Jobs that wait for their host, handed out host by host in turn.
+"""Work items that wait for their host, handed out host by host in turn.
 
 A list sorted by host keeps many hosts busy only if the run reads far ahead. So a host's queue
 keeps its two ends in memory and its middle in a scratch database, in blocks.
@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from mhs.bulk.model import Job
+from mhs.bulk.model import WorkItem
 from mhs.bulk.scratch import scratch_database
 
 MAX_WAITING = 5_000_000
@@ -35,9 +35,9 @@ class _Host:
     def __init__(self, name: str, limit: int) -> None:
         self.name = name
         self.limit = limit
-        self.head: deque[Job] = deque()  # empty only if no job waits at all
+        self.head: deque[WorkItem] = deque()  # empty only if no item waits at all
         self.blocks: deque[int] = deque()
-        self.tail: list[Job] = []
+        self.tail: list[WorkItem] = []
         self.active = 0
         self.due = 0.0  # when its last rest ended
         self.held = False
@@ -46,7 +46,7 @@ class _Host:
 
 
 class HostQueue:
-    """Hands out at most `limit` jobs of a host at once."""
+    """Hands out at most `limit` items of a host at once."""
 
     def __init__(self, limit: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._limit = limit
@@ -54,7 +54,7 @@ class HostQueue:
         self._hosts: dict[str, _Host] = {}
         self._ready: deque[_Host] = deque()
         self._timers: list[tuple[float, str]] = []
-        self._store = scratch_database("blocks (jobs)")
+        self._store = scratch_database("blocks (items)")
         self._waiting = 0
         self._stored = 0
 
@@ -65,21 +65,21 @@ class HostQueue:
     def has_room(self) -> bool:
         return self._waiting < MAX_WAITING and self._waiting - self._stored < MAX_IN_MEMORY
 
-    def add(self, job: Job) -> None:
+    def add(self, item: WorkItem) -> None:
         self._waiting += 1
-        host = self._hosts.get(job.host)
+        host = self._hosts.get(item.host)
         if host is None:
-            host = self._hosts[job.host] = _Host(job.host, self._limit)
+            host = self._hosts[item.host] = _Host(item.host, self._limit)
         if len(host.head) < _BLOCK and not host.tail and not host.blocks:
-            host.head.append(job)
+            host.head.append(item)
             self._review(host)
             return
-        host.tail.append(job)
+        host.tail.append(item)
         if len(host.tail) == _BLOCK:
             self._spill(host)
 
-    def pop(self) -> Job | None:
-        """A job that may start now. Each is followed by a call of `done` or `put_back`."""
+    def pop(self) -> WorkItem | None:
+        """An item that may start now. Each is followed by a call of `done` or `put_back`."""
         while self._timers and self._timers[0][0] <= self._clock():
             host = self._hosts[heapq.heappop(self._timers)[1]]
             host.resting = False
@@ -89,34 +89,34 @@ class HostQueue:
             host.listed = False
             if host.held or host.resting or host.active >= host.limit:
                 continue
-            job = host.head.popleft()
+            item = host.head.popleft()
             if not host.head:
                 self._refill(host)
             self._waiting -= 1
             host.active += 1
             self._review(host)
-            return job
+            return item
         return None
 
-    def done(self, job: Job) -> None:
-        host = self._hosts[job.host]
+    def done(self, item: WorkItem) -> None:
+        host = self._hosts[item.host]
         host.active -= 1
         self._review(host)
 
-    def put_back(self, job: Job) -> None:
-        self._hosts[job.host].head.appendleft(job)
+    def put_back(self, item: WorkItem) -> None:
+        self._hosts[item.host].head.appendleft(item)
         self._waiting += 1
-        self.done(job)
+        self.done(item)
 
-    def hold(self, job: Job, held: bool) -> None:
-        """Stop or restart the handing out of jobs for the host of a job that is out."""
-        host = self._hosts[job.host]
+    def hold(self, item: WorkItem, held: bool) -> None:
+        """Stop or restart the handing out of items for the host of an item that is out."""
+        host = self._hosts[item.host]
         host.held = held
         self._review(host)
 
-    def rest(self, job: Job, seconds: float, one_at_a_time: bool = False) -> None:
-        """Hand out nothing for that long for the host of the job that was just handed out."""
-        host = self._hosts[job.host]
+    def rest(self, item: WorkItem, seconds: float, one_at_a_time: bool = False) -> None:
+        """Hand out nothing for that long for the host of the item that was just handed out."""
+        host = self._hosts[item.host]
         if one_at_a_time:
             host.limit = 1
         host.resting = True
@@ -160,7 +160,7 @@ class HostQueue:
         import pickle
 
         row = (host.blocks.popleft(),)
-        (block,) = self._store.execute("SELECT jobs FROM blocks WHERE rowid = ?", row).fetchone()
+        (block,) = self._store.execute("SELECT items FROM blocks WHERE rowid = ?", row).fetchone()
         self._store.execute("DELETE FROM blocks WHERE rowid = ?", row)
-        host.head.extend(map(Job._make, pickle.loads(block)))
+        host.head.extend(map(WorkItem._make, pickle.loads(block)))
         self._stored -= _BLOCK

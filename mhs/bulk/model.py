@@ -44,26 +44,26 @@ class Entry(NamedTuple):
     problem: str | None = None
 
 
-class Detour(NamedTuple):
-    """Where redirects have led a job. Only with robots.txt are they not left to the engine."""
+class Redirected(NamedTuple):
+    """Where redirects have led an item. Only with robots.txt are they not left to the engine."""
 
     url: str
     options: Options
-    hops: int
+    redirects: int
 
 
-class Job(NamedTuple):
+class WorkItem(NamedTuple):
     """An entry that has to be fetched."""
 
     id: str
     url: str  # as given
     target: str  # normalised
     host: str
-    plain: bool  # whether `target` alone tells it from all other jobs
+    plain: bool  # whether `target` alone tells it from all other items
     line: int | None
     options: Options | None
     checksum: str | None
-    detour: Detour | None = None
+    redirected: Redirected | None = None
     retries_used: int = 0  # in earlier calls
 
 
@@ -77,13 +77,13 @@ class Running(NamedTuple):
 
 
 class Fetching(Protocol):
-    """Jobs in, records out: on this machine, or on a cluster. Work advances only in `wait`."""
+    """Work items in, records out, here or on a cluster. Work advances only in `wait`."""
 
     @property
     def hungry(self) -> bool:
-        """Whether more jobs could make it faster."""
+        """Whether more items could make it faster."""
 
-    def add(self, job: Job) -> None: ...
+    def add(self, item: WorkItem) -> None: ...
 
     def wait(self, timeout: float) -> list[Record]: ...
 
@@ -92,7 +92,7 @@ class Fetching(Protocol):
     def close(self) -> None: ...
 
     def __len__(self) -> int:
-        """How many jobs still owe their record."""
+        """How many items still owe their record."""
 
 
 def has_body(options: Options | None) -> bool:

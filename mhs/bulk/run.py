@@ -1,6 +1,6 @@
 """One run of `mhs fetch`: the only reader of the list, and the only writer of the manifest.
 
-The list is read in slices, and only while more jobs could make the run faster. A URL that is
+The list is read in slices, and only while more items could make the run faster. A URL that is
 spelled in two ways is fetched once, and its second line is copied from the first at the end.
 """
 
@@ -9,32 +9,33 @@ import os
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from itertools import islice
 
-from mhs.bulk.folder import OPEN, Lock
-from mhs.bulk.manifest import Manifest
+from mhs.bulk.input.feed import Feed
 from mhs.bulk.model import (
     Entry,
     Fetching,
     FolderError,
-    Job,
     Record,
     Running,
     Settings,
+    WorkItem,
     failure,
     has_body,
 )
-from mhs.bulk.names import job_for
+from mhs.bulk.output.folder import OPEN, Lock
+from mhs.bulk.output.manifest import Manifest
+from mhs.bulk.output.names import item_for
 from mhs.bulk.scratch import scratch_database
 from mhs.errors import TransferError
 from mhs.files import listing
 from mhs.text import redact
 
-_SLICE = 500
-_TICK = 0.2
-_EXAMPLES = 3
+_TICK = 0.2  # seconds between two looks at `stopping`, and between two calls of `show`
+_LIST_POLL = 0.02  # seconds between two looks at a pipe that has nothing
+_EXAMPLES = 3  # of each cause of failure
+_EXAMPLES_OF_BAD_LINES = 10
 
 
 class Tally:
@@ -61,51 +62,8 @@ class Tally:
         cause = f"{error} {record['status']}" if error == "http_status" else error
         self.failed += 1
         self.causes[cause] += 1
-        if self.causes[cause] <= (10 if record["id"] is None else _EXAMPLES):
+        if self.causes[cause] <= (_EXAMPLES_OF_BAD_LINES if record["id"] is None else _EXAMPLES):
             self.examples.setdefault(cause, []).append(record)
-
-
-class Feed:
-    """Slices of a list. If reading may block, as on a pipe, a thread does it."""
-
-    def __init__(self, entries: Iterator[Entry], may_block: bool) -> None:
-        self._entries = entries
-        self._arrived = None
-        if may_block:
-            import queue
-            import threading
-
-            self._arrived = queue.Queue[Entry | Exception | None](8 * _SLICE)
-            self._ended = False
-            threading.Thread(target=self._read, name="mhs-list", daemon=True).start()
-        else:
-            # An ambiguous list is refused here, before the output folder is touched.
-            self._first = list(islice(entries, _SLICE))
-
-    def take(self) -> list[Entry] | None:
-        """What has arrived, which may be nothing. None at the end."""
-        if self._arrived is None:
-            first, self._first = self._first, []
-            return first or list(islice(self._entries, _SLICE)) or None
-        entries: list[Entry] = []
-        while not self._ended and len(entries) < _SLICE and not self._arrived.empty():
-            item = self._arrived.get()
-            if isinstance(item, Exception):
-                raise item
-            if item is None:
-                self._ended = True
-            else:
-                entries.append(item)
-        return entries or (None if self._ended else [])
-
-    def _read(self) -> None:
-        assert self._arrived
-        try:
-            for entry in self._entries:
-                self._arrived.put(entry)
-            self._arrived.put(None)
-        except Exception as error:
-            self._arrived.put(error)
 
 
 class Run:
@@ -143,10 +101,10 @@ class Run:
 
     def _open_fetcher(self, token: str, note: Callable[[str], None]) -> Fetching:
         if self._dask:
-            from mhs.bulk.cluster import Cluster
+            from mhs.bulk.workers.cluster import Cluster
 
             return Cluster(self._dask, self._settings, token, note)
-        from mhs.bulk.fetcher import Fetcher
+        from mhs.bulk.workers.fetcher import Fetcher
 
         return Fetcher(self._settings)
 
@@ -159,7 +117,7 @@ class Run:
                 tally.list_ended = entries is None
                 if entries:
                     self._write(self._admit(entries, fetcher))
-                timeout = 0 if entries else 0.02
+                timeout = 0 if entries else _LIST_POLL
             if tally.list_ended and not len(fetcher):
                 return
             self._write(fetcher.wait(timeout))
@@ -182,33 +140,37 @@ class Run:
             try:
                 if entry.problem:
                     raise TransferError("bad_line", entry.problem)
-                job = job_for(entry)
+                item = item_for(entry)
             except TransferError as error:
                 bad.append(failure(None, _printable(entry.url), entry.line, error.name, str(error)))
                 continue
-            spelling = hash((job.url, job.checksum))
-            cursor.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (job.id, spelling))
+            spelling = hash((item.url, item.checksum))
+            cursor.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (item.id, spelling))
             if not cursor.rowcount:
                 self.tally.repeated += 1
-                cursor.execute("SELECT spelling FROM seen WHERE id = ?", (job.id,))
+                cursor.execute("SELECT spelling FROM seen WHERE id = ?", (item.id,))
                 if cursor.fetchone()[0] != spelling:
-                    self._note_respelling(job)
-            elif (record := self._manifest.latest(job.id)) and self._is_done(job, record):
+                    self._note_respelling(item)
+            elif (record := self._manifest.latest(item.id)) and self._is_done(item, record):
                 self.tally.skipped += 1
-                if record["url"] != redact(job.url):
-                    self._note_respelling(job)
+                if record["url"] != redact(item.url):
+                    self._note_respelling(item)
             else:
-                fetcher.add(job)
+                fetcher.add(item)
         return bad
 
-    def _is_done(self, job: Job, record: Record) -> bool:
+    def _is_done(self, item: WorkItem, record: Record) -> bool:
         if record["state"] != "received":
             return False
         output = self._settings.output
-        if output == "none" or not has_body(job.options):
+        if output == "none" or not has_body(item.options):
             return True
         in_warc = "offset" in record
-        if not record["path"] or in_warc != (output == "warc") or not _agrees(record, job.checksum):
+        if (
+            not record["path"]
+            or in_warc != (output == "warc")
+            or not _agrees(record, item.checksum)
+        ):
             return False
         try:
             size = os.stat(self._file_of(record)).st_size
@@ -218,8 +180,8 @@ class Run:
             return bool(size >= record["offset"] + record["length"])
         return bool(size == record["size"])
 
-    def _note_respelling(self, job: Job) -> None:
-        values = job.id, redact(job.url), job.checksum or "", job.line
+    def _note_respelling(self, item: WorkItem) -> None:
+        values = item.id, redact(item.url), item.checksum or "", item.line
         self._seen.execute("INSERT OR IGNORE INTO respelled VALUES (?, ?, ?, ?)", values)
 
     def _conclude(self, complete: bool) -> None:
@@ -260,7 +222,7 @@ class Run:
 
     def _repair_warc_files(self) -> None:
         if listing(f"{self._settings.folder}/{OPEN}"):
-            from mhs.bulk.warc import repair
+            from mhs.bulk.output.warc import repair
 
             self._manifest.refresh()
             repair(self._settings.folder, self._manifest.warc_ends)

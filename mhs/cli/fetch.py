@@ -80,7 +80,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         type=count,
         default=3,
-        help="further attempts after a passing failure (default: 3)",
+        help="further attempts after a transient failure (default: 3)",
     )
     add(
         "--timeout",
@@ -122,10 +122,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mhs.bulk.lists import read_list
+    from mhs.bulk.input.feed import Feed
+    from mhs.bulk.input.lists import read_list
+    from mhs.bulk.input.source import Source
     from mhs.bulk.model import Entry
-    from mhs.bulk.run import Feed, Run
-    from mhs.bulk.source import Source
+    from mhs.bulk.run import Run
     from mhs.cli.progress import Display, summary
 
     def note(text: str) -> None:
@@ -140,16 +141,18 @@ def run(args: argparse.Namespace) -> int:
             (Entry(None, url) for url in args.urls),
             *(read_list(source, args.input_format, args.column, note) for source in sources),
         )
-        job = Run(settings, Feed(entries, any(source.may_block for source in sources)), args.dask)
-        signals = stack.enter_context(_stopped_by_signals(job))
+        fetch_run = Run(
+            settings, Feed(entries, any(source.may_block for source in sources)), args.dask
+        )
+        signals = stack.enter_context(_stopped_by_signals(fetch_run))
         try:
-            with closing(Display(job.tally, sources)) as display:
-                job.go(display.show if on_terminal else None, note)
+            with closing(Display(fetch_run.tally, sources)) as display:
+                fetch_run.go(display.show if on_terminal else None, note)
         except Error:
-            if job.tally.received or job.tally.failed:
+            if fetch_run.tally.received or fetch_run.tally.failed:
                 note("stopped early; the same command goes on from here")
             raise
-    tally = job.tally
+    tally = fetch_run.tally
     if not args.quiet and (on_terminal or tally.failed):
         print(summary(tally, args.output), file=sys.stderr)
     if signals:
@@ -162,7 +165,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _settings(args: argparse.Namespace) -> "Settings":
     from mhs.bulk.model import Settings
-    from mhs.bulk.names import MANIFEST
+    from mhs.bulk.output.names import MANIFEST
 
     if not args.urls and not args.input:
         raise ConfigError("nothing to fetch: give URLs, -i FILE, or -i - for standard input")
@@ -182,7 +185,7 @@ def _settings(args: argparse.Namespace) -> "Settings":
     if args.no_body and args.format == "warc":
         raise ConfigError("--no-body leaves nothing to put in a WARC file")
     if args.format == "warc":
-        from mhs.bulk.warc import require_warcio
+        from mhs.bulk.output.warc import require_warcio
 
         require_warcio()
     if args.proxy:
@@ -224,13 +227,13 @@ def _headers(texts: list[str]) -> list[tuple[str, str]]:
 
 
 @contextmanager
-def _stopped_by_signals(job: "Run") -> Iterator[list[int]]:
+def _stopped_by_signals(fetch_run: "Run") -> Iterator[list[int]]:
     """The first signal lets the run put things in order. A second one ends it at once."""
     caught: list[int] = []
 
     def stop(number: int, frame: object) -> None:
         caught.append(number)
-        job.stopping = True
+        fetch_run.stopping = True
         signal.signal(number, signal.SIG_DFL)
 
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]

@@ -5,10 +5,10 @@ import time
 from collections import deque
 from typing import Any
 
+from mhs.bulk.input.source import Source
 from mhs.bulk.model import Running
-from mhs.bulk.names import MANIFEST
+from mhs.bulk.output.names import MANIFEST
 from mhs.bulk.run import Tally
-from mhs.bulk.source import Source
 from mhs.text import one_line
 
 _DELAY = 0.5  # a run that is over by then never pays for importing rich

@@ -1,6 +1,5 @@
 """Reading a config file as people really save it, in the ini format or that of 1999."""
 
-import codecs
 import configparser
 import ipaddress
 import os
@@ -11,6 +10,7 @@ import ada_url
 
 from mhs import settings
 from mhs.config.sections import SECTIONS, Config, EngineSettings, HostRule
+from mhs.encoding import decode_file
 from mhs.errors import ConfigError
 from mhs.text import one_line, suggest
 
@@ -69,20 +69,9 @@ def _read(path: str) -> str:
         raise ConfigError(f"{path}: {error.strerror}") from None
     if len(data) > _LARGEST:
         raise ConfigError(f"{path}: larger than 1 MiB, so hardly a config file")
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        codec = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        codec = "utf-16"
-    elif b"\0" in data[:2]:
-        codec = "utf-16-le" if data[0] else "utf-16-be"
-    else:
-        codec = "utf-8-sig"
-    try:
-        text = data.decode(codec)
-    except UnicodeDecodeError:
-        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
-    if "\0" in text:
-        raise ConfigError(f"{path}: not a text file")
+    text = decode_file(data)
+    if text is None:
+        raise ConfigError(f"{path}: not a text file in UTF-8, UTF-16 or Windows-1252")
     return text.translate(_INVISIBLE)
 
 

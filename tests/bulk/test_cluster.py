@@ -8,8 +8,8 @@ import sys
 import psutil
 import pytest
 
-from mhs.bulk.lane import mhs_open
 from mhs.bulk.model import Settings
+from mhs.bulk.workers.dask_worker import mhs_open
 from mhs.version import VERSION
 from tests.bulk.test_resume import File
 from tests.bulk.test_warc import archived
@@ -75,7 +75,7 @@ def test_a_run_moves_between_dask_and_one_machine(fetch, cluster, origin):
 
 def test_a_worker_that_lacks_the_folder_says_so(tmp_path):
     settings = Settings(str(tmp_path))
-    assert "all workers must share" in asyncio.run(mhs_open("lane", settings, "token", VERSION))
+    assert "all workers must share" in asyncio.run(mhs_open("name", settings, "token", VERSION))
 
 
 @pytest.mark.parametrize("format", ["files", "warc"])

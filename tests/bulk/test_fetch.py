@@ -229,6 +229,21 @@ def test_proxy_and_certificates(fetch, origin, tls_origin, authority):
     assert fetch.bodies == {behind: b"through the proxy", tls_origin.url(): b"ok"}
 
 
+@pytest.mark.parametrize("flags", [[], ["--robots"]])
+def test_redirects_are_followed_alike_with_and_without_robots(fetch, origin, flags):
+    origin.page("/robots.txt", "")
+    origin.page("/caf%E9", "found")
+    private = origin.url("/basic/ada/secret").replace("//", "//ada:secret@")
+    with_login = origin.url("/redirect", to=private)
+    head = b"HTTP/1.1 302 Found\r\nLocation: /caf\xe9\r\nContent-Length: 0\r\n\r\n"
+    not_utf8 = origin.route("/latin", lambda exchange: exchange.send(head))
+    malformed = origin.url("/redirect", to="http://[")
+    fetch(with_login, not_utf8, malformed, *flags, status=1)
+    assert fetch.manifest[with_login]["status"] == 200
+    assert fetch.body(not_utf8) == b"found"
+    assert fetch.manifest[malformed]["message"].startswith("bad redirect: ")
+
+
 def test_robots(fetch, make_origin):
     strict, silent, broken = (make_origin(f"127.0.0.{number}") for number in (1, 2, 3))
     rules = "User-agent: *\nDisallow: /\n\nUser-agent: mhs\nDisallow: /echo\nCrawl-delay: 0.05\n"

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mhs.bulk.lists import read_list
-from mhs.bulk.names import job_for
-from mhs.bulk.source import MAX_LINE, Source
+from mhs.bulk.input.lists import read_list
+from mhs.bulk.input.source import MAX_LINE, Source
+from mhs.bulk.output.names import item_for
 from mhs.errors import ConfigError, TransferError
 
 A, B, C = URLS = ["http://h/a.jpg", "http://h/w_1,h_2/b.png?x=1;y=2", "http://h/café c.html"]
@@ -46,7 +46,6 @@ SAVINGS = {
     "no last line end": lambda text: text.rstrip().encode(),
     "UTF-16": lambda text: text.encode("utf-16"),
     "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
-    "UTF-32": lambda text: text.encode("utf-32"),
     "gzip": lambda text: gzip.compress(text.encode("utf-8-sig")),
     "two gzip members": lambda text: b"".join(
         gzip.compress(half.encode()) for half in (text[:20], text[20:])
@@ -180,8 +179,16 @@ def test_json_strings_are_decoded(read):
 def test_a_url_that_is_not_utf8_asks_for_the_encoding(read):
     data = f"{A}\n{C}\n".encode("cp1252")
     with pytest.raises(TransferError, match="--encoding"):
-        job_for(read(data)[1])
+        item_for(read(data)[1])
     assert urls(read(data, encoding="cp1252")) == [A, C]
+
+
+@pytest.mark.parametrize("codec", ["utf-32", "utf-32-le", "utf-32-be"])
+def test_another_wide_encoding_is_not_misread_but_can_be_named(read, codec):
+    data = f"{A}\n{C}\n".encode(codec)
+    with pytest.raises(ConfigError, match="--encoding"):
+        read(data)
+    assert urls(read(data, encoding=codec)) == [A, C]
 
 
 def test_a_cut_off_gzip_file_yields_whole_lines_and_then_says_so(read):

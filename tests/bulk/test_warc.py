@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from warcio.archiveiterator import ArchiveIterator
 
-from mhs.bulk import warc
+from mhs.bulk.output import warc
 from tests.bulk.test_resume import File
 from tests.support.helpers import require
 from tests.support.routes import content
@@ -59,7 +59,7 @@ def test_a_torn_file_is_repaired_and_a_large_body_continued(fetch, origin):
 def test_a_writer_that_outlives_its_run_cannot_spoil_the_repaired_file(
     tmp_path, monkeypatch, stopped
 ):
-    monkeypatch.setattr(warc, "_PATIENCE", 0)
+    monkeypatch.setattr(warc, "_LOCK_TIMEOUT", 0)
     result = SimpleNamespace(final_url="http://h/", head=b"HTTP/1.1 200 OK\r\n\r\n")
     with closing(warc.Archive(str(tmp_path))) as archive:
 

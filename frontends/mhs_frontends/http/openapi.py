@@ -59,7 +59,7 @@ _OPTIONS = {
     "max_body": _count("The largest body, after decoding."),
     "follow_redirects": _of("boolean", default=True),
     "discard_body": _of("boolean", default=False),
-    "retries": _count("Further attempts after a passing failure."),
+    "retries": _count("Further attempts after a transient failure."),
     "retry_post": _of("boolean", "Retry also a method that is not idempotent.", default=False),
     "cookies": _of("boolean", "Keep cookies until the end of this HTTP request."),
     "bandwidth": _count("Bytes a second."),

@@ -7,13 +7,15 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from mhs.bulk import tables
+from mhs.bulk.input import tables
+from mhs.bulk.input.source import BLANKS, MAX_LINE, NumberedLine, Source
 from mhs.bulk.model import ALGORITHMS, Entry, parse_checksum
-from mhs.bulk.source import BLANKS, MAX_LINE, Line, Source
 from mhs.errors import ConfigError
 from mhs.request import OPTION_NAMES, Options, options_from_json
 
 _SAMPLE_LINES = 60
+_MAX_SAMPLE_WITH_COMMENTS = 6000
+_QUOTED_START = 200  # characters of a bad line that stand for its URL
 _ENDING = re.compile(r"\.(csv|tsv|jsonl|ndjson)(?:\.gz)?$", re.IGNORECASE)
 _COMMENT = re.compile(r"(?<!\s)\s+#.*")
 _SUM = r"(?:(?:md5|sha-?\d+)[:=]\w+|[0-9a-f]{128}|[0-9a-f]{64}|[0-9a-f]{40}|[0-9a-f]{32})"
@@ -40,11 +42,11 @@ def read_list(
         format = ending[1].lower().replace("ndjson", "jsonl")
     yield from _entries(source.lines(), source.name, format, column, note)
     if source.damage:
-        yield Entry(source.damage[0], "", problem=source.damage[1])
+        yield Entry(source.damage.number, "", problem=source.damage.text)
 
 
 def _entries(
-    lines: Iterator[Line],
+    lines: Iterator[NumberedLine],
     name: str,
     format: str | None,
     column: str | None,
@@ -53,12 +55,12 @@ def _entries(
     if format == "plain":
         return _read_plain(lines)
     # Look no further than needed: the next line of a pipe may be long in coming.
-    sample: list[Line] = []
+    sample: list[NumberedLine] = []
     delimiters = "\t" if format == "tsv" else ""
     meaningful = 0
     for line in lines:
-        text = line[1].strip(BLANKS)
-        if not sample and (hint := _EXCEL_HINT.fullmatch(line[1])):
+        text = line.text.strip(BLANKS)
+        if not sample and (hint := _EXCEL_HINT.fullmatch(line.text)):
             delimiters, format = hint[1], "csv"
             continue
         if text.startswith("#") and not meaningful:
@@ -66,7 +68,7 @@ def _entries(
         if text or meaningful:
             sample.append(line)
         if not text or text.startswith("#"):
-            if len(sample) < 100 * _SAMPLE_LINES:
+            if len(sample) < _MAX_SAMPLE_WITH_COMMENTS:
                 continue
             break
         meaningful += 1
@@ -79,7 +81,7 @@ def _entries(
         if meaningful == 1 and not format and not column and _is_plain(text):
             return _read_plain(chain(sample, lines))
         if meaningful == _SAMPLE_LINES or (
-            meaningful == 2 and "://" in text and _URL_CELL.search(sample[-2][1])
+            meaningful == 2 and "://" in text and _URL_CELL.search(sample[-2].text)
         ):
             break
     if not meaningful:
@@ -103,7 +105,7 @@ def _is_plain(text: str) -> bool:
     return bare and bool(tables.URL_START.match(text))
 
 
-def _read_column(lines: Iterable[Line], header: tables.Row) -> Iterator[Entry]:
+def _read_column(lines: Iterable[NumberedLine], header: tables.Row) -> Iterator[Entry]:
     """A table of one column: no delimiter in it can be anything but part of a URL."""
     for entry in _read_plain(lines):
         above = entry.line is not None and entry.line <= header.line
@@ -111,13 +113,13 @@ def _read_column(lines: Iterable[Line], header: tables.Row) -> Iterator[Entry]:
             yield entry
 
 
-def _read_plain(lines: Iterable[Line]) -> Iterator[Entry]:
+def _read_plain(lines: Iterable[NumberedLine]) -> Iterator[Entry]:
     for number, line in lines:
         text = line.strip(BLANKS)
         if not text or text[0] == "#" or text == '""':
             continue
         if len(line) > MAX_LINE:
-            yield Entry(number, text[:200], problem=tables.TOO_LONG)
+            yield Entry(number, text[:_QUOTED_START], problem=tables.TOO_LONG)
         elif " " in text or "\t" in text:
             yield _spaced_entry(number, _COMMENT.sub("", text))
         else:
@@ -138,7 +140,7 @@ def _spaced_entry(number: int, text: str) -> Entry:
 
 
 def _read_json(
-    lines: Iterable[Line], column: str | None, note: Callable[[str], None]
+    lines: Iterable[NumberedLine], column: str | None, note: Callable[[str], None]
 ) -> Iterator[Entry]:
     url_key = (column or "url").lower()
 
@@ -164,7 +166,7 @@ def _read_json(
         except ValueError as error:
             # Never the whole line: it may hold passwords.
             match = _JSON_URL.search(text)
-            url = match[1] if match else "" if '"' in text else text[:200]
+            url = match[1] if match else "" if '"' in text else text[:_QUOTED_START]
             yield Entry(number, url, problem=str(error))
 
 

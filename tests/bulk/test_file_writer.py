@@ -5,7 +5,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from mhs.bulk.scribe import Scribe
+from mhs.bulk.output.file_writer import FileWriter
 from tests.support.helpers import wait_for
 
 
@@ -14,15 +14,15 @@ def test_every_file_is_written_or_reported_even_if_the_process_dies(tmp_path, ki
     (tmp_path / "3").mkdir()
     before = set(psutil.Process().children())
     done = []
-    with closing(Scribe(str(tmp_path / "draft"))) as scribe:
+    with closing(FileWriter(str(tmp_path / "draft"))) as writer:
         for number in range(400):
-            scribe.add(os.fsencode(tmp_path / str(number)), b"%d" % number * 1000, number)
+            writer.add(os.fsencode(tmp_path / str(number)), b"%d" % number * 1000, number)
             if number == 199:
-                done += scribe.finished()
+                done += writer.finished()
                 (process,) = set(psutil.Process().children()) - before
                 if killed:
                     process.kill()
-        wait_for(lambda: done.extend(scribe.finished()) or not len(scribe))
+        wait_for(lambda: done.extend(writer.finished()) or not len(writer))
     assert done == [(number, errno.EISDIR * (number == 3)) for number in range(400)]
     assert all((tmp_path / str(n)).read_bytes() == b"%d" % n * 1000 for n in range(4, 400))
     assert not process.is_running()

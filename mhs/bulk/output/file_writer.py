@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 _WORTH_A_PROCESS = 100  # files
 _MAX_WAITING = 8 << 20  # bytes, past which `finished` waits for the batch that is out
+_BYTES_PER_FILE = 4096  # what a waiting file counts for, besides its body
+_LENGTH_BYTES = 8  # each message starts with its length
+_READ_SIZE = 256 << 10
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 
 Files = list[tuple[bytes, bytes]]  # paths and bodies
@@ -57,23 +60,23 @@ def _write_files(draft: str, files: Files) -> list[int]:
 
 def _send(descriptor: int, value: "Any") -> None:
     data = marshal.dumps(value)
-    write_all(descriptor, len(data).to_bytes(8, "big") + data)
+    write_all(descriptor, len(data).to_bytes(_LENGTH_BYTES, "big") + data)
 
 
 def _receive(descriptor: int) -> "Any":
     def read(size: int) -> bytes:
         pieces = []
         while size:
-            pieces.append(os.read(descriptor, min(size, 1 << 18)))
+            pieces.append(os.read(descriptor, min(size, _READ_SIZE)))
             if not pieces[-1]:
                 raise EOFError
             size -= len(pieces[-1])
         return b"".join(pieces)
 
-    return marshal.loads(read(int.from_bytes(read(8), "big")))
+    return marshal.loads(read(int.from_bytes(read(_LENGTH_BYTES), "big")))
 
 
-class Scribe:
+class FileWriter:
     """Each file is written under the name `draft` and then renamed."""
 
     def __init__(self, draft: str) -> None:
@@ -81,29 +84,31 @@ class Scribe:
         self._files: Files = []
         self._tags: list[Any] = []
         self._size = 0
-        self._out: tuple[Files, list[Any]] = [], []
+        self._sent_files: Files = []  # the batch that the process is writing
+        self._sent_tags: list[Any] = []
         self._until_process: float = _WORTH_A_PROCESS
         self._pid = 0
 
     def __len__(self) -> int:
-        return len(self._tags) + len(self._out[1])
+        return len(self._tags) + len(self._sent_tags)
 
     def add(self, path: bytes, body: bytes, tag: "Any") -> None:
         self._files.append((path, body))
         self._tags.append(tag)
-        self._size += len(body) + 4096
+        self._size += len(body) + _BYTES_PER_FILE
 
     def finished(self) -> list[tuple["Any", int]]:
         """Move things on. Gives the tag of each file that is done, with 0 or an error number."""
         done: list[tuple[Any, int]] = []
-        if self._out[0]:
+        if self._sent_files:
             if self._size < _MAX_WAITING and not self._poll.poll(0):
                 return done
-            done += zip(self._out[1], self._answer(), strict=True)
+            done += zip(self._sent_tags, self._answer(), strict=True)
         files, tags = self._files, self._tags
-        self._files, self._tags, self._size, self._out = [], [], 0, ([], [])
+        self._files, self._tags, self._size = [], [], 0
+        self._sent_files, self._sent_tags = [], []
         if files and self._hand_over(files):
-            self._out = files, tags
+            self._sent_files, self._sent_tags = files, tags
         else:
             done += zip(tags, _write_files(self._draft, files), strict=True)
         return done
@@ -134,7 +139,7 @@ class Scribe:
             errors: list[int] = _receive(self._socket.fileno())
         except (OSError, EOFError):
             self.close()
-            errors = _write_files(self._draft, self._out[0])
+            errors = _write_files(self._draft, self._sent_files)
         return errors
 
     def _start(self) -> None:

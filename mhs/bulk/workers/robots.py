@@ -1,7 +1,7 @@
 """What each origin's robots.txt allows (RFC 9309). No I/O: the fetcher brings the files.
 
 A redirect's target needs permission too. So with robots.txt the engine follows no redirect, and
-each hop goes through the queue as a job, changed by the engine's own rules.
+each hop goes through the queue as an item, changed by mhs.hops just as in the engine.
 """
 
 import time
@@ -10,17 +10,21 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from mhs import heads, urls
-from mhs.bulk.model import Detour, Job
+from mhs import heads, hops, urls
+from mhs.bulk.model import Redirected, WorkItem
+from mhs.config import EngineSettings
 from mhs.errors import RequestError, TransferError
-from mhs.hops import HopRequest, redirected
 from mhs.request import Options, header_pairs
 from mhs.result import Result
 
 _MAX_SIZE = 512 << 10  # the standard asks for at least 500 KiB
 _MAX_KEPT = 16 << 20  # bytes of text, over all origins
+_KEEPS_METHOD = 307  # the redirect that changes least
 _DAY = 86400
-_MAX_REDIRECTS = 20
+_MAX_REDIRECTS = EngineSettings().max_redirects
+_REFUSAL_LIFE = 600  # seconds until an origin that gave no rules is asked again
+_TIMEOUT = 60  # for robots.txt, unless the run has its own
+_BYTES_PER_ORIGIN = 1000  # what its rules count for, besides their text
 
 
 class RobotsFile:
@@ -42,13 +46,13 @@ class Rules:
     def __init__(self, result: Result, text: bytes, agent: str) -> None:
         from protego import Protego
 
-        self.size = 1000
+        self.size = _BYTES_PER_ORIGIN
         self.expires = time.monotonic() + _DAY
         self.delay = 0.0
         self._agent = agent
         self._parsed: Any = None
         self._refusal: tuple[str, str] | None = None
-        if result.ok or (result.error == "too_large" and result.status == 200 and text):
+        if result.ok or (result.error == "too_large" and result.status == heads.OK and text):
             self.size += len(text)
             self._parsed = Protego.parse(text.decode("utf-8-sig", "replace"))
             self.delay = max(0.0, min(_DAY, self._parsed.crawl_delay(agent) or 0))
@@ -57,7 +61,7 @@ class Rules:
         elif result.error not in ("http_status", "too_many_redirects", None):
             self._refusal = str(result.error), f"robots.txt is out of reach: {result.message}"
         if self._refusal:
-            self.expires = time.monotonic() + 600
+            self.expires = time.monotonic() + _REFUSAL_LIFE
 
     def refusal(self, url: str) -> tuple[str, str] | None:
         """The error and message, if `url` must not be fetched."""
@@ -68,7 +72,9 @@ class Rules:
 
 class Robots:
     def __init__(self, options: Options) -> None:
-        self._options = replace(options, max_body=16 * _MAX_SIZE, timeout=options.timeout or 60)
+        self._options = replace(
+            options, max_body=16 * _MAX_SIZE, timeout=options.timeout or _TIMEOUT
+        )
         agents = [value for name, value in header_pairs(options) if name.lower() == "user-agent"]
         self._agent = agents[0] if agents else "mhs"
         self._known: OrderedDict[urls.Origin, Rules] = OrderedDict()
@@ -81,9 +87,11 @@ class Robots:
         self._known.move_to_end(origin)
         return rules
 
-    def options_for(self, job: Job, origin: urls.Origin) -> Options:
+    def options_for(self, item: WorkItem, origin: urls.Origin) -> Options:
         """How to ask `origin` for its file. One that a redirect has led to gets no secrets."""
-        return _redirected(self._options, 307, urls.parse(job.target)[1], origin)
+        _, first_origin, _ = urls.parse(item.target)
+        request = hops.redirected(_hop_request(self._options), _KEEPS_METHOD, first_origin, origin)
+        return _with_request(self._options, request)
 
     def learn(self, file: RobotsFile, result: Result) -> None:
         if old := self._known.pop(file.origin, None):
@@ -94,26 +102,33 @@ class Robots:
             self._size -= self._known.popitem(last=False)[1].size
 
 
-def next_hop(job: Job, first_options: Options, result: Result) -> Job | None:
-    """The job as `result` redirects it, if it does. Raises TransferError."""
-    url, options, hops = job.detour or (job.url, first_options, 0)
-    location = result.status in heads.REDIRECTS and result.headers.get_all("location")
+def next_hop(item: WorkItem, first_options: Options, result: Result) -> WorkItem | None:
+    """The item as `result` redirects it, if it does. Raises TransferError."""
+    url, options, redirects = item.redirected or Redirected(item.url, first_options, 0)
+    location = heads.location(result.status, result.head)
     if not location or options.follow_redirects is False:
         return None
-    if hops == _MAX_REDIRECTS:
+    if redirects >= _MAX_REDIRECTS:
         raise TransferError("too_many_redirects", f"more than {_MAX_REDIRECTS} redirects")
-    base, old, credentials = urls.parse(url)
-    url, new, _ = urls.parse_fully(location[0], base)
-    if credentials and not options.auth:
-        with suppress(RequestError, UnicodeError):  # the next hop then answers 401
-            options = replace(options, auth=(credentials[0].decode(), credentials[1].decode()))
-    options = _redirected(options, result.status, old, new)
-    return job._replace(host=new.host, detour=Detour(url, options, hops + 1))
+    base, origin, credentials = urls.parse(url)
+    hop = hops.follow(base, origin, _hop_request(options, credentials), result.status, location)
+    redirected = Redirected(hop.url, _with_request(options, hop.request), redirects + 1)
+    return item._replace(host=hop.origin.host, redirected=redirected)
 
 
-def _redirected(options: Options, status: int, old: urls.Origin, new: urls.Origin) -> Options:
+def _hop_request(options: Options, in_url: urls.Credentials | None = None) -> hops.HopRequest:
+    """The part of `options` that a redirect can change."""
     body = options.body if isinstance(options.body, bytes) else None
-    shape = HopRequest(options.effective_method, tuple(header_pairs(options)), body)
-    shape = redirected(shape, status, old, new)
-    auth = options.auth if old == new else None
-    return replace(options, method=shape.method, headers=shape.headers, body=shape.body, auth=auth)
+    auth = (options.auth[0].encode(), options.auth[1].encode()) if options.auth else in_url
+    return hops.HopRequest(options.effective_method, tuple(header_pairs(options)), body, auth)
+
+
+def _with_request(options: Options, request: hops.HopRequest) -> Options:
+    options = replace(
+        options, method=request.method, headers=request.headers, body=request.body, auth=None
+    )
+    if request.auth:
+        login, password = request.auth
+        with suppress(RequestError, UnicodeError):  # the next hop then answers 401
+            return replace(options, auth=(login.decode(), password.decode()))
+    return options

@@ -17,16 +17,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, Any
 
-from mhs.bulk.folder import OPEN, WORK
-from mhs.bulk.model import Job, Record
-from mhs.bulk.scribe import write_all
+from mhs.bulk.model import Record, WorkItem
+from mhs.bulk.output.file_writer import write_all
+from mhs.bulk.output.folder import OPEN, WORK
 from mhs.errors import ConfigError
 from mhs.files import listing, new_token
 from mhs.result import Headers, Result
 from mhs.version import VERSION
 
 _FILE_SIZE = 10**9  # the size that the WARC standard recommends
-_PATIENCE = 2.0  # seconds for former writers to stop
+_LOCK_TIMEOUT = 2.0  # seconds for former writers to stop
+_LOCK_POLL = 0.02
 # The body is stored decoded and in one piece, so these no longer describe it.
 _OUTDATED = frozenset({"content-encoding", "transfer-encoding"})
 
@@ -39,7 +40,7 @@ def require_warcio() -> None:
 
 
 def repair(folder: str, ends: Mapping[str, int]) -> None:
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _LOCK_TIMEOUT
     for name in listing(f"{folder}/{OPEN}"):
         with suppress(FileNotFoundError):
             if name not in ends:
@@ -71,7 +72,7 @@ def _lock(file: IO[bytes], deadline: float) -> bool:
             return True
         if time.monotonic() >= deadline:
             return False
-        time.sleep(0.02)
+        time.sleep(_LOCK_POLL)
 
 
 class Archive:
@@ -89,7 +90,7 @@ class Archive:
         self._descriptor = -1
         self._size = 0
 
-    def put(self, job: Job, result: Result, head: bytes, file: str, record: Record) -> None:
+    def put(self, item: WorkItem, result: Result, head: bytes, file: str, record: Record) -> None:
         with open(file, "rb") as payload:
             self._put(result.final_url, head, payload, record)
 
@@ -132,10 +133,10 @@ class Archive:
             for name, value in Headers(head).pairs
             if name.isascii() and name.lower() != "content-length"
         ]
-        first = head.partition(b"\n")[0].decode("ascii", "ignore").split(None, 2)
-        reason = first[2].strip() if len(first) > 2 else ""
+        status_line = head.partition(b"\n")[0].decode("ascii", "ignore")
+        reason = "".join(status_line.split(None, 2)[2:]).strip()
         # WARC readers know no HTTP/2 status line.
-        protocol = "HTTP/1.0" if first[:1] == ["HTTP/1.0"] else "HTTP/1.1"
+        protocol = "HTTP/1.0" if status_line.startswith("HTTP/1.0") else "HTTP/1.1"
         pairs.append(("Content-Length", str(size)))
         headers = StatusAndHeaders(f"{status} {reason}", pairs, protocol)
         return self._writer.create_warc_record(url, "response", payload, size, http_headers=headers)

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from mhs.bulk.input.source import BLANKS, MAX_LINE, NumberedLine
 from mhs.bulk.model import ALGORITHMS, Entry, parse_checksum
-from mhs.bulk.source import BLANKS, MAX_LINE, Line
 from mhs.errors import ConfigError
 from mhs.text import one_line
 
@@ -54,12 +54,12 @@ def key_of(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold()) or name
 
 
-def rows(lines: Iterable[Line], delimiter: str) -> Iterator[Row]:
+def rows(lines: Iterable[NumberedLine], delimiter: str) -> Iterator[Row]:
     """The rows that hold anything, comments included."""
     source = iter(lines)
-    again: deque[Line] = deque()
+    again: deque[NumberedLine] = deque()
 
-    def next_line() -> Line | None:
+    def next_line() -> NumberedLine | None:
         return again.popleft() if again else next(source, None)
 
     while line := next_line():
@@ -68,7 +68,7 @@ def rows(lines: Iterable[Line], delimiter: str) -> Iterator[Row]:
         if '"' not in text or text.startswith("#"):
             cells = text.split(delimiter)
         else:
-            further: list[Line] = []
+            further: list[NumberedLine] = []
             cells = _quoted_row(text, delimiter, next_line, further)
             if not cells:
                 again.extendleft(reversed(further))
@@ -79,7 +79,10 @@ def rows(lines: Iterable[Line], delimiter: str) -> Iterator[Row]:
 
 
 def _quoted_row(
-    text: str, delimiter: str, next_line: Callable[[], Line | None], further: list[Line]
+    text: str,
+    delimiter: str,
+    next_line: Callable[[], NumberedLine | None],
+    further: list[NumberedLine],
 ) -> list[str]:
     """The cells of a row that may go on over `further` lines. Empty if its quotes are amiss."""
 
@@ -87,7 +90,7 @@ def _quoted_row(
         yield text
         while len(further) < _MAX_ROW_LINES and (line := next_line()):
             further.append(line)
-            yield line[1]
+            yield line.text
 
     try:
         cells = next(csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True))
@@ -125,7 +128,7 @@ def _filled(cells: list[str]) -> int:
 class _Reading:
     """The start of a list as it looks with one delimiter."""
 
-    def __init__(self, sample: list[Line], delimiter: str, wanted: str | None) -> None:
+    def __init__(self, sample: list[NumberedLine], delimiter: str, wanted: str | None) -> None:
         self.delimiter = delimiter
         self.rows = list(rows(sample, delimiter))
         self.data = [r for r in self.rows if not _is_comment(r) and _url_columns(r.cells)]
@@ -187,7 +190,7 @@ class _Reading:
 
 
 def find_layout(
-    sample: list[Line], name: str, delimiters: str, wanted: str | None, declared: bool
+    sample: list[NumberedLine], name: str, delimiters: str, wanted: str | None, declared: bool
 ) -> Layout | None:
     """How to read the list that starts with `sample`; None if it has just a URL on each line.
 
@@ -276,7 +279,7 @@ def _unnamed_checksum(cells: list[str], keys: list[str]) -> int | None:
 
 
 def read_table(
-    lines: Iterable[Line], layout: Layout, note: Callable[[str], None]
+    lines: Iterable[NumberedLine], layout: Layout, note: Callable[[str], None]
 ) -> Iterator[Entry]:
     header, column = layout.header, layout.column
     names = header.cells if header else []

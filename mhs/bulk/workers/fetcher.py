@@ -1,7 +1,7 @@
-"""Jobs in, records out, with one client: an embedded engine or a connection to a server.
+"""Work items in, records out, with one client: an embedded engine or a connection to a server.
 
-A job waits for its host (hosts.py), perhaps for robots.txt, and becomes a call. A small body is
-checked and goes to the scribe. What can take long, such as the checksum of a large file or the
+An item waits for its host (hosts.py), perhaps for robots.txt, and becomes a call. A small body is
+checked and goes to the file writer. What can take long, such as the checksum of a large file or the
 compression of a WARC record, is left to other threads. The transfers go on meanwhile.
 
 An embedded engine holds the limits itself, on every hop. It is given more calls than it may run,
@@ -15,26 +15,27 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mhs import urls
-from mhs.bulk.folder import PARTS
 from mhs.bulk.hosts import HostQueue
 from mhs.bulk.model import (
     FolderError,
-    Job,
     Record,
     Running,
     Settings,
+    WorkItem,
     failure,
     has_body,
 )
-from mhs.bulk.robots import Robots, RobotsFile, next_hop
-from mhs.bulk.store import Tree, examine, keep_part, record_of
+from mhs.bulk.output.bodies import FileTree, examine, keep_part, record_of
+from mhs.bulk.output.folder import PARTS
+from mhs.bulk.workers.robots import Robots, RobotsFile, next_hop
 from mhs.client.download.resume import ResumableFile, may_continue
 from mhs.client.driver import BlockingCalls, Driver, embedded_driver, server_driver
 from mhs.config import EngineSettings
 from mhs.errors import TransferError
+from mhs.heads import NOT_MODIFIED, PARTIAL_CONTENT
 from mhs.request import Options, with_defaults
 from mhs.result import Result
 from mhs.text import redact
@@ -42,25 +43,38 @@ from mhs.text import redact
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
-    from mhs.bulk.warc import Archive
+    from mhs.bulk.output.warc import Archive
 
 _MAX_CALLS = 40_000  # below the default of max_pages
 _MAX_FINISHING = 200  # past this, transfers wait for the other threads
+_MIN_WINDOW = 1000  # calls given to an embedded engine
+_CALLS_PER_SLOT = 4
+_MAX_RECORDS = 1000  # gathered in one `wait`
+_FINISHING_POLL = 0.002  # seconds between two looks at the other threads and the file writer
+_MAX_THREADS = 4
 _FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+class _Finishing(NamedTuple):
+    """A body that another thread is checking or storing."""
+
+    item: WorkItem
+    status: int
+    part: ResumableFile
 
 
 class Fetcher:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._parts = f"{settings.folder}/{PARTS}"
-        self._store = _open_store(settings)
-        self._scribe = self._store.scribe if isinstance(self._store, Tree) else None
+        self._output = _open_output(settings)
+        self._writer = self._output.writer if isinstance(self._output, FileTree) else None
         self._driver = _open_driver(settings)
         self._calls = BlockingCalls(self._driver)
         self._window = settings.parallel
         per_host = min(settings.per_host or settings.parallel, settings.parallel)
         if not settings.server:
-            self._window = max(1000, 4 * settings.parallel)
+            self._window = max(_MIN_WINDOW, _CALLS_PER_SLOT * settings.parallel)
             per_host *= 2
         self._window = min(self._window, _MAX_CALLS)
         self._queue = HostQueue(per_host)
@@ -68,8 +82,8 @@ class Fetcher:
         self._robots = Robots(settings.options) if settings.robots else None
         self._options_for = lru_cache(maxsize=16)(self._merged_options)
         self._usually_continues = may_continue(settings.options)
-        self._active: dict[ResumableFile, Job] = {}
-        self._finishing: dict[Future[Record], tuple[Job, int, ResumableFile]] = {}
+        self._active: dict[ResumableFile, WorkItem] = {}
+        self._finishing: dict[Future[Record], _Finishing] = {}
         self._threads: ThreadPoolExecutor | None = None
         self._records: list[Record] = []
         self._owed = 0
@@ -82,9 +96,9 @@ class Fetcher:
     def hungry(self) -> bool:
         return self._has_free_slot() and self._queue.has_room
 
-    def add(self, job: Job) -> None:
+    def add(self, item: WorkItem) -> None:
         self._owed += 1
-        self._queue.add(job)
+        self._queue.add(item)
 
     def wait(self, timeout: float) -> list[Record]:
         if self._fatal:
@@ -92,14 +106,14 @@ class Fetcher:
         self._start_what_can()
         if self._records:
             timeout = 0
-        elif self._finishing or self._scribe:
-            timeout = min(timeout, 0.002)
+        elif self._finishing or self._writer:
+            timeout = min(timeout, _FINISHING_POLL)
         elif self._has_free_slot() and (due := self._queue.next_due()) is not None:
             timeout = min(timeout, due)
         if len(self._calls) and len(self._finishing) < _MAX_FINISHING:
             for call in self._calls.wait(timeout):
-                then, job, *details = call.tag
-                then(job, call.result, *details)
+                then, item, *details = call.tag
+                then(item, call.result, *details)
         else:
             time.sleep(timeout)
         self._collect()
@@ -109,7 +123,7 @@ class Fetcher:
         return records
 
     def running(self) -> list[Running]:
-        return [r for part, job in self._active.items() if (r := _running(job, part))]
+        return [r for part, item in self._active.items() if (r := _running(item, part))]
 
     def close(self) -> None:
         try:
@@ -121,8 +135,8 @@ class Fetcher:
             for _, _, part in self._finishing.values():
                 if part.digests:
                     part.digests.abandoned = True
-            if self._store:
-                self._store.close()
+            if self._output:
+                self._output.close()
             if self._threads:
                 self._threads.shutdown(cancel_futures=True)
             self._queue.close()
@@ -134,13 +148,13 @@ class Fetcher:
 
     def _start_what_can(self) -> None:
         free = self._window - len(self._calls) - len(self._finishing)
-        while free > 0 and len(self._records) < 1000 and (job := self._queue.pop()):
+        while free > 0 and len(self._records) < _MAX_RECORDS and (item := self._queue.pop()):
             if self._robots:
-                free -= self._start_if_allowed(job, self._robots)
+                free -= self._start_if_allowed(item, self._robots)
                 continue
             if self._interval:
-                self._queue.rest(job, self._interval)
-            self._start(job)
+                self._queue.rest(item, self._interval)
+            self._start(item)
             free -= 1
 
     def _merged_options(self, own: Options | None) -> Options:
@@ -152,67 +166,74 @@ class Fetcher:
             options = replace(options, max_body=common.max_body)
         return options
 
-    def _request(self, job: Job) -> tuple[str, Options]:
-        url, options = job.detour[:2] if job.detour else (job.url, self._options_for(job.options))
+    def _request(self, item: WorkItem) -> tuple[str, Options]:
+        if item.redirected:
+            url, options = item.redirected.url, item.redirected.options
+        else:
+            url, options = item.url, self._options_for(item.options)
         return url, _changed(options, follow_redirects=False) if self._robots else options
 
-    def _start(self, job: Job) -> None:
-        url, options = self._request(job)
-        if not self._store or not has_body(job.options):
-            self._check_link(job, head_first=not self._store and options.effective_method == "GET")
+    def _start(self, item: WorkItem) -> None:
+        url, options = self._request(item)
+        if not self._output or not has_body(item.options):
+            self._check_link(
+                item, head_first=not self._output and options.effective_method == "GET"
+            )
             return
-        part = ResumableFile(f"{self._parts}/{job.id}", _algorithms(job.checksum), self._in_thread)
-        if job.retries_used:
-            options = _changed(options, retries=max(0, (options.retries or 0) - job.retries_used))
+        part = ResumableFile(
+            f"{self._parts}/{item.id}", _algorithms(item.checksum), self._in_thread
+        )
+        if item.retries_used:
+            options = _changed(options, retries=max(0, (options.retries or 0) - item.retries_used))
         if self._usually_continues if options is self._settings.options else may_continue(options):
             part.may_break_off = True
             options = part.take_over(options)
-        self._active[part] = job
-        self._calls.add(url, options, (self._got_body, job, part), part, part.progress)
+        self._active[part] = item
+        self._calls.add(url, options, (self._got_body, item, part), part, part.progress)
 
-    def _check_link(self, job: Job, head_first: bool) -> None:
-        url, options = self._request(job)
+    def _check_link(self, item: WorkItem, head_first: bool) -> None:
+        url, options = self._request(item)
         if head_first:
             options = _changed(options, method="HEAD", max_body=None)
         else:
             options = _changed(options, discard_body=True)
-        self._calls.add(url, options, (self._got_head, job, head_first))
+        self._calls.add(url, options, (self._got_head, item, head_first))
 
     # robots.txt
 
-    def _start_if_allowed(self, job: Job, robots: Robots) -> bool:
-        """Whether a call was made, for the job or for its origin's robots.txt."""
-        target, origin, _ = urls.parse(job.detour.url if job.detour else job.target)
+    def _start_if_allowed(self, item: WorkItem, robots: Robots) -> bool:
+        """Whether a call was made, for the item or for its origin's robots.txt."""
+        target, origin, _ = urls.parse(item.redirected.url if item.redirected else item.target)
         rules = robots.rules(origin)
         if rules and (refusal := rules.refusal(target)):
-            self._queue.done(job)
-            self._fail(job, *refusal)
+            self._queue.done(item)
+            self._fail(item, *refusal)
             return False
         delay = rules.delay if rules else 0
         if delay or self._interval:
-            self._queue.rest(job, max(delay, self._interval), one_at_a_time=bool(delay))
+            self._queue.rest(item, max(delay, self._interval), one_at_a_time=bool(delay))
         if rules or not origin.scheme.startswith("http"):
-            self._start(job)
+            self._start(item)
         else:
-            self._queue.hold(job, True)
+            self._queue.hold(item, True)
             file = RobotsFile(origin)
-            tag = (self._got_robots, job, robots, file)
-            self._calls.add(file.url, robots.options_for(job, origin), tag, file)
+            tag = (self._got_robots, item, robots, file)
+            self._calls.add(file.url, robots.options_for(item, origin), tag, file)
         return True
 
-    def _got_robots(self, job: Job, result: Result, robots: Robots, file: RobotsFile) -> None:
+    def _got_robots(self, item: WorkItem, result: Result, robots: Robots, file: RobotsFile) -> None:
         robots.learn(file, result)
-        self._queue.hold(job, False)
-        self._queue.put_back(job)
+        self._queue.hold(item, False)
+        self._queue.put_back(item)
 
-    def _follow(self, job: Job, result: Result) -> bool:
+    def _follow(self, item: WorkItem, result: Result) -> bool:
         """Whether `result` is a redirect that is now queued, or has failed."""
         if not self._robots or not result.ok:
             return False
         try:
-            hop = next_hop(job, self._options_for(job.options), result)
+            hop = next_hop(item, self._options_for(item.options), result)
         except TransferError as error:
-            self._fail(job, error.name, str(error), result.status)
+            self._fail(item, error.name, str(error), result.status)
             return True
         if hop:
             self._queue.add(hop)
@@ -220,92 +241,96 @@ class Fetcher:
 
     # Finishing
 
-    def _got_head(self, job: Job, result: Result, head_first: bool) -> None:
+    def _got_head(self, item: WorkItem, result: Result, head_first: bool) -> None:
         # Many servers mishandle HEAD. But one that asks for a pause is not asked again.
         refused = result.error in ("http_status", "reset", "protocol")
         if head_first and refused and result.status not in (429, 503):
-            self._check_link(job, head_first=False)
+            self._check_link(item, head_first=False)
             return
-        self._queue.done(job)
+        self._queue.done(item)
         if result.error:
-            self._fail(job, result.error, result.message, result.status)
-        elif not self._follow(job, result):
-            self._records.append(record_of(job, result, None, None))
+            self._fail(item, result.error, result.message, result.status)
+        elif not self._follow(item, result):
+            self._records.append(record_of(item, result, None, None))
 
-    def _got_body(self, job: Job, result: Result, part: ResumableFile) -> None:
+    def _got_body(self, item: WorkItem, result: Result, part: ResumableFile) -> None:
         del self._active[part]
-        if self._robots and self._follow(job, result):
-            self._queue.done(job)
+        if self._robots and self._follow(item, result):
+            self._queue.done(item)
             part.set_aside()
             return
         if part.begun or part.offset:
             part.conclude(result)
             if part.broke_off:
                 part.set_aside()
-                self._queue.put_back(job._replace(retries_used=job.retries_used + 1))
+                self._queue.put_back(item._replace(retries_used=item.retries_used + 1))
                 return
             if part.stale:
                 part.discard()
-                self._queue.put_back(job)
+                self._queue.put_back(item)
                 return
-        self._queue.done(job)
-        store = self._store
-        assert store
+        self._queue.done(item)
+        output = self._output
+        assert output
         if part.error:
             part.set_aside()
-            self._fail_to_store(job, result.status, part.error)
+            self._fail_to_store(item, result.status, part.error)
         elif result.error:
             part.set_aside()
-            self._fail(job, result.error, result.message, result.status)
-        elif result.status == 206 and not part.total and self._is_unasked_piece(job, result):
+            self._fail(item, result.error, result.message, result.status)
+        elif (
+            result.status == PARTIAL_CONTENT
+            and not part.total
+            and self._is_unasked_piece(item, result)
+        ):
             part.discard()
-            self._fail(job, "truncated", "the server sent only a range of the file", 206)
-        elif result.status == 304:
-            self._records.append(record_of(job, result, None, None))
+            self._fail(item, "truncated", "the server sent only a range of the file", result.status)
+        elif result.status == NOT_MODIFIED:
+            self._records.append(record_of(item, result, None, None))
         elif part.path:
-            future = self._in_thread(keep_part, store, job, result, part)
-            self._finishing[future] = job, result.status, part
+            future = self._in_thread(keep_part, output, item, result, part)
+            self._finishing[future] = _Finishing(item, result.status, part)
         else:
             body = part.buffered() if part.begun else result.body
-            record = examine(job, result, body)
+            record = examine(item, result, body)
             if record["error"]:
                 self._records.append(record)
-            elif isinstance(store, Tree):
-                store.put_soon(job, body, record)
+            elif isinstance(output, FileTree):
+                output.put_soon(item, body, record)
             else:
-                future = self._in_thread(store.put_bytes, result, body, record)
-                self._finishing[future] = job, result.status, part
+                future = self._in_thread(output.put_bytes, result, body, record)
+                self._finishing[future] = _Finishing(item, result.status, part)
 
-    def _is_unasked_piece(self, job: Job, result: Result) -> bool:
+    def _is_unasked_piece(self, item: WorkItem, result: Result) -> bool:
         whole = f"bytes 0-{result.size - 1}/{result.size}"
         in_part = result.headers.get("content-range", whole) != whole
-        return in_part and may_continue(self._options_for(job.options))
+        return in_part and may_continue(self._options_for(item.options))
 
     def _collect(self) -> None:
-        for (job, record), number in self._scribe.finished() if self._scribe else ():
+        for (item, record), number in self._writer.finished() if self._writer else ():
             if number:
-                self._fail_to_store(job, record["status"], OSError(number, os.strerror(number)))
+                self._fail_to_store(item, record["status"], OSError(number, os.strerror(number)))
             else:
                 self._records.append(record)
         for future in [future for future in self._finishing if future.done()]:
-            job, status, part = self._finishing.pop(future)
+            item, status, part = self._finishing.pop(future)
             try:
                 record = future.result()
             except OSError as error:
                 part.set_aside()
-                self._fail_to_store(job, status, error)
+                self._fail_to_store(item, status, error)
                 continue
             if record["error"] and part.total:
-                self._queue.add(job)  # a wrong checksum, and the older bytes may be to blame
+                self._queue.add(item)  # a wrong checksum, and the older bytes may be to blame
             else:
                 self._records.append(record)
 
-    def _fail(self, job: Job, error: str, message: str, status: int = 0) -> None:
-        self._records.append(failure(job.id, redact(job.url), job.line, error, message, status))
+    def _fail(self, item: WorkItem, error: str, message: str, status: int = 0) -> None:
+        self._records.append(failure(item.id, redact(item.url), item.line, error, message, status))
 
-    def _fail_to_store(self, job: Job, status: int, error: OSError) -> None:
+    def _fail_to_store(self, item: WorkItem, status: int, error: OSError) -> None:
         reason = error.strerror or str(error)
-        self._fail(job, "storage", f"can't write the file: {reason}", status)
+        self._fail(item, "storage", f"can't write the file: {reason}", status)
         if error.errno in _FULL:
             self._fatal = FolderError(f"can't write to {self._settings.folder}: {reason}")
 
@@ -313,16 +338,16 @@ class Fetcher:
         if not self._threads:
             from concurrent.futures import ThreadPoolExecutor
 
-            self._threads = ThreadPoolExecutor(min(4, os.cpu_count() or 1), "mhs-store")
+            self._threads = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1), "mhs-store")
         return self._threads.submit(function, *arguments)
 
 
-def _open_store(settings: Settings) -> "Tree | Archive | None":
+def _open_output(settings: Settings) -> "FileTree | Archive | None":
     if settings.output == "warc":
-        from mhs.bulk.warc import Archive
+        from mhs.bulk.output.warc import Archive
 
         return Archive(settings.folder)
-    return Tree(settings.folder) if settings.output == "files" else None
+    return FileTree(settings.folder) if settings.output == "files" else None
 
 
 def _open_driver(settings: Settings) -> Driver:
@@ -351,9 +376,9 @@ def _algorithms(checksum: str | None) -> Iterable[str]:
     return {"sha256", checksum.partition(":")[0]} if checksum else ("sha256",)
 
 
-def _running(job: Job, part: ResumableFile) -> Running | None:
+def _running(item: WorkItem, part: ResumableFile) -> Running | None:
     if not part.last_progress or not part.begun:
         return None
     if part.total:
-        return Running(redact(job.url), part.size, part.total, part.offset)
-    return Running(redact(job.url), part.last_progress.received, part.last_progress.total)
+        return Running(redact(item.url), part.size, part.total, part.offset)
+    return Running(redact(item.url), part.last_progress.received, part.last_progress.total)

@@ -1,12 +1,12 @@
-"""The same job on a Dask cluster. This is the driver's side; lane.py is the worker's.
+"""The same run on a Dask cluster. This is the driver's side; see also dask_worker.py.
 
 Each worker runs one long-lived Fetcher. Dask tasks would not do: a task ends with its slowest URL,
 drops its connections, and may run twice at once, which would break a host's limits. Dask supplies
 the workers, the transport (`Client.run`) and the news of who has come and gone.
 
-A host belongs to one worker until that worker is lost. Jobs go out and records come back; bodies
-go from the worker straight to the shared folder. The driver keeps every job until its record has
-come, so a lost worker's jobs just go back into the queue. That happens once the scheduler has
+A host belongs to one worker until that worker is lost. Items go out and records come back; bodies
+go from the worker straight to the shared folder. The driver keeps every item until its record has
+come, so a lost worker's items just go back into the queue. That happens once the scheduler has
 dropped the worker, or once its lease has run out, so that it has stopped by itself.
 """
 
@@ -19,32 +19,37 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from mhs.bulk import lane
 from mhs.bulk.hosts import HostQueue
-from mhs.bulk.model import Job, Record, Running, Settings
+from mhs.bulk.model import Record, Running, Settings, WorkItem
+from mhs.bulk.workers import dask_worker
 from mhs.errors import ConfigError, Error
 from mhs.files import new_token
 from mhs.version import VERSION
 
-_PATIENCE = 10  # seconds, for the scheduler
+_SCHEDULER_TIMEOUT = 10  # seconds
 _WITHOUT_WORKERS = 120  # seconds
 _REMEMBERED_HOSTS = 100_000
+_CENSUS_INTERVAL = 0.5  # seconds between two requests for the list of workers
+# What a worker is given, for each transfer that it may run. It must last until the next exchange.
+_HOSTS_PER_SLOT = 8
+_ITEMS_PER_SLOT = 256
+_ITEMS_PER_HOST_SLOT = 64
 
 
 class ClusterError(Error):
-    """The cluster can't be reached, or can't do the job."""
+    """The cluster can't be reached, or can't do the work."""
 
 
-class _Link(threading.Thread):
-    """Talks to the lane on one worker, and passes what it hears to `news`."""
+class _WorkerProxy(threading.Thread):
+    """Talks to the fetcher on one worker, and passes what it hears to `news`."""
 
     def __init__(self, client: Any, worker: str, opening: tuple[Any, ...], news: Any) -> None:
         super().__init__(name=f"mhs-{new_token()}", daemon=True)
         self.worker = worker
-        self.jobs: dict[str, Job] = {}  # that owe their record
+        self.items: dict[str, WorkItem] = {}  # that owe their record
         self.hosts: Counter[str] = Counter()  # of those
         self.running: list[Running] = []
-        self.outbox: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self.outbox: queue.SimpleQueue[WorkItem] = queue.SimpleQueue()
         self.heard = time.monotonic()
         self.ended = False
         self.usable = True
@@ -57,11 +62,11 @@ class _Link(threading.Thread):
 
     def run(self) -> None:
         try:
-            if problem := self.call(lane.mhs_open, *self._opening):
-                self._news.put((self, lane.Report([], [], problem)))
+            if problem := self.call(dask_worker.mhs_open, *self._opening):
+                self._news.put((self, dask_worker.Report([], [], problem)))
                 return
             while not self.ended:
-                report = self.call(lane.mhs_exchange, self._new_jobs())
+                report = self.call(dask_worker.mhs_exchange, self._new_items())
                 self.heard = time.monotonic()
                 self._news.put((self, report))
                 if report is None:
@@ -69,15 +74,15 @@ class _Link(threading.Thread):
         except OSError:
             pass  # the worker is out of reach, and will be dropped for its silence
         except Exception as error:
-            self._news.put((self, lane.Report([], [], repr(error))))
+            self._news.put((self, dask_worker.Report([], [], repr(error))))
 
-    def _new_jobs(self) -> list[Job]:
-        jobs = []
+    def _new_items(self) -> list[WorkItem]:
+        items = []
         with suppress(queue.Empty):
-            jobs.append(self.outbox.get(timeout=0.005 if self.jobs else 1))
+            items.append(self.outbox.get(timeout=0.005 if self.items else 1))
             while True:
-                jobs.append(self.outbox.get_nowait())
-        return jobs
+                items.append(self.outbox.get_nowait())
+        return items
 
 
 class Cluster:
@@ -88,15 +93,18 @@ class Cluster:
         self._address = address
         self._opening = settings, token, VERSION
         self._note = note
-        # A worker needs enough of a host's jobs for the time until its next exchange.
-        ahead = 64 * min(settings.per_host or settings.parallel, settings.parallel)
+        ahead = _ITEMS_PER_HOST_SLOT * min(
+            settings.per_host or settings.parallel, settings.parallel
+        )
         self._queue = HostQueue(min(ahead, 4 + int(4 * settings.rate)) if settings.rate else ahead)
-        self._most_hosts = 8 * settings.parallel
-        self._most_jobs = 256 * settings.parallel
-        self._links: dict[str, _Link] = {}
+        self._most_hosts = _HOSTS_PER_SLOT * settings.parallel
+        self._most_items = _ITEMS_PER_SLOT * settings.parallel
+        self._proxies: dict[str, _WorkerProxy] = {}
         self._lost: set[str] = set()  # workers that were given up, but are still registered
-        self._owners: OrderedDict[str, _Link] = OrderedDict()
-        self._news: queue.SimpleQueue[tuple[_Link, lane.Report | None]] = queue.SimpleQueue()
+        self._owners: OrderedDict[str, _WorkerProxy] = OrderedDict()
+        self._news: queue.SimpleQueue[tuple[_WorkerProxy, dask_worker.Report | None]] = (
+            queue.SimpleQueue()
+        )
         self._owed = 0
         self._next_census = 0.0
         self._alone_since: float | None = None
@@ -108,14 +116,14 @@ class Cluster:
     @property
     def hungry(self) -> bool:
         wanting = (
-            len(link.hosts) < self._most_hosts and len(link.jobs) < self._most_jobs
-            for link in self._usable()
+            len(proxy.hosts) < self._most_hosts and len(proxy.items) < self._most_items
+            for proxy in self._usable()
         )
         return self._queue.has_room and (any(wanting) or not self._owed)
 
-    def add(self, job: Job) -> None:
+    def add(self, item: WorkItem) -> None:
         self._owed += 1
-        self._queue.add(job)
+        self._queue.add(item)
 
     def wait(self, timeout: float) -> list[Record]:
         if self._fatal:
@@ -133,91 +141,93 @@ class Cluster:
         return records
 
     def running(self) -> list[Running]:
-        return [transfer for link in self._links.values() for transfer in link.running]
+        return [transfer for proxy in self._proxies.values() for transfer in proxy.running]
 
     def close(self) -> None:
-        def end(link: _Link) -> None:
-            with suppress(Exception):  # a lane that can't be told stops when its lease ends
-                link.call(lane.mhs_close)
+        def end(proxy: _WorkerProxy) -> None:
+            with suppress(Exception):  # a fetcher that can't be told stops when its lease ends
+                proxy.call(dask_worker.mhs_close)
 
-        for link in self._links.values():
-            link.ended = True
+        for proxy in self._proxies.values():
+            proxy.ended = True
         enders = [threading.Thread(target=end, args=[x], daemon=True) for x in self._usable()]
         for ender in enders:
             ender.start()
-        deadline = time.monotonic() + lane.LEASE
+        deadline = time.monotonic() + dask_worker.LEASE
         for ender in enders:
             ender.join(max(0, deadline - time.monotonic()))
         with suppress(Exception):
             self._client.close(timeout=2)
         self._queue.close()
 
-    def _usable(self) -> list[_Link]:
-        return [link for link in self._links.values() if link.usable]
+    def _usable(self) -> list[_WorkerProxy]:
+        return [proxy for proxy in self._proxies.values() if proxy.usable]
 
     def _hand_out(self) -> None:
-        links = self._usable()
-        while links and (job := self._queue.pop()):
-            link = self._owners.get(job.host)
-            if link is None or link.ended:
-                link = min(links, key=lambda link: (len(link.hosts), len(link.jobs)))
+        proxies = self._usable()
+        while proxies and (item := self._queue.pop()):
+            proxy = self._owners.get(item.host)
+            if proxy is None or proxy.ended:
+                proxy = min(proxies, key=lambda proxy: (len(proxy.hosts), len(proxy.items)))
                 self._forget_an_idle_host()
-                self._owners[job.host] = link
-            self._owners.move_to_end(job.host)
-            link.jobs[job.id] = job
-            link.hosts[job.host] += 1
-            link.outbox.put(job)
+                self._owners[item.host] = proxy
+            self._owners.move_to_end(item.host)
+            proxy.items[item.id] = item
+            proxy.hosts[item.host] += 1
+            proxy.outbox.put(item)
 
     def _forget_an_idle_host(self) -> None:
         # An idle host stays with its worker for a while, which knows when it was last asked.
-        while len(self._owners) > _REMEMBERED_HOSTS + self._most_hosts * 2 * len(self._links):
-            host, link = self._owners.popitem(last=False)
-            if not link.ended and host in link.hosts:
-                self._owners[host] = link
+        while len(self._owners) > _REMEMBERED_HOSTS + self._most_hosts * 2 * len(self._proxies):
+            host, proxy = self._owners.popitem(last=False)
+            if not proxy.ended and host in proxy.hosts:
+                self._owners[host] = proxy
                 return
 
-    def _hear(self, link: _Link, report: lane.Report | None) -> list[Record]:
-        if link.ended:
+    def _hear(self, proxy: _WorkerProxy, report: dask_worker.Report | None) -> list[Record]:
+        if proxy.ended:
             return []
         if report is None:
-            self._drop(link)
+            self._drop(proxy)
             return []
         if report.error:
-            self._fatal = ClusterError(f"the Dask worker {link.worker} failed: {report.error}")
-        link.usable, link.running = True, report.running
+            self._fatal = ClusterError(f"the Dask worker {proxy.worker} failed: {report.error}")
+        proxy.usable, proxy.running = True, report.running
         for record in report.records:
-            job = link.jobs.pop(record["id"])
-            self._queue.done(job)
-            link.hosts[job.host] -= 1
-            if not link.hosts[job.host]:
-                del link.hosts[job.host]
+            item = proxy.items.pop(record["id"])
+            self._queue.done(item)
+            proxy.hosts[item.host] -= 1
+            if not proxy.hosts[item.host]:
+                del proxy.hosts[item.host]
         return report.records
 
-    def _drop(self, link: _Link) -> None:
-        link.ended = True
-        del self._links[link.worker]
-        self._lost.add(link.worker)
-        for job in reversed(link.jobs.values()):
-            self._queue.put_back(job)
-        if link.jobs:
-            self._note(f"lost the Dask worker {link.worker}; its URLs go to the others")
-        link.jobs, link.hosts = {}, Counter()
+    def _drop(self, proxy: _WorkerProxy) -> None:
+        proxy.ended = True
+        del self._proxies[proxy.worker]
+        self._lost.add(proxy.worker)
+        for item in reversed(proxy.items.values()):
+            self._queue.put_back(item)
+        if proxy.items:
+            self._note(f"lost the Dask worker {proxy.worker}; its URLs go to the others")
+        proxy.items, proxy.hosts = {}, Counter()
 
     def _take_census(self) -> None:
         try:
-            workers = self._client.nthreads(callback_timeout=_PATIENCE)
+            workers = self._client.nthreads(callback_timeout=_SCHEDULER_TIMEOUT)
         except Exception:
-            self._links.clear()
+            self._proxies.clear()
             raise ClusterError(f"lost the Dask scheduler at {self._address}") from None
         now = time.monotonic()
-        self._next_census = now + 0.5
-        for link in list(self._links.values()):
-            if link.worker not in workers or now - link.heard > 2 * lane.LEASE:
-                self._drop(link)
-        for worker in workers.keys() - self._links.keys():
-            link = self._links[worker] = _Link(self._client, worker, self._opening, self._news)
-            link.usable = worker not in self._lost  # or else not until it answers
-            link.start()
+        self._next_census = now + _CENSUS_INTERVAL
+        for proxy in list(self._proxies.values()):
+            if proxy.worker not in workers or now - proxy.heard > 2 * dask_worker.LEASE:
+                self._drop(proxy)
+        for worker in workers.keys() - self._proxies.keys():
+            proxy = self._proxies[worker] = _WorkerProxy(
+                self._client, worker, self._opening, self._news
+            )
+            proxy.usable = worker not in self._lost  # or else not until it answers
+            proxy.start()
         self._lost &= workers.keys()
         if self._usable():
             self._alone_since = None
@@ -240,7 +250,7 @@ def _connect(address: str) -> Any:
     connect: Any = Client
     try:
         resolve_address(address)  # a Client with a malformed one takes 20 s to give up
-        return connect(address, timeout=_PATIENCE, set_as_default=False)
+        return connect(address, timeout=_SCHEDULER_TIMEOUT, set_as_default=False)
     except OSError:
         raise ClusterError(
             f"no Dask scheduler answers at {address}; `dask scheduler` starts one"

@@ -16,7 +16,7 @@ from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from mhs import urls
-from mhs.bulk.model import Entry, Job
+from mhs.bulk.model import Entry, WorkItem
 from mhs.errors import TransferError
 from mhs.request import Options, header_pairs
 
@@ -37,14 +37,14 @@ _HOST = re.compile(r"[a-z0-9_][a-z0-9._-]{0,199}\Z|\[[0-9a-f:.]+\]\Z")
 _PERSONAL = frozenset({"authorization", "cookie", "referer", "user-agent"})
 
 
-def job_for(entry: Entry) -> Job:
+def item_for(entry: Entry) -> WorkItem:
     """Raises TransferError for a URL that can't be fetched."""
     line, url, options, checksum, _ = entry
     if not url.isascii() and re.search("[\ud800-\udfff]", url):
         raise TransferError("bad_url", "the URL is not UTF-8; give the list's --encoding")
     target, origin, credentials = urls.parse(url)
     variant = _variant(options, credentials) if options or credentials else ""
-    return Job(
+    return WorkItem(
         id_of(target + variant), url, target, origin.host, not variant, line, options, checksum
     )
 
@@ -70,15 +70,15 @@ def _variant(options: Options | None, credentials: urls.Credentials | None) -> s
     return "".join(f"\n{part}" for part in parts)
 
 
-def path_of(job: Job, folds_case: bool = False) -> str:
-    """The job's file, relative to the output folder.
+def path_of(item: WorkItem, folds_case: bool = False) -> str:
+    """The item's file, relative to the output folder.
 
     `folds_case` is for file systems that take "A" for "a", as those of macOS do.
     """
-    address, mark, query = job.target.partition("?")
+    address, mark, query = item.target.partition("?")
     prefix, _, leaf = address.rpartition("/")
     folder, exact = _folder(prefix)
-    exact = exact and job.plain and not mark
+    exact = exact and item.plain and not mark
     if _ORDINARY.match(leaf):
         name = leaf
     else:
@@ -93,7 +93,7 @@ def path_of(job: Job, folds_case: bool = False) -> str:
     stem, ending = (name[: extension.start()], extension[0]) if extension else (name, "")
     if query:
         stem = f"{stem}@{_UNSAFE.sub('_', unquote(query[:180])[:60])}"
-    return f"{folder}/{_cut(stem, _MAX_NAME)}~{job.id}{ending}"
+    return f"{folder}/{_cut(stem, _MAX_NAME)}~{item.id}{ending}"
 
 
 @lru_cache(maxsize=4096)

@@ -11,15 +11,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from mhs.bulk.folder import WORK
 from mhs.bulk.model import MANIFEST_VERSION, FolderError, Record
-from mhs.bulk.names import MANIFEST
+from mhs.bulk.output.file_writer import write_all
+from mhs.bulk.output.folder import WORK
+from mhs.bulk.output.names import MANIFEST
 from mhs.bulk.scratch import scratch_database
-from mhs.bulk.scribe import write_all
 
 _quote = json.encoder.encode_basestring_ascii
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 _decode = json.JSONDecoder().decode
+_PLAIN_KEYS = 9  # those that every line has
 _TYPES: dict[str, Any] = {
     "id": str | None,
     "url": str,
@@ -150,7 +151,7 @@ class Manifest:
 
 
 def _line(record: Record) -> str:
-    if len(record) > 9 or record["path"] is None:
+    if len(record) > _PLAIN_KEYS or record["path"] is None:
         return _encode(record) + "\n"
     # The line of a plain received file, in a third of the encoder's time.
     return (

@@ -7,17 +7,20 @@ import time
 from contextlib import closing
 from typing import NamedTuple
 
-from mhs.bulk.fetcher import Fetcher
-from mhs.bulk.folder import holder
-from mhs.bulk.model import Job, Record, Running, Settings
+from mhs.bulk.model import Record, Running, Settings, WorkItem
+from mhs.bulk.output.folder import holder
+from mhs.bulk.workers.fetcher import Fetcher
 from mhs.errors import Error
 from mhs.version import VERSION
 
-LEASE = 10.0  # seconds without a word from the driver, after which a lane stops
+LEASE = 10.0  # seconds without a word from the driver, after which a fetcher stops
 _LINGER = 0.1  # how long an exchange gathers records
-_ENOUGH = 250
+_ENOUGH = 250  # records, to end an exchange sooner
+_LINGER_POLL = 0.01
+_FOLDER_CHECK = 0.2  # seconds between two looks at who has the folder
+_ITEM_CHECK = 0.02  # the longest that new items wait for the fetcher
 
-_lanes: dict[str, "_Lane"] = {}
+_threads: dict[str, "_FetcherThread"] = {}
 
 
 class Report(NamedTuple):
@@ -26,13 +29,13 @@ class Report(NamedTuple):
     error: str | None  # why the whole run must stop
 
 
-class _Lane(threading.Thread):
+class _FetcherThread(threading.Thread):
     def __init__(self, name: str, settings: Settings, token: str) -> None:
         super().__init__(name=name, daemon=True)
         self.settings = settings
         self.token = token
         self.lock = threading.Lock()
-        self.jobs: list[Job] = []
+        self.items: list[WorkItem] = []
         self.records: list[Record] = []
         self.running: list[Running] = []
         self.error: str | None = None
@@ -46,20 +49,20 @@ class _Lane(threading.Thread):
             self.error = str(error) if isinstance(error, Error) else repr(error)
             time.sleep(max(0, self.expires - time.monotonic()))  # for the driver to hear of it
         finally:
-            del _lanes[self.name]
+            del _threads[self.name]
 
     def _work(self, fetcher: Fetcher) -> None:
         checked = 0.0
         while (now := time.monotonic()) < self.expires:
-            if now - checked > 0.2:
+            if now - checked > _FOLDER_CHECK:
                 if holder(self.settings.folder) != self.token:
                     return  # the driver has died, and another run has the folder
                 checked, self.running = now, fetcher.running()
             with self.lock:
-                jobs, self.jobs = self.jobs, []
-            for job in jobs:
-                fetcher.add(job)
-            records = fetcher.wait(0.02)
+                items, self.items = self.items, []
+            for item in items:
+                fetcher.add(item)
+            records = fetcher.wait(_ITEM_CHECK)
             with self.lock:
                 self.records += records
 
@@ -70,35 +73,35 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
 
 
 async def mhs_open(name: str, settings: Settings, token: str, version: str) -> str | None:
-    """Start a lane, or say why this worker can't."""
+    """Start a fetcher, or say why this worker can't."""
     if version != VERSION:
         return f"it has mhs {VERSION}, and this machine has {version}"
     if await asyncio.to_thread(holder, settings.folder) != token:
         return f"it doesn't see {settings.folder}, which all workers must share under that path"
     logging.getLogger("distributed.worker").addFilter(_is_worth_logging)
-    _lanes[name] = _Lane(name, settings, token)
-    _lanes[name].start()
+    _threads[name] = _FetcherThread(name, settings, token)
+    _threads[name].start()
     return None
 
 
-async def mhs_exchange(name: str, jobs: list[Job]) -> Report | None:
-    """Hand in jobs, renew the lease and take what is finished. None if the lane has stopped."""
-    lane = _lanes.get(name)
+async def mhs_exchange(name: str, items: list[WorkItem]) -> Report | None:
+    """Hand in items, renew the lease and take what is finished. None if the fetcher has stopped."""
+    thread = _threads.get(name)
     now = time.monotonic()
-    if lane is None or now >= lane.expires:
+    if thread is None or now >= thread.expires:
         return None
-    lane.expires = now + LEASE
-    with lane.lock:
-        lane.jobs += jobs
-    while time.monotonic() < now + _LINGER and len(lane.records) < _ENOUGH:
-        await asyncio.sleep(0.01)
-    with lane.lock:
-        records, lane.records = lane.records, []
-    return Report(records, lane.running, lane.error)
+    thread.expires = now + LEASE
+    with thread.lock:
+        thread.items += items
+    while time.monotonic() < now + _LINGER and len(thread.records) < _ENOUGH:
+        await asyncio.sleep(_LINGER_POLL)
+    with thread.lock:
+        records, thread.records = thread.records, []
+    return Report(records, thread.running, thread.error)
 
 
 async def mhs_close(name: str) -> None:
-    if lane := _lanes.get(name):
-        lane.expires = 0
-        if not lane.error:
-            await asyncio.to_thread(lane.join, LEASE)
+    if thread := _threads.get(name):
+        thread.expires = 0
+        if not thread.error:
+            await asyncio.to_thread(thread.join, LEASE)

@@ -1,13 +1,13 @@
 """From the bytes of a list to numbered lines, however it was compressed, encoded and saved."""
 
-import codecs
 import io
 import os
 import re
 import stat
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from mhs.encoding import START_LENGTH, encoding_of
 from mhs.errors import ConfigError
 
 MAX_LINE = 1 << 20  # characters
@@ -15,13 +15,7 @@ MAX_LINE = 1 << 20  # characters
 BLANKS = " \t\r\n\f\v\x1a\xa0\u2007\u2009\u200b\u200e\u200f\u202f\u2060\u3000\ufeff"
 
 _FENCE = re.compile(r"```\w*\s*")  # around a list that was copied out of Markdown
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_GZIP = b"\x1f\x8b"
 _FOREIGN = {
     b"PK\x03\x04": "a ZIP archive or a workbook; unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an Office document; save it as CSV",
@@ -32,7 +26,10 @@ _FOREIGN = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd; pipe it through zstdcat into `-i -`",
 }
 
-Line = tuple[int, str]
+
+class NumberedLine(NamedTuple):
+    number: int
+    text: str
 
 
 class _Peeked(io.RawIOBase):
@@ -42,7 +39,7 @@ class _Peeked(io.RawIOBase):
         self._read = read
         self.count = 0
         self.start = b""
-        while len(self.start) < 8 and (more := read(8 - len(self.start))):
+        while len(self.start) < START_LENGTH and (more := read(START_LENGTH - len(self.start))):
             self.start += more
         self._unread = self.start
 
@@ -64,7 +61,7 @@ class Source:
         self.name = "standard input" if path == "-" else path
         self._encoding = encoding
         self._raw: _Peeked | None = None
-        self.damage: Line | None = None  # where and why the list broke off
+        self.damage: NumberedLine | None = None  # where and why the list broke off
         try:
             self._file = io.FileIO(0, closefd=False) if path == "-" else io.FileIO(path)
         except OSError as error:
@@ -78,7 +75,7 @@ class Source:
         """How many of the file's bytes have been read."""
         return self._raw.count if self._raw else 0
 
-    def lines(self) -> Iterator[Line]:
+    def lines(self) -> Iterator[NumberedLine]:
         """Each line with its end. One that is too long is cut off after MAX_LINE + 1 characters."""
         import zlib
 
@@ -91,37 +88,25 @@ class Source:
                     rest = readline(MAX_LINE + 1)
                 number += 1
                 if line[0] != "`" or not _FENCE.fullmatch(line):
-                    yield number, line
+                    yield NumberedLine(number, line)
         except (OSError, EOFError, UnicodeError, zlib.error) as error:
-            self.damage = number + 1, f"{self.name} can't be read from here on: {error}"
+            cause = f"{self.name} can't be read from here on: {error}"
+            self.damage = NumberedLine(number + 1, cause)
 
     def close(self) -> None:
         self._file.close()
 
     def _text(self) -> io.TextIOWrapper:
         stream = self._raw = _Peeked(self._file.read)
-        if stream.start.startswith(b"\x1f\x8b"):
+        if stream.start.startswith(_GZIP):
             import gzip
 
             stream = _Peeked(gzip.GzipFile(fileobj=stream).read1)
         for start, what in _FOREIGN.items():
             if stream.start.startswith(start):
                 raise ConfigError(f"{self.name} is {what}")
+        encoding = encoding_of(stream.start, self._encoding)
+        if not encoding:
+            raise ConfigError(f"{self.name} is not a text file; if it is, give its --encoding")
         # A stray byte spoils its own line only, and not even that if it stands in another column.
-        return io.TextIOWrapper(
-            io.BufferedReader(stream), self._codec(stream.start), errors="surrogateescape"
-        )
-
-    def _codec(self, start: bytes) -> str:
-        for mark, codec in _MARKS:
-            if start.startswith(mark):
-                return codec
-        if self._encoding:
-            return self._encoding
-        if b"\0" not in start:
-            return "utf-8"
-        if all(start[::2]) and not any(start[1::2]):
-            return "utf-16-le"
-        if all(start[1::2]) and not any(start[::2]):
-            return "utf-16-be"
-        raise ConfigError(f"{self.name} is not a text file; if it is, give its --encoding")
+        return io.TextIOWrapper(io.BufferedReader(stream), encoding, errors="surrogateescape")

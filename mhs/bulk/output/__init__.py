@@ -1,0 +1,9 @@
+"""The output folder.
+
+folder       its lock, and the layout of its working files
+names        a URL's id, and the name of its file
+manifest     a line for each URL
+bodies       checks finished bodies, and keeps them as a tree of files
+file_writer  writes that tree's small files
+warc         keeps bodies as WARC records instead
+"""

@@ -1,0 +1,7 @@
+"""Work items in, records out. Fetcher and Cluster both offer `mhs.bulk.model.Fetching`.
+
+fetcher      with one client, in this process
+robots       what robots.txt allows a fetcher
+cluster      with a fetcher on each Dask worker: the driver's side
+dask_worker  the worker's side
+"""
