@@ -16,6 +16,7 @@ from mhs.frontend import LimitSettings
 from mhs_frontends.http.reply import JSON, Refusal
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+?)\.?)(?::[0-9]*)?")
+_ABSOLUTE_TARGET = re.compile(rb"https?://([^/?#]*)(.*)", re.IGNORECASE)
 _LOOPBACK_NAMES = ("localhost", "*.localhost")
 _LONGEST_HOST = 260
 
@@ -35,6 +36,17 @@ def fields_of(request: h11.Request, limits: LimitSettings) -> Fields:
     if b"content-length" in fields and b"transfer-encoding" in fields:
         raise Refusal(400, "send Content-Length or Transfer-Encoding, not both")
     return fields
+
+
+def split_target(target: bytes) -> tuple[str | None, bytes]:
+    """The authority, if the target is a whole URL, and the path with its query (RFC 9112, 3.2)."""
+    url = _ABSOLUTE_TARGET.fullmatch(target)
+    if not url:
+        return None, target
+    authority, path = url[1].decode("latin-1"), url[2]
+    if len(authority) > _LONGEST_HOST or not _HOST.fullmatch(authority.lower()):
+        raise Refusal(400, "a URL as the request's target needs a valid host, and no login")
+    return authority, path if path.startswith(b"/") else b"/" + path
 
 
 def head_too_large(limits: LimitSettings) -> Refusal:

@@ -112,9 +112,12 @@ class HttpConnection(Connection):
     def _admit(self, request: h11.Request) -> None:
         self._reply.head_only = request.method == b"HEAD"
         fields = checks.fields_of(request, self._limits)
+        authority, path = checks.split_target(request.target)
+        if authority:
+            fields[b"host"] = authority  # it overrules the header, in every check
         checks.check_host(fields, self._names)
         token = checks.token_of(fields)
-        self._endpoint = endpoint = find_endpoint(request.method, request.target)
+        self._endpoint = endpoint = find_endpoint(request.method, path)
         if not self.transport.authorise(token) and not endpoint.public:
             advice = "this server has a token: send the header Authorization: Bearer TOKEN"
             raise Refusal(401, "wrong token" if token else advice)

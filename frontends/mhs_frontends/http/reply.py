@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from http import HTTPStatus
+from time import time
+from wsgiref.handlers import format_date_time
 
 import h11
 
@@ -97,5 +100,10 @@ def unasked_reply(refusal: Refusal) -> bytes:
 
 
 def _head(status: int, content_type: str, headers: HeaderList) -> h11.Response:
-    fields = [("Content-Type", content_type), *headers, *_ALWAYS]
+    fields = [("Date", _date(int(time()))), ("Content-Type", content_type), *headers, *_ALWAYS]
     return h11.Response(status_code=status, reason=HTTPStatus(status).phrase, headers=fields)
+
+
+@lru_cache(maxsize=1)
+def _date(second: int) -> str:
+    return format_date_time(second)
