@@ -42,6 +42,7 @@ setup(
         "prometheus-client>=0.20",
         "protego>=0.4",
         "rich>=13",
+        "turbohtml>=1.14",
     ],
     extras_require={
         "warc": WARC,

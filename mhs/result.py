@@ -3,33 +3,11 @@
 A Result is made for every page, so it keeps what arrived and parses only what is asked for.
 """
 
-import codecs
-import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from mhs.content.charset import find_charset
 from mhs.text import redact
-
-_CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
-_DECLARED = re.compile(
-    rb"""<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE
-)
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-# Python knows these as text encodings, but they are no charsets.
-_NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined", "utf-7"}
-# What pages with these labels really hold, and browsers read.
-_SUPERSETS = {
-    "ascii": "cp1252",
-    "iso8859-1": "cp1252",
-    "gb2312": "gb18030",
-    "gbk": "gb18030",
-    "shift_jis": "cp932",
-    "euc_kr": "cp949",
-}
 
 
 class Facts(NamedTuple):
@@ -161,7 +139,8 @@ class Result:
     @property
     def text(self) -> str:
         """The body as text. Bytes that the charset lacks become U+FFFD."""
-        return self.body.decode(charset_of(self.headers, self.body), "replace")
+        charset = find_charset(self.headers.get("content-type", ""), self.body)
+        return self.body.decode(charset.codec, "replace")
 
     def __repr__(self) -> str:
         return f"<Result {self.error or 'ok'} {self.status} {redact(self.url)}>"
@@ -174,27 +153,4 @@ def failed(url: str, error: str, message: str) -> Result:
 
 def charset_of(headers: Mapping[str, str], start: bytes) -> str:
     """The codec for a body that begins with `start`, chosen in the order that browsers use."""
-    for mark, codec in _MARKS:
-        if start.startswith(mark):
-            return codec
-    kind = headers.get("content-type", "").lower()
-    labelled = _CHARSET.search(kind)
-    if labelled and (codec := _codec(labelled[1])):
-        return codec
-    markup = not kind or "html" in kind or "xml" in kind
-    declared = _DECLARED.search(start[:1024]) if markup else None
-    # A declaration that reads as ASCII can't be right about being UTF-16.
-    if declared and (codec := _codec(declared[1].decode())) and not codec.startswith("utf"):
-        return codec
-    return "utf-8"
-
-
-def _codec(label: str) -> str:
-    try:
-        name = codecs.lookup(label).name
-        if name in _NOT_CHARSETS:
-            return ""
-        b"test".decode(name, "replace")
-    except LookupError:
-        return ""
-    return _SUPERSETS.get(name, name)
+    return find_charset(headers.get("content-type", ""), start).codec_for(start)

@@ -25,7 +25,7 @@ def result(body, content_type="", error=None, message=""):
         ("text/html", b"<meta charset=koi8-r>\xc1", "<meta charset=koi8-r>а"),
         ("application/json", '"é <meta charset=koi8-r>"'.encode(), '"é <meta charset=koi8-r>"'),
         ("text/html; charset=gb2312", "镕".encode("gbk"), "镕"),
-        ("text/html; charset=nonsense", b"a\xff", "a\ufffd"),
+        ("text/plain; charset=nonsense", b"a\xff", "a\ufffd"),
         ("text/html; charset=hex", b"61", "61"),
         ("text/html; charset=unicode_escape", b"\\n", "\\n"),
     ],

@@ -5,17 +5,15 @@ The line is put together by hand, because a large body has to go out in pieces, 
 reader can take a character in a page for a line end.
 """
 
-import codecs
 from binascii import b2a_base64
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from json.encoder import encode_basestring_ascii as quoted
 
-from mhs.result import Result, charset_of
+from mhs.content.strict import choose_codec, decode_pieces, decode_whole, pieces
+from mhs.result import Result
 from mhs.text import redact
 
-_PIECE = 64 * 1024
-_SNIFFED = 1024
-_PIECES_PER_TURN = 16
+_PIECES_PER_TURN = 2  # the slowest charsets take about a millisecond for each
 
 
 def _opening(label: str, result: Result) -> tuple[str, dict[str, str]]:
@@ -42,12 +40,9 @@ def _opening(label: str, result: Result) -> tuple[str, dict[str, str]]:
 
 def whole_line(label: str, result: Result, body: bytes, base64: bool) -> bytes:
     start, headers = _opening(label, result)
-    if not base64:
-        codec = _codec_of(headers, body)
-        try:
-            return f'{start}"charset":"{codec}","body":{quoted(body.decode(codec))}}}\n'.encode()
-        except UnicodeError:
-            pass
+    if not base64 and (decoded := decode_whole(headers.get("content-type", ""), body)):
+        codec, text = decoded
+        return f'{start}"charset":"{codec}","body":{quoted(text)}}}\n'.encode()
     return b'%b"body_base64":"%b"}\n' % (start.encode(), b2a_base64(body, newline=False))
 
 
@@ -56,58 +51,39 @@ def line_in_pieces(
 ) -> Iterator[bytes]:
     """`whole_line` for a large body. Empty pieces give the loop a turn.
 
-    The body is read twice: whether it is text has to be known before any of it is sent.
+    The body is read more than once: whether it is text has to be known before any of it is sent.
     """
     start, headers = _opening(label, result)
-    codec = "" if base64 else _codec_of(headers, _beginning(body))
-    try:
-        for number, _ in enumerate(_decoded(body, codec) if codec else (), 1):
-            if number % _PIECES_PER_TURN == 0:
-                yield b""
-    except UnicodeError:
-        codec = ""
+    codec = None
+    if not base64:
+        codec = yield from _in_turns(choose_codec(headers.get("content-type", ""), body))
     yield from _as_text(start, body, codec) if codec else _as_base64(start, body)
 
 
-def _codec_of(headers: dict[str, str], start: bytes) -> str:
-    codec = charset_of(headers, start)
-    if codec in ("utf-16", "utf-32") and start[:2] not in (codecs.BOM_LE, codecs.BOM_BE):
-        return f"{codec}-le"  # as browsers do; Python's decoder for pieces insists on a mark
-    return codec
-
-
-def _pieces(body: Iterable[bytes]) -> Iterator[bytes]:
-    for chunk in body:
-        for offset in range(0, len(chunk), _PIECE):
-            yield chunk[offset : offset + _PIECE]
-
-
-def _beginning(body: Iterable[bytes]) -> bytes:
-    start = b""
-    for piece in _pieces(body):
-        start += piece
-        if len(start) >= _SNIFFED:
-            break
-    return start
-
-
-def _decoded(body: Iterable[bytes], codec: str) -> Iterator[str]:
-    decoder = codecs.getincrementaldecoder(codec)()
-    yield from map(decoder.decode, _pieces(body))
-    yield decoder.decode(b"", True)
+def _in_turns(steps: Generator[None, None, str | None]) -> Generator[bytes, None, str | None]:
+    while True:
+        try:
+            for _ in range(_PIECES_PER_TURN):
+                next(steps)
+        except StopIteration as end:
+            codec: str | None = end.value
+            return codec
+        yield b""
 
 
 def _as_text(start: str, body: Iterable[bytes], codec: str) -> Iterator[bytes]:
     yield f'{start}"charset":"{codec}","body":"'.encode()
-    for text in _decoded(body, codec):
+    for number, text in enumerate(decode_pieces(body, codec), 1):
         yield quoted(text)[1:-1].encode()
+        if number % _PIECES_PER_TURN == 0:
+            yield b""
     yield b'"}\n'
 
 
 def _as_base64(start: str, body: Iterable[bytes]) -> Iterator[bytes]:
     yield f'{start}"body_base64":"'.encode()
     rest = b""
-    for piece in _pieces(body):
+    for piece in pieces(body):
         data = rest + piece
         whole = len(data) - len(data) % 3
         yield b2a_base64(data[:whole], newline=False)

@@ -65,8 +65,11 @@ def test_a_line_is_the_same_whole_and_in_pieces(page, charset, step, base64, jun
     line = results.whole_line('"index":0', result, body, base64)
     assert line == b"".join(results.line_in_pieces('"index":0', result, chunks, base64))
     assert line.isascii() and line.index(b"\n") == len(line) - 1
-    if base64 or charset in ("utf-8", "iso-8859-1"):
-        assert bytes_of(json.loads(line)) == body or body[:2] == b"\xfe\xff"
+    sent = json.loads(line)
+    if sent.get("charset", "").startswith("whatwg-"):  # these codecs don't encode
+        assert sent["body"] == body.decode(sent["charset"])
+    elif base64 or charset in ("utf-8", "iso-8859-1"):
+        assert bytes_of(sent) == body or body[:2] == b"\xfe\xff"
 
 
 def test_judging_a_large_body_gives_the_loop_turns():

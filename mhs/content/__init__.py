@@ -1,0 +1,1 @@
+"""What a body says: its charset and its text. No I/O."""
