@@ -8,6 +8,8 @@ from collections.abc import Callable
 from mhs.errors import ConfigError, Error, RequestError
 from mhs.text import one_line
 
+_HIGHEST_PORT = 65535
+
 
 def run_command(name: str, command: Callable[[], int]) -> int:
     for stream in ("stdout", "stderr"):
@@ -34,6 +36,6 @@ def run_command(name: str, command: Callable[[], int]) -> int:
 def host_and_port(text: str) -> tuple[str, int]:
     """Reads HOST:PORT, for argparse."""
     host, colon, port = text.rpartition(":")
-    if not (colon and port.isascii() and port.isdigit() and 0 < int(port) < 65536):
+    if not (colon and port.isascii() and port.isdigit() and 0 < int(port) <= _HIGHEST_PORT):
         raise argparse.ArgumentTypeError("expected HOST:PORT, such as 127.0.0.1:2000")
     return host.strip("[]") or "127.0.0.1", int(port)

@@ -18,7 +18,7 @@ _SHOWN = 5
 
 def size_text(size: float) -> str:
     for unit in "B", "kB", "MB", "GB":
-        if size < 999.5:
+        if size < 999.5:  # three digits at most, after rounding
             return f"{size:.0f} {unit}" if unit == "B" or size >= 99.95 else f"{size:.1f} {unit}"
         size /= 1000
     return f"{size:.1f} TB"

@@ -217,6 +217,14 @@ def test_download_writes_a_file(client, origin, tmp_path, size):
     assert seen[-1][:3] == ("received", size, size)
 
 
+def test_download_keeps_the_mode_of_the_file_that_it_replaces(client, origin, tmp_path):
+    (tmp_path / "f").write_text("old")
+    (tmp_path / "f").chmod(0o440)
+    assert client.download(origin.url("/bytes/900000"), tmp_path / "f").ok
+    assert (tmp_path / "f").read_bytes() == content(900_000)
+    assert (tmp_path / "f").stat().st_mode & 0o777 == 0o440
+
+
 def test_download_reports_progress_while_the_file_is_not_yet_there(client, origin, tmp_path):
     gate = origin.gate(1_000_000, after=600_000)
 

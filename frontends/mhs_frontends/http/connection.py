@@ -5,6 +5,7 @@ the token is checked each time, and cookies are forgotten. The socket is read du
 because that is how a client's leaving shows.
 """
 
+from http import HTTPStatus
 from time import monotonic
 
 import h11
@@ -89,9 +90,9 @@ class HttpConnection(Connection):
             return self._http.next_event()
         except h11.RemoteProtocolError as error:
             # Not h11's own message, which quotes the line.
-            if error.error_status_hint == 431:
+            if error.error_status_hint == HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE:
                 raise checks.head_too_large(self._limits) from None
-            if error.error_status_hint == 501:
+            if error.error_status_hint == HTTPStatus.NOT_IMPLEMENTED:
                 raise Refusal(501, "the only Transfer-Encoding understood is chunked") from None
             raise Refusal(400, "this is not a whole, valid HTTP/1.1 request") from None
 

@@ -28,6 +28,11 @@ def test_a_result_has_status_headers_final_url_and_timings(stream, origin):
     assert queued >= 0 and 0 <= connect <= first_byte and 20_000 <= first_byte <= total
 
 
+def test_a_member_that_is_null_counts_as_absent(stream, origin):
+    result = stream.ask({"url": origin.url(), "id": None, "progress": None, "timeout": None})
+    assert (result.id, result.error) == ("1", "ok")
+
+
 def test_an_error_page_comes_with_its_body(stream, origin):
     result = stream.ask(origin.url("/status/404"))
     assert (result.status, result.error, result.body) == (404, "http_status", b"status 404")
