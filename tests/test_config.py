@@ -1,14 +1,18 @@
 """The settings: their values, and that the shipped file and the manual agree with them."""
 
 import configparser
+import fnmatch
 import re
 from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from mhs import settings
 from mhs.config import SECTIONS, Config
 from mhs.config.file import load_config
+from mhs.config.hosts import PatternIndex
 from mhs.errors import ConfigError
 from mhs.server.plugins import load_plugins
 from mhs.version import VERSION
@@ -104,3 +108,18 @@ def test_python_values_override_engine_and_limits():
     assert (config.engine, config.limits.max_line) == (engine, 1024)
     with pytest.raises(ConfigError, match="did you mean 'retries'"):
         Config().overridden({"retrys": 2})
+
+
+def spelled_from(*pieces):
+    return st.lists(st.sampled_from(pieces), min_size=1, max_size=5).map("".join)
+
+
+@given(
+    st.lists(spelled_from("a", "b", ".", ".a", "*", "?", "[ab]", "[!a]", "[.]"), min_size=20),
+    st.lists(spelled_from("a", "b", ".", ".a"), min_size=20),
+)
+def test_the_index_of_host_patterns_finds_what_trying_each_finds(patterns, hosts):
+    index = PatternIndex(patterns)
+    for host in hosts:
+        expected = [n for n, pattern in enumerate(patterns) if fnmatch.fnmatchcase(host, pattern)]
+        assert index.matches(host) == expected

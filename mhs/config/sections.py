@@ -4,9 +4,10 @@ import ipaddress
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
+from functools import cached_property
 
 from mhs import settings as s
+from mhs.config.hosts import PatternIndex
 from mhs.errors import ConfigError
 from mhs.settings import Network, setting
 from mhs.text import suggest
@@ -65,6 +66,23 @@ def _proxy(value: str) -> str:
     return value
 
 
+def _name_server(word: str) -> str:
+    """`word` as ADDRESS:PORT, with brackets around IPv6."""
+    with_port = re.fullmatch(r"(\[.*\]|[^:]*):([^:]*)", word)
+    text, port = with_port.groups() if with_port else (word, "53")
+    address, number = ipaddress.ip_address(text.strip("[]")), s.positive(s.port)(port)
+    return f"[{address}]:{number}" if address.version == 6 else f"{address}:{number}"
+
+
+def _name_servers(value: str) -> tuple[str, ...]:
+    try:
+        return tuple(map(_name_server, s.words(value)))
+    except ValueError:
+        raise ValueError(
+            "expected addresses, such as 192.0.2.53, 127.0.0.1:5353, [::1]:53"
+        ) from None
+
+
 @dataclass(frozen=True)
 class ServerSettings:
     host: str = setting("127.0.0.1", _host, "The address that every port listens on.")
@@ -113,7 +131,7 @@ class EngineSettings:
     )
     per_host: int = setting("0", s.count, "Transfers at once to a host, over all instances.")
     per_host_rate: float = setting("0", s.number, "Requests a second to a host, likewise.")
-    retries: int = setting("0", s.count, "Further attempts after a passing failure.")
+    retries: int = setting("0", s.count, "Further attempts after a transient failure.")
     max_retries: int = setting("10", s.count, "The most retries that a request may ask for.")
     retry_delay: float = setting(
         "0.5", s.seconds, "The wait before the first retry. It doubles each time, up to 30 s."
@@ -126,6 +144,15 @@ class EngineSettings:
     connect_timeout: float = setting(
         "30", s.positive(s.seconds), "The longest that lookup, connecting and TLS may take."
     )
+    resolver: str = setting(
+        "auto",
+        s.choice("auto", "ares", "system"),
+        "Who looks names up: ares, system, or auto (ares, but system for names beyond DNS).",
+    )
+    dns_servers: tuple[str, ...] = setting(
+        "", _name_servers, "Name servers, each as ADDRESS[:PORT]. Empty: the system's."
+    )
+    dns_timeout: float = setting("10", s.positive(s.seconds), "The longest wait for one name.")
     max_body: int = setting("1GiB", s.size, "The largest body, after decoding.")
     max_redirects: int = setting("20", s.positive(s.count), "The most redirects in an attempt.")
     bandwidth: int = setting("0", s.size, "Bytes a second that each transfer may receive.")
@@ -200,11 +227,15 @@ class Config:
     def host_limits(self, host: str) -> tuple[int, float]:
         """`per_host` and `per_host_rate`, each from the first section that matches and sets it."""
         at_once, rate = self.engine.per_host, self.engine.per_host_rate
-        for rule in reversed(self.hosts):
-            if fnmatchcase(host, rule.pattern):
-                at_once = at_once if rule.per_host is None else rule.per_host
-                rate = rate if rule.per_host_rate is None else rule.per_host_rate
+        for place in reversed(self._host_index.matches(host)) if self.hosts else ():
+            rule = self.hosts[place]
+            at_once = at_once if rule.per_host is None else rule.per_host
+            rate = rate if rule.per_host_rate is None else rule.per_host_rate
         return at_once, rate
+
+    @cached_property
+    def _host_index(self) -> PatternIndex:
+        return PatternIndex([rule.pattern for rule in self.hosts])
 
     def overridden(self, values: Mapping[str, object]) -> "Config":
         """A copy with [engine] and [limits] keys set from Python values."""
@@ -241,6 +272,8 @@ class Config:
             )
         elif self.engine.client_key and not self.engine.client_cert:
             problem = "client_key is set, but client_cert is not"
+        elif self.engine.dns_servers and self.engine.resolver == "system":
+            problem = "dns_servers is set, but resolver = system can't use it"
         if problem:
             raise ConfigError(self.where + problem)
 
