@@ -16,6 +16,7 @@ TEST = [
     "psutil",
     "playwright",
     "pyftpdlib",
+    "dnspython",
     "aioquic",
     "jsonschema",
     "gunicorn",
@@ -36,6 +37,7 @@ setup(
     install_requires=[
         "pycurl>=7.49",
         "selectors2>=2.0.2",
+        "pycares>=5.0",
         "ada-url>=1.15",
         "brotli>=1.2",
         "h11>=0.16",

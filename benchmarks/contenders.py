@@ -77,7 +77,7 @@ def with_engine(urls, check, **_):
 
         for url in itertools.islice(urls, AT_ONCE):
             fetch(url, done, None, NO_OPTIONS, stream)
-        while engine.pages:
+        while engine.account.pages:
             loop.run_once()
         engine.close()
 

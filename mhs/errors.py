@@ -21,7 +21,7 @@ class ServerError(Error, ConnectionError):
 
 class Failure(NamedTuple):
     code: int  # the nearest libcurl code, which the line protocol reports
-    passing: bool  # whether another attempt may go better
+    transient: bool  # whether another attempt may go better
 
 
 FAILURES = {

@@ -3,6 +3,9 @@
 import re
 from urllib.parse import quote_from_bytes
 
+from mhs.hops import HopFailure
+
+ACCEPTED_ENCODINGS = "gzip, deflate, br"
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 OK, PARTIAL_CONTENT, NOT_MODIFIED, RANGE_NOT_SATISFIABLE = 200, 206, 304, 416
 FIRST_ERROR_STATUS = 400
@@ -12,6 +15,7 @@ _HEAD = re.compile(
     rb"(?:\A|(?<=\n\n)|(?<=\n\r\n))HTTP(/\d[.\d]*[ \t]+\d{3}.*?(?:\n\r?\n|\Z))", re.I | re.S
 )
 _LOCATION = re.compile(rb"\nlocation:([^\n]*)", re.I)
+_ENCODINGS = re.compile(rb"\ncontent-encoding:([^\n]*)", re.I)
 _ASCII = bytes(range(128))
 
 
@@ -21,12 +25,12 @@ def last_head(block: bytes) -> bytes:
     return b"HTTP" + bytes(heads[-1]) if heads else b""
 
 
-def defect(head: bytes) -> tuple[str, str] | None:
+def defect(head: bytes) -> HopFailure | None:
     """What is wrong with a head that libcurl has accepted."""
     if not status(head):
-        return "protocol", "the response has no valid status line"
+        return HopFailure("protocol", "the response has no valid status line")
     if not head.endswith((b"\n\r\n", b"\n\n")):
-        return "truncated", "the response broke off within its headers"
+        return HopFailure("truncated", "the response broke off within its headers")
     return None
 
 
@@ -34,6 +38,12 @@ def status(head: bytes) -> int:
     """0 if there is none. libcurl's own answer is 200 for any status line that it can't read."""
     match = _STATUS.match(head)
     return int(match[1]) if match else 0
+
+
+def encodings(head: bytes) -> list[bytes]:
+    """The content codings, in the order in which they were applied."""
+    names = b" ".join(_ENCODINGS.findall(head)).lower().replace(b",", b" ").split()
+    return [name for name in names if name not in (b"identity", b"none")]
 
 
 def location(status: int, head: bytes) -> str:

@@ -1,4 +1,4 @@
-"""A hop is one request and its response. Here is that request, and how a redirect changes it."""
+"""A hop is one request and its response. What is sent, and how a redirect changes it."""
 
 import re
 from typing import NamedTuple
@@ -37,6 +37,13 @@ class HopRequest(NamedTuple):
     bandwidth: int = 0
     repeatable: bool = True  # whether sending it twice does no harm
     verbatim_url: str = ""  # the URL, if libcurl would otherwise change it
+
+
+class HopFailure(NamedTuple):
+    name: str  # from mhs.errors.FAILURES
+    message: str
+    transient: bool | None = None  # whether a retry may help, if the name alone doesn't tell
+    code: int = 0  # libcurl's, where that says more than the name
 
 
 class Redirect(NamedTuple):

@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import Authority, Nginx, Origin, Server  # noqa: E402
+from tests.support.names import NameServer  # noqa: E402
 from tests.support.nginx import real_site  # noqa: E402
 
 _UNTIMED = {"database": None, "deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
@@ -49,6 +50,13 @@ def make_origin():
 @pytest.fixture
 def origin(make_origin):
     return make_origin()
+
+
+@pytest.fixture
+def names():
+    """A name server, for `dns_servers=names.address`."""
+    with NameServer() as server:
+        yield server
 
 
 @pytest.fixture

@@ -110,7 +110,7 @@ class Call:
         self.restarted = self.restarted or self.parts is not None
         self.parts = None
 
-    def chunk(self, data: bytes) -> None:
+    def write(self, data: bytes) -> None:
         if self.sink:
             self._tell_sink(self.sink.write, data)
         elif self.parts is not None:

@@ -114,7 +114,7 @@ class InstanceConnection(BufferedSocket):
                     call.finish(frames.read_result(call.url, words, head, body))
             elif id.isdigit() and (call := calls.get(int(id))):
                 if kind == b"chunk":
-                    call.chunk(body)
+                    call.write(body)
                 elif kind == b"head":
                     call.begin(frames.read_head(call.url, words, head))
                 elif kind == b"progress":

@@ -35,7 +35,7 @@ class Local:
             mirrors, hedge = call.race
             call.job = channel.first(mirrors, _done, call, call.options, hedge)
         else:
-            call.job = channel.fetch(call.url, _done, call, call.options, self)
+            call.job = channel.fetch(call.url, _done, call, call.options, sink=call)
         if call.on_progress:
             channel.watch(call.job, Call.progress)
 
@@ -45,17 +45,11 @@ class Local:
             job.cancel()
 
     def note_suspension(self, seconds: float) -> None:
-        self._engine.away += seconds
+        self._engine.clock.note_suspension(seconds)
 
     def close(self) -> None:
         self._engine.close()
         self.loop.close()
-
-    def begin(self, call: Call, head: Result) -> None:
-        call.begin(head)
-
-    def chunk(self, call: Call, data: bytes) -> None:
-        call.chunk(data)
 
 
 def _done(call: Call, result: Result, body: Body | None) -> None:
@@ -64,7 +58,7 @@ def _done(call: Call, result: Result, body: Body | None) -> None:
         if call.sink and len(body) > LARGEST_WHOLE_BODY:
             call.begin(result)
             for data in body:
-                call.chunk(data)
+                call.write(data)
         else:
             result.body = bytes(body)
     call.finish(result)

@@ -1,1 +1,1 @@
-"""Request in, Result out. Only this package imports pycurl."""
+"""Request in, Result out. channel.py is the way in, and engine.py shows a request's way."""

@@ -2,45 +2,60 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
-from mhs.engine.curl.cookies import Jar
+from mhs.engine.account import ClientAccount
+from mhs.engine.body.store import Body
 from mhs.engine.engine import Engine
 from mhs.engine.plan import make_plan
-from mhs.engine.queue import Share
 from mhs.engine.race import Race
-from mhs.engine.transfer import OnDone, Stream, Transfer
+from mhs.engine.transfer import ClientState, Transfer
 from mhs.errors import FAILURES, TransferError
 from mhs.net.loop import Timer
 from mhs.request import NO_OPTIONS, Options, Request, with_defaults
-from mhs.result import Progress, failed
+from mhs.result import Progress, Result, failed
+from mhs.sink import Sink
 
 Job = Transfer | Race
+# Called once with the tag, the result, and the body if the engine has held it.
+OnDone = Callable[[Any, Result, Body | None], None]
 OnProgress = Callable[[Any, Progress], None]
 
 _PROGRESS_EVERY = 0.25
-# However full the instance is, each client may use this much for its requests.
-_ALLOWANCE = 256 * 1024
+
+
+class Stream(Protocol):
+    """Like a Sink, but one serves many transfers, and tells them apart by their tags."""
+
+    def begin(self, tag: Any, head: Result) -> None: ...
+
+    def chunk(self, tag: Any, data: bytes) -> None: ...
+
+
+class _StreamSink:
+    __slots__ = ("_stream", "_tag")
+
+    def __init__(self, stream: Stream, tag: Any) -> None:
+        self._stream = stream
+        self._tag = tag
+
+    def begin(self, head: Result) -> None:
+        self._stream.begin(self._tag, head)
+
+    def write(self, data: bytes) -> None:
+        self._stream.chunk(self._tag, data)
 
 
 class Channel:
     def __init__(self, engine: Engine, on_error: Callable[[Exception], None]) -> None:
         """`on_error` is told when one of this client's callbacks raises."""
         self._engine = engine
-        self._on_error = on_error
-        self._limits = engine.config.limits
-        self._share = Share()
-        self._transfers: set[Transfer] = set()
-        self._stalled: dict[Transfer, None] = {}  # their data waits for the client to read
-        self._watched: dict[Job, OnProgress] = {}
+        self._account = ClientAccount(engine.account)
+        self._client = ClientState(engine, self._account, on_error)
+        self._max_line = engine.config.limits.max_line
         self._ticker: Timer | None = None
-        self._jar: Jar | None = None
         self._options = NO_OPTIONS
-        self._plan = make_plan(NO_OPTIONS, engine.config)
-        self._held = 0
-        self._weight = 0
-        self._reserved = 0
-        self._closed = False
+        self._plan = make_plan(NO_OPTIONS, engine.config, engine.rule_book)
 
     def fetch(
         self,
@@ -49,36 +64,35 @@ class Channel:
         tag: Any = None,
         options: Options = NO_OPTIONS,
         stream: Stream | None = None,
+        sink: Sink | None = None,
     ) -> Transfer:
         """Start a transfer. `on_done` is called later, even for a request that fails at once."""
         if not isinstance(request, str):
             options = with_defaults(request, options)
             request = request.url
-        engine = self._engine
-        transfer = Transfer(self, request, on_done, tag, stream)
-        if self._closed:
+        if stream is not None:
+            sink = _StreamSink(stream, tag)
+        engine, client = self._engine, self._client
+        transfer = Transfer(client, request, on_done, tag, sink)
+        if client.closed:
             return transfer
-        self._transfers.add(transfer)
-        engine.pages += 1
-        weight = len(request)
+        client.transfers.add(transfer)
+        size = len(request)
         try:
             if options is not self._options:
-                self._plan = make_plan(options, engine.config)
+                self._plan = make_plan(options, engine.config, engine.rule_book)
                 self._options = options
             transfer.plan = plan = self._plan
-            if weight > self._limits.max_line:
-                raise TransferError(
-                    "too_large", f"the URL exceeds max_line ({self._limits.max_line})"
-                )
-            weight += plan.weight
+            if size > self._max_line:
+                raise TransferError("too_large", f"the URL exceeds max_line ({self._max_line})")
+            size += plan.request_bytes
             engine.submit(transfer)
         except TransferError as error:
             transfer.result = failed(request, error.name, str(error))
             transfer.code = FAILURES[error.name].code
             engine.loop.call_soon(partial(engine.finish, transfer, transfer.result))
-        transfer.weight = weight
-        self._weight += weight
-        engine.weight += weight
+        transfer.request_bytes = size
+        self._account.add(1, size)
         return transfer
 
     def first(
@@ -90,94 +104,70 @@ class Channel:
         hedge: float | None = None,
     ) -> Race:
         """Race mirrors. `on_done` gets the first success, or the last failure."""
-        return Race(self, requests, on_done, tag, options, hedge)
+        fetch = partial(self.fetch, options=options)
+        return Race(self._engine, self._client, fetch, requests, on_done, tag, hedge)
 
     def watch(self, job: Job, on_progress: OnProgress) -> None:
         """Call `on_progress(tag, progress)` four times a second until the job ends."""
-        self._watched[job] = on_progress
+        self._client.watched[job] = on_progress
         if not self._ticker:
+            self._ticker = self._engine.loop.call_later(_PROGRESS_EVERY, self._tick)
+
+    def _tick(self) -> None:
+        client = self._client
+        try:
+            for job, on_progress in list(client.watched.items()):
+                if job in client.watched and not client.queue.paused:
+                    on_progress(job.tag, job.progress())
+        except Exception as error:
+            client.on_error(error)
+        self._ticker = None
+        if client.watched:
             self._ticker = self._engine.loop.call_later(_PROGRESS_EVERY, self._tick)
 
     @property
     def full(self) -> bool:
         """Whether this client has all the pages that the limits allow. Start no more if so."""
-        if len(self._transfers) + self._held >= self._limits.max_pages:
-            return True
-        return self._weight > _ALLOWANCE and self._engine.weight > self._limits.max_memory
+        return self._account.full
 
     def limit_per_origin(self, count: int) -> None:
         """Run at most `count` of this client's transfers at once for each origin. 0: any number."""
-        self._share.per_lane = count
+        self._client.queue.per_origin = count
 
     def forget_cookies(self) -> None:
         """Give later transfers an empty cookie jar."""
-        self._jar = None
+        self._engine.forget_cookies(self._client)
 
     def hold(self, pages: int, size: int) -> None:
         """Count finished pages that are kept for the client, or with negatives, let them go."""
-        if not self._closed:
-            self._held += pages
-            self._engine.pages += pages
-            self._weight += size
-            self._engine.weight += size
+        self._account.add(pages, size)
 
     def reserve(self, size: int) -> bool:
         """Declare that `size` bytes of unfinished input are buffered. False: there is no room."""
-        engine, growth = self._engine, size - self._reserved
-        if growth > 0 and size > _ALLOWANCE and engine.weight + growth > self._limits.max_memory:
-            return False
-        if not self._closed:
-            engine.weight += growth
-            self._reserved = size
-        return True
+        return self._account.set_input(size)
 
-    def _tick(self) -> None:
-        try:
-            for job, on_progress in list(self._watched.items()):
-                if job in self._watched and not self._share.paused:
-                    on_progress(job.tag, job.progress())
-        except Exception as error:
-            self._on_error(error)
-        self._ticker = None
-        if self._watched:
-            self._ticker = self._engine.loop.call_later(_PROGRESS_EVERY, self._tick)
 
-    def _cookies(self) -> Jar:
-        if self._jar is None:
-            self._jar = Jar()
-        return self._jar
+class OwnedChannel(Channel):
+    """A channel as the server sees it. A frontend gets to use only what Channel has."""
 
-    def _remove(self, transfer: Transfer) -> bool:
-        """Close a transfer's books. False if that has been done."""
-        if transfer not in self._transfers:
-            return False
-        self._transfers.remove(transfer)
-        engine = self._engine
-        engine.pages -= 1
-        engine.weight -= transfer.weight
-        self._weight -= transfer.weight
-        if transfer.timer:
-            engine.watchdog.disarm(transfer)
-        if self._watched or self._stalled:
-            self._watched.pop(transfer, None)
-            self._stalled.pop(transfer, None)
-        return True
+    @property
+    def has_transfers(self) -> bool:
+        return bool(self._client.transfers)
 
-    def _set_paused(self, paused: bool) -> None:
+    @property
+    def has_pages(self) -> bool:
+        """Whether any is queued, running or held."""
+        return self._account.pages > 0
+
+    def set_paused(self, paused: bool) -> None:
         """While the client doesn't read, nothing of its own starts, and its streams stop."""
-        self._share.paused = paused
-        if not paused:
-            self._engine.queue.resume(self._share)
-            for transfer in self._stalled:
-                if transfer.handle:
-                    transfer.handle.flag()
-            self._stalled.clear()
-            self._engine.multi.touch()
+        self._engine.set_client_paused(self._client, paused)
 
-    def _close(self) -> None:
-        self._watched.clear()
-        for transfer in list(self._transfers):
+    def close(self) -> None:
+        client = self._client
+        client.watched.clear()
+        for transfer in list(client.transfers):
             transfer.cancel()
-        self.reserve(0)
-        self.hold(-self._held, -self._weight)
-        self._closed = True
+        self.forget_cookies()
+        self._account.close()
+        client.closed = True

@@ -1,323 +1,423 @@
 """The engine: takes transfers from the queue to libcurl and back, hop by hop.
 
-    submit -> queue -> _start -> libcurl -> _hop_ended -> finish
-                ^                               |
-                +---- sequel: redirect, retry --+
+    submit -> rules: before -> queue, route gate -> _start -> libcurl -> _hop_ended -> finish
+                    ^                                                        |
+                    +--------------- rules: after (redirect, retry) ---------+
 
-A page that simply arrives takes `submit`, `_start`, `_collect` and `finish` alone, and every line
+A page that simply arrives takes `submit`, `_start`, `_hop_ended` and `finish` alone, and every line
 in those shows in the benchmarks. Other cases branch off early.
 """
 
-import socket
+import math
 from functools import partial
 from time import monotonic
 
-import pycurl
-
 from mhs import heads, urls
 from mhs.config import Config
-from mhs.engine.body.pump import Flow
+from mhs.engine.account import Account
+from mhs.engine.body.pump import deliver_end, head_so_far
+from mhs.engine.body.pumps import Pumps
 from mhs.engine.body.store import Store
-from mhs.engine.curl import codes
-from mhs.engine.curl.handle import MOST_HEADER_LINES, SAMPLE_EVERY, Handle
-from mhs.engine.curl.multi import Multi
-from mhs.engine.curl.options import common_options
+from mhs.engine.clock import Clock
+from mhs.engine.curl.driver import CurlDriver
+from mhs.engine.curl.handle import Handle
+from mhs.engine.gate import RouteGate
 from mhs.engine.guard import Guard
-from mhs.engine.plan import with_credentials
-from mhs.engine.queue import FairQueue, Lane
-from mhs.engine.routes import Route
-from mhs.engine.sequel import Sequel
+from mhs.engine.queue import FairQueue, OriginQueue
+from mhs.engine.rules.base import Answer, Hop, HopRule, Parked, Reply, Retry
+from mhs.engine.rules.book import RuleBook
 from mhs.engine.stats import Stats
-from mhs.engine.transfer import Transfer
+from mhs.engine.transfer import ClientState, Transfer
 from mhs.engine.watchdog import Watchdog
 from mhs.errors import FAILURES, TransferError
-from mhs.hops import with_verbatim_url
-from mhs.limits.broker import Broker, Member, Message
-from mhs.net.descriptors import raise_descriptor_limit
+from mhs.hops import HopFailure, Redirect, with_verbatim_url
+from mhs.limits.messages import Coordinator
+from mhs.net.descriptors import lacks_descriptors, raise_descriptor_limit
 from mhs.net.loop import Loop
-from mhs.result import Facts, Result
+from mhs.result import Facts, Progress, Result
 
 _MOST_TRANSFERS = 20_000
-_POOLED = 1024
 # Transfers to start, sockets to serve, and results to pass on, at a time. A longer run of the same
 # work is cheaper. But with a client's whole window in one batch, a server and that client would
 # take turns where they can overlap.
 _BATCH_ALONE = 128
 _BATCH_IN_A_SERVER = 34
-_MOST_WITHOUT_RESERVE = 256  # whoever sets so few expects them all to run, also on one host
-_ABORTED = pycurl.E_ABORTED_BY_CALLBACK
-_STATUSES = {b"HTTP/1.1 200": 200, b"HTTP/2 200 \r": 200}  # quicker than parsing
+_SHORTAGE_DELAY = 0.1
+_FAILURES_OF_A_SHORTAGE = ("dns", "connect", "certificate", "internal")
 _ENCODED = b"\ncontent-encoding:"
-_URL = pycurl.URL
-_CONNECT_TIME = pycurl.PRETRANSFER_TIME_T
-_FIRST_BYTE_TIME = pycurl.STARTTRANSFER_TIME_T
+_new_tuple = tuple.__new__  # makes a named tuple in half the time
 
 
 class Engine:
-    def __init__(self, loop: Loop, config: Config, to_broker: Member | None = None) -> None:
-        """Without `to_broker`, host limits hold for this engine alone."""
+    def __init__(self, loop: Loop, config: Config, coordinator: Coordinator | None = None) -> None:
+        """Without a `coordinator`, host limits hold for this engine alone."""
         self.loop = loop
         self.config = config
-        # A third of the descriptors stays free for clients, lookups and second tries at IPv4.
-        fitting = max(1, (raise_descriptor_limit() - 24) * 2 // 3)
-        self.capacity = min(config.engine.max_transfers or _MOST_TRANSFERS, fitting)
-        self.common_options = common_options(config.engine)
+        self.clock = clock = Clock()
+        self.account = Account(config.limits)
         self.guard = Guard(config)
         self.store = Store(config)
-        self.active: dict[pycurl.Curl, Handle] = {}
-        self.stats = Stats(self.active.values())
-        self.flow = Flow(self, self._hop_ended)
-        self.watchdog = Watchdog(self)
-        self._sequel = Sequel(self, self._release)
-        batch = _BATCH_IN_A_SERVER if to_broker else _BATCH_ALONE
-        selector = config.engine.selector
-        self.multi = Multi(
-            loop, selector, self.capacity, batch, self.active, self._collect, self.flow.attend
+        # A third of the descriptors stays free for clients, lookups and second tries at IPv4.
+        fitting = max(1, (raise_descriptor_limit() - 24) * 2 // 3)
+        capacity = min(config.engine.max_transfers or _MOST_TRANSFERS, fitting)
+        batch = _BATCH_IN_A_SERVER if coordinator else _BATCH_ALONE
+        self._gate = gate = RouteGate(
+            loop,
+            clock,
+            config.engine,
+            unpark=lambda queue: self.queue.unpark(queue),
+            on_lookup=self._lookup_begins,
+            on_failure=self._abort,
         )
-        reserve = self.capacity // 16 if self.capacity > _MOST_WITHOUT_RESERVE else 0
-        to_broker = to_broker or self._own_broker()
-        self.queue = FairQueue(loop, config, self.capacity, reserve, batch, to_broker, self._start)
-        self.pages = 0  # queued, running, or held for a client
-        self.weight = 0  # bytes that clients' requests take
-        self.away = 0.0  # seconds for which an embedded engine's owner didn't run the loop
-        self.opening: socket.socket | None = None
-        self._pool: list[Handle] = []
-        self._max_header = config.limits.max_header
+        self.queue: FairQueue = FairQueue(
+            loop, config, capacity, batch, coordinator, gate.admit, self._start
+        )
+        self._driver: CurlDriver = CurlDriver(
+            loop,
+            clock,
+            config,
+            self.guard,
+            capacity,
+            batch,
+            on_ended=self._hop_ended,
+            on_handshake=partial(gate.handshake_ends, for_good=True),
+            on_settled=lambda: self._pumps.attend(),
+        )
+        self.running = self._driver.running
+        self.stats = Stats(self.running.values())
+        self.rule_book = RuleBook(config.engine, self.queue.leases.pause)
+        self._pumps: Pumps = Pumps(loop, self._driver, self.store, self._hop_ended)
+        self._watchdog = Watchdog(loop, clock, self._driver, self._pumps, self._abort)
 
-    def _own_broker(self) -> Member:
-        broker = Broker(self.loop, self.config.host_limits)
-
-        def member(message: Message) -> None:
-            self.loop.call_soon(partial(self.queue.hosts.receive, message))
-
-        broker.attach(member)
-        return partial(broker.receive, member)
+    # The way of a request
 
     def submit(self, transfer: Transfer) -> None:
-        """Queue the first hop of an attempt. Raises TransferError for a URL that won't do."""
-        transfer.target, origin, credentials = urls.parse(transfer.url)
-        if credentials:
-            transfer.plan = with_credentials(transfer.plan, credentials)
+        """Begin an attempt. Raises TransferError for a URL that won't do."""
+        target, origin, credentials = urls.parse(transfer.url)
         plan = transfer.plan
-        transfer.shape = shape = plan.shape
-        if origin.scheme[0] == "f" and (shape.method not in ("GET", "HEAD") or shape.body):
+        request = plan.request
+        if credentials and not request.auth:
+            request = request._replace(auth=credentials)
+        if origin.scheme[0] == "f" and (request.method not in ("GET", "HEAD") or request.body):
             raise TransferError("bad_request", "FTP takes only GET and HEAD, without a body")
-        if "%" in transfer.target:
-            transfer.shape = with_verbatim_url(shape, transfer.target)
-        self.queue.add(transfer, transfer.channel._share, origin)
+        if "%" in target:
+            request = with_verbatim_url(request, target)
+        transfer.target, transfer.origin, transfer.request = target, origin, request
+        if plan.rules.before:
+            self._ask_before(transfer, first=False)
+        else:
+            transfer.queue = self.queue.add(transfer, transfer.client.queue, origin)
         if plan.deadline:
-            self.watchdog.arm(transfer)
+            self._watchdog.arm(transfer)
 
-    def _start(self, lane: Lane, count: int) -> None:
-        route, pool, active, add = lane.route, self._pool, self.active, self.multi.add
-        take, portion, away = lane.waiting.popitem, self.flow.portion, self.away
-        now = monotonic()
-        due = now + SAMPLE_EVERY
-        self.multi.touch()
+    def _lookup_begins(self, transfer: Transfer) -> None:
+        transfer.started = transfer.started or monotonic()
+        if transfer.plan.timeout or transfer.plan.stall_timeout:
+            self._watchdog.arm(transfer)
+
+    def _start(self, queue: OriginQueue, count: int) -> None:
+        route, take, start, now = (
+            queue.route,
+            queue.waiting.popitem,
+            self._driver.start,
+            monotonic(),
+        )
+        self._driver.touch()
+        if not route.handshake_done:
+            self._gate.handshake_begins(route)
         for _ in range(count):
             transfer = take(False)[0]
-            handle = transfer.handle = pool.pop() if pool else Handle(self)
-            handle.transfer = transfer
-            plan, curl = transfer.plan, handle.curl
-            if handle.shape is not transfer.shape:
-                handle.set_shape(transfer.shape, route)
-            if handle.route is not route or handle.waits is not route.multiplexed:
-                handle.set_route(route)
-            handle.begun = now
-            handle.due = due
-            handle.away = away
-            handle.mark = portion if portion < plan.max_body else plan.max_body
             if not transfer.started:
                 transfer.started = now
-            active[curl] = handle
-            if (route.proxy or not route.cleared) and not self._may_go(transfer, handle, route):
-                continue
-            try:
-                curl.setopt(_URL, transfer.target)
-                add(curl)
-            except pycurl.error as error:
-                self._abort_soon(transfer, "internal", str(error))
-            if plan.timeout or plan.stall_timeout:
-                self.watchdog.arm(transfer)
+            start(transfer, route, now)
+            if transfer.plan.timeout or transfer.plan.stall_timeout:
+                self._watchdog.arm(transfer)
 
-    def _may_go(self, transfer: Transfer, handle: Handle, route: Route) -> bool:
-        origin = route.origin
-        if route.proxy:
-            # The proxy resolves names. Only an address in the URL itself can be judged here.
-            local = origin.host.rpartition(".")[2] == "localhost"
-            address = "127.0.0.1" if local else origin.host
-            refusal = (local or route.literal) and self.guard.refusal(address, origin.port)
-            if refusal:
-                self._abort_soon(transfer, "blocked", f"refused by the egress guard: {refusal}")
-            return not refusal
-        if route.lookup_failure and transfer.queued_at < route.lookup_failure[0]:
-            self._abort_soon(transfer, "dns", route.lookup_failure[1])
-            return False
-        handle.scout(route)
-        return True
-
-    def close_opening(self) -> None:
-        if self.opening:
-            self.opening.close()
-            self.opening = None
-
-    def _collect(
-        self, succeeded: list[pycurl.Curl], failed: list[tuple[pycurl.Curl, int, str]]
-    ) -> None:
-        active = self.active
-        self.multi.keep_connections(len(active))
-        # One result's callback may cancel a transfer further down these lists.
-        for curl in succeeded:
-            handle = active.get(curl)
-            if handle:
-                self._hop_ended(handle, 0)
-        for curl, code, message in failed:
-            handle = active.get(curl)
-            if handle:
-                handle.failure = handle.failure or handle.cause(code, message)
-                self._hop_ended(handle, code)
-
-    def abort(self, transfer: Transfer, error: str, message: str) -> None:
-        """End the present attempt with a failure, wherever it stands."""
-        if transfer.handle:
-            transfer.handle.failure = (error, message)
-            self._hop_ended(transfer.handle, 0)
-            self.multi.touch()
-        else:
-            self._leave(transfer)
-            self.finish(transfer, self._bare_result(transfer, error, message))
-
-    def _abort_soon(self, transfer: Transfer, error: str, message: str) -> None:
-        def abort() -> None:
-            if transfer.handle:
-                self.abort(transfer, error, message)
-
-        self.loop.call_soon(abort)
-
-    def _bare_result(self, transfer: Transfer, error: str, message: str) -> Result:
-        now = monotonic()
-        total = int((now - transfer.submitted) * 1e6)
-        queued = int(((transfer.started or now) - transfer.submitted) * 1e6)
-        attempts = transfer.attempts if transfer.started else 0
-        facts = Facts(0, attempts, 0, queued, 0, 0, total, transfer.target.encode())
-        return Result(transfer.url, 0, error, message, b"", b"", facts)
-
-    def _hop_ended(self, handle: Handle, code: int) -> None:
-        transfer, curl = handle.transfer, handle.curl
-        head = handle.header_block()
-        route = handle.route
-        assert route
-        status = _STATUSES.get(head[:12]) or heads.status(head)
-        if not (status and handle.size):
-            if not handle.failure and route.origin.scheme[0] == "h":
-                handle.failure = heads.defect(head)
-        elif head.lower().rfind(_ENCODED) > 0 and not self.flow.decode(handle, status, head):
-            return
-        if route.multiplexed is not False and head:
-            route.multiplexed = head[5] != 49  # the 1 of HTTP/1
-        if len(head) > self._max_header or len(handle.lines) == MOST_HEADER_LINES:
-            bounds = f"max_header ({self._max_header}) or {MOST_HEADER_LINES} lines"
-            handle.failure = ("too_large", f"the headers exceed {bounds}")
-            head = b""
-        if not handle.reusable and transfer.shape.cookies:
-            transfer.channel._cookies().trim(curl, head)
-        error, message = None, ""
-        if handle.failure or status > 299:
-            if self._sequel.arrange(handle, code, status, head):
+    def _hop_ended(self, handle: Handle) -> None:
+        transfer = handle.transfer
+        plan, size = transfer.plan, handle.size
+        status, head = handle.conclude()
+        if handle.failure:
+            body = b""
+        elif size and head.lower().rfind(_ENCODED) > 0:
+            end = self._pumps.finish(handle, status)
+            if end is None:
                 return
-            if handle.failure:
-                error, message = handle.failure
-                transfer.code = code if error in codes.EXACT and code != _ABORTED else 0
-                handle.chunks.clear()
-            elif status > 399:
-                error, message = "http_status", f"HTTP status {status}"
-        submitted, size = transfer.submitted, handle.size
-        facts = Facts(
+            body, size = end
+        else:
+            body = b"".join(handle.chunks)
+        failure = handle.failure
+        rules = plan.rules.after if failure or status > 299 else plan.rules.after_success
+        if rules:
+            if failure and self._is_our_fault(failure, handle):
+                self._redo_after_shortage(transfer)
+                return
+            reply = Reply(status, head, failure, handle.retry_after() if status else 0)
+            goes_on, failure = self._ask_after(transfer, rules, reply)
+            if goes_on:
+                return
+        submitted, before_hop = transfer.submitted, 0.0
+        if transfer.lookup:
+            before_hop = transfer.lookup_seconds * 1e6
+        facts = (
             size,
             transfer.attempts,
             0,
             (transfer.started - submitted) * 1e6,
-            curl.getinfo(_CONNECT_TIME) if handle.connects else 0,
-            curl.getinfo(_FIRST_BYTE_TIME) if head or size else 0,
+            before_hop + handle.microseconds_to_connect() if handle.connects else 0,
+            before_hop + handle.microseconds_to_first_byte() if head or size else 0,
             (monotonic() - submitted) * 1e6,
             transfer.target.encode(),
         )
-        body = b"" if transfer.plan.discard else b"".join(handle.chunks)
-        self._release(transfer, handle)
-        self.finish(transfer, Result(transfer.url, status, error, message, head, body, facts))
+        self._release(transfer, handle, size)
+        result = Result(transfer.url, status, None, "", head, body, _new_tuple(Facts, facts))
+        if failure or status > 399 or plan.discard_body:
+            _qualify(transfer, result, failure)
+        self.finish(transfer, result)
 
-    def _release(self, transfer: Transfer, handle: Handle) -> None:
+    def _release(self, transfer: Transfer, handle: Handle, size: int) -> None:
         """Take a hop away from libcurl, and its slot away from the transfer."""
-        curl, lane = handle.curl, transfer.lane
-        assert lane
-        del self.active[curl], handle.transfer
-        try:  # noqa: SIM105
-            self.multi.remove(curl)
-        except pycurl.error:
-            pass  # it was refused before libcurl saw it
-        transfer.handle = transfer.lane = None
-        if lane.route.scout is handle:
-            lane.route.scout = None
-            self.multi.lookup_left |= self.queue.looked_up(lane.route)
-        self.queue.release(lane)
-        handle.chunks.clear()
-        handle.lines.clear()
-        self.stats.bytes += handle.size
-        handle.size = 0
-        if (
-            handle.connects
-            or handle.failure
-            or handle.flagged
-            or handle.samples
-            or handle.moved
-            or handle.ended
-        ):
-            handle.forget()
-        if handle.reusable and len(self._pool) < _POOLED:
-            self._pool.append(handle)
-        else:
-            curl.close()
-
-    def _leave(self, transfer: Transfer) -> None:
-        if transfer.handle:
-            self._release(transfer, transfer.handle)
-            self.multi.touch()
-        elif transfer.lane:
-            self.queue.withdraw(transfer, transfer.lane)
+        queue, transfer.queue = transfer.queue, None
+        assert queue
+        if handle in self._pumps.of:
+            self._pumps.forget(handle)
+        self.stats.bytes += size
+        self._driver.release(handle)
+        if not queue.route.handshake_done:
+            self._gate.handshake_ends(queue.route, for_good=False)
+        self.queue.release(queue)
 
     def finish(self, transfer: Transfer, result: Result) -> None:
-        channel = transfer.channel
-        if not channel._remove(transfer):
+        """Hand over a transfer's one result, unless it has been cancelled."""
+        if not self._close_books(transfer):
             return
         try:
-            if transfer.stream is None or transfer.streamed:
-                self.flow.conclude(transfer, result)
-            transfer.result = result
+            body = None
+            if transfer.holds_body or transfer.streamed_attempt:
+                body = deliver_end(transfer, result, self.store)
+            transfer.result, transfer.sink = result, None
             if result.error:
                 transfer.code = transfer.code or FAILURES[result.error].code
                 self.stats.note_failure(result)
             else:
                 self.stats.succeeded += 1
-            body, transfer.body = transfer.body, None
             transfer.on_done(transfer.tag, result, body)
         except Exception as error:
-            channel._on_error(error)
+            transfer.client.on_error(error)
+
+    def _close_books(self, transfer: Transfer) -> bool:
+        """False if that has been done."""
+        client = transfer.client
+        if transfer not in client.transfers:
+            return False
+        client.transfers.remove(transfer)
+        client.account.add(-1, -transfer.request_bytes)
+        if transfer.timer:
+            self._watchdog.disarm(transfer)
+        if client.watched:
+            client.watched.pop(transfer, None)
+        return True
+
+    # The rules
+
+    def _ask_before(self, transfer: Transfer, first: bool) -> None:
+        """Queue the present hop, unless a rule wants otherwise."""
+        hop, resume = _hop_of(transfer), partial(self._resume_parked, transfer, first)
+        for rule in transfer.plan.rules.before:
+            verdict = rule.before(hop, resume)
+            if isinstance(verdict, Parked):
+                transfer.parked = verdict
+                return
+            if verdict is not None:  # later, since no result may come from inside `submit`
+                self.loop.call_soon(partial(self._end_without_hop, transfer, verdict))
+                return
+        transfer.queued_at = monotonic()
+        transfer.queue = self.queue.add(transfer, transfer.client.queue, transfer.origin, first)
+
+    def _resume_parked(self, transfer: Transfer, first: bool) -> None:
+        if transfer.parked:
+            transfer.parked = None
+            self._ask_before(transfer, first)
+
+    def _ask_after(
+        self, transfer: Transfer, rules: tuple[HopRule, ...], reply: Reply
+    ) -> tuple[bool, HopFailure | None]:
+        """Whether the request goes on with another hop. If not, its failure, if any."""
+        hop = _hop_of(transfer)
+        for rule in rules:
+            verdict = rule.after(hop, reply)
+            if isinstance(verdict, Redirect):
+                self._follow(transfer, verdict)
+                return True, None
+            if isinstance(verdict, Retry):
+                self._leave(transfer)
+                self._watchdog.disarm(transfer)
+                transfer.timer = self.loop.call_later(verdict.delay, self._retry, transfer)
+                return True, None
+            if verdict:
+                return False, verdict
+        return False, reply.failure
+
+    def _follow(self, transfer: Transfer, redirect: Redirect) -> None:
+        handle = self.running.get(transfer)
+        transfer.seconds_spent += transfer.lookup_seconds + (handle.age() if handle else 0)
+        transfer.redirects += 1
+        self._leave(transfer)
+        transfer.target, transfer.origin, transfer.request = redirect
+        self._queue_again(transfer)
+
+    def _queue_again(self, transfer: Transfer) -> None:
+        self._ask_before(transfer, first=True)
+        self._watchdog.arm(transfer)
+
+    def _retry(self, transfer: Transfer) -> None:
+        self.stats.retries += 1
+        transfer.attempts += 1
+        transfer.redirects, transfer.seconds_spent = 0, 0.0
+        transfer.queued_at = monotonic()
+        if transfer.holds_body:
+            transfer.sink = None
+        self.submit(transfer)
+
+    # Other ends of a hop
+
+    def _abort(self, transfer: Transfer, failure: HopFailure) -> None:
+        """End the present hop with a failure, wherever it stands."""
+        handle = self.running.get(transfer)
+        if handle:
+            handle.fail(failure)
+            self._hop_ended(handle)
+            self._driver.touch()
+        elif self._is_our_fault(failure, None):
+            self._redo_after_shortage(transfer)
+        else:
+            self._end_without_hop(transfer, failure)
+
+    def _end_without_hop(self, transfer: Transfer, outcome: Answer | HopFailure) -> None:
+        """The hop has ended without reaching libcurl: in the queue, in a lookup, or at a rule."""
+        if transfer not in transfer.client.transfers:
+            return
+        now, plan = monotonic(), transfer.plan
+        head, body = outcome if isinstance(outcome, Answer) else (b"", b"")
+        failure = outcome if isinstance(outcome, HopFailure) else None
+        if len(body) > plan.max_body:
+            failure = HopFailure("too_large", f"the body exceeds max_body ({plan.max_body})")
+        if not (transfer.started or (failure and failure.name == "deadline")):
+            transfer.started = now
+        reply = Reply(heads.status(head), head, failure)
+        rules = plan.rules.after if failure or reply.status > 299 else plan.rules.after_success
+        goes_on, failure = self._ask_after(transfer, rules, reply)
+        if goes_on:
+            return
+        self._leave(transfer)
+        facts = Facts(
+            size=len(body),
+            attempts=transfer.attempts if transfer.started else 0,
+            queued=((transfer.started or now) - transfer.submitted) * 1e6,
+            total=(now - transfer.submitted) * 1e6,
+            final_url=transfer.target.encode(),
+        )
+        result = Result(transfer.url, reply.status, None, "", head, body, facts)
+        _qualify(transfer, result, failure)
+        self.finish(transfer, result)
+
+    def _is_our_fault(self, failure: HopFailure, handle: Handle | None) -> bool:
+        """Whether a hop failed for a reason that lies on this side, and can simply be redone."""
+        if handle and handle.lacked_resources:
+            return True
+        if handle and (handle.lines or not handle.may_repeat):
+            return False
+        if handle and failure.name == "timeout" and failure.code:
+            # libcurl's own clock, which is the one for connecting, knows nothing of suspensions.
+            suspended = self.clock.suspended_seconds - handle.suspended_before
+            return suspended > self.config.engine.connect_timeout / 2
+        suspect = failure.name in _FAILURES_OF_A_SHORTAGE and failure.transient is not False
+        return suspect and lacks_descriptors()
+
+    def _redo_after_shortage(self, transfer: Transfer) -> None:
+        self._leave(transfer)
+        self._driver.spare_descriptors()
+        self._watchdog.disarm(transfer)
+        transfer.timer = self.loop.call_later(_SHORTAGE_DELAY, self._queue_again, transfer)
+
+    def _leave(self, transfer: Transfer) -> None:
+        """Take the present hop away from wherever it is."""
+        handle = self.running.get(transfer)
+        if handle:
+            self._release(transfer, handle, handle.size)
+            self._driver.touch()
+        elif transfer.queue:
+            self.queue.withdraw(transfer, transfer.queue)
+        elif transfer.parked:
+            transfer.parked.on_cancel()
+        transfer.queue = transfer.parked = transfer.lookup = None
+
+    # For a transfer's owner
 
     def cancel(self, transfer: Transfer) -> None:
-        if transfer.channel._remove(transfer):
+        if self._close_books(transfer):
             self._leave(transfer)
-            transfer.body = None
+            transfer.sink = None
             if transfer.result:  # it had failed at submission
                 self.stats.note_failure(transfer.result)
             else:
                 self.stats.cancelled += 1
 
+    def count_deadline_from(self, transfer: Transfer, when: float) -> None:
+        if transfer.timer:
+            transfer.submitted = when
+            self._watchdog.arm(transfer)
+
+    def set_transfer_paused(self, transfer: Transfer, paused: bool) -> None:
+        transfer.paused = paused
+        if not paused:
+            self._pumps.resume_transfer(transfer)
+
+    def set_client_paused(self, client: ClientState, paused: bool) -> None:
+        self.queue.set_paused(client.queue, paused)
+        if not paused:
+            self._pumps.resume_client(client)
+
+    def forget_cookies(self, client: ClientState) -> None:
+        self._driver.forget_cookies(client)
+
+    def progress(self, transfer: Transfer) -> Progress:
+        handle = self.running.get(transfer)
+        if handle:
+            return self._pumps.progress(handle)
+        return Progress("connecting" if transfer.lookup else "queued", 0, None, 0)
+
+    def trend(self, transfer: Transfer) -> str:
+        handle = self.running.get(transfer)
+        return self._pumps.trend(handle) if handle else "constant"
+
+    def head(self, transfer: Transfer) -> Result | None:
+        handle = self.running.get(transfer)
+        return head_so_far(handle) if handle and handle.has_head else None
+
     def close(self) -> None:
-        self.multi.lookup_left |= bool(self.queue.lookups)
-        for handle in (*self.active.values(), *self._pool):
-            handle.curl.close()
-        self.multi.close()
-        self.active.clear()
-        self._pool.clear()
-        self.close_opening()
+        self._gate.close()
+        self._driver.close()
         self.store.close()
+
+
+def _hop_of(transfer: Transfer) -> Hop:
+    deadline = transfer.plan.deadline
+    return Hop(
+        transfer.target,
+        transfer.origin,
+        transfer.request,
+        transfer.attempts,
+        transfer.redirects,
+        transfer.submitted + deadline - monotonic() if deadline else math.inf,
+    )
+
+
+def _qualify(transfer: Transfer, result: Result, failure: HopFailure | None) -> None:
+    """Give a result its error, if any, and take away a body that isn't wanted."""
+    if failure:
+        result.error, result.message, transfer.code = failure.name, failure.message, failure.code
+    elif result.status > 399:
+        result.error, result.message = "http_status", f"HTTP status {result.status}"
+    if failure or transfer.plan.discard_body:
+        result.body = b""

@@ -3,53 +3,54 @@
 libcurl's own queue lets one slow host stall the others and counts waiting against the timeout, so
 nothing is handed to it before it may run.
 
-A lane holds one client's transfers to one origin. Clients take turns, and so do a client's lanes.
-A lane that can't start anything is parked at its host, and costs nothing until that host changes.
+An origin queue holds one client's transfers to one origin. Clients take turns, and so do a client's
+origin queues. One that can't start anything is parked at whatever it waits for, and costs nothing
+until that changes: at its host for a limit, or with the route gate for a lookup or a handshake.
 """
 
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from typing import Any, cast
 
 from mhs.config import Config
 from mhs.engine.routes import Route, Routes
-from mhs.engine.transfer import Transfer
-from mhs.limits.broker import Member
-from mhs.limits.leases import Host, Hosts
+from mhs.limits.broker import local_coordinator
+from mhs.limits.leases import Host, Leases
+from mhs.limits.messages import Coordinator, ToEngine
 from mhs.net.loop import Loop
 from mhs.urls import Origin
 
 # Opening thousands of connections in one turn would keep every other client waiting. libcurl looks
 # through all of a host's connections at each start, so the more there are, the fewer may start.
 _FULL_BATCH_UP_TO = 500  # transfers running
-# libcurl runs about ten lookups at once, and the others wait there against connect_timeout.
-_MOST_LOOKUPS = 32
+_MOST_WITHOUT_RESERVE = 256  # whoever allows so few expects them all to run, also on one host
 _UNLIMITED = 1 << 30
 
 
-class Share:
+class ClientQueue:
     """One client's place in the queue."""
 
-    __slots__ = ("lanes", "listed", "paused", "per_lane", "ready", "running")
+    __slots__ = ("has_turn", "origins", "paused", "per_origin", "ready", "running")
 
     def __init__(self) -> None:
-        self.lanes: dict[Origin, Lane] = {}
-        self.ready: deque[Lane] = deque()
-        self.listed = False
+        self.origins: dict[Origin, OriginQueue] = {}
+        self.ready: deque[OriginQueue] = deque()
+        self.has_turn = False
         self.paused = False
-        self.per_lane = 0
+        self.per_origin = 0
         self.running = 0
 
 
-class Lane:
-    __slots__ = ("host", "listed", "route", "running", "share", "waiting")
+class OriginQueue:
+    __slots__ = ("client", "host", "placed", "route", "running", "waiting")
 
-    def __init__(self, share: Share, host: Host, route: Route) -> None:
-        self.share = share
+    def __init__(self, client: ClientQueue, host: Host, route: Route) -> None:
+        self.client = client
         self.host = host
         self.route = route
-        self.waiting: OrderedDict[Transfer, None] = OrderedDict()
+        self.waiting: OrderedDict[Any, None] = OrderedDict()  # the transfers
         self.running = 0
-        self.listed = False  # in its share's `ready`, or parked
+        self.placed = False  # it is among its client's ready ones, or parked
 
 
 class FairQueue:
@@ -58,110 +59,113 @@ class FairQueue:
         loop: Loop,
         config: Config,
         capacity: int,
-        reserve: int,
         batch: int,
-        to_broker: Member,
-        start: Callable[[Lane, int], None],
+        coordinator: Coordinator | None,
+        admit: Callable[[OriginQueue], int],
+        start: Callable[[OriginQueue, int], None],
     ) -> None:
-        """`start(lane, count)` must take that many transfers from the front of `lane.waiting`."""
-        self.hosts = Hosts(loop, config.host_limits, to_broker, self.wake)
+        """`start(queue, count)` must take that many transfers from the front of `queue.waiting`.
+
+        `admit` is asked how many may start, where a route isn't known to be ready. If it says 0,
+        it keeps the origin queue, and gives it back through `unpark`.
+        """
+        coordinator = coordinator or local_coordinator(loop, config.host_limits, self.receive)
+        self.leases = Leases(loop, config.host_limits, coordinator, self._host_changed)
         self.running = 0
-        self.lookups: set[Route] = set()  # whose scouts are looking up their names
         self._loop = loop
         self._routes = Routes(config.engine)
+        self._admit = admit
         self._start = start
         self._capacity = capacity
         self._batch = batch
         # The reserve is for hosts that have nothing running, and half of it for such clients
         # alone, so that neither a slow host nor a greedy client can shut the others out.
+        reserve = capacity // 16 if capacity > _MOST_WITHOUT_RESERVE else 0
         self._common = capacity - reserve
-        self._for_newcomers = capacity - reserve // 2
-        self._unresolved: OrderedDict[Share, deque[Lane]] = OrderedDict()
-        self._crowded: OrderedDict[Host, None] = OrderedDict()
-        self._turns: deque[Share] = deque()
+        self._for_new_hosts = capacity - reserve // 2
+        self._turns: deque[ClientQueue] = deque()
+        self._granted: deque[Host] = deque()  # their starts would lapse, so they go first
+        self._freed: OrderedDict[Host, None] = OrderedDict()  # may have room for a parked queue
+        self._crowded: OrderedDict[OriginQueue, None] = OrderedDict()  # wait for a common slot
+        self._freed_goes_next = False
         self._due = False
 
-    def add(self, transfer: Transfer, share: Share, origin: Origin, first: bool = False) -> None:
-        lane = share.lanes.get(origin)
-        if lane is None:
-            host = self.hosts.get(origin.host)
-            host.lanes += 1
-            route = self._routes.to(origin, self._loop.now)
-            lane = share.lanes[origin] = Lane(share, host, route)
-        transfer.lane = lane
-        lane.waiting[transfer] = None
+    def receive(self, message: ToEngine) -> None:
+        """A message from the broker."""
+        self.leases.receive(message)
+
+    def add(
+        self, transfer: object, client: ClientQueue, origin: Origin, first: bool = False
+    ) -> OriginQueue:
+        queue = client.origins.get(origin)
+        if queue is None:
+            host, route = self.leases.join(origin.host), self._routes.to(origin)
+            queue = client.origins[origin] = OriginQueue(client, host, route)
+        queue.waiting[transfer] = None
         if first:
-            lane.waiting.move_to_end(transfer, last=False)
-        if not lane.listed:
-            self._list(lane)
+            queue.waiting.move_to_end(transfer, last=False)
+        if not queue.placed:
+            self._make_ready(queue)
+        return queue
 
-    def withdraw(self, transfer: Transfer, lane: Lane) -> None:
+    def withdraw(self, transfer: object, queue: OriginQueue) -> None:
         """Take out a transfer that hasn't started."""
-        del lane.waiting[transfer]
-        transfer.lane = None
-        if not (lane.running or lane.waiting):
-            self._drop(lane)
+        del queue.waiting[transfer]
+        if not (queue.running or queue.waiting):
+            self._drop(queue)
 
-    def release(self, lane: Lane) -> None:
-        """A transfer of this lane has stopped running."""
-        host = lane.host
+    def release(self, queue: OriginQueue) -> None:
+        """A transfer of this origin queue has stopped running."""
+        host = queue.host
         self.running -= 1
-        host.running -= 1
-        lane.running -= 1
-        lane.share.running -= 1
-        if host.limited and not host.starts:
-            self.hosts.review(host)
-        if host.parked:
-            self.wake(host)
-        if not (lane.running or lane.waiting):
-            self._drop(lane)
-        if not self._due and (self._turns or self._crowded or self._unresolved):
+        queue.running -= 1
+        queue.client.running -= 1
+        queue.route.running -= 1
+        self.leases.note_end(host)
+        if host.waiting:
+            self._freed[host] = None
+        if not queue.waiting:
+            if not queue.running:
+                self._drop(queue)
+        elif not queue.placed or (self._crowded and self._crowded.pop(queue, 0) is None):
+            self._make_ready(queue)
+        if not self._due and (self._turns or self._freed or self._crowded or self._granted):
             self._schedule()
 
-    def wake(self, host: Host) -> None:
-        parked, host.parked = host.parked, {}
-        self._crowded.pop(host, None)
-        for lane in parked:
-            self._list(lane)
+    def unpark(self, queue: OriginQueue) -> None:
+        """Take back a queue from the route gate. It has had its turn, so it goes first."""
+        queue.client.ready.appendleft(queue)
+        self._give_turn(queue.client)
 
-    def clear(self, route: Route) -> None:
-        """Let the transfers behind a route's scout go."""
-        if not route.cleared:
-            route.cleared, route.cleared_at = True, self._loop.now
-            route.scout = route.lookup_failure = None
-            self.looked_up(route)
-            host = self.hosts.get(route.origin.host)
-            self.wake(host)
-            self.hosts.review(host)
+    def set_paused(self, client: ClientQueue, paused: bool) -> None:
+        """Nothing of a paused client starts."""
+        client.paused = paused
+        if client.ready and not paused:
+            self._give_turn(client)
 
-    def looked_up(self, route: Route) -> bool:
-        """Make room for another lookup. False if this route had none under way."""
-        if route not in self.lookups:
-            return False
-        self.lookups.remove(route)
-        if self._unresolved:
-            self._schedule()
-        return True
+    def _make_ready(self, queue: OriginQueue) -> None:
+        queue.placed = True
+        queue.client.ready.append(queue)
+        self._give_turn(queue.client)
 
-    def resume(self, share: Share) -> None:
-        if share.ready and not share.listed:
-            share.listed = True
-            self._turns.append(share)
+    def _give_turn(self, client: ClientQueue) -> None:
+        if not client.has_turn:
+            client.has_turn = True
+            self._turns.append(client)
             self._schedule()
 
-    def _list(self, lane: Lane) -> None:
-        lane.listed = True
-        lane.share.ready.append(lane)
-        self.resume(lane.share)
+    def _drop(self, queue: OriginQueue) -> None:
+        del queue.client.origins[queue.route.origin]
+        queue.host.waiting.pop(queue, None)
+        self._crowded.pop(queue, None)
+        self.leases.leave(queue.host)
 
-    def _drop(self, lane: Lane) -> None:
-        del lane.share.lanes[lane.route.origin]
-        host = lane.host
-        host.parked.pop(lane, None)
-        host.lanes -= 1
-        if not host.lanes:
-            self._crowded.pop(host, None)
-            self.hosts.review(host)
+    def _host_changed(self, host: Host) -> None:
+        if host.starts:
+            self._granted.append(host)
+        elif host.waiting and not host.asking:
+            self._freed[host] = None
+        self._schedule()
 
     def _schedule(self) -> None:
         if not self._due:
@@ -169,84 +173,90 @@ class FairQueue:
             self._loop.call_soon(self._dispatch)
 
     def _dispatch(self) -> None:
-        turns, batch = self._turns, self._batch
+        turns, batch, unanswered = self._turns, self._batch, self.leases.unanswered
         budget = min(batch, 1 + batch * _FULL_BATCH_UP_TO // (self.running + 1))
         while budget > 0 and self.running < self._capacity:
-            if self._unresolved and len(self.lookups) < _MOST_LOOKUPS:
-                budget -= self._serve_unresolved()
-                continue
-            if self._crowded and self.running < self._common:
-                self.wake(next(iter(self._crowded)))
-            if not turns:
-                if self._crowded and self.running < self._common:
-                    continue
+            if self._granted:
+                budget -= self._serve_host(self._granted.popleft(), budget)
+            # A slot is kept for each host that the broker is being asked about. Without one, the
+            # start that it grants would lapse.
+            elif self.running + len(unanswered) >= self._capacity:
                 break
-            share = turns.popleft()
-            if not share.paused:
-                lane = share.ready.popleft()
-                rivals = turns or share.ready or self._crowded
-                budget -= self._serve(lane, 1 if rivals else budget)
-            if share.ready and not share.paused:
-                turns.append(share)
+            elif self._freed and (self._freed_goes_next or not turns):
+                self._freed_goes_next = False
+                budget -= self._serve_host(self._freed.popitem(last=False)[0], budget)
             else:
-                share.listed = False
+                if self._crowded and self.running < self._common:
+                    self._make_ready(self._crowded.popitem(last=False)[0])
+                if not turns:
+                    break
+                self._freed_goes_next = True
+                budget -= self._serve_client(turns.popleft(), budget)
         self._due = budget <= 0
         if self._due:
             self._loop.call_later(0, self._dispatch)
 
-    def _serve_unresolved(self) -> int:
-        """Clients take turns at lookups too."""
-        share, lanes = self._unresolved.popitem(False)
-        lane = lanes.popleft()
-        if lanes:
-            self._unresolved[share] = lanes
-        if share.paused:
-            self._list(lane)
-            return 0
-        count = self._serve(lane, 1)
-        self.resume(share)
-        return count
-
-    def _serve(self, lane: Lane, most: int) -> int:
-        """Start up to `most` of a lane's transfers, and put the lane where it now belongs."""
-        waiting, host, share = lane.waiting, lane.host, lane.share
-        if not waiting:
-            lane.listed = False
-            return 0
-        route = lane.route
-        if len(self.lookups) >= _MOST_LOOKUPS and not (
-            route.cleared or route.literal or route.scout
-        ):
-            self._unresolved.setdefault(share, deque()).append(lane)
-            return 0
-        count = min(most, self._allowance(lane))
-        if count <= 0:
-            host.parked[lane] = None
-            return 0
-        self.running += count
-        host.running += count
-        lane.running += count
-        share.running += count
-        if host.limited:
-            host.starts -= count
-            if not host.starts:
-                self.hosts.review(host)
-        self._start(lane, count)
-        if waiting:
-            share.ready.append(lane)
+    def _serve_client(self, client: ClientQueue, budget: int) -> int:
+        """Gives how much of the budget it took."""
+        count = 0
+        if not client.paused:
+            queue = client.ready.popleft()
+            rivals = self._turns or client.ready or self._crowded or self._freed
+            count = self._serve(queue, 1 if rivals else budget)
+            if count and queue.waiting:
+                client.ready.append(queue)
+        if client.ready and not client.paused:
+            self._turns.append(client)
         else:
-            lane.listed = False
-        return count
+            client.has_turn = False
+        return count or 1
 
-    def _allowance(self, lane: Lane) -> int:
-        host, route = lane.host, lane.route
-        wanted = min(len(lane.waiting), (lane.share.per_lane or _UNLIMITED) - lane.running)
-        if wanted <= 0 or route.scout:
+    def _serve_host(self, host: Host, budget: int) -> int:
+        """Serve the queue that has waited longest. The others, maybe hundreds, aren't touched."""
+        if not host.waiting or self.leases.allowance(host, _wanted_at(host)) <= 0:
+            return 1
+        queue, count = cast(OriginQueue, host.waiting.popitem(last=False)[0]), 0
+        if queue.client.paused or not host.limited:
+            self._make_ready(queue)
+        else:
+            rivals = host.waiting or self._turns or self._freed or self._granted
+            count = self._serve(queue, 1 if rivals else budget)
+            if count and queue.waiting:
+                host.waiting[queue] = None
+        if host.waiting:
+            self._freed[host] = None
+        return count or 1
+
+    def _serve(self, queue: OriginQueue, most: int) -> int:
+        """Start up to `most` transfers. If none can start, put the queue where it now belongs."""
+        host, client, route = queue.host, queue.client, queue.route
+        wanted = min(len(queue.waiting), (client.per_origin or _UNLIMITED) - queue.running)
+        if wanted <= 0:
+            queue.placed = False  # until it gets a transfer, or one of its own ends
             return 0
+        if route.ready_until <= self._loop.now:
+            wanted = min(wanted, self._admit(queue))
+            if not wanted:
+                return 0
         room = self._common - self.running
         if room <= 0:
-            if lane.share.running and (host.running or self.running >= self._for_newcomers):
-                self._crowded[host] = None
+            if client.running and (host.running or self.running >= self._for_new_hosts):
+                self._crowded[queue] = None
                 return 0
             room = 1
-        return self.hosts.allowance(host, min(wanted, room) if route.cleared else 1)
+        count = min(most, self.leases.allowance(host, min(wanted, room)))
+        if count <= 0:
+            host.waiting[queue] = None
+            return 0
+        self.running += count
+        queue.running += count
+        client.running += count
+        route.running += count
+        self.leases.note_starts(host, count)
+        self._start(queue, count)
+        queue.placed = bool(queue.waiting)
+        return count
+
+
+def _wanted_at(host: Host) -> int:
+    return max(1, len(cast(OriginQueue, next(iter(host.waiting))).waiting))

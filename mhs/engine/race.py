@@ -1,17 +1,15 @@
 """Several mirrors of one page: the first success wins, and the others are cancelled."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mhs.engine.body.store import Body
-from mhs.engine.transfer import OnDone, Transfer
+from mhs.engine.engine import Engine
+from mhs.engine.transfer import ClientState, Transfer
 from mhs.net.loop import Timer
-from mhs.request import Options, Request, check_race
+from mhs.request import Request, check_race
 from mhs.result import Progress, Result
-
-if TYPE_CHECKING:
-    from mhs.engine.channel import Channel
 
 _CAUSES_SHOWN = 8
 
@@ -21,19 +19,21 @@ class Race:
 
     def __init__(
         self,
-        channel: "Channel",
+        engine: Engine,
+        client: ClientState,
+        fetch: Callable[..., Transfer],
         requests: Sequence[str | Request],
-        on_done: OnDone,
+        on_done: Callable[[Any, Result, Body | None], None],
         tag: Any,
-        options: Options,
         hedge: float | None,
     ) -> None:
         check_race(requests, hedge)
         self.tag = tag
-        self._channel = channel
+        self._engine = engine
+        self._client = client
+        self._fetch = fetch
         self._requests = requests
         self._on_done = on_done
-        self._options = options
         self._hedge = hedge
         self._begun = monotonic()
         self._next = 0
@@ -41,8 +41,8 @@ class Race:
         self._causes: list[str] = []
         self._timer: Timer | None = None
         # Mirrors that wait for their turn take memory too.
-        self._weight = sum(map(_weight_of, requests)) if hedge else 0
-        channel.hold(0, self._weight)
+        self._request_bytes = sum(map(_size_of, requests)) if hedge else 0
+        client.account.add(0, self._request_bytes)
         for _ in range(1 if hedge else len(requests)):
             self._start_next()
 
@@ -52,9 +52,9 @@ class Race:
             self._timer.cancel()
         while self._running:
             self._running.popitem()[1].cancel()
-        self._channel._watched.pop(self, None)
-        self._channel.hold(0, -self._weight)
-        self._weight = 0
+        self._client.watched.pop(self, None)
+        self._client.account.add(0, -self._request_bytes)
+        self._request_bytes = 0
 
     def progress(self) -> Progress:
         """That of the mirror that has got furthest."""
@@ -64,15 +64,13 @@ class Race:
     def _start_next(self) -> None:
         if self._timer:
             self._timer.cancel()
-        if self._channel._closed:
+        if self._client.closed:
             return
-        index, engine = self._next, self._channel._engine
+        index, engine = self._next, self._engine
         self._next += 1
-        transfer = self._channel.fetch(self._requests[index], self._done, index, self._options)
+        transfer = self._fetch(self._requests[index], self._done, index)
         self._running[index] = transfer
-        if transfer.lane and transfer.plan.deadline:
-            transfer.submitted = self._begun
-            engine.watchdog.arm(transfer)
+        engine.count_deadline_from(transfer, self._begun)
         if self._hedge and self._next < len(self._requests):
             self._timer = engine.loop.call_later(self._hedge, self._start_next)
 
@@ -91,7 +89,7 @@ class Race:
         self._on_done(self.tag, result, body)
 
 
-def _weight_of(request: str | Request) -> int:
+def _size_of(request: str | Request) -> int:
     if isinstance(request, str):
         return len(request)
     return len(request.url) + len(request.body or b"") + len(str(request.headers))

@@ -1,7 +1,8 @@
-"""What the engine knows about reaching an origin: its proxy, its protocol, its lookup."""
+"""What the engine knows about reaching an origin: its proxy, its addresses, its protocol."""
 
 import contextlib
 import ipaddress
+import math
 import re
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -10,35 +11,44 @@ from mhs.config import EngineSettings
 from mhs.urls import Origin
 
 _REMEMBERED = 10_000
-_LOOKUP_LASTS = 60.0  # in libcurl's cache
 _IPV4 = re.compile(r"\d+\.\d+\.\d+\.\d+").fullmatch
 
 
 class Route:
     __slots__ = (
-        "cleared",
-        "cleared_at",
-        "literal",
-        "lookup_failure",
+        "addresses",
+        "evictions",
+        "expires",
+        "fixed_address",
+        "handshake_done",
+        "is_http",
         "multiplexed",
+        "name",
         "origin",
         "proxy",
-        "scout",
+        "ready_until",
+        "running",
     )
 
     def __init__(self, origin: Origin, proxy: str) -> None:
+        host = origin.host
         self.origin = origin
         self.proxy = proxy
+        self.is_http = origin.scheme.startswith("http")
+        self.running = 0
+        self.evictions = 0  # how often its addresses were taken out of libcurl's cache
+        # As the URL spells it: a final dot rules out the search domains.
+        self.name = host + "." if origin.prefix.removesuffix(f":{origin.port}")[-1] == "." else host
+        # The address that is known without a lookup, if any.
+        self.fixed_address = host if ":" in host or _IPV4(host) else ""
+        if host.rpartition(".")[2] == "localhost":
+            self.fixed_address = "127.0.0.1"  # libcurl tries ::1 as well, and asks nobody
+        self.addresses: tuple[str, ...] = ()  # from the resolver
+        self.expires = math.inf if proxy or self.fixed_address else 0.0
         self.multiplexed: bool | None = None if origin.scheme == "https" else False
-        self.literal = ":" in origin.host or bool(_IPV4(origin.host))
-        # Until a route is cleared, one transfer, the scout, goes ahead of the others. libcurl has
-        # few threads for lookups and doesn't merge equal ones, so they wait for the scout's and
-        # share its failure. They also wait briefly for its TLS handshake, though never for its
-        # page: if that gives HTTP/2, they can all use the one connection.
-        self.cleared = bool(proxy) or (self.literal and self.multiplexed is False)
-        self.cleared_at = 0.0
-        self.scout: object | None = None
-        self.lookup_failure: tuple[float, str] | None = None
+        self.handshake_done = bool(proxy) or self.multiplexed is False
+        # Until this time, transfers may start without a word from the route gate.
+        self.ready_until = self.expires if self.handshake_done else 0.0
 
     @property
     def relayed(self) -> bool:
@@ -58,7 +68,7 @@ class Routes:
             self._proxies = getproxies_environment()
             self._direct += self._proxies.pop("no", "").replace(",", " ").split()
 
-    def to(self, origin: Origin, now: float) -> Route:
+    def to(self, origin: Origin) -> Route:
         route = self._known.get(origin)
         if route is None:
             proxy = self._proxies.get(origin.scheme) or self._proxies.get("all", "")
@@ -69,8 +79,6 @@ class Routes:
                 self._known.popitem(last=False)
         else:
             self._known.move_to_end(origin)
-            if now - route.cleared_at > _LOOKUP_LASTS and not (route.literal or route.proxy):
-                route.cleared = False
         return route
 
 

@@ -3,13 +3,10 @@
 import time
 from collections import Counter, deque
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from mhs.result import Result
 from mhs.text import one_line, redact
-
-if TYPE_CHECKING:
-    from mhs.engine.curl.handle import Handle
 
 RECENT_ERRORS = 20
 
@@ -20,8 +17,12 @@ def shown(url: str) -> str:
     return one_line(path[:300]) + ("?…" if question else "")
 
 
+class _RunningHop(Protocol):
+    size: int
+
+
 class Stats:
-    def __init__(self, running: Iterable["Handle"] = ()) -> None:
+    def __init__(self, running: Iterable[_RunningHop] = ()) -> None:
         self.succeeded = 0
         self.cancelled = 0
         self.retries = 0

@@ -1,95 +1,146 @@
-"""One request on its way through the engine, over all its attempts and hops."""
+"""The engine's records: a request on its way, and the client that it belongs to."""
 
 from collections.abc import Callable
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from mhs.engine.body import meter
-from mhs.engine.body.store import Body
+from mhs.engine.account import ClientAccount
 from mhs.engine.plan import Plan
+from mhs.engine.queue import ClientQueue, OriginQueue
+from mhs.engine.rules.base import Parked
 from mhs.hops import HopRequest
 from mhs.net.loop import Timer
 from mhs.result import Progress, Result
-
-if TYPE_CHECKING:
-    from mhs.engine.channel import Channel
-    from mhs.engine.curl.handle import Handle
-    from mhs.engine.queue import Lane
-
-# Called once with the tag, the result, and the body if it was held rather than streamed.
-OnDone = Callable[[Any, Result, Body | None], None]
+from mhs.sink import Sink
+from mhs.urls import Origin
 
 
-class Stream(Protocol):
-    """Takes a large body as it arrives. What is left at the end is the result's `body`."""
+class Control(Protocol):
+    """The engine, as far as a transfer's owner can reach it through the transfer."""
 
-    def begin(self, tag: Any, head: Result) -> None:
-        """A body starts. If one had started before, it is void: this is a retry."""
+    def cancel(self, transfer: "Transfer") -> None: ...
 
-    def chunk(self, tag: Any, data: bytes) -> None: ...
+    def set_transfer_paused(self, transfer: "Transfer", paused: bool) -> None: ...
+
+    def progress(self, transfer: "Transfer") -> Progress: ...
+
+    def trend(self, transfer: "Transfer") -> str: ...
+
+    def head(self, transfer: "Transfer") -> Result | None: ...
+
+
+class ClientState:
+    __slots__ = ("account", "closed", "control", "on_error", "queue", "transfers", "watched")
+
+    def __init__(
+        self, control: Control, account: ClientAccount, on_error: Callable[[Exception], None]
+    ) -> None:
+        self.control = control
+        self.account = account
+        self.on_error = on_error  # told when one of this client's callbacks raises
+        self.queue = ClientQueue()
+        self.transfers: set[Transfer] = set()  # that owe their result
+        self.watched: dict[Any, Callable[[Any, Progress], None]] = {}  # by transfer or race
+        self.closed = False
+
+
+class Lookup(NamedTuple):
+    """The lookup that was made for a hop. Times are the engine's clock's."""
+
+    began: float
+    ended: float | None = None
 
 
 class Transfer:
+    """One request, over all its attempts and hops. The engine alone writes to it."""
+
     __slots__ = (
         "attempts",
-        "body",
-        "channel",
+        "client",
         "code",
-        "detour",
-        "handle",
-        "lane",
+        "holds_body",
+        "lookup",
         "on_done",
+        "origin",
+        "parked",
+        "paused",
         "plan",
+        "queue",
         "queued_at",
+        "redirects",
+        "request",
+        "request_bytes",
         "result",
-        "shape",
+        "seconds_spent",
+        "sink",
         "started",
-        "stream",
-        "streamed",
+        "streamed_attempt",
         "submitted",
         "tag",
         "target",
         "timer",
         "url",
-        "weight",
     )
 
     plan: Plan
-    shape: HopRequest  # of the present hop
-    target: str  # likewise
-    weight: int  # bytes of memory that the request takes
+    request_bytes: int  # of memory
+    # The present hop:
+    target: str
+    origin: Origin
+    request: HopRequest
 
     def __init__(
-        self, channel: "Channel", url: str, on_done: OnDone, tag: Any, stream: Stream | None
+        self,
+        client: ClientState,
+        url: str,
+        on_done: Callable[..., None],
+        tag: Any,
+        sink: Sink | None,
     ) -> None:
-        self.channel = channel
+        self.client = client
         self.url = url
         self.on_done = on_done
         self.tag = tag
-        self.stream = stream
+        self.sink = sink
+        self.holds_body = sink is None  # then the engine makes a sink of its own, when needed
+        self.paused = False
         self.submitted = self.queued_at = monotonic()
-        self.code = 0  # after a failure, the nearest libcurl code
         self.started = 0.0
         self.attempts = 1
-        self.streamed = 0  # the last attempt whose body began in the stream
-        self.detour: tuple[int, float] | None = None  # redirects in this attempt, and their time
-        self.lane: Lane | None = None
-        self.handle: Handle | None = None
+        self.streamed_attempt = 0  # the last one whose body began in the sink
+        self.redirects = 0  # in this attempt
+        self.seconds_spent = 0.0  # by this attempt's earlier hops
+        self.lookup: Lookup | None = None
+        self.parked: Parked | None = None
+        self.queue: OriginQueue | None = None  # while it waits there or runs
         self.timer: Timer | None = None
-        self.body: Body | None = None
+        self.code = 0  # after a failure, the nearest libcurl code
         self.result: Result | None = None
+
+    @property
+    def lookup_seconds(self) -> float:
+        """What the present hop's lookup took."""
+        lookup = self.lookup
+        return lookup.ended - lookup.began if lookup and lookup.ended else 0.0
 
     def cancel(self) -> None:
         """Stop it. Its `on_done` isn't called after this."""
-        self.channel._engine.cancel(self)
+        self.client.control.cancel(self)
+
+    def pause(self) -> None:
+        """Give its sink no more until `resume`. The origin is slowed down meanwhile."""
+        self.client.control.set_transfer_paused(self, True)
+
+    def resume(self) -> None:
+        self.client.control.set_transfer_paused(self, False)
 
     def progress(self) -> Progress:
-        return self.handle.progress() if self.handle else Progress("queued", 0, None, 0)
+        return self.client.control.progress(self)
 
     def trend(self) -> str:
         """Whether the rate is increasing, constant or decreasing."""
-        return meter.trend(self.handle.history(), monotonic()) if self.handle else "constant"
+        return self.client.control.trend(self)
 
     def head(self) -> Result | None:
         """The status and headers so far, once they are complete."""
-        return self.handle.head(self) if self.handle else None
+        return self.client.control.head(self)

@@ -1,75 +1,99 @@
 """A transfer's three clocks, on one timer.
 
-`deadline` runs from submission. `timeout` runs only while an attempt's hops do, so time in the
-queue doesn't count. `stall_timeout` runs while no byte moves, unless the client is the cause.
-libcurl's own clocks can do none of this: they restart at each hop, and are seconds late to a stall.
+`deadline` runs from submission. `timeout` runs only while an attempt's lookups and hops do, so time
+in the queue doesn't count. `stall_timeout` runs while no byte moves, unless the client is the
+cause. libcurl's own clocks can do none of this: they restart at each hop, and are seconds late to a
+stall.
 """
 
+from collections.abc import Callable
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-import pycurl
-
-from mhs.engine.curl.handle import Handle
+from mhs.engine.body.pumps import Pumps
+from mhs.engine.clock import Clock
+from mhs.engine.curl.driver import CurlDriver
 from mhs.engine.transfer import Transfer
-
-if TYPE_CHECKING:
-    from mhs.engine.engine import Engine
+from mhs.hops import HopFailure
+from mhs.net.loop import Loop
 
 _STALL_CHECKS = 4  # in each stall_timeout
 
 
+class _Movement(NamedTuple):
+    """The last that was seen to move in a hop."""
+
+    activity: int = 0
+    at_age: float = 0.0
+
+
+_NO_MOVEMENT = _Movement()
+
+
 class Watchdog:
-    def __init__(self, engine: "Engine") -> None:
-        self._engine = engine
-
-    def spent(self, handle: Handle) -> float:
-        """Seconds that the engine has had for this hop."""
-        return monotonic() - handle.begun - (self._engine.away - handle.away)
-
-    def _time_left(self, transfer: Transfer, handle: Handle) -> float:
-        earlier = transfer.detour[1] if transfer.detour else 0.0
-        return transfer.plan.timeout - earlier - self.spent(handle)
+    def __init__(
+        self,
+        loop: Loop,
+        clock: Clock,
+        driver: CurlDriver,
+        pumps: Pumps,
+        abort: Callable[[Transfer, HopFailure], None],
+    ) -> None:
+        self._loop = loop
+        self._clock = clock
+        self._driver = driver
+        self._pumps = pumps
+        self._abort = abort
 
     def disarm(self, transfer: Transfer) -> None:
         if transfer.timer:
             transfer.timer.cancel()
             transfer.timer = None
 
-    def arm(self, transfer: Transfer) -> None:
+    def arm(self, transfer: Transfer, movement: _Movement = _NO_MOVEMENT) -> None:
         self.disarm(transfer)
-        plan, handle = transfer.plan, transfer.handle
-        waits = []
+        plan, waits = transfer.plan, []
         if plan.deadline:
             waits.append(transfer.submitted + plan.deadline - monotonic())
-        if handle and plan.timeout:
-            waits.append(self._time_left(transfer, handle))
-        if handle and plan.stall_timeout:
-            waits.append(plan.stall_timeout / _STALL_CHECKS)
+        if (plan.timeout or plan.stall_timeout) and (age := self._age(transfer)) is not None:
+            if plan.timeout:
+                waits.append(plan.timeout - transfer.seconds_spent - age)
+            if plan.stall_timeout:
+                waits.append(plan.stall_timeout / _STALL_CHECKS)
         if waits:
-            transfer.timer = self._engine.loop.call_later(min(waits), self._check, transfer)
+            transfer.timer = self._loop.call_later(min(waits), self._check, transfer, movement)
 
-    def _check(self, transfer: Transfer) -> None:
+    def _age(self, transfer: Transfer) -> float | None:
+        """Seconds that the present hop has taken with its lookup, or None while it just waits."""
+        handle, lookup = self._driver.running.get(transfer), transfer.lookup
+        if handle:
+            return transfer.lookup_seconds + handle.age()
+        return self._clock.now() - lookup.began if lookup and not lookup.ended else None
+
+    def _check(self, transfer: Transfer, movement: _Movement) -> None:
         # A page that has arrived in this very turn is collected first.
         timer = transfer.timer
-        self._engine.multi.collect()
+        self._driver.collect()
         if transfer.timer is not timer:
             return
-        plan, handle = transfer.plan, transfer.handle
+        plan, age, failure = transfer.plan, self._age(transfer), None
         if plan.deadline and monotonic() >= transfer.submitted + plan.deadline:
-            self._engine.abort(transfer, "deadline", f"the deadline of {plan.deadline:g} s passed")
-        elif handle and plan.timeout and self._time_left(transfer, handle) <= 0:
-            self._engine.abort(transfer, "timeout", f"timed out after {plan.timeout:g} s")
-        elif handle and plan.stall_timeout and self._still_for(handle) >= plan.stall_timeout:
-            self._engine.abort(transfer, "stalled", f"no data for {plan.stall_timeout:g} s")
+            failure = HopFailure("deadline", f"the deadline of {plan.deadline:g} s passed")
+        elif age is not None and plan.timeout and transfer.seconds_spent + age >= plan.timeout:
+            failure = HopFailure("timeout", f"timed out after {plan.timeout:g} s")
+        elif age is not None and plan.stall_timeout:
+            movement = self._latest_movement(transfer, movement, age)
+            if age - movement.at_age >= plan.stall_timeout:
+                failure = HopFailure("stalled", f"no data for {plan.stall_timeout:g} s")
+        if failure:
+            self._abort(transfer, failure)
         else:
-            self.arm(transfer)
+            self.arm(transfer, movement)
 
-    def _still_for(self, handle: Handle) -> float:
-        info, spent = handle.curl.getinfo, self.spent(handle)
-        moved = len(handle.lines) + info(pycurl.SIZE_DOWNLOAD_T) + info(pycurl.SIZE_UPLOAD_T)
-        before, since = handle.moved or (0, 0.0)
-        if moved != before or handle.paused or (handle.decoder and handle.decoder.busy):
-            since = spent
-        handle.moved = (moved, since)
-        return spent - since
+    def _latest_movement(self, transfer: Transfer, last: _Movement, age: float) -> _Movement:
+        handle = self._driver.running.get(transfer)
+        if handle is None:
+            return last
+        activity, pump = handle.activity(), self._pumps.of.get(handle)
+        held_up = handle.paused or (pump and pump.decoding)
+        return _Movement(activity, age) if held_up or activity != last.activity else last

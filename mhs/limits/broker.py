@@ -3,80 +3,109 @@
 It runs in the scheduler, or beside an embedded engine. Engines talk to it in messages, so a frozen
 or killed one can't hold a lock: it only keeps its slots until it is detached.
 
-A grant is `slots`, which count against per_host until they are given back, and `starts`, which
-count against per_host_rate and lapse after `lease` seconds. A transfer needs one of each. An
-engine gives back its free slots once it has no starts left. While nobody else waits, a grant has
-many starts, so the engine reuses its slots and messages are rare. Otherwise it has one start for
-each slot, and each slot comes back after one transfer.
-
-    engine to broker   ["need", host, wanted, returned]    ["pause", host, seconds]
-    broker to engine   ["grant", host, slots, starts, lease]    ["recall", host]
-                       ["pause", host, seconds]
+An engine gives back its free slots once it has no starts left. While nobody else waits, a grant
+has many starts, so the engine reuses its slots and messages are rare. Otherwise it has one start
+for each slot, and each slot comes back after one transfer.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import itertools
+from collections.abc import Callable
+from functools import partial
 
+from mhs.limits.messages import Coordinator, Grant, Need, Pause, Recall, ToBroker, ToEngine, Wait
+from mhs.limits.pace import BURST_SECONDS, Pace
 from mhs.net.loop import Loop, Timer
 
-Message = Sequence[Any]
-Member = Callable[[Message], None]  # an engine, known by the function that sends to it
+Member = Callable[[ToEngine], None]  # an engine, known by the function that sends to it
+HostLimits = Callable[[str], tuple[int, float]]  # per_host and per_host_rate, by the host's name
 
 _PLENTY = 1 << 29
 _LONG_LEASE = 1.0
-_SHORT_LEASE = 0.05  # also the burst that a rate allows, in seconds' worth
+
+
+class _Standing:
+    """How one engine stands at one host."""
+
+    __slots__ = ("clients", "knows_of_others", "next_turn", "slots", "wanted")
+
+    def __init__(self) -> None:
+        self.slots = 0
+        self.wanted = 0
+        self.clients = 1
+        # The lowest is served first. It rises with each start, the slower the more clients wait.
+        self.next_turn = 0.0
+        self.knows_of_others = False
 
 
 class _Account:
-    def __init__(self, now: float) -> None:
-        self.held: dict[Member, int] = {}
-        self.waiting: dict[Member, int] = {}
-        self.reusing: set[Member] = set()
-        self.tokens = float(_PLENTY)
-        self.filled_at = now
+    """The use of one host."""
+
+    __slots__ = ("engines", "last_grant", "out_of_slots", "pace", "timer", "turn")
+
+    def __init__(self) -> None:
+        self.engines: dict[Member, _Standing] = {}
+        self.pace: Pace | None = None
+        self.turn = 0.0
+        self.last_grant = 0
+        self.out_of_slots = False  # rather than out of starts
         self.timer: Timer | None = None
+
+    def next_in_line(self, waiting: list[Member]) -> Member:
+        """Scarce slots are shared out evenly over the clients. For starts, they take turns."""
+
+        def rank(member: Member) -> tuple[float, float]:
+            standing = self.engines[member]
+            return self.out_of_slots * standing.slots / standing.clients, standing.next_turn
+
+        return waiting[0] if len(waiting) == 1 else min(waiting, key=rank)
 
 
 class Broker:
-    def __init__(self, loop: Loop, limits: Callable[[str], tuple[int, float]]) -> None:
-        self.limits = limits
+    def __init__(self, loop: Loop, limits: HostLimits) -> None:
+        self._limits = limits
         self._loop = loop
         self._members: list[Member] = []
         self._accounts: dict[str, _Account] = {}
         self._pauses: dict[str, Timer] = {}
+        self._grant_numbers = itertools.count(1)
 
     def attach(self, member: Member) -> None:
         self._members.append(member)
         for host, timer in self._pauses.items():
-            member(("pause", host, timer.when - self._loop.now))
+            member(Pause(host, timer.when - self._loop.now))
 
     def detach(self, member: Member) -> None:
         self._members.remove(member)
         for host, account in list(self._accounts.items()):
-            account.held.pop(member, None)
-            account.waiting.pop(member, None)
-            account.reusing.discard(member)
-            self._serve(host)
+            if account.engines.pop(member, None):
+                self._serve(host)
 
-    def receive(self, member: Member, message: Message) -> None:
-        if message[0] == "pause":
-            self._pause(member, *message[1:])
-            return
-        _, host, wanted, returned = message
-        if host not in self._accounts:
-            self._accounts[host] = _Account(self._loop.now)
-        account = self._accounts[host]
-        if returned:
-            account.reusing.discard(member)
-            account.held[member] -= returned
-            if not account.held[member]:
-                del account.held[member]
-        if wanted:
-            account.waiting[member] = wanted
-        self._serve(host)
+    def receive(self, member: Member, message: ToBroker) -> None:
+        if isinstance(message, Pause):
+            self._pause(member, message)
+        else:
+            self._note_need(member, message)
 
-    def _pause(self, sender: Member, host: str, seconds: float) -> None:
-        until = self._loop.now + seconds
+    def _note_need(self, member: Member, need: Need) -> None:
+        account = self._accounts.get(need.host)
+        if account is None:
+            account = self._accounts[need.host] = _Account()
+        standing = account.engines.get(member)
+        if standing is None:
+            standing = account.engines[member] = _Standing()
+        standing.slots -= need.unused_slots
+        # After a later grant, taking them back would let two requests start too close together.
+        if account.pace and need.grant_number == account.last_grant:
+            account.pace.give_back(need.unused_starts)
+        if need.wanted:
+            standing.wanted, standing.clients = need.wanted, max(1, need.clients)
+            standing.next_turn = max(standing.next_turn, account.turn)
+        self._serve(need.host)
+        if need.wanted and standing.wanted:
+            member(Wait(need.host))
+
+    def _pause(self, sender: Member, pause: Pause) -> None:
+        host, until = pause.host, self._loop.now + pause.seconds
         if host in self._pauses:
             if self._pauses[host].when >= until:
                 return
@@ -84,44 +113,65 @@ class Broker:
         self._pauses[host] = self._loop.call_at(until, self._pauses.pop, host)
         for member in self._members:
             if member != sender:
-                member(("pause", host, seconds))
+                member(pause)
 
     def _serve(self, host: str) -> None:
-        account = self._accounts[host]
-        at_once, rate = self.limits(host)
-        now = self._loop.now
-        burst = max(1.0, rate * _SHORT_LEASE) if rate else _PLENTY
-        refill = (now - account.filled_at) * rate if rate else _PLENTY
-        account.tokens = min(burst, account.tokens + refill)
-        account.filled_at = now
-        free = (at_once or _PLENTY) - sum(account.held.values())
-        waiting = account.waiting
-        while waiting and free > 0 and account.tokens >= 1:
-            member = min(waiting, key=lambda m: account.held.get(m, 0))
-            share = max(1, min(free, int(account.tokens)) // len(waiting))
-            starts = slots = min(waiting.pop(member), share)
-            lease = _SHORT_LEASE
-            if not waiting:
-                account.reusing.add(member)
-                starts, lease = (int(account.tokens), lease) if rate else (_PLENTY, _LONG_LEASE)
-            account.held[member] = account.held.get(member, 0) + slots
-            account.tokens -= starts
-            free -= slots
-            member(("grant", host, slots, starts, lease))
-        if free <= 0:
-            for member in [m for m in account.reusing if waiting.keys() - {m}]:
-                account.reusing.discard(member)
-                member(("recall", host))
-        self._wait_or_forget(host, account, rate, burst, free)
+        account, now = self._accounts[host], self._loop.now
+        at_once, rate = self._limits(host)
+        if not account.pace or account.pace.rate != rate:
+            account.pace = Pace(rate, now) if rate else None
+        pace, engines = account.pace, account.engines
+        free_starts = pace.available(now) if pace else _PLENTY
+        free_slots = (at_once or _PLENTY) - sum([standing.slots for standing in engines.values()])
+        waiting = [member for member, standing in engines.items() if standing.wanted]
+        while waiting and free_slots > 0 and free_starts > 0:
+            member = account.next_in_line(waiting)
+            standing = engines[member]
+            slots = min(standing.wanted, max(1, min(free_slots, free_starts) // len(waiting)))
+            waiting.remove(member)
+            starts = slots if waiting else free_starts
+            seconds = BURST_SECONDS if pace or waiting else _LONG_LEASE
+            free_slots -= slots
+            free_starts -= starts
+            if pace:
+                pace.take(starts)
+            standing.slots += slots
+            standing.wanted = 0
+            standing.knows_of_others = bool(waiting)
+            account.turn = max(account.turn, standing.next_turn)
+            standing.next_turn += slots / standing.clients
+            account.last_grant = next(self._grant_numbers)
+            member(Grant(host, account.last_grant, slots, starts, seconds, bool(waiting)))
+        account.out_of_slots = bool(waiting) and free_slots <= 0
+        if account.out_of_slots:
+            self._recall(host, account, waiting)
+        self._wait_or_forget(host, account, bool(waiting))
 
-    def _wait_or_forget(
-        self, host: str, account: _Account, rate: float, burst: float, free: int
-    ) -> None:
+    def _recall(self, host: str, account: _Account, waiting: list[Member]) -> None:
+        for member, standing in account.engines.items():
+            if standing.slots and not standing.knows_of_others and waiting != [member]:
+                standing.knows_of_others = True
+                member(Recall(host))
+
+    def _wait_or_forget(self, host: str, account: _Account, anyone_waits: bool) -> None:
         if account.timer:
             account.timer.cancel()
-        unused = not (account.held or account.waiting)
-        if unused and (not rate or account.tokens >= burst):
-            del self._accounts[host]
-        elif rate and (unused or (account.waiting and free > 0)):
-            lacking = (burst if unused else 1) - account.tokens
-            account.timer = self._loop.call_later(lacking / rate, self._serve, host)
+        pace, delay = account.pace, 0.0
+        if anyone_waits:
+            delay = pace.seconds_until_next() if pace and not account.out_of_slots else 0.0
+        elif not any(standing.slots for standing in account.engines.values()):
+            delay = pace.seconds_until_full() if pace else 0.0
+            if not delay:
+                del self._accounts[host]
+        account.timer = self._loop.call_later(delay, self._serve, host) if delay else None
+
+
+def local_coordinator(loop: Loop, limits: HostLimits, receive: Member) -> Coordinator:
+    """A broker for one engine alone, in that engine's process."""
+    broker = Broker(loop, limits)
+
+    def member(message: ToEngine) -> None:
+        loop.call_soon(partial(receive, message))
+
+    broker.attach(member)
+    return partial(broker.receive, member)

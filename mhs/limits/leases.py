@@ -1,60 +1,77 @@
-"""An engine's share of each host: what the broker has granted, and pauses. See broker.py."""
+"""An engine's share of each host: what the broker has granted it, and pauses. See broker.py."""
 
+from collections import OrderedDict
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from mhs.limits.broker import Member, Message
+from mhs.limits.broker import HostLimits
+from mhs.limits.messages import Coordinator, Grant, Need, Pause, Recall, ToEngine
 from mhs.net.loop import Loop, Timer
-
-if TYPE_CHECKING:
-    from mhs.engine.queue import Lane
 
 
 class Host:
     __slots__ = (
         "asking",
-        "lanes",
+        "contended",
+        "grant_number",
         "lease",
         "limited",
         "name",
-        "parked",
         "pause",
         "running",
         "slots",
         "starts",
+        "unused_starts",
+        "users",
+        "waiting",
         "wanted",
     )
 
     def __init__(self, name: str, limited: bool) -> None:
         self.name = name
         self.limited = limited
-        self.lanes = 0
-        self.parked: dict[Lane, None] = {}  # lanes that wait for something to change here
+        self.users = 0  # queues with transfers for it
+        self.waiting: OrderedDict[object, None] = OrderedDict()  # those that it keeps waiting
         self.running = 0
         self.slots = 0
         self.starts = 0
+        self.unused_starts = 0
+        self.grant_number = 0
         self.wanted = 0
         self.asking = False
+        self.contended = False  # as far as is known, other engines wait for it
         self.lease: Timer | None = None
         self.pause: Timer | None = None
 
 
-class Hosts:
+class Leases:
     def __init__(
         self,
         loop: Loop,
-        limits: Callable[[str], tuple[int, float]],
-        to_broker: Member,
-        wake: Callable[[Host], None],
+        limits: HostLimits,
+        coordinator: Coordinator,
+        on_change: Callable[[Host], None],
     ) -> None:
+        """`on_change` is told when the broker has answered for a host, or its pause has ended."""
+        self.unanswered: set[Host] = set()  # asked for, and the broker hasn't yet said a word
         self._loop = loop
         self._limits = limits
-        self._to_broker = to_broker
-        self._wake = wake
+        self._coordinator = coordinator
+        self._on_change = on_change
         self._hosts: dict[str, Host] = {}
         self._changed: dict[Host, None] = {}
 
-    def get(self, name: str) -> Host:
+    def join(self, name: str) -> Host:
+        """The record of a host, which is kept until as many calls of `leave`."""
+        host = self._get(name)
+        host.users += 1
+        return host
+
+    def leave(self, host: Host) -> None:
+        host.users -= 1
+        if not host.users:
+            self.review(host)
+
+    def _get(self, name: str) -> Host:
         host = self._hosts.get(name)
         if host is None:
             host = self._hosts[name] = Host(name, any(self._limits(name)))
@@ -69,8 +86,21 @@ class Hosts:
         allowed = min(wanted, host.starts, host.slots - host.running)
         if allowed <= 0 and not host.asking:
             host.wanted += wanted
+            self.unanswered.add(host)
             self.review(host)
         return allowed
+
+    def note_starts(self, host: Host, count: int) -> None:
+        host.running += count
+        if host.limited:
+            host.starts -= count
+            if not host.starts:
+                self.review(host)
+
+    def note_end(self, host: Host) -> None:
+        host.running -= 1
+        if host.limited and not host.starts:
+            self.review(host)
 
     def review(self, host: Host) -> None:
         """When the turn settles, ask for what `host` lacks and give back what it can't use."""
@@ -81,46 +111,63 @@ class Hosts:
     def _report(self) -> None:
         changed, self._changed = self._changed, {}
         for host in changed:
-            returned = host.slots - host.running if host.limited and not host.starts else 0
-            if returned or host.wanted:
-                self._to_broker(("need", host.name, host.wanted, returned))
-                host.slots -= returned
-                host.asking = host.asking or host.wanted > 0
-                host.wanted = 0
-            if not (host.lanes or host.slots or host.asking or host.pause or host.lease):
+            unused = host.slots - host.running if host.limited and not host.starts else 0
+            if unused or host.wanted:
+                clients = len(host.waiting)
+                wanted = max(host.wanted, clients) if host.wanted else 0
+                need = Need(
+                    host.name, wanted, clients, unused, host.unused_starts, host.grant_number
+                )
+                host.slots -= unused
+                host.asking = host.asking or wanted > 0
+                host.wanted = host.unused_starts = 0
+                self._coordinator(need)
+            if not (host.users or host.slots or host.asking or host.pause or host.lease):
                 del self._hosts[host.name]
 
     def pause(self, name: str, seconds: float) -> None:
         """Start nothing at this host for a while, here or in any other engine."""
-        self._to_broker(("pause", name, seconds))
-        self.receive(("pause", name, seconds))
+        self._coordinator(Pause(name, seconds))
+        self.receive(Pause(name, seconds))
 
-    def receive(self, message: Message) -> None:
-        kind, name, *details = message
-        host = self.get(name)
-        if kind == "grant":
-            slots, starts, lease = details
+    def receive(self, message: ToEngine) -> None:
+        host = self._get(message.host)
+        if isinstance(message, Pause):
+            self._begin_pause(host, message.seconds)
+        elif isinstance(message, Recall):
+            host.contended = True
             self._end_lease(host)
-            host.slots += slots
-            host.starts = starts
-            host.asking = False
-            host.lease = self._loop.call_later(lease, self._end_lease, host)
-            self._wake(host)
-        elif kind == "recall":
-            self._end_lease(host)
-        elif not host.pause or host.pause.when < self._loop.now + details[0]:
-            if host.pause:
-                host.pause.cancel()
-            host.pause = self._loop.call_later(details[0], self._end_pause, host)
+        else:
+            if isinstance(message, Grant):
+                self._begin_lease(host, message)
+            self.unanswered.discard(host)
+            self._on_change(host)
+
+    def _begin_lease(self, host: Host, grant: Grant) -> None:
+        if host.lease:
+            host.lease.cancel()
+        host.slots += grant.slots
+        host.starts, host.unused_starts, host.grant_number = grant.starts, 0, grant.number
+        host.contended = grant.contended
+        host.asking = False
+        host.lease = self._loop.call_later(grant.seconds, self._end_lease, host)
 
     def _end_lease(self, host: Host) -> None:
         if host.lease:
             host.lease.cancel()
         host.lease = None
+        host.unused_starts += host.starts
         host.starts = 0
         self.review(host)
 
+    def _begin_pause(self, host: Host, seconds: float) -> None:
+        if host.pause and host.pause.when >= self._loop.now + seconds:
+            return
+        if host.pause:
+            host.pause.cancel()
+        host.pause = self._loop.call_later(seconds, self._end_pause, host)
+
     def _end_pause(self, host: Host) -> None:
         host.pause = None
-        self._wake(host)
+        self._on_change(host)
         self.review(host)

@@ -1,22 +1,27 @@
-"""The socketpair between the scheduler and an instance: one JSON list a line.
-
-to the instance    ["ping", is heartbeat]  ["ports", [[host, port], ...]]  ["unshare"]
-                   ["retire"]  ["drain", seconds]
-                   ["status", whole server]  and the broker's messages
-to the scheduler   ["ready"]  ["failed", cause]  ["load", load]  ["pong", report]
-                   ["status"]  ["closed"]  and messages to the broker
-"""
+"""The socketpair between the scheduler and an instance. It carries what messages.py declares."""
 
 import json
 import socket
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, get_args
 
 from mhs.net.loop import Loop
 from mhs.net.sockets import BufferedSocket
+from mhs.server.messages import ToInstance, ToScheduler
 
 # A peer that is this far behind with reading is as good as frozen.
 _LARGEST_BACKLOG = 32 << 20
+_KINDS = {kind.__name__: kind for kind in get_args(ToInstance | ToScheduler)}
+
+
+def encode(message: ToInstance | ToScheduler) -> bytes:
+    """A line of JSON: the name of the message's class, and its fields."""
+    return json.dumps([type(message).__name__, *message]).encode() + b"\n"
+
+
+def _decode(line: bytes) -> Any:
+    kind, *fields = json.loads(line)
+    return _KINDS[kind](*fields)
 
 
 class ControlSocket(BufferedSocket):
@@ -24,7 +29,7 @@ class ControlSocket(BufferedSocket):
         self,
         loop: Loop,
         sock: socket.socket,
-        on_message: Callable[[list[Any]], None],
+        on_message: Callable[[Any], None],
         on_gone: Callable[[], None],
     ) -> None:
         super().__init__(loop, sock)
@@ -32,8 +37,8 @@ class ControlSocket(BufferedSocket):
         self._on_gone = on_gone
         self._partial = b""
 
-    def send(self, message: Sequence[Any]) -> None:
-        self.write(json.dumps(message).encode() + b"\n")
+    def send(self, message: ToInstance | ToScheduler) -> None:
+        self.write(encode(message))
         if self._queued > _LARGEST_BACKLOG:
             self.loop.call_soon(self.abort)
 
@@ -41,7 +46,7 @@ class ControlSocket(BufferedSocket):
         *lines, self._partial = (self._partial + data).split(b"\n")
         for line in lines:
             if not self.closed:
-                self._on_message(json.loads(line))
+                self._on_message(_decode(line))
 
     def on_eof(self) -> None:
         self.abort()

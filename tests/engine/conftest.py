@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import mhs
+from tests.engine.helpers import Rig
 from tests.support import require
 
 
@@ -20,6 +21,13 @@ def embed():
 @pytest.fixture
 def client(embed):
     return embed()
+
+
+@pytest.fixture
+def make_engine():
+    """make_engine(per_host=1) is a Rig that is closed after the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(contextlib.closing(Rig(**settings)))
 
 
 @pytest.fixture

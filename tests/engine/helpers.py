@@ -3,9 +3,50 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 
+from mhs.config import Config
+from mhs.engine.channel import OwnedChannel
+from mhs.engine.engine import Engine
+from mhs.net.loop import Loop
 from tests.support import ROOT
 from tests.support.helpers import PATIENCE
+
+
+def reraise(error):
+    raise error
+
+
+class Rig:
+    """An engine with nothing around it, whose loop runs only when the test says so."""
+
+    def __init__(self, **settings):
+        config = Config().overridden(settings)
+        self.loop = Loop(config.engine.selector)
+        self.engine = Engine(self.loop, config)
+        self.results = {}
+
+    def channel(self):
+        return OwnedChannel(self.engine, reraise)
+
+    def keep(self, tag, result, body):
+        """An `on_done`."""
+        result.body = result.body if body is None else bytes(body)
+        self.results[tag] = result
+
+    def run_until(self, condition):
+        end = time.monotonic() + PATIENCE
+        while not condition():
+            assert time.monotonic() < end, "the engine never gets there"
+            self.loop.run_once(0.01)
+
+    def wait_for(self, job):
+        self.run_until(lambda: job.tag in self.results)
+        return self.results.pop(job.tag)
+
+    def close(self):
+        self.engine.close()
+        self.loop.close()
 
 
 def echoed(page):

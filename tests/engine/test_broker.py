@@ -10,7 +10,7 @@ import pytest
 
 from mhs import urls
 from mhs.config import Config, HostRule
-from mhs.engine.queue import FairQueue, Share
+from mhs.engine.queue import ClientQueue, FairQueue
 from mhs.limits.broker import Broker
 
 LIMITS = {"10.0.0.1": (1, 0), "10.0.0.2": (5, 0), "10.0.0.3": (0, 40), "10.0.0.4": (3, 200)}
@@ -60,19 +60,19 @@ class FakeLoop:
 class Job:
     def __init__(self, host, seconds):
         self.host, self.seconds = host, seconds
-        self.lane = self.started = None
+        self.queue = self.started = None
 
 
 class FakeEngine:
     """A real queue whose transfers only take time."""
 
-    def __init__(self, world):
+    def __init__(self, world, capacity):
         self.world, self.alive = world, True
         self.running, self.jobs = Counter(), set()
-        self.shares = [Share(), Share()]
+        self.shares = [ClientQueue() for _ in range(10)]
         to_broker = self._pipe(lambda message: world.broker.receive(self.member, message))
-        self.queue = FairQueue(world.loop, CONFIG, 16, 4, 34, to_broker, self._start)
-        self.member = self._pipe(self.queue.hosts.receive)
+        self.queue = FairQueue(world.loop, world.config, capacity, 34, to_broker, None, self._start)
+        self.member = self._pipe(self.queue.receive)
         world.broker.attach(self.member)
 
     def _pipe(self, receive):
@@ -80,6 +80,7 @@ class FakeEngine:
 
         def send(message):
             nonlocal last
+            self.world.messages += 1
             last = max(last, loop.now + self.world.random.random() ** 3 * LATEST_MESSAGE)
             loop.call_at(last, lambda: self.alive and receive(message))
 
@@ -87,44 +88,45 @@ class FakeEngine:
 
     def submit(self, job, share=0):
         self.jobs.add(job)
-        self.queue.add(job, self.shares[share], urls.parse(f"http://{job.host}/")[1])
+        job.queue = self.queue.add(job, self.shares[share], urls.parse(f"http://{job.host}/")[1])
 
     def cancel(self, job):
         if job in self.jobs and job.started is None:
             self.jobs.remove(job)
-            self.queue.withdraw(job, job.lane)
+            self.queue.withdraw(job, job.queue)
 
     def kill(self):
         self.alive = False
         self.world.engines.remove(self)
         self.world.loop.call_later(LATEST_MESSAGE, self.world.broker.detach, self.member)
 
-    def _start(self, lane, count):
+    def _start(self, queue, count):
         for _ in range(count):
-            job, _ = lane.waiting.popitem(False)
+            job, _ = queue.waiting.popitem(False)
             job.started = self.world.loop.now
             self.running[job.host] += 1
             if self.alive:
                 self.world.note_start(job.host)
-            self.world.loop.call_later(job.seconds, self._end, job, lane)
+            self.world.loop.call_later(job.seconds, self._end, job, queue)
 
-    def _end(self, job, lane):
+    def _end(self, job, queue):
         self.running[job.host] -= 1
         self.jobs.remove(job)
-        self.queue.release(lane)
+        self.queue.release(queue)
 
 
 class World:
-    def __init__(self, seed, engines):
+    def __init__(self, seed, engines, config=CONFIG, capacity=16):
+        self.config, self.messages = config, 0
         self.random = random.Random(seed)
         self.loop = FakeLoop()
-        self.broker = Broker(self.loop, CONFIG.host_limits)
+        self.broker = Broker(self.loop, config.host_limits)
         self.starts = defaultdict(list)
-        self.engines = [FakeEngine(self) for _ in range(engines)]
+        self.engines = [FakeEngine(self, capacity) for _ in range(engines)]
 
     def note_start(self, host):
         self.starts[host].append(self.loop.now)
-        most = CONFIG.host_limits(host)[0]
+        most = self.config.host_limits(host)[0]
         assert not most or sum(engine.running[host] for engine in self.engines) <= most
 
     def do_something(self):
@@ -132,9 +134,9 @@ class World:
         host, dice = choice(list(LIMITS)), self.random.random()
         if dice < 0.04:
             engine.kill()
-            self.engines.append(FakeEngine(self))
+            self.engines.append(FakeEngine(self, 16))
         elif dice < 0.1:
-            engine.queue.hosts.pause(host, choice([0.01, 0.5]))
+            engine.queue.leases.pause(host, choice([0.01, 0.5]))
         else:
             share, seconds = choice([0, 1]), choice([0.001, 0.02, 0.3])
             for _ in range(choice([1, 1, 3, 25])):
@@ -145,8 +147,8 @@ class World:
     def check_at_rest(self):
         for engine in self.engines:
             assert not engine.jobs
-            assert not engine.queue.running and not engine.queue.hosts._hosts
-            assert not any(share.lanes or share.ready for share in engine.shares)
+            assert not engine.queue.running and not engine.queue.leases._hosts
+            assert not any(share.origins or share.ready for share in engine.shares)
         assert not self.broker._accounts and not self.broker._pauses
         for host, (_, rate) in LIMITS.items():
             # A start may be used as late as its message and its lease allow.
@@ -190,12 +192,58 @@ def test_a_limit_is_used_to_the_full(engines, host, seconds):
     assert world.starts[host][-1] < 1.25 * seconds
 
 
-@pytest.mark.parametrize(("hosts", "share"), [(1, 0), (1, 1), (30, 1)])
+@pytest.mark.parametrize(("hosts", "share"), [(1, 0), (1, 1), (400, 1)])
 def test_neither_a_slow_host_nor_a_greedy_client_takes_every_slot(hosts, share):
-    world, single = World(0, engines=1), Job("10.0.0.5", 0.05)
-    for n in range(60):
-        world.engines[0].submit(Job(f"10.0.1.{n % hosts}", 100))
+    world, single = World(0, engines=1, capacity=320), Job("10.0.0.5", 0.05)
+    for n in range(600):
+        world.engines[0].submit(Job(f"10.1.{n % hosts // 200}.{n % hosts % 200}", 100))
     world.loop.call_at(1, world.engines[0].submit, single, share)
     world.loop.run()
     world.check_at_rest()
     assert single.started < 1.01
+
+
+def test_a_rate_costs_nothing_until_it_binds():
+    """Each host's one start must not lapse while its transfer waits for a slot."""
+    world = World(0, engines=1, config=Config().overridden({"per_host_rate": 0.25}), capacity=10)
+    for n in range(200):
+        world.engines[0].submit(Job(f"10.0.1.{n}", 0.3))
+    world.loop.run()
+    assert max(map(max, world.starts.values())) < 200 / 10 * (0.3 + 2 * LATEST_MESSAGE)
+    assert world.messages <= 3 * 200
+
+
+def test_a_start_that_has_lapsed_is_not_lost():
+    world = World(0, engines=1, config=Config().overridden({"per_host_rate": 0.1}))
+    engine, cancelled, later = world.engines[0], Job("10.0.1.1", 1), Job("10.0.1.1", 1)
+    engine.submit(cancelled)
+    world.loop.call_at(1e-6, engine.cancel, cancelled)
+    world.loop.call_at(1, engine.submit, later)
+    world.loop.run()
+    assert cancelled.started is None and later.started < 1.1
+
+
+@pytest.mark.parametrize("per_host", [0, 2])
+def test_engines_take_turns_at_a_rate_although_one_has_a_long_transfer(per_host):
+    config = Config().overridden({"per_host_rate": 5, "per_host": per_host})
+    world = World(0, engines=2, config=config)
+    world.engines[0].submit(Job("10.0.1.1", 1000))
+    lists = [[Job("10.0.1.1", 0.01) for _ in range(200)] for _ in world.engines]
+    for engine, jobs in zip(world.engines, lists, strict=True):
+        for job in jobs:
+            engine.submit(job)
+    world.loop.run()
+    assert all(18 <= sum(job.started < 8 for job in jobs) <= 22 for jobs in lists)
+
+
+@pytest.mark.parametrize("limit", [{"per_host_rate": 20}, {"per_host": 10}])
+def test_a_client_gets_the_same_share_on_a_crowded_engine_as_on_its_own(limit):
+    world = World(0, engines=2, config=Config().overridden(limit))
+    places = [(0, 0), (1, 0), (1, 1), (1, 2), (1, 3)]
+    lists = [[Job("10.0.1.1", 0.4 + n % 7 / 30) for n in range(300)] for _ in places]
+    for (engine, share), jobs in zip(places, lists, strict=True):
+        for job in jobs:
+            world.engines[engine].submit(job, share)
+    world.loop.run()
+    counts = [sum(5 < job.started < 30 for job in jobs) for jobs in lists]
+    assert max(counts) < 1.3 * min(counts), counts

@@ -90,7 +90,7 @@ SHORT_OF_DESCRIPTORS = """
     import json, os, resource, sys, mhs
     limit, taken, *urls = sys.argv[1:]
     resource.setrlimit(resource.RLIMIT_NOFILE, (int(limit), int(limit)))
-    with mhs.embedded() as client:
+    with mhs.embedded(resolver="system") as client:
         held = [os.dup(0) for _ in range(int(taken))]
         pages = client.fetch_all(urls, concurrency=1000, deadline=8)
         print(json.dumps([page.error and page.message for page in pages]))

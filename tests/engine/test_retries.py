@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import pytest
 
-from mhs.engine.plan import retry_delay
+from mhs.engine.rules.retry import retry_delay
 from tests.engine.helpers import errors
 from tests.support import content
 from tests.support.routes import ROUTES

@@ -3,6 +3,7 @@ from contextlib import closing
 
 from mhs.net.loop import Loop
 from mhs.server.control import ControlSocket
+from mhs.server.messages import Failed, OwnPorts
 
 
 def test_last_words_are_heard_although_a_write_fails_first():
@@ -11,7 +12,7 @@ def test_last_words_are_heard_although_a_write_fails_first():
     with closing(Loop()) as loop:
         link = ControlSocket(loop, ours, heard.append, lambda: heard.append("gone"))
         with theirs:
-            theirs.sendall(b'["failed", "the cause"]\n["cut o')
-        link.send(("ports", []))
+            theirs.sendall(b'["Failed", "the cause"]\n["cut o')
+        link.send(OwnPorts([]))
         loop.settle()
-    assert heard == [["failed", "the cause"], "gone"]
+    assert heard == [Failed("the cause"), "gone"]

@@ -5,7 +5,6 @@ keep a thousand times its read buffer, and a few dozen gzip bombs at once would 
 libcurl also takes a compressed stream that breaks off for a whole one.
 """
 
-import re
 import zlib
 from collections import deque
 from collections.abc import Iterable
@@ -13,11 +12,8 @@ from collections.abc import Iterable
 from mhs.errors import TransferError
 from mhs.text import one_line
 
-ACCEPTED = "gzip, deflate, br"
-
 _STEP = 64 * 1024
 _MOST_LAYERS = 4
-_ENCODINGS = re.compile(rb"\ncontent-encoding:([^\n]*)", re.IGNORECASE)
 _GZIP_MARK = 0x1F
 
 
@@ -76,12 +72,6 @@ _LAYERS: dict[bytes, type[_Zlib | _Brotli]] = {
     b"deflate": _Zlib,
     b"br": _Brotli,
 }
-
-
-def encodings(head: bytes) -> list[bytes]:
-    """In the order in which they were applied."""
-    names = b" ".join(_ENCODINGS.findall(head)).lower().replace(b",", b" ").split()
-    return [name for name in names if name not in (b"identity", b"none")]
 
 
 class Decoder:

@@ -1,164 +1,133 @@
-"""Moving the bodies of long or large transfers out of their handles, at their clients' pace."""
+"""Moving a long, large or compressed body out of its handle and into its sink, a portion at a time.
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+A short plain body never gets a pump. It stays in its handle until the hop ends.
+"""
 
-import pycurl
+from collections import deque
 
 from mhs import heads
-from mhs.engine.body.decoder import Decoder, encodings
-from mhs.engine.body.store import Body
+from mhs.engine.body import meter
+from mhs.engine.body.decoder import Decoder
+from mhs.engine.body.store import Body, Store
 from mhs.engine.curl.handle import Handle
 from mhs.engine.transfer import Transfer
 from mhs.errors import TransferError
-from mhs.result import Result
+from mhs.hops import HopFailure
+from mhs.result import Facts, Result
 
-if TYPE_CHECKING:
-    from mhs.engine.engine import Engine
-
-_LARGEST_PORTION = 256 * 1024
-_SMALLEST_PORTION = 16 * 1024
+SMALLEST_PORTION = 16 * 1024
+_SAMPLES_KEPT = 12
 
 
-class Flow:
-    def __init__(self, engine: "Engine", end_hop: Callable[[Handle, int], None]) -> None:
-        self._engine = engine
-        self._end_hop = end_hop
-        self.attention: list[Handle] = []
-        # What a transfer may collect before it is passed on. It shrinks as transfers multiply.
-        self.portion = _LARGEST_PORTION
+def head_so_far(handle: Handle) -> Result:
+    transfer, head = handle.transfer, handle.head()
+    facts = Facts(attempts=transfer.attempts, final_url=transfer.target.encode())
+    return Result(transfer.url, heads.status(head), None, "", head, b"", facts)
 
-    def attend(self) -> None:
-        share = self._engine.store.max_memory // (4 * len(self._engine.active) + 1)
-        self.portion = max(_SMALLEST_PORTION, min(_LARGEST_PORTION, share))
-        handles, self.attention = self.attention, []
-        for handle in handles:
-            if not handle.flagged:  # its hop has ended since
-                continue
-            handle.flagged = False
-            transfer = handle.transfer
-            try:
-                self._attend(transfer, handle)
-            except TransferError as error:
-                self._engine.abort(transfer, error.name, str(error))
-            except Exception as error:
-                transfer.channel._on_error(error)
 
-    def _attend(self, transfer: Transfer, handle: Handle) -> None:
-        plan, channel = transfer.plan, transfer.channel
-        if handle.samples is None or self._engine.loop.now > handle.due:
-            handle.sample()
-        if not handle.flushed:
-            self._inspect(transfer, handle)
-        if transfer.stream and channel._share.paused and not handle.unwanted:
-            channel._stalled[transfer] = None
+def _error(failure: HopFailure) -> TransferError:
+    return TransferError(failure.name, failure.message)
+
+
+class BodyPump:
+    """One hop's. Its methods raise TransferError."""
+
+    def __init__(self, handle: Handle, store: Store) -> None:
+        self.samples: deque[meter.Sample] = deque([(handle.began, 0)], maxlen=_SAMPLES_KEPT)
+        self.received_all = False  # libcurl has finished, but the decoder hasn't
+        self.unwanted = False  # the body is to be dropped
+        self._handle = handle
+        self._transfer: Transfer = handle.transfer
+        self._store = store
+        self._decoder: Decoder | None = None
+        self._inspected = False
+        self._flowing = False  # whether anything has been taken from the handle
+
+    @property
+    def decoding(self) -> bool:
+        """Whether the decoder has work left over."""
+        return bool(self._decoder and self._decoder.busy)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether another `pump` would move more, without news from libcurl."""
+        return self.decoding or bool(self._decoder and self._flowing and self._handle.chunks)
+
+    def sample(self) -> None:
+        self.samples.append((self._handle.last_write_at, self._handle.received()))
+
+    def inspect(self) -> None:
+        """Decide by the head what is to become of the body."""
+        if self._inspected:
             return
-        decoder = handle.decoder
-        if handle.flushed or handle.size >= _SMALLEST_PORTION:
-            if decoder:
-                self._work(handle, decoder)
-            data = decoder.take() if decoder else b"".join(self._take_chunks(handle))
-            if data and not handle.unwanted:
-                self._pass_on(transfer, handle, data)
-            if transfer.handle is not handle:  # its receiver has cancelled it
-                return
-        handle.mark = min(handle.flushed + self.portion, plan.max_body)
-        if handle.ended:
-            self._end_hop(handle, 0)
-            self._engine.multi.touch()
-        elif decoder and (decoder.busy or (handle.flushed and handle.chunks)):
-            handle.flag()
-            self._engine.multi.touch()
-        elif handle.paused and (lead := handle.lead()) > 0:
-            self._engine.loop.call_later(lead, _attend_again, transfer)
-        elif handle.paused:
-            self._unpause(handle)
+        handle, plan = self._handle, self._transfer.plan
+        head = handle.head()
+        if (handle.announced_length() or 0) > handle.most_on_the_wire():
+            raise _error(handle.too_large())
+        leads_on = plan.follow_redirects and bool(heads.location(heads.status(head), head))
+        self.unwanted = plan.discard_body or leads_on
+        if not leads_on and (names := heads.encodings(head)):
+            self._decoder = Decoder(names)
+        self._inspected = handle.size > 0
 
-    def _inspect(self, transfer: Transfer, handle: Handle) -> None:
-        plan, head = transfer.plan, handle.header_block()
-        if handle.curl.getinfo(pycurl.CONTENT_LENGTH_DOWNLOAD_T) > handle.most_on_the_wire():
-            raise TransferError(*handle.too_large())
-        leads_on = plan.follow and bool(heads.location(heads.status(head), head))
-        handle.unwanted = plan.discard or leads_on
-        if not leads_on and (names := encodings(head)):
-            handle.decoder = Decoder(names)
+    def pump(self, portion: int) -> None:
+        if not self._flowing and self._handle.size < SMALLEST_PORTION and not self.received_all:
+            return
+        self._flowing = True
+        if self._decoder:
+            self._decode(self._decoder, portion)
+        data = self._decoder.take() if self._decoder else b"".join(self._handle.take_chunks())
+        if data and not self.unwanted:
+            self._pass_on(data)
 
-    def _take_chunks(self, handle: Handle) -> list[bytes]:
-        chunks, handle.chunks = handle.chunks, []
-        handle.flushed = handle.size
-        return chunks
-
-    def _work(self, handle: Handle, decoder: Decoder) -> None:
+    def _decode(self, decoder: Decoder, portion: int) -> None:
         # Chunks that stay in the handle are what makes it pause.
-        if handle.ended or not decoder.busy:
-            decoder.feed(self._take_chunks(handle))
-        decoder.work(self.portion)
-        if decoder.size > handle.transfer.plan.max_body:
-            raise TransferError(*handle.too_large())
+        if self.received_all or not decoder.busy:
+            decoder.feed(self._handle.take_chunks())
+        decoder.work(portion)
+        if decoder.size > self._transfer.plan.max_body:
+            raise _error(self._handle.too_large())
 
-    def decode(self, handle: Handle, status: int, head: bytes) -> bool:
-        """At the end of a hop, decode the rest. False: it's too much, so the hop ends later."""
-        if handle.failure or (handle.transfer.plan.follow and heads.location(status, head)):
-            return True
-        names = encodings(head)
-        if not names:
-            return True
-        handle.ended = True
-        try:
-            decoder = handle.decoder = handle.decoder or Decoder(names)
-            self._work(handle, decoder)
-        except TransferError as error:
-            handle.failure = (error.name, str(error))
-            return True
+    def _pass_on(self, data: bytes) -> None:
+        transfer = self._transfer
+        if transfer.sink is None:
+            transfer.sink = Body(self._store)
+        if transfer.streamed_attempt != transfer.attempts:
+            transfer.streamed_attempt = transfer.attempts
+            transfer.sink.begin(head_so_far(self._handle))
+        if transfer.queue:  # or else its sink has cancelled it
+            transfer.sink.write(data)
+
+    def finish(self, status: int, portion: int) -> tuple[bytes, int] | None:
+        """At the hop's end: the rest of the body, and its whole size. None if there is too much."""
+        self.received_all = True
+        self.inspect()
+        decoder = self._decoder
+        if decoder is None:
+            return b"".join(self._handle.chunks), self._handle.size
+        self._decode(decoder, portion)
         if decoder.busy:
-            handle.flag()
-            return False
-        handle.chunks, handle.size = [decoder.take()], decoder.size
+            return None
         if not decoder.whole and status != 206:
-            handle.failure = ("truncated", "the compressed body breaks off before its end")
-        return True
-
-    def _pass_on(self, transfer: Transfer, handle: Handle, data: bytes) -> None:
-        if transfer.stream is None:
-            self._hold(transfer, data)
-            return
-        if transfer.streamed != transfer.attempts and (head := handle.head(transfer)):
-            transfer.streamed = transfer.attempts
-            transfer.stream.begin(transfer.tag, head)
-        if transfer.handle:
-            transfer.stream.chunk(transfer.tag, data)
-
-    def _hold(self, transfer: Transfer, data: bytes) -> None:
-        if transfer.body is None:
-            transfer.body = Body(self._engine.store)
-        transfer.body._append(data)
-
-    def _unpause(self, handle: Handle) -> None:
-        handle.paused = False
-        self._engine.multi.touch()
-        try:
-            handle.curl.pause(pycurl.PAUSE_CONT)  # may deliver data before it returns
-        except pycurl.error as error:
-            raise TransferError(*handle.failure or handle.cause(*error.args)) from None
-
-    def conclude(self, transfer: Transfer, result: Result) -> None:
-        """Put the end of a body where its beginning went."""
-        if transfer.stream:
-            if transfer.streamed != transfer.attempts and result.error in (None, "http_status"):
-                head = Result(result.url, result.status, None, "", result.head, b"", result.facts)
-                transfer.stream.begin(transfer.tag, head)
-            return
-        tail, result.body = result.body, b""
-        if result.error in (None, "http_status"):
-            try:
-                self._hold(transfer, tail)
-                return
-            except TransferError as error:
-                result.error, result.message = error.name, str(error)
-        transfer.body = Body(self._engine.store)
+            raise TransferError("truncated", "the compressed body breaks off before its end")
+        return decoder.take(), decoder.size
 
 
-def _attend_again(transfer: Transfer) -> None:
-    if transfer.handle and transfer.handle.paused:
-        transfer.handle.flag()
-        transfer.handle.engine.multi.touch()
+def deliver_end(transfer: Transfer, result: Result, store: Store) -> Body | None:
+    """Put the end of a body where its beginning went. Gives the body, if the engine holds it."""
+    has_body = result.error in (None, "http_status")
+    begun = transfer.streamed_attempt == transfer.attempts
+    if not transfer.holds_body:
+        if transfer.sink and has_body and not begun:  # it must void what an earlier attempt sent
+            head = Result(result.url, result.status, None, "", result.head, b"", result.facts)
+            transfer.sink.begin(head)
+        return None
+    body = transfer.sink if begun and isinstance(transfer.sink, Body) else Body(store)
+    tail, result.body = result.body, b""
+    try:
+        if has_body:
+            body.write(tail)
+            return body
+    except TransferError as error:
+        result.error, result.message = error.name, str(error)
+    return Body(store)

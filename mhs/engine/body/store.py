@@ -11,6 +11,7 @@ from typing import IO
 
 from mhs.config import Config
 from mhs.errors import TransferError
+from mhs.result import Result
 
 _BLOCK = 64 * 1024
 _LARGEST_IN_MEMORY = 4 << 20
@@ -89,7 +90,10 @@ class Body:
             self._store.in_memory -= self._size
         self._chunks, self._blocks, self._size = [], [], 0
 
-    def _append(self, data: bytes) -> None:
+    def begin(self, head: Result) -> None:
+        self._clear()
+
+    def write(self, data: bytes) -> None:
         store = self._store
         if not data:
             return

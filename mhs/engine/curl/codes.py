@@ -2,6 +2,7 @@
 
 import pycurl
 
+from mhs.hops import HopFailure
 from mhs.text import one_line
 
 _CODES = {
@@ -22,14 +23,16 @@ _CODES = {
 }
 _NAMES = {code: name for name, codes in _CODES.items() for code in codes}
 # For these names, libcurl's code says what happened. For others it may only say that we aborted.
-EXACT = frozenset({"proxy", "connect", "protocol", "ftp", "reset", "tls", "certificate"})
+_EXACT = {"proxy", "connect", "protocol", "ftp", "reset", "tls", "certificate", "timeout"}
 
 
-def explain(code: int, message: str, proxied: bool) -> tuple[str, str]:
-    """The name and the message for a failure that libcurl reports."""
+def explain(code: int, message: str, proxied: bool) -> HopFailure:
+    """A failure that libcurl reports."""
     if message.startswith("Unsupported proxy"):  # it goes on to quote the URL, password and all
-        return "proxy", "the proxy's URL is malformed"
-    return _name_of(code, message, proxied), one_line(message or pycurl.easy_strerror(code))
+        return HopFailure("proxy", "the proxy's URL is malformed", code=code)
+    name = _name_of(code, message, proxied)
+    message = one_line(message or pycurl.easy_strerror(code))
+    return HopFailure(name, message, code=code if name in _EXACT else 0)
 
 
 def _name_of(code: int, message: str, proxied: bool) -> str:

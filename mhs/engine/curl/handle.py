@@ -4,173 +4,317 @@ Handles are pooled, and keep their options from one hop to the next, so a plain 
 setopt. A handle that could carry something over to another client (cookies, a password, Digest
 state) is closed instead.
 
-The write callback only collects chunks. When there is more to do, it puts the handle on the
-flow's `attention` list, and past twice its portion it pauses until the engine has done it.
+The write callback only collects chunks. When there is more to do, it flags the handle for its body
+pump, and past twice its portion it pauses until the pump has taken them.
 """
 
-import errno
-import os
 import socket
 from collections import deque
-from time import monotonic
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 import pycurl
 
 from mhs import heads
-from mhs.engine.body import meter
-from mhs.engine.body.decoder import Decoder, encodings
+from mhs.engine.clock import Clock
 from mhs.engine.curl import codes
-from mhs.engine.curl.options import apply_shape
+from mhs.engine.curl.addresses import AddressCache
+from mhs.engine.curl.cookies import Jar
+from mhs.engine.curl.multi import Multi
+from mhs.engine.curl.opener import SHORT_OF_DESCRIPTORS, SocketOpener
+from mhs.engine.curl.options import apply_request, apply_route
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Transfer
-from mhs.hops import HopRequest
-from mhs.result import Facts, Progress, Result
+from mhs.errors import TransferError
+from mhs.hops import HopFailure, HopRequest
+from mhs.net.loop import Loop
 
-if TYPE_CHECKING:
-    from mhs.engine.engine import Engine
+SAMPLE_EVERY = 0.25  # seconds between a long transfer's samples of its rate
+LARGEST_PORTION = 256 * 1024
+# No failure that a user sees: libcurl's entry for the host was taken out just as the hop began.
+ADDRESSES_LOST = HopFailure("dns", "libcurl has lost the host's addresses")
 
-SAMPLE_EVERY = 0.25
-MOST_HEADER_LINES = 2000
-_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
-_HANDSHAKE_PATIENCE = 0.5
+_MOST_HEADER_LINES = 2000
 _LARGEST_POOLED_BODY = 4096
-_PLAIN = HopRequest()
-_UNANSWERED = ("reset", "the connection closed before a response came")
+_PLAIN_GET = HopRequest()
+_UNANSWERED = HopFailure("reset", "the connection closed before a response came")
+_USUAL_STATUSES = {b"HTTP/1.1 200": 200, b"HTTP/2 200 \r": 200}  # quicker than parsing
+_URL = pycurl.URL
+_CONNECT_TIME = pycurl.PRETRANSFER_TIME_T
+_FIRST_BYTE_TIME = pycurl.STARTTRANSFER_TIME_T
+
+
+@dataclass(slots=True)
+class Shared:
+    """What all of an engine's handles have in common."""
+
+    loop: Loop
+    clock: Clock
+    multi: Multi
+    opener: SocketOpener
+    options: list[tuple[int, Any]]
+    max_header: int
+    connect_timeout: float
+    on_handshake: Callable[[Route], None]
+    addresses: AddressCache = field(default_factory=AddressCache)
+    flagged: "deque[Handle]" = field(default_factory=deque)
+    portion: int = LARGEST_PORTION  # what a hop may collect before it is passed on
 
 
 class Handle:
+    """Others read its fields, and change them through its methods only."""
+
     __slots__ = (
-        "away",
-        "begun",
+        "_address_changes",
+        "_addresses",
+        "_drain_at_size",
+        "_evictions",
+        "_jar",
+        "_loop",
+        "_number",
+        "_obstacle",
+        "_pipewait",
+        "_sample_due",
+        "_sent",
+        "_shared",
+        "_taken",
+        "_used_hard",
+        "began",
         "chunks",
         "connects",
         "curl",
-        "decoder",
-        "due",
-        "ended",
-        "engine",
         "failure",
         "flagged",
-        "flushed",
-        "last",
+        "last_write_at",
         "lines",
-        "loop",
-        "mark",
-        "moved",
-        "obstacle",
         "paused",
+        "request",
         "reusable",
         "route",
-        "samples",
-        "sent",
-        "shape",
         "size",
+        "suspended_before",
         "transfer",
-        "unwanted",
-        "waits",
     )
 
     # Set for each hop.
     transfer: Transfer
-    begun: float
-    away: float  # the engine's `away` at `begun`
-    due: float  # when the next write asks for a sample
-    mark: int  # the size past which the next write asks for attention
-    last: float  # when the latest write came
+    route: Route
+    began: float
+    suspended_before: float  # the clock's suspended_seconds when it began
+    last_write_at: float
+    _sample_due: float
+    _drain_at_size: int  # past this size, the next write flags the handle
 
-    def __init__(self, engine: "Engine") -> None:
-        self.engine = engine
-        self.loop = engine.loop
+    def __init__(self, shared: Shared, route: Route) -> None:
+        self._shared = shared
+        self._loop = shared.loop
         self.chunks: list[bytes] = []
         # libcurl bounds the headers, but not trailers or an FTP server's talk.
-        self.lines: deque[bytes] = deque(maxlen=MOST_HEADER_LINES)
-        self.size = 0
-        self.shape = _PLAIN
-        self.route: Route | None = None
-        self.waits: bool | None = False
+        self.lines: deque[bytes] = deque(maxlen=_MOST_HEADER_LINES)
+        self.size = 0  # of the body so far, as it came over the wire
+        self.request = _PLAIN_GET
         self.reusable = True
-        self.sent = False  # the server may have acted on the request; kept if it can't be repeated
-        self.forget()
+        self._sent = False  # the server may have acted on a request that can't be repeated
+        self._jar: Jar | None = None
+        self._reset()
         self.curl = curl = pycurl.Curl()
-        for option, value in engine.common_options:
+        self._number: Callable[[int], int] = curl.getinfo
+        for option, value in shared.options:
             curl.setopt(option, value)
         curl.setopt(pycurl.WRITEFUNCTION, self._write)
         curl.setopt(pycurl.HEADERFUNCTION, self.lines.append)
         curl.setopt(pycurl.OPENSOCKETFUNCTION, self._open_socket)
-        curl.setopt(pycurl.SOCKOPTFUNCTION, self._adopt_socket)
-        curl.setopt(pycurl.RESOLVER_START_FUNCTION, self._lookup_starts)
+        curl.setopt(pycurl.SOCKOPTFUNCTION, shared.opener.adopted)
+        curl.setopt(pycurl.RESOLVER_START_FUNCTION, self._before_lookup)
+        apply_route(curl, route, None)
+        self.route = route
+        self._pipewait: bool | None = route.multiplexed
+        self._addresses: tuple[str, ...] | None = None
+        self._evictions = 0
 
-    def forget(self) -> None:
-        """Reset what only a connecting, long, large or failed hop changes."""
+    def _reset(self) -> None:
+        """Undo what only a connecting, long, large or failed hop changes."""
         self.connects = False  # rather than using a kept-alive connection
-        self.flushed = 0
-        self.unwanted = False  # the body is to be dropped
+        self.failure: HopFailure | None = None
         self.flagged = False
         self.paused = False
-        self.decoder: Decoder | None = None
-        self.ended = False  # libcurl has finished, but the decoder hasn't
-        self.obstacle: tuple[str, str] | None = None  # why the latest address wasn't tried
-        self.samples: deque[meter.Sample] | None = None
-        self.moved: tuple[int, float] | None = None  # bytes so far, and since when
-        self.failure: tuple[str, str] | None = None
+        self._used_hard = False  # whether this method is due
+        self._taken = 0  # how much of `size` has left `chunks`
+        self._obstacle: HopFailure | None = None  # why the latest address wasn't tried
+        self._address_changes: list[str] = []
 
-    @property
-    def may_repeat(self) -> bool:
-        return self.shape.repeatable or not self.sent
+    # Beginning and ending a hop
 
-    def set_shape(self, shape: HopRequest, route: Route) -> None:
-        previous, self.shape = self.shape, shape
-        if shape == previous:
+    def begin(self, transfer: Transfer, route: Route, now: float, jar: Jar | None) -> None:
+        """Raises pycurl.error."""
+        shared, max_body = self._shared, transfer.plan.max_body
+        self.transfer = transfer
+        self.began = now
+        self.suspended_before = shared.clock.suspended_seconds
+        self._sample_due = now + SAMPLE_EVERY
+        self._drain_at_size = shared.portion if shared.portion < max_body else max_body
+        if (
+            self.route is not route
+            or self._addresses is not route.addresses
+            or self._evictions != route.evictions
+            or self._pipewait is not route.multiplexed
+        ):
+            self._set_route(route)
+        if self.request is not transfer.request:
+            self._set_request(transfer.request, jar)
+        if transfer.lookup or not route.handshake_done:
+            self._prepare_first_contact(transfer)
+        self.curl.setopt(_URL, transfer.target)
+
+    def _set_route(self, route: Route) -> None:
+        apply_route(self.curl, route, self.route)
+        self.route, self._pipewait = route, route.multiplexed
+        self._addresses, self._evictions = route.addresses, route.evictions
+        if not route.proxy:
+            changes = self._shared.addresses.changes_for(route, self._shared.multi.running)
+            self.curl.setopt(pycurl.RESOLVE, changes)
+            self._address_changes, self._used_hard = changes, True
+
+    def _set_request(self, request: HopRequest, jar: Jar | None) -> None:
+        previous, self.request = self.request, request
+        if request == previous:
             return
-        curl = self.curl
-        apply_shape(curl, shape)
-        write = self._write_paced if shape.bandwidth else self._write
+        curl, route = self.curl, self.route
+        bulky = len(request.body or b"") > _LARGEST_POOLED_BODY
+        marked = request.auth or request.cookies or request.verbatim_url
+        self.reusable = request.repeatable and not (marked or bulky)
+        apply_request(curl, request, route)
+        write = self._write_paced if request.bandwidth else self._write
         # For HEAD with FTP, libcurl makes up headers and writes them as the body.
-        curl.setopt(pycurl.WRITEFUNCTION, len if shape.method == "HEAD" else write)
-        if shape.verbatim_url:
-            start = 0 if route.relayed else len(route.origin.prefix)
-            curl.setopt(pycurl.REQUEST_TARGET, shape.verbatim_url[start:])
-        if not shape.repeatable:
+        curl.setopt(pycurl.WRITEFUNCTION, len if request.method == "HEAD" else write)
+        if not request.repeatable:
             curl.setopt(pycurl.PREREQFUNCTION, self._before_request)
-            # Some proxies close after every reply without saying so, which would fail this request.
-            curl.setopt(pycurl.FRESH_CONNECT, int(route.relayed))
             if route.multiplexed is not False:
                 curl.setopt(pycurl.DEBUGFUNCTION, self._overhear)
                 curl.setopt(pycurl.VERBOSE, 1)
-        if shape.cookies:
-            self.transfer.channel._cookies().attach(curl)
-        bulky = len(shape.body or b"") > _LARGEST_POOLED_BODY
-        marked = shape.auth or shape.cookies or shape.verbatim_url
-        self.reusable = shape.repeatable and not (marked or bulky)
+        if jar:
+            self._jar = jar
+            jar.attach(curl)
 
-    def scout(self, route: Route) -> None:
-        route.scout = self
-        if not route.literal:
-            self.engine.queue.lookups.add(route)
-        self.reusable = False
-        self.curl.setopt(pycurl.PREREQFUNCTION, self._before_request)
-        if route.lookup_failure:
-            # libcurl remembers a failed lookup, also one that failed only for the moment.
-            self.curl.setopt(pycurl.DNS_CACHE_TIMEOUT, 0)
+    def _prepare_first_contact(self, transfer: Transfer) -> None:
+        self._used_hard = True
+        if not self.route.handshake_done:
+            self.curl.setopt(pycurl.PREREQFUNCTION, self._before_request)
+        self._set_connect_timeout(self._shared.connect_timeout - transfer.lookup_seconds)
 
-    def set_route(self, route: Route) -> None:
-        if route.proxy != (self.route.proxy if self.route else ""):
-            self.curl.setopt(pycurl.PROXY, route.proxy.encode())
-        # Without PIPEWAIT, simultaneous HTTP/2 requests each open a connection. With it, against
-        # HTTP/1.1, they all wait for the first response. So it is for origins known to multiplex.
-        self.curl.setopt(pycurl.PIPEWAIT, int(bool(route.multiplexed)))
-        self.route, self.waits = route, route.multiplexed
+    def _set_connect_timeout(self, seconds: float) -> None:
+        self.curl.setopt(pycurl.CONNECTTIMEOUT_MS, max(1, int(seconds * 1000)))
+
+    def conclude(self) -> tuple[int, bytes]:
+        """The status and head of a hop that has ended. Sets `failure` if they won't do."""
+        head, route = self.head(), self.route
+        status = _USUAL_STATUSES.get(head[:12]) or heads.status(head)
+        if not (status and self.size) and not self.failure and route.is_http:
+            self.failure = heads.defect(head)
+        if route.multiplexed is not False and head:
+            route.multiplexed = not head.startswith(b"HTTP/1")
+        most = self._shared.max_header
+        if len(head) > most or len(self.lines) == _MOST_HEADER_LINES:
+            bounds = f"max_header ({most}) or {_MOST_HEADER_LINES} lines"
+            self.failure = HopFailure("too_large", f"the headers exceed {bounds}")
+            head = b""
+        if self._jar:
+            self._jar.trim(self.curl, head)
+        return status, head
+
+    def end(self) -> None:
+        """Make it ready for another hop."""
+        del self.transfer
+        self.chunks.clear()
+        self.lines.clear()
+        self.size = 0
+        if self._used_hard or self.failure:
+            if self._address_changes and self._shared.multi.acted_at <= self.began:
+                self._shared.addresses.undelivered(self._address_changes)
+                self._addresses = None
+                self.curl.unsetopt(pycurl.RESOLVE)
+            if self.failure is ADDRESSES_LOST:
+                self._addresses = None
+            self.curl.unsetopt(pycurl.PREREQFUNCTION)
+            self._set_connect_timeout(self._shared.connect_timeout)
+            self._reset()
+
+    def fail(self, failure: HopFailure) -> None:
+        self.failure = failure
+
+    def note_error(self, code: int, message: str) -> None:
+        """libcurl has ended the hop with this error."""
+        self.failure = self.failure or self._cause(code, message)
+
+    def _cause(self, code: int, message: str) -> HopFailure:
+        if self._obstacle and code == pycurl.E_COULDNT_CONNECT:
+            return self._obstacle if self.may_repeat else _UNANSWERED
+        return codes.explain(code, message, bool(self.route.proxy))
+
+    # What is known of the hop
+
+    @property
+    def may_repeat(self) -> bool:
+        return self.request.repeatable or not self._sent
+
+    @property
+    def lacked_resources(self) -> bool:
+        return self.failure is SHORT_OF_DESCRIPTORS or self.failure is ADDRESSES_LOST
+
+    def age(self) -> float:
+        """Seconds that the engine has had for this hop."""
+        return self._shared.clock.now() - (self.began - self.suspended_before)
+
+    def head(self) -> bytes:
+        """The last response's head. An interim one, a challenge or a proxy's may come before."""
+        block = b"".join(self.lines)
+        if self.failure and not self._number(pycurl.RESPONSE_CODE):
+            return b""  # at most a proxy has answered
+        if block.find(b"\n\r\n") + 3 == len(block) and block[:5] == b"HTTP/":
+            return block
+        return heads.last_head(block)
+
+    @property
+    def has_head(self) -> bool:
+        return bool(self.size or (self.lines and not self.lines[-1].strip()))
+
+    @property
+    def is_connected(self) -> bool:
+        # Until libcurl has looked at a pooled handle, it shows the previous hop's figures.
+        return self._shared.multi.acted_at > self.began and self._number(_CONNECT_TIME) > 0
+
+    def microseconds_to_connect(self) -> int:
+        return self._number(_CONNECT_TIME)
+
+    def microseconds_to_first_byte(self) -> int:
+        return self._number(_FIRST_BYTE_TIME)
+
+    def received(self) -> int:
+        return self._number(pycurl.SIZE_DOWNLOAD_T)
+
+    def announced_length(self) -> int | None:
+        length = self._number(pycurl.CONTENT_LENGTH_DOWNLOAD_T)
+        return None if length < 0 else length
+
+    def activity(self) -> int:
+        """A number that changes whenever a byte moves."""
+        return len(self.lines) + self.received() + self._number(pycurl.SIZE_UPLOAD_T)
+
+    def retry_after(self) -> int:
+        return self._number(pycurl.RETRY_AFTER)
+
+    # The body
 
     def _write(self, data: bytes) -> int | None:
-        self.last = now = self.loop.now
+        self.last_write_at = now = self._loop.now
         size = self.size + len(data)
-        if size > self.mark or now > self.due:
+        if size > self._drain_at_size or now > self._sample_due:
             if size > self.transfer.plan.max_body and size > self.most_on_the_wire():
                 self.failure = self.too_large()
                 return 0
             self.flag()
-            if self.size - self.flushed > 2 * self.engine.flow.portion:
+            if self.size - self._taken > 2 * self._shared.portion:
                 self.paused = True
                 return pycurl.WRITEFUNC_PAUSE
         self.size = size
@@ -187,119 +331,83 @@ class Handle:
 
     def lead(self) -> float:
         """Seconds by which this hop is ahead of its bandwidth."""
-        bandwidth = self.shape.bandwidth
-        return self.size / bandwidth - self.engine.watchdog.spent(self) if bandwidth else 0
+        bandwidth = self.request.bandwidth
+        return self.size / bandwidth - self.age() if bandwidth else 0
 
     def most_on_the_wire(self) -> int:
         """Compression can add a little, and max_body counts a body without it."""
         most = self.transfer.plan.max_body
-        return most + most // 8 + 1024 if encodings(self.header_block()) else most
+        return most + most // 8 + 1024 if heads.encodings(self.head()) else most
 
-    def cause(self, code: int, message: str) -> tuple[str, str]:
-        """The failure that libcurl's error stands for."""
-        assert self.route
-        if self.obstacle and code == pycurl.E_COULDNT_CONNECT:
-            return self.obstacle if self.may_repeat else _UNANSWERED
-        return codes.explain(code, message, bool(self.route.proxy))
-
-    def too_large(self) -> tuple[str, str]:
-        return "too_large", f"the body exceeds max_body ({self.transfer.plan.max_body})"
+    def too_large(self) -> HopFailure:
+        return HopFailure("too_large", f"the body exceeds max_body ({self.transfer.plan.max_body})")
 
     def flag(self) -> None:
+        """Ask for the body pump's attention."""
         if not self.flagged:
-            self.flagged = True
-            self.engine.flow.attention.append(self)
+            self.flagged = self._used_hard = True
+            self._shared.flagged.append(self)
 
-    def _lookup_starts(self, *_: object) -> int:
-        self.engine.multi.epoch += 1
+    def unflag(self) -> bool:
+        """The pump attends to it. True if that is the time for a sample of its rate."""
+        self.flagged = False
+        now = self._loop.now
+        due = now > self._sample_due
+        if due:
+            self._sample_due = now + SAMPLE_EVERY
+        return due
+
+    def take_chunks(self) -> list[bytes]:
+        chunks, self.chunks = self.chunks, []
+        self._taken, self._used_hard = self.size, True
+        self._drain_at_size = min(self.size + self._shared.portion, self.transfer.plan.max_body)
+        return chunks
+
+    def resume(self) -> None:
+        """Let libcurl deliver again, which it may do before this returns. Raises TransferError."""
+        self.paused = False
+        self._shared.multi.touch()
+        try:
+            self.curl.pause(pycurl.PAUSE_CONT)
+        except pycurl.error as error:
+            failure = self.failure or self._cause(*error.args)
+            raise TransferError(failure.name, failure.message) from None
+
+    # libcurl's other callbacks
+
+    def _before_lookup(self, *_: object) -> int:
+        self._shared.multi.note_new_descriptor()
+        if self.route.addresses and self.route.is_http:
+            # libcurl must not ask the system, which may know other names than dns_servers do.
+            self.failure = ADDRESSES_LOST if self.may_repeat else _UNANSWERED
+            return 1
         return 0
 
     def _open_socket(self, purpose: int, address: Any) -> socket.socket | int:
-        engine, route = self.engine, self.route
-        assert route
-        engine.multi.epoch += 1
-        self.connects = True
-        if route.scout is self and route.multiplexed is None:
-            engine.queue.looked_up(route)
-            self.loop.call_later(_HANDSHAKE_PATIENCE, engine.queue.clear, route)
-        elif route.scout is self:
-            engine.queue.clear(route)
-        refusal = None if route.proxy else engine.guard.refusal(*address.addr[:2])
-        if refusal:
-            self.obstacle = ("blocked", f"refused by the egress guard: {refusal}")
-            return pycurl.SOCKET_BAD
-        self.obstacle = None
-        try:
-            # pycurl makes its own copy of the descriptor, so there must be room for two.
-            engine.opening = socket.socket(address.family, address.socktype, address.protocol)
-            os.close(os.dup(engine.opening.fileno()))
-        except OSError as error:
-            engine.close_opening()
-            if error.errno in _SHORTAGES:
-                self.obstacle = ("starved", "")
-            return pycurl.SOCKET_BAD
-        return engine.opening
-
-    def _adopt_socket(self, fd: int, purpose: int) -> int:
-        self.engine.close_opening()
-        os.set_inheritable(fd, False)
-        return pycurl.SOCKOPT_OK
+        self._shared.multi.note_new_descriptor()
+        self.connects = self._used_hard = True
+        opened = self._shared.opener.open(address, bool(self.route.proxy))
+        if isinstance(opened, socket.socket):
+            self._obstacle = None
+            return opened
+        self._obstacle = opened
+        return pycurl.SOCKET_BAD
 
     def _before_request(self, *_: object) -> int:
-        assert self.route
-        if self.route.scout is self:
-            self.engine.queue.clear(self.route)
-        if self.shape.repeatable:
+        if not self.route.handshake_done:
+            self._shared.on_handshake(self.route)
+        if self.request.repeatable:
             return pycurl.PREREQFUNC_OK
         # When a kept-alive connection dies without an answer, libcurl sends the request again,
         # although the server may have acted on it.
-        if self.sent and not any(heads.status(line) in (401, 407) for line in self.lines):
+        if self._sent and not any(heads.status(line) in (401, 407) for line in self.lines):
             self.failure = _UNANSWERED
             return pycurl.PREREQFUNC_ABORT
-        self.sent = True
+        self._sent = True
         self.lines.clear()
         return pycurl.PREREQFUNC_OK
 
     def _overhear(self, kind: int, text: bytes) -> None:
         # A refused HTTP/2 stream is safe to send again, and only libcurl's log tells of one.
         if kind == pycurl.INFOTYPE_TEXT and (b"refused by" in text or b"REFUSED_STREAM" in text):
-            self.sent = False
-
-    def header_block(self) -> bytes:
-        """The last response's head. An interim one, a challenge or a proxy's may come before."""
-        block = b"".join(self.lines)
-        if self.failure and not self.curl.getinfo(pycurl.RESPONSE_CODE):
-            return b""  # at most a proxy has answered
-        if block.find(b"\n\r\n") + 3 == len(block) and block[:5] == b"HTTP/":
-            return block
-        return heads.last_head(block)
-
-    def head(self, transfer: Transfer) -> Result | None:
-        if not (self.size or (self.lines and not self.lines[-1].strip())):
-            return None
-        head = self.header_block()
-        facts = Facts(0, transfer.attempts, 0, 0, 0, 0, 0, transfer.target.encode())
-        return Result(transfer.url, heads.status(head), None, "", head, b"", facts)
-
-    def sample(self) -> None:
-        if self.samples is None:
-            self.samples = deque([(self.begun, 0)], maxlen=12)
-        self.samples.append((self.last, self.curl.getinfo(pycurl.SIZE_DOWNLOAD_T)))
-        self.due = self.loop.now + SAMPLE_EVERY
-
-    def history(self) -> list[meter.Sample]:
-        samples = list(self.samples or [(self.begun, 0)])
-        if self.size:
-            samples.append((self.last, self.curl.getinfo(pycurl.SIZE_DOWNLOAD_T)))
-        return samples
-
-    def progress(self) -> Progress:
-        info = self.curl.getinfo
-        if not self.lines:
-            # Until libcurl has looked at a pooled handle, it shows the previous hop's figures.
-            started = self.engine.multi.acted_at > self.begun
-            connected = started and info(pycurl.PRETRANSFER_TIME_T) > 0
-            return Progress("connected" if connected else "connecting", 0, None, 0)
-        received, total = info(pycurl.SIZE_DOWNLOAD_T), info(pycurl.CONTENT_LENGTH_DOWNLOAD_T)
-        rate = meter.rate(self.history(), monotonic())
-        return Progress("receiving", received, None if total < 0 else total, rate)
+            self._sent = False

@@ -6,9 +6,9 @@ is asked for then too, which is cheaper than being called back at each change of
 
 libcurl withdraws a kept-alive socket after each request and announces it again for the next.
 Passing that on would cost two system calls a page, so a withdrawn socket stays in the selector
-until it stirs. The catch: a number that was closed and opened again looks the same, though the
-kernel has dropped it. So each registration carries the epoch, which moves on whenever libcurl is
-about to open a descriptor, and a registration from an earlier epoch is made afresh.
+until its next event. The catch: a number that was closed and opened again looks the same, though
+the kernel has dropped it. So each registration carries the epoch, which moves on whenever libcurl
+is about to open a descriptor, and a registration from an earlier epoch is made afresh.
 """
 
 import os
@@ -49,9 +49,8 @@ class Multi:
         on_finished: Finished,
         on_settled: Callable[[], None],
     ) -> None:
-        self.epoch = 0
         self.acted_at = 0.0  # handles added before this have been started
-        self.lookup_left = False  # a lookup may have outlived its transfer
+        self._epoch = 0
         self._loop = loop
         self._batch = batch
         self._active = active
@@ -76,15 +75,39 @@ class Multi:
         self.add = multi.add_handle
         self.remove = multi.remove_handle
 
-    def keep_connections(self, count: int) -> None:
+    @property
+    def running(self) -> int:
+        return len(self._active)
+
+    def note_new_descriptor(self) -> None:
+        self._epoch += 1
+
+    def _keep_connections(self) -> None:
         """Let as many connections be kept alive as have been in use at once."""
-        if count > self._kept:
-            self._kept = count
-            self._multi.setopt(pycurl.M_MAXCONNECTS, count)
+        if len(self._active) > self._kept:
+            self._kept = len(self._active)
+            self._multi.setopt(pycurl.M_MAXCONNECTS, self._kept)
 
     def spare_descriptors(self) -> None:
         """For a while, let each new connection close idle ones, which libcurl would keep."""
-        self._sparing_until = monotonic() + _SPARING_FOR
+        now = monotonic()
+        if now > self._sparing_until - _SPARING_FOR * 0.95:  # many hops may ask at once
+            self._sparing_until = now + _SPARING_FOR
+            self._loop.call_soon(self._close_idle_connections)
+
+    def _close_idle_connections(self) -> None:
+        """libcurl only does that on its way to a new connection, so one is begun and refused."""
+        self._act_on_timer()
+        decoy = pycurl.Curl()
+        decoy.setopt(pycurl.URL, "http://127.0.0.1:1/")
+        decoy.setopt(pycurl.PROXY, "")
+        decoy.setopt(pycurl.NOSIGNAL, 1)
+        decoy.setopt(pycurl.OPENSOCKETFUNCTION, lambda *_: pycurl.SOCKET_BAD)
+        self._multi.add_handle(decoy)
+        self._act_on_timer()
+        self._multi.remove_handle(decoy)
+        decoy.close()
+        self.touch()
 
     def _limit_connections(self) -> None:
         if monotonic() > self._sparing_until:
@@ -152,11 +175,12 @@ class Multi:
         left, succeeded, failed = self._multi.info_read(most)
         if succeeded or failed:
             self.touch()
+            self._keep_connections()
             self._on_finished(succeeded, failed)
         return left > 0
 
     def _apply_changes(self) -> None:
-        registered, withdrawn, epoch = self._registered, self._withdrawn, self.epoch << 2
+        registered, withdrawn, epoch = self._registered, self._withdrawn, self._epoch << 2
         for fd, what in self._changes.items():
             if what == _REMOVE or not what:
                 withdrawn.add(fd)
@@ -179,13 +203,13 @@ class Multi:
                 self._timer = None
             self._timer = self._timer or self._loop.call_at(when, self._expire)
 
-    def close(self) -> None:
+    def close(self, may_block: bool) -> None:
         if self._timer:
             self._timer.cancel()
         for fd in list(self._registered):
             self._unregister(fd)
         self._sockets.close()
-        if self.lookup_left:
+        if may_block:
             # Closing waits for every lookup, and the system's resolver can't be interrupted.
             closer = threading.Thread(target=self._multi.close, daemon=True)
             closer.start()

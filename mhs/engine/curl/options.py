@@ -6,8 +6,9 @@ from typing import Any
 import pycurl
 
 from mhs.config import EngineSettings
-from mhs.engine.body.decoder import ACCEPTED
+from mhs.engine.routes import Route
 from mhs.errors import ConfigError
+from mhs.heads import ACCEPTED_ENCODINGS
 from mhs.hops import HopRequest
 
 _BUFFER_SIZE = 128 * 1024  # shared by all handles; a 100 KB page then takes one read
@@ -38,7 +39,7 @@ def common_options(settings: EngineSettings) -> list[tuple[int, Any]]:
     options: list[tuple[int, Any]] = [
         (pycurl.NOSIGNAL, 1),  # saves about eight system calls a transfer
         (pycurl.PROTOCOLS, protocols),
-        (pycurl.ACCEPT_ENCODING, ACCEPTED),
+        (pycurl.ACCEPT_ENCODING, ACCEPTED_ENCODINGS),
         (pycurl.HTTP_CONTENT_DECODING, 0),
         (pycurl.BUFFERSIZE, _BUFFER_SIZE),
         (pycurl.UPLOAD_BUFFERSIZE, 16 * 1024),  # every handle has one, even for a GET
@@ -64,9 +65,9 @@ def common_options(settings: EngineSettings) -> list[tuple[int, Any]]:
     return options
 
 
-def apply_shape(curl: pycurl.Curl, shape: HopRequest) -> None:
-    """Set everything that a shape can set, so that nothing of the previous one is left."""
-    method, body = shape.method, shape.body
+def apply_request(curl: pycurl.Curl, request: HopRequest, route: Route) -> None:
+    """Set everything that a request can set, so that nothing of the previous one is left."""
+    method, body = request.method, request.body
     if body is None and method in ("POST", "PUT", "PATCH"):
         body = b""
     curl.setopt(pycurl.POSTFIELDS, body or b"")
@@ -76,14 +77,31 @@ def apply_shape(curl: pycurl.Curl, shape: HopRequest) -> None:
     implied = ("GET", "HEAD") if body is None else ("POST",)
     curl.setopt(pycurl.CUSTOMREQUEST, None if method in implied else method)
     # "Name;" is how libcurl sends an empty value, and "Name:" how it drops a header of its own.
-    lines = [(f"{n}: {v}" if v.strip() else f"{n};").encode() for n, v in shape.headers]
+    lines = [(f"{n}: {v}" if v.strip() else f"{n};").encode() for n, v in request.headers]
     if body is not None:
         lines.append(b"Expect:")  # many servers never answer it, which costs a second
     if lines:
         curl.setopt(pycurl.HTTPHEADER, lines)
     else:
         curl.unsetopt(pycurl.HTTPHEADER)
-    if shape.auth:
+    if request.auth:
         curl.setopt(pycurl.HTTPAUTH, pycurl.HTTPAUTH_BASIC | pycurl.HTTPAUTH_DIGEST)
-        curl.setopt(pycurl.USERNAME, shape.auth[0])
-        curl.setopt(pycurl.PASSWORD, shape.auth[1])
+        curl.setopt(pycurl.USERNAME, request.auth[0])
+        curl.setopt(pycurl.PASSWORD, request.auth[1])
+    if request.verbatim_url:
+        start = 0 if route.relayed else len(route.origin.prefix)
+        curl.setopt(pycurl.REQUEST_TARGET, request.verbatim_url[start:])
+    if route.relayed and not request.repeatable:
+        # Some proxies close after every reply without saying so, which would fail this request.
+        curl.setopt(pycurl.FRESH_CONNECT, 1)
+
+
+def apply_route(curl: pycurl.Curl, route: Route, previous: Route | None) -> None:
+    if not previous or (route.proxy, route.is_http) != (previous.proxy, previous.is_http):
+        curl.setopt(pycurl.PROXY, route.proxy.encode())
+        # Letting entries expire costs a search of libcurl's whole DNS cache after each transfer.
+        # So that is only for those that it adds by itself: proxies, and FTP's data ports.
+        curl.setopt(pycurl.DNS_CACHE_TIMEOUT, -1 if route.is_http and not route.proxy else 60)
+    # Without PIPEWAIT, simultaneous HTTP/2 requests each open a connection. With it, against
+    # HTTP/1.1, they all wait for the first response. So it is for origins known to multiplex.
+    curl.setopt(pycurl.PIPEWAIT, int(bool(route.multiplexed)))

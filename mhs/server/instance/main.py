@@ -16,6 +16,7 @@ from mhs.frontend import Frontend
 from mhs.net.access import address_of, is_trusted
 from mhs.net.loop import Loop, Timer
 from mhs.net.sockets import Listener
+from mhs.server import messages
 from mhs.server.control import ControlSocket
 from mhs.server.instance.transport import ClientSocket
 from mhs.server.plugins import Plugin
@@ -51,7 +52,7 @@ class Instance:
         self._accepted = 0  # on its own port
         self._served = 0  # clients that have left, not counting health checks and the like
         self._counters = self.engine.stats.counters()  # when the last client left
-        self._reported = (0, 0, 0, 0)
+        self._reported = messages.Activity()
         self._report_timer: Timer | None = None
         self._status_waiters: list[Callable[[dict[str, Any]], None]] = []
         self._leaving = False  # it takes no more clients, and exits after the last one
@@ -70,11 +71,11 @@ class Instance:
         # Transfers form no cycles, so there is little for the collector to find.
         gc.freeze()
         gc.set_threshold(50_000, 10, 10)
-        self._link.send(("ready",))
+        self._link.send(messages.Ready())
         while not (self._done or (self._leaving and not self._clients)):
             self.loop.run_once()
             self._report_changes()
-        self._link.send(("pong", self._report()))
+        self._send_report()
         self.loop.settle()
 
     def _accept(
@@ -90,7 +91,7 @@ class Instance:
         if refusal and len(self._refused) >= _REFUSALS_AT_ONCE:
             sock.close()
             return
-        client = ClientSocket(self, sock, peer)
+        client = ClientSocket(self.engine, sock, peer, self._forget, self._ask_status)
         if refusal:
             self._refused.add(client)
         else:
@@ -104,38 +105,38 @@ class Instance:
         stranger.abort()
         return True
 
-    def forget(self, client: ClientSocket) -> None:
+    def _forget(self, client: ClientSocket) -> None:
         # A monitor that visits a shared port must not keep every instance from retiring.
         counters = self.engine.stats.counters()
         self._served += self._clients.pop(client, False) or counters != self._counters
         self._counters = counters
         self._refused.discard(client)
 
-    def ask_status(self, callback: Callable[[dict[str, Any]], None]) -> None:
+    def _ask_status(self, callback: Callable[[dict[str, Any]], None]) -> None:
         if not self._status_waiters:
-            self._link.send(("status",))
+            self._link.send(messages.StatusWanted())
         self._status_waiters.append(callback)
 
-    def _obey(self, message: list[Any]) -> None:
+    def _obey(self, message: messages.ToInstance) -> None:
         match message:
-            case ["ping", heartbeat]:
-                self._link.send(("pong", self._report()))
+            case messages.Ping(heartbeat):
+                self._send_report()
                 for client in list(self._clients) if heartbeat else ():
                     client.check()
-            case ["ports", listening]:
+            case messages.OwnPorts(listening):
                 self.engine.guard.set_own_ports(listening)
-            case ["status", status]:
+            case messages.ServerStatus(status):
                 waiters, self._status_waiters = self._status_waiters, []
                 for waiter in waiters:
                     waiter(status)
-            case ["unshare"]:
+            case messages.StopSharing():
                 self._close_shared()
-            case ["retire"]:
+            case messages.Retire():
                 self._retire()
-            case ["drain", seconds]:
+            case messages.Drain(seconds):
                 self._drain(seconds)
             case _:
-                self.engine.queue.hosts.receive(message)
+                self.engine.queue.receive(message)
 
     def _orphaned(self) -> None:
         log.warning("the scheduler is gone; exiting")
@@ -151,7 +152,7 @@ class Instance:
             while self._own.accept():
                 pass
             self._own.close()
-            self._link.send(("closed",))
+            self._link.send(messages.PortClosed())
             self._close_shared()
 
     def _drain(self, seconds: float) -> None:
@@ -169,14 +170,15 @@ class Instance:
         log.warning("drain_timeout has passed; dropping %d connections", len(self._clients))
         self._done = True
 
-    def _load(self) -> tuple[int, int, int, int]:
-        return self.engine.pages, len(self._clients), self._accepted, self._served
+    def _load(self) -> messages.Activity:
+        pages = self.engine.account.pages
+        return messages.Activity(pages, len(self._clients), self._accepted, self._served)
 
     def _report_changes(self) -> None:
         load, reported = self._load(), self._reported
         if load == reported:
             return
-        if reported[0] < self._threshold <= load[0] or load[2] != reported[2]:
+        if reported.pages < self._threshold <= load.pages or load.accepted != reported.accepted:
             self._report_load()
         elif not self._report_timer:
             self._report_timer = self.loop.call_later(_REPORT_EVERY, self._report_load)
@@ -186,15 +188,17 @@ class Instance:
             self._report_timer.cancel()
         self._report_timer = None
         self._reported = self._load()
-        self._link.send(("load", self._reported))
+        self._link.send(self._reported)
+
+    def _send_report(self) -> None:
+        self._report_load()
+        self._link.send(messages.Pong(self._report()))
 
     def _report(self) -> dict[str, Any]:
         engine = self.engine
-        self._reported = self._load()
-        oldest = itertools.islice(engine.active.values(), _TRANSFERS_SHOWN)
+        oldest = itertools.islice(engine.running.values(), _TRANSFERS_SHOWN)
         return {
-            "load": self._reported,
-            "running": len(engine.active),
+            "running": len(engine.running),
             "held_bytes": engine.store.in_memory,
             "spilled_bytes": engine.store.on_disk,
             "counters": engine.stats.counters(),
@@ -203,8 +207,8 @@ class Instance:
             "transfers": [
                 {
                     "url": shown(handle.transfer.url),
-                    "seconds": round(max(0.0, self.loop.now - handle.begun), 3),
-                    **handle.progress()._asdict(),
+                    "seconds": round(max(0.0, self.loop.now - handle.began), 3),
+                    **handle.transfer.progress()._asdict(),
                 }
                 for handle in oldest
             ],

@@ -10,16 +10,14 @@ import socket
 import traceback
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mhs.engine.channel import Channel
+from mhs.engine.channel import Channel, OwnedChannel
+from mhs.engine.engine import Engine
 from mhs.frontend import Connection, Frontend
 from mhs.net.access import is_token, is_trusted
 from mhs.net.loop import Timer
 from mhs.net.sockets import BufferedSocket
-
-if TYPE_CHECKING:
-    from mhs.server.instance.main import Instance
 
 log = logging.getLogger("mhs")
 
@@ -28,12 +26,22 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPALIVE": 15, "TCP_KEEPINTVL": 15, "TCP
 
 
 class ClientSocket(BufferedSocket):
-    def __init__(self, instance: "Instance", sock: socket.socket, peer: str) -> None:
-        super().__init__(instance.loop, sock)
+    def __init__(
+        self,
+        engine: Engine,
+        sock: socket.socket,
+        peer: str,
+        on_gone: Callable[["ClientSocket"], None],
+        ask_status: Callable[[Callable[[dict[str, Any]], None]], None],
+    ) -> None:
+        super().__init__(engine.loop, sock)
         self.peer = peer
-        self.channel = Channel(instance.engine, self._fail)
-        self.authorised = is_trusted(instance.settings, peer)
-        self._instance = instance
+        self._channel = OwnedChannel(engine, self._fail)
+        self.channel: Channel = self._channel
+        self.authorised = is_trusted(engine.config.server, peer)
+        self._config = engine.config
+        self._on_gone = on_gone
+        self._ask_status = ask_status
         self._connection = Connection(self)
         self._timers: list[Timer] = []
         self.opened_at = self.loop.now
@@ -57,7 +65,7 @@ class ClientSocket(BufferedSocket):
 
     def authorise(self, token: str) -> bool:
         """Check a token. Where the server has none, any will do."""
-        settings = self._instance.settings
+        settings = self._config.server
         self.authorised = is_token(settings, token) or is_trusted(settings, self.peer)
         return self.authorised
 
@@ -69,18 +77,17 @@ class ClientSocket(BufferedSocket):
         return timer
 
     def status(self, callback: Callable[[dict[str, Any]], None]) -> None:
-        self._instance.ask_status(partial(self._call, callback))
+        self._ask_status(partial(self._call, callback))
 
     @property
     def busy(self) -> bool:
         """Whether closing now would lose something."""
-        channel = self.channel
-        return bool(channel._transfers or channel._held or self._queued or self._lazy)
+        return bool(self._channel.has_pages or self._queued or self._lazy)
 
     def check(self) -> None:
         """Close the connection if it is dead, or has been idle for too long."""
-        now, limit = self.loop.now, self._instance.limits.idle_timeout
-        if self.channel._transfers and not self.congested:
+        now, limit = self.loop.now, self._config.limits.idle_timeout
+        if self._channel.has_transfers and not self.congested:
             self.active_at = now
         if self.sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             self.abort()
@@ -98,12 +105,12 @@ class ClientSocket(BufferedSocket):
         self._call(self._connection.eof_received)
 
     def on_congestion(self) -> None:
-        self.channel._set_paused(self.congested)
+        self._channel.set_paused(self.congested)
         if not self.congested:
             self._call(self._connection.drained)
 
     def on_closed(self) -> None:
-        self.channel._close()
+        self._channel.close()
         for timer in self._timers:
             timer.cancel()
         connection, self._connection = self._connection, Connection(self)
@@ -111,7 +118,7 @@ class ClientSocket(BufferedSocket):
             connection.closed()
         except Exception as error:
             self._fail(error)
-        self._instance.forget(self)
+        self._on_gone(self)
 
     def _draw(self) -> None:
         try:
@@ -138,4 +145,4 @@ class ClientSocket(BufferedSocket):
 
     def close(self) -> None:
         super().close()
-        self.channel._close()
+        self._channel.close()

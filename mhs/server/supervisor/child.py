@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mhs.config import Config
+from mhs.server import messages
 from mhs.server.control import ControlSocket
 from mhs.server.plugins import Plugin
 from mhs.server.supervisor.policy import Load
@@ -55,8 +56,8 @@ class Child:
         self._handouts.append(now)
         return self.port
 
-    def note_load(self, load: list[int], now: float) -> None:
-        pages, connections, accepted, served = load
+    def note_load(self, activity: messages.Activity, now: float) -> None:
+        pages, connections, accepted, served = activity
         if served != self._served:
             self.used_at = now
         for _ in range(min(len(self._handouts), accepted - self._accepted)):

@@ -6,10 +6,11 @@ import signal
 import socket
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from mhs.limits.broker import Broker
+from mhs.limits.messages import Need, Pause
 from mhs.net.loop import Loop
+from mhs.server import messages
 from mhs.server.control import ControlSocket
 from mhs.server.instance.main import Instance
 from mhs.server.supervisor import ports
@@ -92,12 +93,12 @@ class Pool:
         """Tell every instance which ports are the server's own, for its egress guard."""
         listening = self._listening(generation)
         for child in self.children:
-            child.link.send(("ports", listening))
+            child.link.send(messages.OwnPorts(listening))
 
     def retire(self, child: Child, reason: str) -> None:
         log.info("retiring instance %d (pid %d): %s", child.port, child.pid, reason)
         child.leave()
-        child.link.send(("retire",))
+        child.link.send(messages.Retire())
 
     def kill(self, child: Child, cause: str) -> None:
         if child in self.children:  # so not yet reaped, and the pid is still its own
@@ -113,7 +114,7 @@ class Pool:
             if child.missed >= _MOST_MISSED:
                 self.kill(child, f"missed {_MOST_MISSED} heartbeats, and was killed")
             child.pinged = True
-            child.link.send(("ping", True))
+            child.link.send(messages.Ping(is_heartbeat=True))
 
     def reap(self) -> None:
         for child in list(self.children):
@@ -141,26 +142,25 @@ class Pool:
         # Usually it is exiting, and SIGCHLD follows.
         self._loop.call_later(_TIME_TO_EXIT, self.kill, child, "lost its link, and was killed")
 
-    def _hear(self, child: Child, message: list[Any]) -> None:
+    def _hear(self, child: Child, message: messages.ToScheduler) -> None:
         child.pinged = False
         child.missed = 0
         match message:
-            case ["need", *_] | ["pause", *_]:
+            case Need() | Pause():
                 self._broker.receive(child.link.send, message)
                 return
-            case ["status"]:
-                self.census.ask(lambda status: child.link.send(("status", status)))
-            case ["ready"]:
+            case messages.StatusWanted():
+                self.census.ask(lambda status: child.link.send(messages.ServerStatus(status)))
+            case messages.Ready():
                 child.ready = True
                 child.used_at = self._loop.now
-            case ["failed", cause]:
+            case messages.Failed(cause):
                 child.cause = cause
-            case ["closed"]:
+            case messages.PortClosed():
                 child.leave()
-            case ["load", load]:
-                child.note_load(load, self._loop.now)
-            case ["pong", report]:
+            case messages.Activity():
+                child.note_load(message, self._loop.now)
+            case messages.Pong(report):
                 child.report = report
-                child.note_load(report["load"], self._loop.now)
                 self.census.heard_from(child)
         self._on_change()

@@ -10,7 +10,7 @@ from mhs.net.access import address_of, is_token, is_trusted
 from mhs.net.loop import Loop
 from mhs.net.sockets import BufferedSocket, Listener
 
-_PATIENCE = 10.0
+_LONGEST_VISIT = 10.0
 _MOST_VISITORS = 512
 _AUTH = re.compile(rb"\s*auth:?\s+(\S+)\s*", re.IGNORECASE)
 
@@ -24,7 +24,7 @@ class _Visitor(BufferedSocket):
         self._query_port = query_port
         self._peer = peer
         self._line: bytes | None = None  # what has come of its token, if it needs one
-        self._timer = self.loop.call_later(_PATIENCE, self._give_up)
+        self._timer = self.loop.call_later(_LONGEST_VISIT, self._give_up)
 
     def greet(self, admitted: bool) -> None:
         if admitted:

@@ -21,6 +21,7 @@ from mhs.config.file import load_config
 from mhs.errors import Error, ServerError
 from mhs.net.descriptors import raise_descriptor_limit
 from mhs.net.loop import Loop, Timer
+from mhs.server import messages
 from mhs.server.plugins import load_plugins
 from mhs.server.supervisor import policy
 from mhs.server.supervisor.child import HANDOUT_GRACE, Child, Generation
@@ -181,7 +182,7 @@ class Scheduler:
         ]
         for child in self._pool.children:
             if child.generation is not candidate:
-                child.link.send(("unshare",))
+                child.link.send(messages.StopSharing())
         self._pool.announce_ports(candidate)
         self._plan_beat()
         self._pool.census.events["reloads"] += previous is not candidate
@@ -273,5 +274,5 @@ class Scheduler:
         self._candidate = None
         for child in self._pool.children:
             child.leave()
-            child.link.send(("drain", seconds))
+            child.link.send(messages.Drain(seconds))
         self._loop.call_later(seconds + _TIME_TO_EXIT, self._loop.stop)

@@ -1,7 +1,6 @@
 """Forking an instance. This is the only code that runs on both sides of the fork."""
 
 import contextlib
-import json
 import logging
 import os
 import signal
@@ -11,7 +10,9 @@ from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from mhs.errors import Error
+from mhs.server.control import encode
 from mhs.server.instance.main import Instance
+from mhs.server.messages import Failed
 from mhs.text import one_line
 
 log = logging.getLogger("mhs")
@@ -60,7 +61,7 @@ def _child(
             instance = make(link)
         except Exception as error:
             cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-            link.sendall(json.dumps(["failed", one_line(cause)]).encode() + b"\n")
+            link.sendall(encode(Failed(one_line(cause))))
         else:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
             instance.run()

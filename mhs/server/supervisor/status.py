@@ -8,12 +8,13 @@ from typing import Any
 
 from mhs.engine.stats import RECENT_ERRORS, Stats
 from mhs.net.loop import Loop, Timer
+from mhs.server import messages
 from mhs.server.supervisor.child import Child, Generation
 from mhs.version import VERSION
 
 Status = dict[str, Any]
 
-_PATIENCE = 0.25  # for an instance's fresh report; after that its last one is used
+_LONGEST_WAIT_FOR_REPORT = 0.25  # for an instance's fresh report; after that its last one is used
 _TRANSFERS_SHOWN = 50
 
 
@@ -40,8 +41,10 @@ class Census:
         if self._timer is None:
             self._awaited = {c for c in self._children if c.ready and not c.missed}
             for child in self._awaited:
-                child.link.send(("ping", False))
-            self._timer = self._loop.call_later(_PATIENCE if self._awaited else 0, self._answer)
+                child.link.send(messages.Ping(is_heartbeat=False))
+            self._timer = self._loop.call_later(
+                _LONGEST_WAIT_FOR_REPORT if self._awaited else 0, self._answer
+            )
 
     def heard_from(self, child: Child) -> None:
         self._awaited.discard(child)

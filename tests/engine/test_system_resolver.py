@@ -1,4 +1,4 @@
-"""Host names, through the mock resolver. resolver.c says what each name does."""
+"""Host names, through a mock of the system's resolver. resolver.c says what each name does."""
 
 import socket
 import threading
@@ -6,9 +6,6 @@ import time
 
 import pytest
 
-from mhs.config import EngineSettings
-from mhs.engine.routes import Routes
-from mhs.urls import parse
 from tests.engine.helpers import echoed, errors, run_script
 from tests.support import content, wait_for
 
@@ -18,7 +15,7 @@ def named(make_module_server, resolver):
     return make_module_server(
         env=resolver.env,
         scheduler={"instance_max": 1},
-        engine={"retry_delay": 0.01, "egress_deny": "127.0.0.2"},
+        engine={"resolver": "system", "retry_delay": 0.01, "egress_deny": "127.0.0.2"},
     )
 
 
@@ -112,13 +109,6 @@ def test_a_slow_name_with_many_urls_delays_no_other(client, named, origin, resol
     assert len(resolver.lookups(".crowd.test")) == 1
 
 
-def test_one_transfer_goes_ahead_again_once_libcurl_has_forgotten_a_name():
-    routes, origin = Routes(EngineSettings()), parse("http://a.test/")[1]
-    route = routes.to(origin, now=100)
-    route.cleared, route.cleared_at = True, 100
-    assert [routes.to(origin, now).cleared for now in (150, 170)] == [True, False]
-
-
 def test_waiting_for_a_turn_at_the_resolver_is_not_attempt_time(client, origin):
     urls = [origin.url(host=f"slow-40.n{n}.turns.test", close=1) for n in range(300)]
     assert not errors(client.fetch_all(urls, concurrency=300, timeout=0.8))
@@ -145,7 +135,7 @@ def test_a_transfer_stuck_in_a_lookup_is_cancelled_at_once(client, named, origin
 def test_an_embedded_client_closes_without_waiting_for_a_lookup(origin, resolver):
     script = """
         import json, sys, mhs
-        with mhs.embedded(connect_timeout=0.05) as client:
+        with mhs.embedded(resolver="system", connect_timeout=0.05) as client:
             print(json.dumps(client.fetch(sys.argv[1]).error))
     """
     url = origin.url(host="slow-60000.closed.test")

@@ -3,18 +3,12 @@
 import gc
 import random
 import sys
-import time
 from collections import Counter
 
 import pytest
 
-from mhs.config import Config
-from mhs.engine.channel import Channel
-from mhs.engine.engine import Engine
-from mhs.net.loop import Loop
 from mhs.request import Options
 from tests.support import content, wait_for
-from tests.support.helpers import PATIENCE
 
 SIZES = [0, 100, 40_000, 700_000]
 TWISTS = [{}, {}, {"encoding": "gzip"}, {"chunked": 1}, {"close": 1}, {"delay": 0.02}]
@@ -23,15 +17,11 @@ OPTIONS = [Options(), Options(retries=2), Options(deadline=0.02), Options(timeou
 OPTIONS += [Options(body=b"x"), Options(cookies=True), Options(max_body=50_000)]
 
 
-def reraise(error):
-    raise error
-
-
 class Caller:
     """A client that asks, cancels, stops reading and leaves at random, also from callbacks."""
 
-    def __init__(self, engine, urls, dice):
-        self.channel = Channel(engine, reraise)
+    def __init__(self, rig, urls, dice):
+        self.channel = rig.channel()
         self.urls, self.dice = urls, dice
         self.jobs, self.chunks, self.outcomes = {}, {}, Counter()
 
@@ -45,7 +35,7 @@ class Caller:
             mirrors, hedge = dice.sample(list(self.urls), 3), dice.choice([None, 0.002])
             self.jobs[tag] = self.channel.first(mirrors, self.done, tag, options, hedge)
         elif roll < 0.8:
-            self.channel._set_paused(dice.random() < 0.4)
+            self.channel.set_paused(dice.random() < 0.4)
         elif roll < 0.9 and self.jobs:
             self.jobs.pop(dice.choice(list(self.jobs))).cancel()
         for job in self.jobs.values():
@@ -53,7 +43,7 @@ class Caller:
             assert progress.total is None or progress.received <= progress.total
 
     def leave(self):
-        self.channel._close()
+        self.channel.close()
         self.jobs.clear()
 
     def begin(self, tag, head):
@@ -77,7 +67,7 @@ class Caller:
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_random_use_leaves_nothing_behind(origin, make_origin, closed_port, seed):
+def test_random_use_leaves_nothing_behind(make_engine, origin, make_origin, closed_port, seed):
     dice, other = random.Random(seed), make_origin("127.0.0.2")
     urls = {"no url": None, f"http://127.0.0.1:{closed_port}/": None}
     for n in range(40):
@@ -85,31 +75,27 @@ def test_random_use_leaves_nothing_behind(origin, make_origin, closed_port, seed
         url = dice.choice([origin, other]).url(f"/bytes/{size}", seed=n, **dice.choice(TWISTS))
         urls[origin.url("/redirect", to=url) if n % 4 == 0 else url] = content(size, n)
     settings = {"max_transfers": 8, "per_host": seed % 2 * 3, "retry_delay": 0, "max_memory": 10**6}
-    loop = Loop()
-    engine = Engine(loop, Config().overridden(settings))
-    try:
-        callers, outcomes = [Caller(engine, urls, dice) for _ in range(3)], Counter()
-        for step in range(300):
-            dice.choice(callers).act()
-            if step % 70 == 69:
-                callers.pop(0).leave()
-                callers.append(Caller(engine, urls, dice))
-            loop.run_once(0.001)
-            assert engine.queue.running == len(engine.active) <= 8
-        end = time.monotonic() + PATIENCE
-        while any(caller.jobs for caller in callers):
-            assert time.monotonic() < end, "some requests never end"
-            for caller in callers:
-                caller.channel._set_paused(False)
-            loop.run_once(0.01)
+    rig = make_engine(**settings)
+    engine, callers = rig.engine, [Caller(rig, urls, dice) for _ in range(3)]
+    for step in range(300):
+        dice.choice(callers).act()
+        if step % 70 == 69:
+            callers.pop(0).leave()
+            callers.append(Caller(rig, urls, dice))
+        rig.loop.run_once(0.001)
+        assert engine.queue.running == len(engine.running) <= 8
+
+    def all_have_ended():
         for caller in callers:
-            outcomes += caller.outcomes
-        assert outcomes[None] > 10 and "internal" not in outcomes
-        assert (engine.pages, engine.weight, engine.queue.running, engine.active) == (0, 0, 0, {})
-        assert (engine.store.in_memory, engine.store.on_disk) == (0, 0)
-    finally:
-        engine.close()
-        loop.close()
+            caller.channel.set_paused(False)
+        return not any(caller.jobs for caller in callers)
+
+    rig.run_until(all_have_ended)
+    outcomes = sum((caller.outcomes for caller in callers), Counter())
+    assert outcomes[None] > 10 and "internal" not in outcomes
+    assert (engine.account.pages, engine.account.request_bytes) == (0, 0)
+    assert (engine.queue.running, engine.running) == (0, {})
+    assert (engine.store.in_memory, engine.store.on_disk) == (0, 0)
 
 
 def test_memory_stays_flat_without_the_collector(embed, make_nginx, tmp_path, closed_port):
@@ -136,54 +122,38 @@ def test_memory_stays_flat_without_the_collector(embed, make_nginx, tmp_path, cl
     assert counts[2] - counts[1] < 1500
 
 
-def test_received_bytes_are_counted_while_a_transfer_runs(origin):
-    gate, loop = origin.gate(1000, after=600), Loop()
-    engine = Engine(loop, Config())
-    transfer = Channel(engine, reraise).fetch(gate.url, print)
-    while transfer.progress().received < 600:
-        loop.run_once(0.01)
-    assert engine.stats.counters()["bytes"] == 600
+def test_received_bytes_are_counted_while_a_transfer_runs(make_engine, origin):
+    gate, rig = origin.gate(1000, after=600), make_engine()
+    transfer = rig.channel().fetch(gate.url, rig.keep)
+    rig.run_until(lambda: transfer.progress().received == 600)
+    assert rig.engine.stats.counters()["bytes"] == 600
     transfer.cancel()
-    assert engine.stats.counters()["bytes"] == 600
-    engine.close()
-    loop.close()
+    assert rig.engine.stats.counters()["bytes"] == 600
 
 
 @pytest.mark.parametrize("selector", ["selectors2", "stdlib"])
-def test_a_burst_is_served_over_several_turns_while_its_sockets_change_hands(origin, selector):
-    gate, answered, bodies = origin.gate(), [], {}
+def test_a_burst_is_served_over_several_turns_while_its_sockets_change_hands(
+    make_engine, origin, selector
+):
+    gate, answered, rig = origin.gate(), [], make_engine(selector=selector)
 
     def answer(exchange):
         gate.hold(exchange)
         exchange.reply(200, "old")
         answered.append(exchange)
 
-    def done(tag, result, body):
-        bodies[tag] = result.error or bytes(body)
-
-    def run_until(condition):
-        end = time.monotonic() + PATIENCE
-        while not condition():
-            assert time.monotonic() < end
-            loop.run_once(0.01)
-
-    url, loop = origin.route("/burst", answer), Loop(selector)
-    engine = Engine(loop, Config().overridden({"selector": selector}))
-    try:
-        fetch = Channel(engine, reraise).fetch
-        transfers = [fetch(url, done, n) for n in range(300)]
-        run_until(lambda: len(gate.arrived) == 300)
-        gate.release()
-        wait_for(lambda: len(answered) == 300)
-        loop.run_once()
-        assert 0 < len(bodies) < 150
-        # These sockets wait for their turn. They are closed, and their numbers used again.
-        replaced = [n for n in range(300) if n not in bodies][::2]
-        for n in replaced:
-            transfers[n].cancel()
-            fetch(origin.url(host="localhost"), done, n)
-        run_until(lambda: len(bodies) == 300)
-        assert bodies == {n: b"ok" if n in replaced else b"old" for n in range(300)}
-    finally:
-        engine.close()
-        loop.close()
+    url, fetch = origin.route("/burst", answer), rig.channel().fetch
+    transfers = [fetch(url, rig.keep, n) for n in range(300)]
+    rig.run_until(lambda: len(gate.arrived) == 300)
+    gate.release()
+    wait_for(lambda: len(answered) == 300)
+    rig.loop.run_once()
+    assert 0 < len(rig.results) < 150
+    # These sockets wait for their turn. They are closed, and their numbers used again.
+    replaced = [n for n in range(300) if n not in rig.results][::2]
+    for n in replaced:
+        transfers[n].cancel()
+        fetch(origin.url(host="localhost"), rig.keep, n)
+    rig.run_until(lambda: len(rig.results) == 300)
+    bodies = {n: page.error or page.body for n, page in rig.results.items()}
+    assert bodies == {n: b"ok" if n in replaced else b"old" for n in range(300)}

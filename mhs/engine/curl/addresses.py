@@ -1,0 +1,46 @@
+"""Handing the resolver's answers to libcurl, and keeping libcurl's own cache of them small.
+
+That cache belongs to the multi, and can only be changed through a handle's RESOLVE option, when
+that handle starts. Each entry in it makes every transfer dearer, numeric hosts included. So a
+handle that changes its route also takes out entries that are no longer in use.
+"""
+
+from collections import OrderedDict
+
+from mhs.engine.routes import Route
+
+_IDLE_ENTRIES = 64
+_CHECKED_AT_A_TIME = 4
+
+
+class AddressCache:
+    def __init__(self) -> None:
+        self._routes: OrderedDict[Route, None] = OrderedDict()  # least recently used first
+        self._removals: list[str] = []
+
+    def changes_for(self, route: Route, running: int) -> list[str]:
+        """The RESOLVE list of a handle that now takes `route`, while so many others run."""
+        changes, self._removals, routes = self._removals, [], self._routes
+        for _ in range(min(_CHECKED_AT_A_TIME, len(routes) - running - _IDLE_ENTRIES)):
+            oldest = next(iter(routes))
+            if oldest.running:
+                routes.move_to_end(oldest)
+            else:
+                del routes[oldest]
+                oldest.evictions += 1
+                changes.append(f"-{_key(oldest)}")
+        routes[route] = None
+        routes.move_to_end(route)
+        if route.addresses:
+            listed = ",".join([f"[{a}]" if ":" in a else a for a in route.addresses])
+            changes.append(f"{_key(route)}:{listed}")
+        return changes
+
+    def undelivered(self, changes: list[str]) -> None:
+        """The handle with these changes never started."""
+        self._removals += [change for change in changes if change[0] == "-"]
+
+
+def _key(route: Route) -> str:
+    name = f"[{route.name}]" if ":" in route.name else route.name
+    return f"{name}:{route.origin.port}"

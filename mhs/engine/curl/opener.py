@@ -1,0 +1,51 @@
+"""Opening sockets for libcurl. Here the egress guard judges each address that is connected to."""
+
+import errno
+import os
+import socket
+from typing import Any
+
+import pycurl
+
+from mhs.engine.guard import Guard
+from mhs.hops import HopFailure
+
+# No failure that a user sees: the hop is simply done again.
+SHORT_OF_DESCRIPTORS = HopFailure("connect", "there is no descriptor left for a socket")
+
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+
+
+def blocked(reason: str) -> HopFailure:
+    return HopFailure("blocked", f"refused by the egress guard: {reason}")
+
+
+class SocketOpener:
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._socket: socket.socket | None = None  # until pycurl has made its own copy
+
+    def open(self, address: Any, to_proxy: bool) -> socket.socket | HopFailure | None:
+        """A socket, or why there is none, or None where libcurl's own words will do."""
+        reason = None if to_proxy else self._guard.refusal(*address.addr[:2])
+        if reason:
+            return blocked(reason)
+        try:
+            # pycurl makes its own copy of the descriptor, so there must be room for two.
+            self._socket = socket.socket(address.family, address.socktype, address.protocol)
+            os.close(os.dup(self._socket.fileno()))
+        except OSError as error:
+            self.close()
+            return SHORT_OF_DESCRIPTORS if error.errno in _SHORTAGES else None
+        return self._socket
+
+    def adopted(self, fd: int, purpose: int) -> int:
+        """libcurl's callback, once it has the copy."""
+        self.close()
+        os.set_inheritable(fd, False)
+        return pycurl.SOCKOPT_OK
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+            self._socket = None

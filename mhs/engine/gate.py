@@ -1,0 +1,172 @@
+"""The route gate: keeps an origin's transfers waiting until their route is ready.
+
+They wait for two things, and take no slot meanwhile. One is the lookup of the host's name, so a
+dead name delays no other. The other is the first TLS handshake with an origin: one transfer goes
+ahead, and if it gets HTTP/2, all can use its connection. They never wait for its page.
+"""
+
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+from typing import NamedTuple
+
+from mhs.config import EngineSettings
+from mhs.engine.clock import Clock
+from mhs.engine.queue import ClientQueue, OriginQueue
+from mhs.engine.resolver import Resolution, Resolver
+from mhs.engine.routes import Route
+from mhs.engine.transfer import Lookup, Transfer
+from mhs.hops import HopFailure
+from mhs.net.loop import Loop, Timer
+
+_LONGEST_HANDSHAKE_WAIT = 0.5
+# Addresses serve the transfer that they were looked up for, even if it has to wait for a slot.
+_LONGEST_USE_AFTER_EXPIRY = 300.0
+# A client with more lookups than this leaves a part of the resolver's room to others.
+_FEW_LOOKUPS = 8
+_SHARE_FOR_MANY = 0.75
+_AT_A_TIME = 128  # lookups to begin, or transfers to fail, in one turn of the loop
+_ANY_NUMBER = 1 << 30
+
+
+class _Handshake(NamedTuple):
+    waiting: list[OriginQueue]
+    timer: Timer
+
+
+class RouteGate:
+    def __init__(
+        self,
+        loop: Loop,
+        clock: Clock,
+        settings: EngineSettings,
+        unpark: Callable[[OriginQueue], None],
+        on_lookup: Callable[[Transfer], None],
+        on_failure: Callable[[Transfer, HopFailure], None],
+    ) -> None:
+        """`on_lookup` is told when a transfer's attempt begins with a lookup."""
+        self._loop = loop
+        self._clock = clock
+        self._resolver = Resolver(loop, clock, settings, self._serve_backlog)
+        self._unpark = unpark
+        self._on_lookup = on_lookup
+        self._on_failure = on_failure
+        self._lookups: Counter[ClientQueue] = Counter()
+        # Queues that wait for room at one of the resolver's sources. Their clients take turns.
+        self._backlog: OrderedDict[tuple[ClientQueue, str], deque[OriginQueue]] = OrderedDict()
+        self._handshakes: dict[Route, _Handshake] = {}
+
+    def admit(self, queue: OriginQueue) -> int:
+        """How many of its transfers may start. With 0, the queue is kept until some may."""
+        route = queue.route
+        if route.expires <= self._loop.now and not self._has_addresses(queue):
+            return 0
+        if route.handshake_done:
+            return _ANY_NUMBER
+        if route in self._handshakes:
+            self._handshakes[route].waiting.append(queue)
+            return 0
+        return 1
+
+    def close(self) -> None:
+        self._resolver.close()
+
+    # Lookups
+
+    def _has_addresses(self, queue: OriginQueue) -> bool:
+        route, lookup = queue.route, _front(queue).lookup
+        recent = self._loop.now < route.expires + _LONGEST_USE_AFTER_EXPIRY
+        if lookup and lookup.ended and route.addresses and recent:
+            return True
+        known = self._resolver.known(route.name)
+        if known and not known.failure:
+            _learn(route, known)
+            return True
+        key = queue.client, self._resolver.source_for(route.name)
+        needs_no_room = known or self._resolver.is_under_way(route.name)
+        if needs_no_room or (key not in self._backlog and self._has_room(*key)):
+            self._look_up(queue)
+        else:
+            self._backlog.setdefault(key, deque()).append(queue)
+        return False
+
+    def _has_room(self, client: ClientQueue, source: str) -> bool:
+        many = self._lookups[client] > _FEW_LOOKUPS
+        return self._resolver.has_room(source, _SHARE_FOR_MANY if many else 1)
+
+    def _serve_backlog(self) -> None:
+        backlog, without_room = self._backlog, 0
+        for _ in range(_AT_A_TIME):
+            if without_room >= len(backlog):
+                return
+            key, queues = next(iter(backlog.items()))
+            backlog.move_to_end(key)
+            if not self._has_room(*key):
+                without_room += 1
+                continue
+            without_room = 0
+            queue = queues.popleft()
+            if not queues:
+                del backlog[key]
+            if queue.waiting:
+                self._look_up(queue)
+            else:
+                self._unpark(queue)
+        self._loop.call_later(0, self._serve_backlog)
+
+    def _look_up(self, queue: OriginQueue) -> None:
+        """The lookup is part of the first transfer's attempt. The others are still just queued."""
+        transfer = _front(queue)
+        transfer.lookup = Lookup(self._clock.now())
+        self._on_lookup(transfer)
+        self._lookups[queue.client] += 1
+        self._resolver.resolve(queue.route.name, partial(self._resolved, queue, transfer))
+
+    def _resolved(self, queue: OriginQueue, first: Transfer, resolution: Resolution) -> None:
+        self._lookups[queue.client] -= 1
+        if not self._lookups[queue.client]:
+            del self._lookups[queue.client]
+        if first.lookup and first.queue is queue:
+            first.lookup = Lookup(first.lookup.began, self._clock.now())
+        if resolution.failure:
+            self._loop.call_soon(partial(self._fail, queue, resolution.failure, monotonic()))
+        else:
+            _learn(queue.route, resolution)
+            self._unpark(queue)
+
+    def _fail(self, queue: OriginQueue, failure: HopFailure, failed_at: float) -> None:
+        """All that were waiting share the failure. Those that have come since get a new lookup."""
+        for _ in range(_AT_A_TIME):
+            if not queue.waiting or _front(queue).queued_at > failed_at:
+                self._unpark(queue)
+                return
+            self._on_failure(_front(queue), failure)
+        self._loop.call_later(0, self._fail, queue, failure, failed_at)
+
+    # Handshakes
+
+    def handshake_begins(self, route: Route) -> None:
+        timer = self._loop.call_later(_LONGEST_HANDSHAKE_WAIT, self.handshake_ends, route, True)
+        self._handshakes[route] = _Handshake([], timer)
+
+    def handshake_ends(self, route: Route, for_good: bool) -> None:
+        """If not `for_good`, the transfer that went ahead has ended without it, and another may."""
+        handshake = self._handshakes.pop(route, None)
+        if for_good:
+            route.handshake_done = True
+            route.ready_until = route.expires
+        if handshake:
+            handshake.timer.cancel()
+            for queue in handshake.waiting:
+                self._unpark(queue)
+
+
+def _front(queue: OriginQueue) -> Transfer:
+    transfer: Transfer = next(iter(queue.waiting))
+    return transfer
+
+
+def _learn(route: Route, resolution: Resolution) -> None:
+    route.addresses, route.expires = resolution.addresses, resolution.expires
+    route.ready_until = route.expires if route.handshake_done else 0.0

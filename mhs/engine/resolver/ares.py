@@ -1,0 +1,166 @@
+"""Asking name servers with c-ares, whose sockets are on the engine's loop.
+
+c-ares reads the hosts file and resolv.conf, with its search domains, but no other source that
+nsswitch.conf names.
+"""
+
+import socket
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import pycares
+from pycares import errno
+
+from mhs.engine.resolver.source import Addresses, OnOutcome, Outcome, Problem
+from mhs.net.loop import READ, WRITE, Loop
+
+# c-ares fits its timeout to the answers so far, down to a quarter of a second, and doubles it with
+# each try. A late answer only counts while its query lives, so there must be tries for ten seconds.
+_TRIES = 7
+_FIRST_TIMEOUT = 1.0
+_RECEIVE_BUFFER = 4 << 20
+_UNSORTED = 1 << 7  # ARES_AI_NOSORT: sorting opens a socket for each address
+# A channel has an unbounded cache of its own, reads resolv.conf only once, and keeps one source
+# port, which a forger would have time to find. So each serves for a while only.
+_LOOKUPS_PER_CHANNEL = 2000
+_SECONDS_PER_CHANNEL = 30.0
+_NO_SOCKET = pycares.ARES_SOCKET_BAD
+_PROBLEMS = {
+    errno.ARES_ENOTFOUND: Problem.NO_SUCH_NAME,
+    errno.ARES_EBADNAME: Problem.NO_SUCH_NAME,
+    errno.ARES_ENONAME: Problem.NO_SUCH_NAME,
+    errno.ARES_ENODATA: Problem.NO_ADDRESS,
+    errno.ARES_ETIMEOUT: Problem.NO_ANSWER,
+    errno.ARES_ECONNREFUSED: Problem.UNREACHABLE,
+}
+
+
+class _Channel:
+    """A c-ares channel and its sockets. Outcomes are only collected, since it forbids much more."""
+
+    def __init__(self, loop: Loop, servers: Sequence[str], source: "AresSource") -> None:
+        self.asked = 0
+        self.under_way = 0
+        self.opened_at = loop.now
+        self._loop = loop
+        self._source = source
+        self._sockets: set[int] = set()
+        self._closed = False
+        open_channel = partial(
+            pycares.Channel,
+            servers=list(servers),
+            tries=_TRIES,
+            timeout=_FIRST_TIMEOUT,
+            sock_state_cb=self._watch,
+            socket_receive_buffer_size=_RECEIVE_BUFFER,
+        )
+        flags = pycares.ARES_FLAG_EDNS | pycares.ARES_FLAG_STAYOPEN
+        # With no other server to turn to, c-ares would answer a refusal with all its tries at once.
+        self._ares = open_channel(flags=flags | pycares.ARES_FLAG_NOCHECKRESP)
+        if len(self._ares.servers) > 1:
+            self._ares.close()
+            self._ares = open_channel(flags=flags)
+
+    def ask(self, name: str) -> None:
+        self.asked += 1
+        self.under_way += 1
+        done = partial(self._collect, name)
+        self._ares.getaddrinfo(name, None, type=socket.SOCK_STREAM, flags=_UNSORTED, callback=done)
+
+    def _collect(self, name: str, result: Any, error: int | None) -> None:
+        self.under_way -= 1
+        if self._closed:
+            return
+        outcome: Outcome
+        if error is None and result.nodes:
+            addresses = tuple([node.addr[0].decode() for node in result.nodes])
+            outcome = Addresses(addresses, min([r.ttl for r in (*result.nodes, *result.cnames)]))
+        else:
+            outcome = _PROBLEMS.get(error or errno.ARES_ENODATA, Problem.SERVER_FAILED)
+        self._source.collect(name, outcome)
+
+    def _watch(self, fd: int, readable: bool, writable: bool) -> None:
+        if self._closed:  # pycares destroys a channel later, and in a thread of its own
+            return
+        if readable or writable:
+            self._sockets.add(fd)
+            self._loop.watch(fd, READ * bool(readable) | WRITE * bool(writable), self._ready)
+        else:
+            self._sockets.discard(fd)
+            self._loop.unwatch(fd)
+
+    def _ready(self, fd: int, events: int) -> None:
+        if fd in self._sockets:
+            readable, writable = events & READ, events & WRITE
+            self._ares.process_fd(fd if readable else _NO_SOCKET, fd if writable else _NO_SOCKET)
+
+    def check_timeouts(self) -> None:
+        self._ares.process_fd(_NO_SOCKET, _NO_SOCKET)
+
+    def close(self) -> None:
+        self._closed = True
+        while self._sockets:
+            self._loop.unwatch(self._sockets.pop())
+        self._ares.cancel()
+        self._ares.close()
+
+
+class AresSource:
+    capacity = 4096
+    retry_delays: tuple[float, ...] = (0.2, 1.0)
+
+    def __init__(self, loop: Loop, servers: Sequence[str], on_outcome: OnOutcome) -> None:
+        self._loop = loop
+        self._servers = servers
+        self._on_outcome = on_outcome
+        self._channels: list[_Channel] = []  # the last takes new lookups
+        self._outcomes: list[tuple[str, Outcome]] = []
+        self.under_way = 0
+
+    def ask(self, name: str) -> None:
+        self.under_way += 1
+        channels = self._channels
+        try:
+            if not channels or self._has_served(channels[-1]):
+                channels.append(_Channel(self._loop, self._servers, self))
+        except pycares.AresError:  # such as for want of a descriptor
+            self.collect(name, Problem.UNREACHABLE)
+        else:
+            channels[-1].ask(name)
+
+    def _has_served(self, channel: _Channel) -> bool:
+        age = self._loop.now - channel.opened_at
+        return channel.asked >= _LOOKUPS_PER_CHANNEL or age > _SECONDS_PER_CHANNEL
+
+    def collect(self, name: str, outcome: Outcome) -> None:
+        if not self._outcomes:
+            self._loop.call_soon(self._pass_on)
+        self._outcomes.append((name, outcome))
+
+    def _pass_on(self) -> None:
+        outcomes, self._outcomes = self._outcomes, []
+        self.under_way -= len(outcomes)
+        for name, outcome in outcomes:
+            self._on_outcome(name, outcome)
+
+    def tick(self) -> None:
+        for channel in list(self._channels):
+            channel.check_timeouts()
+            if not channel.under_way and channel is not self._channels[-1]:
+                self._close(channel)
+
+    def rest(self) -> None:
+        # What is still under way has been given up, and can't be cancelled one by one.
+        for channel in list(self._channels):
+            if channel.under_way or channel is not self._channels[-1]:
+                self._close(channel)
+
+    def _close(self, channel: _Channel) -> None:
+        self._channels.remove(channel)
+        self.under_way -= channel.under_way
+        channel.close()
+
+    def close(self) -> None:
+        for channel in list(self._channels):
+            self._close(channel)

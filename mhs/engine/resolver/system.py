@@ -1,0 +1,72 @@
+"""Asking the system's resolver, which knows every source of names but blocks a thread for each."""
+
+import contextlib
+import socket
+import threading
+from collections import deque
+
+from mhs.engine.resolver.source import Addresses, OnOutcome, Outcome, Problem
+from mhs.net.loop import READ, Loop
+
+_TTL = 60.0  # getaddrinfo doesn't tell the real one
+_PROBLEMS = {
+    socket.EAI_NONAME: Problem.NO_SUCH_NAME,
+    getattr(socket, "EAI_NODATA", None): Problem.NO_ADDRESS,
+}
+
+
+class SystemSource:
+    capacity = 64
+    retry_delays: tuple[float, ...] = ()  # it has tried again by itself
+
+    def __init__(self, loop: Loop, on_outcome: OnOutcome) -> None:
+        self.under_way = 0
+        self._loop = loop
+        self._on_outcome = on_outcome
+        self._outcomes: deque[tuple[str, Outcome]] = deque()
+        self._closing = threading.Lock()
+        self._reader, self._writer = socket.socketpair()
+        self._reader.setblocking(False)
+        self._writer.setblocking(False)
+        loop.watch(self._reader.fileno(), READ, self._pass_on)
+
+    def ask(self, name: str) -> None:
+        self.under_way += 1
+        try:
+            # A daemon, since getaddrinfo can't be interrupted, and must not delay an exit.
+            threading.Thread(target=self._look_up, args=[name], daemon=True).start()
+        except RuntimeError:  # the system allows no more threads
+            self._report(name, Problem.UNREACHABLE)
+
+    def _look_up(self, name: str) -> None:
+        outcome: Outcome
+        try:
+            found = socket.getaddrinfo(name.encode(), None, type=socket.SOCK_STREAM)
+            outcome = Addresses(tuple(dict.fromkeys(str(entry[4][0]) for entry in found)), _TTL)
+        except OSError as error:
+            outcome = _PROBLEMS.get(error.errno, Problem.SERVER_FAILED)
+        self._report(name, outcome)
+
+    def _report(self, name: str, outcome: Outcome) -> None:
+        self._outcomes.append((name, outcome))
+        with self._closing, contextlib.suppress(OSError):
+            self._writer.send(b"!")
+
+    def _pass_on(self, fd: int, events: int) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self._reader.recv(4096)
+        while self._outcomes:
+            self.under_way -= 1
+            self._on_outcome(*self._outcomes.popleft())
+
+    def tick(self) -> None:
+        pass
+
+    def rest(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._loop.unwatch(self._reader.fileno())
+        with self._closing:
+            self._writer.close()
+        self._reader.close()

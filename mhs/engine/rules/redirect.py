@@ -1,0 +1,23 @@
+"""Following redirects."""
+
+from mhs import heads, hops
+from mhs.engine.rules.base import Hop, HopRule, Reply
+from mhs.errors import TransferError
+from mhs.hops import HopFailure, Redirect
+
+
+class RedirectRule(HopRule):
+    def __init__(self, most: int) -> None:
+        self._most = most
+
+    def after(self, hop: Hop, reply: Reply) -> Redirect | HopFailure | None:
+        location = heads.location(reply.status, reply.head)
+        if reply.failure or not location:
+            return None
+        if hop.redirects >= self._most:
+            message = f"more than max_redirects ({self._most}) redirects"
+            return HopFailure("too_many_redirects", message)
+        try:
+            return hops.follow(hop.url, hop.origin, hop.request, reply.status, location)
+        except TransferError as error:
+            return HopFailure(error.name, str(error))

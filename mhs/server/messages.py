@@ -1,0 +1,69 @@
+"""What the scheduler and an instance say to each other, besides the messages about host limits."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from mhs.limits.messages import ToBroker, ToEngine
+
+
+class Ping(NamedTuple):
+    """Asks for a Pong."""
+
+    is_heartbeat: bool
+
+
+class OwnPorts(NamedTuple):
+    """Where the server listens, for the egress guard."""
+
+    addresses: Sequence[tuple[str, int]]
+
+
+class StopSharing(NamedTuple):
+    """Accept no more on the ports that all instances share."""
+
+
+class Retire(NamedTuple):
+    """Accept no more clients, and exit after the last one."""
+
+
+class Drain(NamedTuple):
+    """Like Retire, but with a time limit."""
+
+    seconds: float
+
+
+class ServerStatus(NamedTuple):
+    status: dict[str, Any]
+
+
+class Ready(NamedTuple):
+    """The instance has started."""
+
+
+class Failed(NamedTuple):
+    """The instance couldn't start."""
+
+    cause: str
+
+
+class Activity(NamedTuple):
+    pages: int = 0
+    connections: int = 0
+    accepted: int = 0  # so far, on its own port
+    served: int = 0  # clients that have left, not counting health checks and the like
+
+
+class Pong(NamedTuple):
+    report: dict[str, Any]
+
+
+class StatusWanted(NamedTuple):
+    """Asks for a ServerStatus."""
+
+
+class PortClosed(NamedTuple):
+    """The instance's own port no longer accepts."""
+
+
+ToInstance = Ping | OwnPorts | StopSharing | Retire | Drain | ServerStatus | ToEngine
+ToScheduler = Ready | Failed | Activity | Pong | StatusWanted | PortClosed | ToBroker
