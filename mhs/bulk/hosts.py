@@ -11,23 +11,23 @@ from collections.abc import Callable
 
 from mhs.bulk.model import WorkItem
 from mhs.bulk.scratch import scratch_database
+from mhs.limits.pace import Pace
 
 MAX_WAITING = 5_000_000
 MAX_IN_MEMORY = 100_000
 _BLOCK = 100
-_LATENESS = 0.003
 
 
 class _Host:
     __slots__ = (
         "active",
         "blocks",
-        "due",
         "head",
         "held",
         "limit",
         "listed",
         "name",
+        "pace",
         "resting",
         "tail",
     )
@@ -39,7 +39,7 @@ class _Host:
         self.blocks: deque[int] = deque()
         self.tail: list[WorkItem] = []
         self.active = 0
-        self.due = 0.0  # when its last rest ended
+        self.pace: Pace | None = None
         self.held = False
         self.resting = False  # whether it is among the timers
         self.listed = False  # whether it is among the ready
@@ -114,16 +114,21 @@ class HostQueue:
         host.held = held
         self._review(host)
 
-    def rest(self, item: WorkItem, seconds: float, one_at_a_time: bool = False) -> None:
-        """Hand out nothing for that long for the host of the item that was just handed out."""
-        host = self._hosts[item.host]
+    def keep_pace(self, item: WorkItem, rate: float, one_at_a_time: bool = False) -> None:
+        """Count the item that was just handed out against a number a second for its host."""
+        host, now = self._hosts[item.host], self._clock()
         if one_at_a_time:
             host.limit = 1
-        host.resting = True
-        now = self._clock()
-        # Timers are a little late, which would lower a high rate by a third.
-        host.due = (max(host.due, now - _LATENESS) if host.due else now) + seconds
-        heapq.heappush(self._timers, (host.due, host.name))
+        if not host.pace or host.pace.rate != rate:
+            host.pace = Pace(rate, now)
+        pace = host.pace
+        pace.available(now)
+        pace.take(1)
+        # A host without items is forgotten after its rest, and its pace with it.
+        seconds = pace.seconds_until_next() if host.head else pace.seconds_until_full()
+        if seconds:
+            host.resting = True
+            heapq.heappush(self._timers, (now + seconds, host.name))
 
     def next_due(self) -> float | None:
         """Seconds until a host's rest ends."""

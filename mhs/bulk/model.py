@@ -31,6 +31,7 @@ class Settings(NamedTuple):
     options: Options = NO_OPTIONS
     proxy: str | None = None
     ca_file: str | None = None
+    dns_servers: str | None = None
     server: tuple[str, int] | None = None
 
 

@@ -115,6 +115,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-A", "--user-agent", metavar="NAME", help="default: mhs/VERSION")
     add("--proxy", metavar="URL", help="an HTTP or SOCKS proxy, or env for http_proxy and its kin")
     add("--cacert", metavar="FILE", type=_typed(read.file), help="the certificates to trust")
+    add("--dns-servers", metavar="ADDRESS[:PORT],...", help="default: the system's name servers")
 
     add = parser.add_argument_group("where to run").add_mutually_exclusive_group().add_argument
     add("--server", metavar="HOST:PORT", type=host_and_port, help="use a running mhs-server")
@@ -180,18 +181,21 @@ def _settings(args: argparse.Namespace) -> "Settings":
                 raise ConfigError("the list is the manifest that this run writes; use a copy of it")
     if args.dask == "":
         raise ConfigError("--dask needs the scheduler's address, such as tcp://127.0.0.1:8786")
-    if args.server and (args.proxy or args.cacert):
-        raise ConfigError("with --server, the proxy and ca_file are set in that server's config")
+    if args.server and (args.proxy or args.cacert or args.dns_servers):
+        raise ConfigError(
+            "with --server, the proxy, ca_file and dns_servers are set in that server's config"
+        )
     if args.no_body and args.format == "warc":
         raise ConfigError("--no-body leaves nothing to put in a WARC file")
     if args.format == "warc":
         from mhs.bulk.output.warc import require_warcio
 
         require_warcio()
-    if args.proxy:
+    if args.proxy or args.dns_servers:
         from mhs.config import Config
 
-        Config().overridden({"proxy": args.proxy})  # refuses a bad one before anything is written
+        # This refuses a bad value before anything is written.
+        Config().overridden({"proxy": args.proxy, "dns_servers": args.dns_servers})
     return Settings(
         folder=os.path.abspath(args.output),
         output="none" if args.no_body else args.format,
@@ -209,6 +213,7 @@ def _settings(args: argparse.Namespace) -> "Settings":
         ),
         proxy=args.proxy,
         ca_file=args.cacert,
+        dns_servers=args.dns_servers,
         server=args.server,
     )
 

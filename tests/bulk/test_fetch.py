@@ -73,6 +73,14 @@ def test_timeouts(fetch, origin):
     assert [fetch.manifest[url]["error"] for url in (stalls, drips)] == ["stalled", "timeout"]
 
 
+def test_a_name_that_does_not_exist_is_asked_for_once(fetch, origin, names):
+    absent, present = origin.url(host="missing.a.test"), origin.url(host="a.test")
+    fetch(absent, present, "--dns-servers", names.address, status=1)
+    assert fetch.manifest[absent]["message"] == "can't resolve missing.a.test: no such name"
+    assert fetch.body(present) == b"ok"
+    assert names.queries.count("missing.a.test") == 1
+
+
 def test_a_retry_starts_the_file_over(fetch, origin):
     def answer(exchange):
         if len(origin.seen(exchange.path)) == 1:

@@ -39,7 +39,7 @@ def test_a_host_rests_even_when_it_has_no_job_left():
     queue = HostQueue(5, clock=lambda: now)
     filled(queue, a=1)
     job = queue.pop()
-    queue.rest(job, 2)
+    queue.keep_pace(job, 0.5)
     queue.done(job)
     filled(queue, a=1, b=1)
     assert [job.host for job in iter(queue.pop, None)] == ["b"]

@@ -78,7 +78,6 @@ class Fetcher:
             per_host *= 2
         self._window = min(self._window, _MAX_CALLS)
         self._queue = HostQueue(per_host)
-        self._interval = 1 / settings.rate if settings.rate else 0
         self._robots = Robots(settings.options) if settings.robots else None
         self._options_for = lru_cache(maxsize=16)(self._merged_options)
         self._usually_continues = may_continue(settings.options)
@@ -152,8 +151,8 @@ class Fetcher:
             if self._robots:
                 free -= self._start_if_allowed(item, self._robots)
                 continue
-            if self._interval:
-                self._queue.rest(item, self._interval)
+            if self._settings.rate:
+                self._queue.keep_pace(item, self._settings.rate)
             self._start(item)
             free -= 1
 
@@ -210,8 +209,8 @@ class Fetcher:
             self._fail(item, *refusal)
             return False
         delay = rules.delay if rules else 0
-        if delay or self._interval:
-            self._queue.rest(item, max(delay, self._interval), one_at_a_time=bool(delay))
+        if rates := [rate for rate in (self._settings.rate, delay and 1 / delay) if rate]:
+            self._queue.keep_pace(item, min(rates), one_at_a_time=bool(delay))
         if rules or not origin.scheme.startswith("http"):
             self._start(item)
         else:
@@ -362,6 +361,7 @@ def _open_driver(settings: Settings) -> Driver:
             "max_body": 0,
             "proxy": settings.proxy,
             "ca_file": settings.ca_file,
+            "dns_servers": settings.dns_servers,
         }
     )
 
