@@ -143,11 +143,13 @@ class _Connection(asyncio.Protocol):
             self._rest = self._rest[DRIP_BYTES:]
             self._later(pause, self._drip)
 
+    def send_rest(self):
+        self._timer.cancel()
+        self._transport.write(self._rest)
+
     def get_release(self, _):
         while self._state.held:
-            held = self._state.held.pop()
-            held._timer.cancel()
-            held._transport.write(held._rest)
+            self._state.held.pop().send_rest()
         self._reply(b"{}")
 
     def get_mirror(self, number):

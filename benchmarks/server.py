@@ -28,7 +28,7 @@ class Server:
         with self.config.open("w") as file:
             self._settings.write(file)
 
-    def _await_ready(self, child):
+    def await_ready(self, child):
         def ready():
             if child.poll() is not None:
                 raise BenchmarkError(f"mhs-server did not start: {self.log.read_text()}")
@@ -57,7 +57,7 @@ def mhs_server(work, sections=None, checkout=THIS):
         server.log.open("w") as log,
         spawn(command, stderr=log, env=checkout.environment()) as child,
     ):
-        server._await_ready(child)
+        server.await_ready(child)
         try:
             yield server
         except BenchmarkError as error:

@@ -18,7 +18,7 @@ _TIMED_OUT = ("timeout", "deadline", "stalled")
 class Page:
     """A URL on the stack. It has a `transfer` until it has a `result`."""
 
-    __slots__ = ("_fingerprint", "_size", "body", "code", "result", "shown", "transfer", "url")
+    __slots__ = ("body", "code", "fingerprint", "held_bytes", "result", "shown", "transfer", "url")
 
     def __init__(self, url: str, fingerprint: bytes) -> None:
         self.url = url
@@ -27,8 +27,8 @@ class Page:
         self.result: Result | None = None
         self.body: Body | None = None
         self.code = 0  # after a failure: the HTTP status, or else the nearest libcurl code
-        self._fingerprint = fingerprint
-        self._size = 0
+        self.fingerprint = fingerprint
+        self.held_bytes = 0
 
     @property
     def state(self) -> str:
@@ -92,7 +92,7 @@ class Session:
         # A digest, so that neither passwords nor POST bodies stay around.
         fingerprint = hashlib.sha256(ascii(options_to_json(request)).encode()).digest()
         old = self._pages.get(request.url)
-        if old and old._fingerprint == fingerprint and (old.result is None or old.result.ok):
+        if old and old.fingerprint == fingerprint and (old.result is None or old.result.ok):
             return
         if old:
             self._discard(old)
@@ -127,7 +127,7 @@ class Session:
             page.transfer = None
             self.unfinished -= 1
         else:
-            self._channel.hold(-1, -page._size)
+            self._channel.hold(-1, -page.held_bytes)
         page.body = None
         self._received.pop(page.url, None)
 
@@ -139,9 +139,9 @@ class Session:
         assert page.transfer
         page.code = result.status if result.status >= 400 else page.transfer.code
         page.transfer, page.result = None, result
-        page._size = 2 * len(page.url) + len(result.head)
+        page.held_bytes = 2 * len(page.url) + len(result.head)
         self.unfinished -= 1
-        self._channel.hold(1, page._size)
+        self._channel.hold(1, page.held_bytes)
         if result.ok:
             page.body = body
             self._received[page.url] = page

@@ -51,15 +51,19 @@ def _keep_freed_memory() -> None:
 
 
 class Timer:
-    __slots__ = ("_args", "_callback", "_loop", "when")
+    __slots__ = ("_args", "_callback", "_on_cancel", "when")
 
     def __init__(
-        self, loop: "Loop", when: float, callback: Callable[..., object], args: tuple[Any, ...]
+        self,
+        when: float,
+        callback: Callable[..., object],
+        args: tuple[Any, ...],
+        on_cancel: Callable[[], None],
     ) -> None:
-        self._loop = loop
         self.when = when
         self._callback: Callable[..., object] | None = callback
         self._args = args
+        self._on_cancel = on_cancel
 
     @property
     def pending(self) -> bool:
@@ -67,9 +71,17 @@ class Timer:
 
     def cancel(self) -> None:
         if self._callback is not None:
-            self._callback = None
-            self._args = ()
-            self._loop._cancelled += 1
+            self._callback, self._args = None, ()
+            self._on_cancel()
+
+    def fire(self) -> bool:
+        """For the loop. False if it has been cancelled."""
+        callback, args = self._callback, self._args
+        if callback is None:
+            return False
+        self._callback, self._args = None, ()
+        callback(*args)
+        return True
 
 
 class Loop:
@@ -109,9 +121,12 @@ class Loop:
         self._soon.append(callback)
 
     def call_at(self, when: float, callback: Callable[..., object], *args: object) -> Timer:
-        timer = Timer(self, when, callback, args)
+        timer = Timer(when, callback, args, self._note_cancellation)
         heapq.heappush(self._timers, (when, next(self._order), timer))
         return timer
+
+    def _note_cancellation(self) -> None:
+        self._cancelled += 1
 
     def call_later(self, delay: float, callback: Callable[..., object], *args: object) -> Timer:
         return self.call_at(monotonic() + delay, callback, *args)
@@ -140,10 +155,10 @@ class Loop:
             return 0.0
         timers = self._timers
         if self._cancelled > 256 + len(timers) // 2:
-            timers[:] = [entry for entry in timers if entry[2]._callback is not None]
+            timers[:] = [entry for entry in timers if entry[2].pending]
             heapq.heapify(timers)
             self._cancelled = 0
-        while timers and timers[0][2]._callback is None:
+        while timers and not timers[0][2].pending:
             heapq.heappop(timers)
             self._cancelled -= 1
         return min(max(0.0, timers[0][0] - monotonic()), _LONGEST_WAIT) if timers else None
@@ -158,13 +173,8 @@ class Loop:
             key[3](key[1], events)  # its data and fd, without the cost of the names
         timers = self._timers
         while timers and timers[0][0] <= now:
-            timer = heapq.heappop(timers)[2]
-            callback, timer._callback = timer._callback, None
-            if callback is None:
+            if not heapq.heappop(timers)[2].fire():
                 self._cancelled -= 1
-            else:
-                args, timer._args = timer._args, ()
-                callback(*args)
         self.settle()
 
     def settle(self) -> None:

@@ -55,13 +55,13 @@ class FixedPorts:
         wanted = {"user": server.user_port, "admin": server.admin_port}
         wanted |= {f"frontend:{p.name}": p.port for p in plugins if p.port is not None}
         # A port that was left to chance belongs to its role. Any other may change roles.
-        self._keys = {role: (server.host, port or role) for role, port in wanted.items()}
-        inherited = {previous._keys[r]: s for r, s in previous.sockets.items()} if previous else {}
+        self.keys = {role: (server.host, port or role) for role, port in wanted.items()}
+        inherited = {previous.keys[r]: s for r, s in previous.sockets.items()} if previous else {}
         self.sockets: dict[str, socket.socket] = {}
         self.numbers: dict[str, int] = {}
         for role, port in wanted.items():
             try:
-                self.sockets[role] = inherited.get(self._keys[role]) or bind(server.host, port)
+                self.sockets[role] = inherited.get(self.keys[role]) or bind(server.host, port)
             except (OSError, UnicodeError) as error:
                 self.close(keep=previous)
                 what = f"the {role.removeprefix('frontend:')} port, {server.host}:{port}"
