@@ -21,6 +21,7 @@ from typing import Any
 READ = selectors.EVENT_READ
 WRITE = selectors.EVENT_WRITE
 
+TIME_SLICE = 0.005
 # Work that keeps asking for more must not keep the loop from its descriptors.
 _SETTLE_ROUNDS = 6
 _LONGEST_WAIT = 3600.0
@@ -116,6 +117,10 @@ class Loop:
 
     def watcher(self, fd: int) -> Watcher | None:
         return self._watchers.get(fd)
+
+    def deadline(self) -> float:
+        """When a piece of work that begins now should stop, and leave the rest to a later turn."""
+        return monotonic() + TIME_SLICE
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         self._soon.append(callback)
