@@ -16,6 +16,8 @@ _HEAD = re.compile(
 )
 _LOCATION = re.compile(rb"\nlocation:([^\n]*)", re.I)
 _ENCODINGS = re.compile(rb"\ncontent-encoding:([^\n]*)", re.I)
+# With those that mhs can't undo: such a body is refused, not passed off as the page.
+_CODINGS = frozenset(b"gzip x-gzip deflate br zstd compress x-compress dcb dcz".split())
 _ASCII = bytes(range(128))
 
 
@@ -41,9 +43,12 @@ def status(head: bytes) -> int:
 
 
 def encodings(head: bytes) -> list[bytes]:
-    """The content codings, in the order in which they were applied."""
+    """The content codings, in the order in which they were applied.
+
+    Like a browser, this ignores a label that is no coding, such as `UTF-8` or `none`.
+    """
     names = b" ".join(_ENCODINGS.findall(head)).lower().replace(b",", b" ").split()
-    return [name for name in names if name not in (b"identity", b"none")]
+    return [name for name in names if name in _CODINGS]
 
 
 def location(status: int, head: bytes) -> str:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Final, Literal, TypeVar
 
 from mhs.errors import RequestError
 from mhs.text import suggest
@@ -26,6 +26,9 @@ _HEADER_OPTIONS = {
     "etag": "If-None-Match",
     "modified_since": "If-Modified-Since",
 }
+
+Decode = bool | Literal["unless_archive"]
+UNLESS_ARCHIVE: Final = "unless_archive"
 
 _Self = TypeVar("_Self", bound="Options")
 
@@ -51,6 +54,7 @@ class Options:
     user_agent: str | None = None
     etag: str | None = None
     modified_since: str | None = None
+    decode: Decode | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.given.items():
@@ -111,6 +115,9 @@ def _checked(name: str, value: Any) -> object:
     elif name in _FLAGS:
         if not isinstance(value, bool):
             raise RequestError(f"{name} must be true or false")
+    elif name == "decode":
+        if not isinstance(value, bool) and value != UNLESS_ARCHIVE:
+            raise RequestError(f'decode must be true, false or "{UNLESS_ARCHIVE}"')
     elif name == "method":
         if not isinstance(value, str) or not _TOKEN.fullmatch(value) or value.upper() == "CONNECT":
             raise RequestError("method must be an HTTP method other than CONNECT, such as GET")
@@ -165,6 +172,7 @@ def _checked_headers(value: object) -> tuple[tuple[str, str], ...]:
 
 
 NO_OPTIONS = Options()
+FOR_A_FILE = Options(decode=UNLESS_ARCHIVE)  # the defaults where a body is saved
 
 
 def header_pairs(options: Options) -> list[tuple[str, str]]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from mhs import settings as read
 from mhs.cli.common import host_and_port
 from mhs.errors import ConfigError, Error
-from mhs.request import Options
+from mhs.request import UNLESS_ARCHIVE, Options
 from mhs.text import one_line, redact
 
 if TYPE_CHECKING:
@@ -210,6 +210,7 @@ def _settings(args: argparse.Namespace) -> "Settings":
             timeout=args.timeout or None,
             stall_timeout=args.stall_timeout or None,
             max_body=args.max_size or None,
+            decode=UNLESS_ARCHIVE,
         ),
         proxy=args.proxy,
         ca_file=args.cacert,

@@ -17,7 +17,7 @@ from mhs.client.calls import Backend, Call, Calls, check_fetch_all, closed_error
 from mhs.client.download.destination import Destination, Download
 from mhs.client.handshake import find_target
 from mhs.client.remote import Remote
-from mhs.request import Options, Request, make_options
+from mhs.request import FOR_A_FILE, Options, Request, make_options, with_defaults
 from mhs.result import Progress, Result
 
 
@@ -152,6 +152,7 @@ class Client:
     ) -> Result:
         """Stream a body to a path or an open binary file."""
         url, checked = split(url, make_options(options))
+        checked = with_defaults(checked, FOR_A_FILE)
         download = Download(destination, progress, checked)
         try:
             with _AsyncCalls(self._driver) as calls:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from mhs.client.calls import check_fetch_all, split
 from mhs.client.download.destination import Destination, Download
 from mhs.client.driver import BlockingCalls, Driver, embedded_driver, server_driver
-from mhs.request import Options, Request, make_options
+from mhs.request import FOR_A_FILE, Options, Request, make_options, with_defaults
 from mhs.result import Progress, Result
 
 _SLOW_INPUT = 0.01  # seconds spent on drawing URLs, after which those drawn are started
@@ -63,6 +63,7 @@ class Client:
     ) -> Result:
         """Stream a body to a path or an open binary file."""
         url, checked = split(url, make_options(options))
+        checked = with_defaults(checked, FOR_A_FILE)
         download = Download(destination, progress, checked)
         try:
             with BlockingCalls(self._driver) as calls:

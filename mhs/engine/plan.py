@@ -8,7 +8,7 @@ from mhs.engine.rules.base import Rules
 from mhs.engine.rules.book import RuleBook
 from mhs.errors import TransferError
 from mhs.hops import HopRequest
-from mhs.request import Options, header_pairs, may_repeat
+from mhs.request import Decode, Options, header_pairs, may_repeat
 
 NO_LIMIT = 1 << 62
 
@@ -27,6 +27,7 @@ class Plan:
     max_body: int
     follow_redirects: bool
     discard_body: bool
+    decode: Decode
     request_bytes: int  # of memory that the options take
 
 
@@ -34,10 +35,18 @@ def _tightest(limit: N, asked: N | None) -> N:
     return min(limit, asked) if limit and asked else limit or asked or limit
 
 
+def _headers(options: Options) -> tuple[tuple[str, str], ...]:
+    pairs = header_pairs(options)
+    names = {name.lower() for name, _ in pairs}
+    if "range" in names and "accept-encoding" not in names:
+        pairs.append(("Accept-Encoding", "identity"))  # or it would be a range of compressed bytes
+    return tuple(pairs)
+
+
 def make_plan(options: Options, config: Config, rule_book: RuleBook) -> Plan:
     """Raises TransferError past a limit."""
     engine, limits = config.engine, config.limits
-    headers = tuple(header_pairs(options))
+    headers = _headers(options)
     body = options.body.encode() if isinstance(options.body, str) else options.body
     auth = (options.auth[0].encode(), options.auth[1].encode()) if options.auth else None
     header_size = sum(len(name) + len(value) + 4 for name, value in headers)
@@ -64,5 +73,6 @@ def make_plan(options: Options, config: Config, rule_book: RuleBook) -> Plan:
         max_body=_tightest(engine.max_body, options.max_body) or NO_LIMIT,
         follow_redirects=options.follow_redirects is not False,
         discard_body=bool(options.discard_body),
+        decode=True if options.decode is None else options.decode,
         request_bytes=header_size + len(body or b""),
     )

@@ -59,6 +59,11 @@ _OPTIONS = {
     "max_body": _count("The largest body, after decoding."),
     "follow_redirects": _of("boolean", default=True),
     "discard_body": _of("boolean", default=False),
+    "decode": {
+        "enum": [True, False, "unless_archive"],
+        "description": "Whether to undo Content-Encoding.",
+        "default": True,
+    },
     "retries": _count("Further attempts after a transient failure."),
     "retry_post": _of("boolean", "Retry also a method that is not idempotent.", default=False),
     "cookies": _of("boolean", "Keep cookies until the end of this HTTP request."),

@@ -65,6 +65,8 @@ def _variant(options: Options | None, credentials: urls.Credentials | None) -> s
             parts.append(f"method {options.effective_method}")
         if isinstance(options.body, bytes):
             parts.append(f"body {hashlib.sha256(options.body).hexdigest()}")
+        if isinstance(options.decode, bool):
+            parts.append(f"decode {options.decode}")
         headers = ((name.lower(), value) for name, value in header_pairs(options))
         parts += sorted(f"{name}: {value}" for name, value in headers if name not in _PERSONAL)
     return "".join(f"\n{part}" for part in parts)

@@ -9,12 +9,15 @@ import zlib
 from collections import deque
 from collections.abc import Iterable
 
+from mhs.engine.codings import GZIP_ARCHIVE
 from mhs.errors import TransferError
 from mhs.text import one_line
 
 _STEP = 64 * 1024
 _MOST_LAYERS = 4
+_LONGEST_GZIP_HEADER = 4096
 _GZIP_MARK = 0x1F
+_GZIP_START = b"\x1f\x8b\x08"
 
 
 class _Zlib:
@@ -47,6 +50,39 @@ class _Zlib:
         return output
 
 
+class _GzipArchive(_Zlib):
+    """Passes a gzip file on as it is, unless another is inside: then that one is the file."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._start = b""  # held back until it tells
+        self._packed_twice: bool | None = None
+
+    def step(self, data: bytes) -> bytes:
+        if self._packed_twice is None:
+            self._start += data
+            self._packed_twice = _holds_gzip(self._start)
+            if self._packed_twice is None:
+                return b""
+            data, self._start = self._start, b""
+        if self._packed_twice:
+            return super().step(data)
+        self.whole = True
+        return data
+
+
+def _holds_gzip(start: bytes) -> bool | None:
+    """Whether a gzip stream that begins so has another inside. None: it's too early to tell."""
+    stream = zlib.decompressobj(16 + zlib.MAX_WBITS)
+    try:
+        inside = stream.decompress(start, len(_GZIP_START))
+    except zlib.error:
+        return False
+    if len(inside) < len(_GZIP_START) and not stream.eof and len(start) < _LONGEST_GZIP_HEADER:
+        return None
+    return inside == _GZIP_START
+
+
 class _Brotli:
     def __init__(self) -> None:
         import brotli  # type: ignore[import-untyped]
@@ -69,6 +105,7 @@ class _Brotli:
 _LAYERS: dict[bytes, type[_Zlib | _Brotli]] = {
     b"gzip": _Zlib,
     b"x-gzip": _Zlib,
+    GZIP_ARCHIVE: _GzipArchive,
     b"deflate": _Zlib,
     b"br": _Brotli,
 }

@@ -6,6 +6,7 @@ A short plain body never gets a pump. It stays in its handle until the hop ends.
 from collections import deque
 
 from mhs import heads
+from mhs.engine import codings
 from mhs.engine.body import meter
 from mhs.engine.body.decoder import Decoder
 from mhs.engine.body.store import Body, Store
@@ -66,7 +67,8 @@ class BodyPump:
             raise _error(handle.too_large())
         leads_on = plan.follow_redirects and bool(heads.location(heads.status(head), head))
         self.unwanted = plan.discard_body or leads_on
-        if not leads_on and (names := heads.encodings(head)):
+        urls = self._transfer.url, self._transfer.target
+        if not leads_on and (names := codings.to_undo(plan.decode, head, urls)):
             self._decoder = Decoder(names)
         self._inspected = handle.size > 0
 
@@ -76,6 +78,8 @@ class BodyPump:
         self._flowing = True
         if self._decoder:
             self._decode(self._decoder, portion)
+        else:
+            self._check_size(self._handle.size)
         data = self._decoder.take() if self._decoder else b"".join(self._handle.take_chunks())
         if data and not self.unwanted:
             self._pass_on(data)
@@ -85,7 +89,10 @@ class BodyPump:
         if self.received_all or not decoder.busy:
             decoder.feed(self._handle.take_chunks())
         decoder.work(portion)
-        if decoder.size > self._transfer.plan.max_body:
+        self._check_size(decoder.size)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._transfer.plan.max_body:
             raise _error(self._handle.too_large())
 
     def _pass_on(self, data: bytes) -> None:
@@ -104,11 +111,12 @@ class BodyPump:
         self.inspect()
         decoder = self._decoder
         if decoder is None:
+            self._check_size(self._handle.size)
             return b"".join(self._handle.chunks), self._handle.size
         self._decode(decoder, portion)
         if decoder.busy:
             return None
-        if not decoder.whole and status != 206:
+        if not decoder.whole:
             raise TransferError("truncated", "the compressed body breaks off before its end")
         return decoder.take(), decoder.size
 
