@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from mhs.client.blocking import Client, connect, embedded
 from mhs.errors import ConfigError, Error, RequestError, ServerError
 from mhs.request import Request
-from mhs.result import Headers, Progress, Result, Timings
+from mhs.result import Headers, Progress, RedirectResponse, Result, Timings
 from mhs.version import VERSION
 
 __version__ = VERSION
@@ -22,6 +22,7 @@ __all__ = [
     "Error",
     "Headers",
     "Progress",
+    "RedirectResponse",
     "Request",
     "RequestError",
     "Result",

@@ -5,11 +5,13 @@ KIND ID HEAD_LENGTH BODY_LENGTH [FIELD...] LF head body LF
 
 from collections.abc import Callable
 
-from mhs.result import Facts, Progress, Result
+from mhs.result import Facts, Progress, RedirectResponse, Result
 from mhs.text import one_line
 
 LARGEST_WHOLE_BODY = 256 * 1024
 ALIVE = b"alive - 0 0\n\n"
+# Asks for `redirect` frames. A server that has none takes this line for a comment.
+ASK_FOR_REDIRECTS = "#frames redirect"
 
 _LARGEST_COPIED = 8 * 1024
 _FACTS = b"%d %d %d %d %d %d %d %b"
@@ -41,6 +43,11 @@ def head(id: bytes, result: Result) -> bytes:
     return b"head %b %d 0 %d %b\n%b\n" % (id, len(block), result.status, url, block)
 
 
+def redirect(id: bytes, response: RedirectResponse) -> bytes:
+    block, url = response.head, response.url.encode()
+    return b"redirect %b %d 0 %d %b\n%b\n" % (id, len(block), response.status, url, block)
+
+
 def chunk(id: bytes, data: bytes) -> tuple[bytes, bytes, bytes]:
     return b"chunk %b 0 %d\n" % (id, len(data)), data, b"\n"
 
@@ -65,6 +72,10 @@ def read_result(url: str, words: list[bytes], head: bytes, body: bytes) -> Resul
 
 def read_head(url: str, words: list[bytes], head: bytes) -> Result:
     return Result(url, int(words[4]), None, "", head, b"", Facts(final_url=words[5]))
+
+
+def read_redirect(words: list[bytes], head: bytes) -> RedirectResponse:
+    return RedirectResponse(words[5].decode(), int(words[4]), head)
 
 
 def read_progress(words: list[bytes]) -> Progress:

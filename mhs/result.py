@@ -3,11 +3,13 @@
 A Result is made for every page, so it keeps what arrived and parses only what is asked for.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from mhs.content.charset import find_charset
 from mhs.text import redact
+
+_BYTES_PER_REDIRECT = 200  # of memory, besides its URL and head
 
 
 class Facts(NamedTuple):
@@ -79,10 +81,27 @@ def _header_text(line: bytes) -> str:
         return line.decode("latin-1")
 
 
+class RedirectResponse(NamedTuple):
+    """A redirect that was followed. Its body is not kept."""
+
+    url: str  # that gave this response, normalised and without a password
+    status: int
+    head: bytes
+
+    @property
+    def headers(self) -> Headers:
+        return Headers(self.head)
+
+
+def memory_of(redirects: Iterable[RedirectResponse]) -> int:
+    """The bytes that keeping them takes."""
+    return sum(_BYTES_PER_REDIRECT + len(each.url) + len(each.head) for each in redirects)
+
+
 class Result:
     """The end of one request, whether it succeeded or not."""
 
-    __slots__ = ("body", "error", "facts", "head", "message", "status", "url")
+    __slots__ = ("body", "error", "facts", "head", "message", "redirects", "status", "url")
 
     def __init__(
         self,
@@ -101,6 +120,7 @@ class Result:
         self.body = body
         self.head = head  # the status line and the header lines, as received
         self.facts = facts  # not public: the properties below read it
+        self.redirects: tuple[RedirectResponse, ...] = ()  # of the last attempt, in order
 
     @property
     def ok(self) -> bool:

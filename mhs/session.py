@@ -9,7 +9,7 @@ from mhs.engine.channel import Channel
 from mhs.engine.transfer import Transfer
 from mhs.errors import RequestError
 from mhs.request import Request, options_to_json
-from mhs.result import Result
+from mhs.result import Result, memory_of
 from mhs.text import one_line, redact
 
 _TIMED_OUT = ("timeout", "deadline", "stalled")
@@ -139,7 +139,7 @@ class Session:
         assert page.transfer
         page.code = result.status if result.status >= 400 else page.transfer.code
         page.transfer, page.result = None, result
-        page.held_bytes = 2 * len(page.url) + len(result.head)
+        page.held_bytes = 2 * len(page.url) + len(result.head) + memory_of(result.redirects)
         self.unfinished -= 1
         self._channel.hold(1, page.held_bytes)
         if result.ok:

@@ -12,6 +12,7 @@ from mhs.client.calls import Call
 from mhs.net.loop import Loop
 from mhs.net.sockets import BufferedSocket
 from mhs.request import NO_OPTIONS, Options, Request, options_to_json
+from mhs.result import RedirectResponse
 
 _LONGEST_DEFAULTS = 2048
 
@@ -40,7 +41,9 @@ class InstanceConnection(BufferedSocket):
         self._reader = frames.FrameReader()
         self._count = 0
         self._defaults = NO_OPTIONS
-        self._lines: list[str] = []
+        self._lines: list[str] = [frames.ASK_FOR_REDIRECTS]
+        self._redirects: tuple[RedirectResponse, ...] = ()  # for the result that comes next
+        loop.call_soon(self._send_lines)
 
     def send(self, call: Call, options: Options) -> None:
         if not self._lines:
@@ -111,7 +114,12 @@ class InstanceConnection(BufferedSocket):
                 if call:
                     if call.timer:
                         call.timer.cancel()
-                    call.finish(frames.read_result(call.url, words, head, body))
+                    result = frames.read_result(call.url, words, head, body)
+                    result.redirects = self._redirects
+                    call.finish(result)
+                self._redirects = ()
+            elif kind == b"redirect":
+                self._redirects += (frames.read_redirect(words, head),)
             elif id.isdigit() and (call := calls.get(int(id))):
                 if kind == b"chunk":
                     call.write(body)

@@ -34,7 +34,7 @@ from mhs.hops import HopFailure, Redirect, with_verbatim_url
 from mhs.limits.messages import Coordinator
 from mhs.net.descriptors import lacks_descriptors, raise_descriptor_limit
 from mhs.net.loop import Loop
-from mhs.result import Facts, Progress, Result
+from mhs.result import Facts, Progress, RedirectResponse, Result, memory_of
 
 _MOST_TRANSFERS = 20_000
 # Transfers to start, sockets to serve, and results to pass on, at a time. A longer run of the same
@@ -191,6 +191,7 @@ class Engine:
         """Hand over a transfer's one result, unless it has been cancelled."""
         if not self._close_books(transfer):
             return
+        result.redirects = transfer.redirects
         try:
             body = None
             if transfer.holds_body or transfer.streamed_attempt:
@@ -247,7 +248,7 @@ class Engine:
         for rule in rules:
             verdict = rule.after(hop, reply)
             if isinstance(verdict, Redirect):
-                self._follow(transfer, verdict)
+                self._follow(transfer, reply, verdict)
                 return True, None
             if isinstance(verdict, Retry):
                 self._leave(transfer)
@@ -258,10 +259,11 @@ class Engine:
                 return False, verdict
         return False, reply.failure
 
-    def _follow(self, transfer: Transfer, redirect: Redirect) -> None:
+    def _follow(self, transfer: Transfer, reply: Reply, redirect: Redirect) -> None:
         handle = self.running.get(transfer)
         transfer.seconds_spent += transfer.lookup_seconds + (handle.age() if handle else 0)
-        transfer.redirects += 1
+        response = RedirectResponse(transfer.target, reply.status, reply.head)
+        _keep_redirects(transfer, (*transfer.redirects, response))
         self._leave(transfer)
         transfer.target, transfer.origin, transfer.request = redirect
         self._queue_again(transfer)
@@ -273,7 +275,8 @@ class Engine:
     def _retry(self, transfer: Transfer) -> None:
         self.stats.retries += 1
         transfer.attempts += 1
-        transfer.redirects, transfer.seconds_spent = 0, 0.0
+        transfer.seconds_spent = 0.0
+        _keep_redirects(transfer, ())
         transfer.queued_at = monotonic()
         if transfer.holds_body:
             transfer.sink = None
@@ -408,9 +411,17 @@ def _hop_of(transfer: Transfer) -> Hop:
         transfer.origin,
         transfer.request,
         transfer.attempts,
-        transfer.redirects,
+        len(transfer.redirects),
         transfer.submitted + deadline - monotonic() if deadline else math.inf,
     )
+
+
+def _keep_redirects(transfer: Transfer, redirects: tuple[RedirectResponse, ...]) -> None:
+    """They count against the client's account until the transfer ends."""
+    growth = memory_of(redirects) - memory_of(transfer.redirects)
+    transfer.redirects = redirects
+    transfer.request_bytes += growth
+    transfer.client.account.add(0, growth)
 
 
 def _qualify(transfer: Transfer, result: Result, failure: HopFailure | None) -> None:

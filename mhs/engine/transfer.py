@@ -10,7 +10,7 @@ from mhs.engine.queue import ClientQueue, OriginQueue
 from mhs.engine.rules.base import Parked
 from mhs.hops import HopRequest
 from mhs.net.loop import Timer
-from mhs.result import Progress, Result
+from mhs.result import Progress, RedirectResponse, Result
 from mhs.sink import Sink
 from mhs.urls import Origin
 
@@ -108,7 +108,7 @@ class Transfer:
         self.started = 0.0
         self.attempts = 1
         self.streamed_attempt = 0  # the last one whose body began in the sink
-        self.redirects = 0  # in this attempt
+        self.redirects: tuple[RedirectResponse, ...] = ()  # in this attempt
         self.seconds_spent = 0.0  # by this attempt's earlier hops
         self.lookup: Lookup | None = None
         self.parked: Parked | None = None

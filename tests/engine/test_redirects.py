@@ -13,6 +13,16 @@ def test_hops_are_followed_on_one_connection(client, origin):
     assert origin.connections == 1
 
 
+def test_the_heads_of_redirects_count_while_they_are_kept(make_engine, origin):
+    rig, gate = make_engine(), origin.gate()
+    url = origin.page("/moved", "", 302, {"Location": gate.url, "X-Pad": "x" * 50_000})
+    job = rig.channel().fetch(url, rig.keep)
+    rig.run_until(lambda: gate.arrived)
+    assert rig.engine.account.request_bytes > 50_000
+    gate.release()
+    assert rig.wait_for(job).ok and rig.engine.account.request_bytes == 0
+
+
 def test_a_loop_ends_after_max_redirects(embed, origin):
     client = embed(max_redirects=3, retries=2)
     assert client.fetch(origin.url("/hops/3")).ok

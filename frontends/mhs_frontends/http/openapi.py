@@ -93,6 +93,8 @@ _INSTANCE = {
 }
 _TRANSFER = {"url": _TEXT, "instance": _count("Its port."), "seconds": _of("number"), **_PROGRESS}
 _FAILURE = {"time": _of("number", "Unix time."), "url": _TEXT, "error": _TEXT, "message": _TEXT}
+_HEADERS = _map(_TEXT, "By lower-case name.")
+_REDIRECT = {"url": _TEXT, "status": _count(), "headers": _HEADERS}
 _TIMINGS = dict.fromkeys(("queued", "connect", "first_byte", "total"), _of("number", "Seconds."))
 
 _SCHEMAS = {
@@ -112,7 +114,8 @@ _SCHEMAS = {
             "error": _of(["string", "null"], enum=[*FAILURES, None]),
             "message": _TEXT,
             "final_url": _TEXT,
-            "headers": _map(_TEXT, "By lower-case name."),
+            "headers": _HEADERS,
+            "redirects": _list(_output(_REDIRECT), "Those that were followed, in order."),
             "size": _count("Bytes in the body."),
             "attempts": _count(),
             "timings": _output(_TIMINGS),

@@ -5,6 +5,7 @@ The line is put together by hand, because a large body has to go out in pieces, 
 reader can take a character in a page for a line end.
 """
 
+import json
 from binascii import b2a_base64
 from collections.abc import Generator, Iterable, Iterator
 from json.encoder import encode_basestring_ascii as quoted
@@ -16,15 +17,28 @@ from mhs.text import redact
 _PIECES_PER_TURN = 2  # the slowest charsets take about a millisecond for each
 
 
-def _opening(label: str, result: Result) -> tuple[str, dict[str, str]]:
-    """The line up to its body, and the response's headers. `label` has the first members."""
+def _by_name(pairs: list[tuple[str, str]]) -> dict[str, str]:
     headers: dict[str, str] = {}
-    for name, value in result.headers.pairs:
+    for name, value in pairs:
         name = name.lower()
         if name in headers:
             # A cookie can have a comma in it.
             value = headers[name] + ("\n" if name == "set-cookie" else ", ") + value
         headers[name] = value
+    return headers
+
+
+def _redirects(result: Result) -> str:
+    objects = [
+        {"url": each.url, "status": each.status, "headers": _by_name(each.headers.pairs)}
+        for each in result.redirects
+    ]
+    return json.dumps(objects, separators=(",", ":"))
+
+
+def _opening(label: str, result: Result) -> tuple[str, dict[str, str]]:
+    """The line up to its body, and the response's headers. `label` has the first members."""
+    headers = _by_name(result.headers.pairs)
     members = ",".join([f"{quoted(name)}:{quoted(value)}" for name, value in headers.items()])
     error = quoted(result.error) if result.error else "null"
     queued, connect, first_byte, total = result.timings
@@ -32,6 +46,7 @@ def _opening(label: str, result: Result) -> tuple[str, dict[str, str]]:
         f'{{{label},"url":{quoted(redact(result.url))},"ok":{"false" if result.error else "true"},'
         f'"status":{result.status},"error":{error},"message":{quoted(result.message)},'
         f'"final_url":{quoted(result.final_url)},"headers":{{{members}}},'
+        f'"redirects":{_redirects(result) if result.redirects else "[]"},'
         f'"size":{result.size},"attempts":{result.attempts},"timings":{{"queued":{queued:.6f},'
         f'"connect":{connect:.6f},"first_byte":{first_byte:.6f},"total":{total:.6f}}},'
     )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from mhs import RequestError
 from mhs.frontend import Body, Job
-from mhs.result import Progress, Result, failed
+from mhs.result import Progress, Result, failed, memory_of
 from mhs_frontends.entries import RaceEntry, read_entry, read_race, take_id
 from mhs_frontends.http import results
 from mhs_frontends.http.orders import Order
@@ -31,6 +31,7 @@ class _Finished(NamedTuple):
     label: str
     result: Result
     body: Body | None
+    held_bytes: int
 
 
 class OrderRunner:
@@ -127,8 +128,9 @@ class OrderRunner:
 
     def _done(self, label: str, result: Result, body: Body | None) -> None:
         self._running -= 1
-        self._channel.hold(1, _RESULT_BYTES)
-        self._finished.append(_Finished(label, result, body))
+        held = _RESULT_BYTES + (memory_of(result.redirects) if result.redirects else 0)
+        self._channel.hold(1, held)
+        self._finished.append(_Finished(label, result, body, held))
         if not self._due:
             self._work_soon()
 
@@ -143,8 +145,10 @@ class OrderRunner:
         """Send a chunk's worth of results, up to and including the first large one."""
         finished, base64 = self._finished, self._order.base64
         waiting, lines, size, large = len(finished), [], 0, None
+        released = 0
         while finished and size < _CHUNK:
-            label, result, body = finished.popleft()
+            label, result, body, held = finished.popleft()
+            released += held
             if body is not None and len(body) > _LARGEST_WHOLE:
                 large = results.line_in_pieces(label, result, body, base64)
                 break
@@ -152,7 +156,7 @@ class OrderRunner:
             lines.append(line)
             size += len(line)
         sent = waiting - len(finished)
-        self._channel.hold(-sent, -sent * _RESULT_BYTES)
+        self._channel.hold(-sent, -released)
         if lines:
             self._reply.send(b"".join(lines))
         if large:

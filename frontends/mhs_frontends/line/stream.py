@@ -15,6 +15,7 @@ from mhs_frontends.line.lines import KEPT, MARK, Line, TooLong
 
 # Of a line that can't be parsed, at least the id can often be read.
 _LEADING_ID = re.compile(rb'\s*\{\s*"id"\s*:\s*(?:"([!#-\[\]-~]{1,64})"|(\d{1,18})\s*[,}])')
+_ASK_FOR_FRAMES = b"#frames "
 _MOST_VALUES = 100_000
 _ROOM_FOR_OPTIONS = 4096  # bytes of a line, besides its URL, headers and body
 
@@ -36,6 +37,7 @@ class StreamMode:
         )
         self._on_room = on_room
         self._count = 0
+        self._wants_redirects = False
         self._defaults: Options | None = NO_OPTIONS  # None after bad ones
 
     def limit_for(self, start: bytes) -> int:
@@ -54,6 +56,8 @@ class StreamMode:
             line = line.removeprefix(MARK).lstrip()
             if line[:1] == b"{":
                 self._take_object(line)
+            elif line.startswith(_ASK_FOR_FRAMES):
+                self._wants_redirects = b"redirect" in line.split()
             if line[:1] in b"{#":  # also true of an empty line
                 return
         self._count += 1
@@ -152,14 +156,15 @@ class StreamMode:
 
     def _done(self, id: bytes, result: Result, body: Body | None) -> None:
         del self.jobs[id]
-        if body is None:
-            frames.write_result(self._write, id, result)
-        elif len(body) <= frames.LARGEST_WHOLE_BODY:
-            result.body = bytes(body)
-            frames.write_result(self._write, id, result)
-        else:
-            self._transport.write_from(_in_chunks(id, result, body))
-            frames.write_result(self._write, id, result)
+        if body is not None:
+            if len(body) <= frames.LARGEST_WHOLE_BODY:
+                result.body = bytes(body)
+            else:
+                self._transport.write_from(_in_chunks(id, result, body))
+        if result.redirects and self._wants_redirects:
+            for response in result.redirects:
+                self._write(frames.redirect(id, response))
+        frames.write_result(self._write, id, result)
         if self.wants_room:
             self._on_room()
 

@@ -16,6 +16,10 @@ def test_a_result_has_all_about_its_page(api, origin):
     url = origin.url("/redirect", to=target)
     [result] = api.fetch(url)
     timings, headers = result.pop("timings"), result.pop("headers")
+    [redirect] = result.pop("redirects")
+    assert redirect.pop("headers")["location"] == target
+    assert redirect == {"url": url, "status": 302}
+    assert api.fetch(target)[0]["redirects"] == []
     assert result == {
         "index": 0,
         "url": url,

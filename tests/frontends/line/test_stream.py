@@ -28,6 +28,18 @@ def test_a_result_has_status_headers_final_url_and_timings(stream, origin):
     assert queued >= 0 and 0 <= connect <= first_byte and 20_000 <= first_byte <= total
 
 
+def test_redirect_frames_come_only_when_asked_for(stream, origin):
+    assert stream.ask(origin.url("/hops/2")).frames == []
+    stream.send("#frames redirect")
+    result = stream.ask(origin.url("/hops/2"))
+    assert result.id == "2"
+    assert [(frame.kind, *frame.fields) for frame in result.frames] == [
+        ("redirect", "302", origin.url("/hops/2")),
+        ("redirect", "302", origin.url("/hops/1")),
+    ]
+    assert b"Location: /hops/1\r\n" in result.frames[0].head
+
+
 def test_a_member_that_is_null_counts_as_absent(stream, origin):
     result = stream.ask({"url": origin.url(), "id": None, "progress": None, "timeout": None})
     assert (result.id, result.error) == ("1", "ok")
