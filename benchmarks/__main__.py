@@ -14,6 +14,7 @@ import psutil
 
 from benchmarks import paired, throughput, tools
 from benchmarks.checkout import THIS
+from benchmarks.neighbours import section as neighbours
 from benchmarks.report import BenchmarkError, note
 from benchmarks.wide import section as wide
 
@@ -26,15 +27,17 @@ SECTIONS = {
     "hedging": "tail latency over three mirrors that stall",
     "idle": "the CPU that an idle server uses",
     "fetch": "mhs fetch beside aria2c, wget2 and curl",
+    "neighbours": "what one hostile client or origin costs another client",
     "soak": "1,000,000 requests under faults; runs only when named",
     "paired": "a plain GET against another checkout; runs only when named",
 }
 ONLY_WHEN_NAMED = "soak", "paired"
-MODULES = {"wide": "wide.section"}  # where a section's module doesn't have its name
+# Where a section's module doesn't have its name.
+MODULES = {"wide": "wide.section", "neighbours": "neighbours.section"}
 
 # What each section accepts for an option. A section skips the names that only others know.
 CHOICES = {
-    "cases": {"wide": wide.CASES, "throughput": throughput.CASES},
+    "cases": {"wide": wide.CASES, "throughput": throughput.CASES, "neighbours": neighbours.CASES},
     "contenders": {
         "wide": wide.CONTENDERS,
         "throughput": throughput.CONTENDERS,

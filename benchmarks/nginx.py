@@ -24,7 +24,7 @@ events {{ worker_connections {connections}; }}
 http {{
     access_log off;
     default_type text/html;
-    keepalive_requests 100000000;
+    keepalive_requests {requests};
     open_file_cache max={open_files};
     client_body_temp_path temp;
     fastcgi_temp_path temp;
@@ -56,7 +56,8 @@ class Nginx(NamedTuple):
 
 
 @contextmanager
-def nginx(work, address="127.0.0.1", certified_name="127.0.0.1", connections=1000):
+def nginx(work, address="127.0.0.1", certified_name="127.0.0.1", connections=1000, requests=10**8):
+    """After `requests` on one connection it closes that, which HTTP/2 announces with GOAWAY."""
     home = work / "nginx"
     root = home / "root"
     root.mkdir(parents=True)
@@ -67,7 +68,7 @@ def nginx(work, address="127.0.0.1", certified_name="127.0.0.1", connections=100
     plain, tls = free_ports(2)
     open_files = os.sysconf("SC_OPEN_MAX") // 2
     config = home / "nginx.conf"
-    limits = {"open_files": open_files, "connections": connections}
+    limits = {"open_files": open_files, "connections": connections, "requests": requests}
     config.write_text(_CONFIG.format(root=root, address=address, plain=plain, tls=tls, **limits))
     log = home / "error.log"
 

@@ -22,6 +22,8 @@ from benchmarks.processes import worker
 DRIP_BYTES, DRIP_SECONDS = 4, 2
 MIRROR_SECONDS, MIRROR_STALL_SECONDS, MIRROR_STALL_SHARE = 0.005, 1, 0.05
 
+_MANY_HEADERS = b"".join(b"X-Filler-%03d: %b\r\n" % (n, b"x" * 984) for n in range(100))
+
 # The chance of each fault for a request to /faulty.
 FAULTS = {
     "reset": 0.002,
@@ -170,6 +172,28 @@ class _Connection(asyncio.Protocol):
             if block is None:
                 return
             self._transport.write(block)
+
+    def get_page(self, number):
+        self._reply(bodies.small(number))
+
+    def get_chunks(self, size):
+        """A body of that size, in chunks of one byte."""
+        self._transport.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        self._transport.write(bodies.in_tiny_chunks(size))
+
+    def get_brotli(self, blocks):
+        self._send_encoded(b"br", bodies.brotli_bomb(blocks))
+
+    def get_gzip(self, blocks):
+        self._send_encoded(b"gzip", bodies.gzip_bomb(blocks))
+
+    def _send_encoded(self, coding, body):
+        self._transport.write(_head(len(body), more=b"Content-Encoding: %b\r\n" % coding) + body)
+
+    def get_heads(self, number):
+        """A small page under 100 kB of headers."""
+        body = bodies.small(number)
+        self._transport.write(_head(len(body), more=_MANY_HEADERS) + body)
 
     def get_broken(self, number):
         """Always cut short."""

@@ -77,7 +77,7 @@ class Meter:
 
     def __init__(self, *pids):
         self._roots = [psutil.Process(pid) for pid in pids]
-        self._peaks = {}
+        self.peaks = {}  # bytes, by process id
         self._done = threading.Event()
         self._sampler = threading.Thread(target=self._sample)
 
@@ -92,7 +92,7 @@ class Meter:
         self._done.set()
         self._sampler.join()
         cpu = self._read() - self._cpu
-        self.usage = Usage(seconds, cpu, sum(self._peaks.values()))
+        self.usage = Usage(seconds, cpu, sum(self.peaks.values()))
 
     def _read(self):
         """Find the descendants anew, note their peaks, and return their CPU time so far."""
@@ -101,13 +101,13 @@ class Meter:
             for process in [root, *root.children(recursive=True)]:
                 with suppress(psutil.NoSuchProcess):
                     cpu += sum(process.cpu_times()[:4])  # with children that it has reaped
-                    self._peaks.setdefault(process.pid, 0)
+                    self.peaks.setdefault(process.pid, 0)
         self._note_peaks()
         return cpu
 
     def _note_peaks(self):
-        for pid, peak in self._peaks.items():
-            self._peaks[pid] = max(peak, peak_memory(pid))
+        for pid, peak in self.peaks.items():
+            self.peaks[pid] = max(peak, peak_memory(pid))
 
     def _sample(self):
         while not self._done.wait(0.05):
