@@ -43,6 +43,7 @@ setup(
         "h11>=0.16",
         "prometheus-client>=0.20",
         "protego>=0.4",
+        "publicsuffixlist>=1.0",
         "rich>=13",
         "turbohtml>=1.14",
     ],

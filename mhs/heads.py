@@ -1,6 +1,7 @@
 """Finding things in a head: a response's status line and headers, as received. No I/O."""
 
 import re
+from collections.abc import MutableSequence
 from urllib.parse import quote_from_bytes
 
 from mhs.hops import HopFailure
@@ -8,7 +9,7 @@ from mhs.hops import HopFailure
 ACCEPTED_ENCODINGS = "gzip, deflate, br"
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 OK, PARTIAL_CONTENT, NOT_MODIFIED, RANGE_NOT_SATISFIABLE = 200, 206, 304, 416
-FIRST_ERROR_STATUS = 400
+FIRST_ERROR_STATUS, UNAUTHORIZED = 400, 401
 
 _STATUS = re.compile(rb"HTTP/\d[.\d]*[ \t]+(\d{3})", re.I)
 _HEAD = re.compile(
@@ -18,6 +19,7 @@ _LOCATION = re.compile(rb"\nlocation:([^\n]*)", re.I)
 _ENCODINGS = re.compile(rb"\ncontent-encoding:([^\n]*)", re.I)
 # With those that mhs can't undo: such a body is refused, not passed off as the page.
 _CODINGS = frozenset(b"gzip x-gzip deflate br zstd compress x-compress dcb dcz".split())
+_LONGEST_LINE = 100 * 1024  # as in libcurl
 _ASCII = bytes(range(128))
 
 
@@ -25,6 +27,20 @@ def last_head(block: bytes) -> bytes:
     """The final response's head, without those before it or the trailers after it."""
     heads = _HEAD.findall(block)
     return b"HTTP" + bytes(heads[-1]) if heads else b""
+
+
+def challenges(block: bytes) -> list[bytes]:
+    """The heads of any 401 responses, which libcurl may have answered within the hop."""
+    found = (b"HTTP" + head for head in _HEAD.findall(block))
+    return [head for head in found if status(head) == UNAUTHORIZED]
+
+
+def add_unfolded(lines: MutableSequence[bytes], line: bytes) -> None:
+    """Add a line of a head. One that starts with white space continues the line before."""
+    if line[:1] in b" \t" and lines and lines[-1].strip() and len(lines[-1]) < _LONGEST_LINE:
+        lines[-1] = lines[-1].rstrip() + b" " + line.lstrip(b" \t")
+    else:
+        lines.append(line)
 
 
 def defect(head: bytes) -> HopFailure | None:

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from mhs import urls
+from mhs.cookies import CookieJar, Place, cookies_in
 from mhs.errors import TransferError
 from mhs.urls import Credentials, Origin
 
@@ -16,7 +17,6 @@ HARMLESS_HEADERS = frozenset(
         "accept-encoding",
         "accept-language",
         "cache-control",
-        "content-type",
         "if-modified-since",
         "if-none-match",
         "if-range",
@@ -24,6 +24,23 @@ HARMLESS_HEADERS = frozenset(
         "user-agent",
     }
 )
+# These describe a request's body, so they go wherever it goes.
+_BODY_HEADERS = frozenset(
+    {
+        "content-digest",
+        "content-disposition",
+        "content-encoding",
+        "content-language",
+        "content-location",
+        "content-md5",
+        "content-range",
+        "content-type",
+        "digest",
+        "repr-digest",
+    }
+)
+_ENTITY_TAG_HEADERS = frozenset({"if-match", "if-none-match", "if-range"})
+_MOST_BYTES_IN_A_CHAIN = 32 * 1024  # of cookies
 
 
 class HopRequest(NamedTuple):
@@ -33,10 +50,11 @@ class HopRequest(NamedTuple):
     headers: tuple[tuple[str, str], ...] = ()
     body: bytes | None = None
     auth: Credentials | None = None
-    cookies: bool = False
+    jar: CookieJar | None = None  # the session's, or else one for this chain of redirects
     bandwidth: int = 0
     repeatable: bool = True  # whether sending it twice does no harm
     verbatim_url: str = ""  # the URL, if libcurl would otherwise change it
+    resends: int = 0  # how often this hop has been sent before, in vain
 
 
 class HopFailure(NamedTuple):
@@ -44,6 +62,7 @@ class HopFailure(NamedTuple):
     message: str
     transient: bool | None = None  # whether a retry may help, if the name alone doesn't tell
     code: int = 0  # libcurl's, where that says more than the name
+    resendable: bool = False  # whether the hop may simply be sent again
 
 
 class Redirect(NamedTuple):
@@ -66,7 +85,7 @@ def follow(url: str, origin: Origin, request: HopRequest, status: int, location:
     except TransferError as error:
         raise TransferError(error.name, f"bad redirect: {error}") from None
     request = redirected(request, status, origin, new_origin)
-    request = request._replace(auth=credentials or request.auth)
+    request = request._replace(auth=credentials or request.auth, resends=0)
     return Redirect(new_url, new_origin, with_verbatim_url(request, new_url))
 
 
@@ -76,9 +95,64 @@ def redirected(request: HopRequest, status: int, old: Origin, new: Origin) -> Ho
         raise TransferError("bad_scheme", "redirected to a URL that is not http or https")
     method = request.method
     if (status == 303 and method != "HEAD") or (status < 303 and method == "POST"):
-        headers = tuple(h for h in request.headers if not h[0].lower().startswith("content-"))
+        headers = tuple(h for h in request.headers if not _is_about_body(h[0].lower()))
         request = request._replace(method="GET", body=None, headers=headers, repeatable=True)
     if new != old:
-        headers = tuple(h for h in request.headers if h[0].lower() in HARMLESS_HEADERS)
+        kept = HARMLESS_HEADERS | _BODY_HEADERS
+        headers = tuple(h for h in request.headers if h[0].lower() in kept)
         request = request._replace(auth=None, headers=headers)
     return request
+
+
+def _is_about_body(header: str) -> bool:
+    return header.startswith("content-") or header in _BODY_HEADERS
+
+
+def header_bytes(name: str, value: str) -> bytes:
+    """A request header's value on the wire. Entity tags are bytes, which Latin-1 stands for."""
+    if name.lower() in _ENTITY_TAG_HEADERS and max(value, default="") <= "\xff":
+        return value.encode("latin-1")
+    return value.encode(errors="surrogateescape")
+
+
+def place_of(url: str, origin: Origin, request: HopRequest) -> Place:
+    """Whose cookies a hop sends and gets. A Host header counts for more than the URL."""
+    host = origin.host
+    for name, value in request.headers:
+        if name.lower() == "host" and value.strip():
+            host = re.sub(r":\d*$", "", value.strip().lower()).strip("[]").removesuffix(".")
+    return Place(host, url[len(origin.prefix) :].partition("?")[0], origin.scheme == "https")
+
+
+def cookie_header(url: str, origin: Origin, request: HopRequest) -> str:
+    """All the cookies that a hop would send now. The request's own stand in for the jar's."""
+    own = [value.strip("; \t") for name, value in request.headers if name.lower() == "cookie"]
+    names = {_cookie_name(pair) for value in own for pair in value.split(";")}
+    stored = request.jar.cookies_for(place_of(url, origin, request)) if request.jar else []
+    pairs = [f"{cookie.name}={cookie.value}" for cookie in stored if cookie.name not in names]
+    return "; ".join(filter(None, own + pairs))
+
+
+def with_cookies_of(head: bytes, url: str, origin: Origin, request: HopRequest) -> HopRequest:
+    """`request`, ready to send the cookies that a redirect has set in place of any of its own."""
+    place = place_of(url, origin, request)
+    names = {cookie.name for cookie in cookies_in(place, head)}
+    if not names:
+        return request
+    jar = request.jar
+    if jar is None:  # one that was there has them already
+        jar = CookieJar(_MOST_BYTES_IN_A_CHAIN)
+        jar.store(place, head)
+    headers = tuple(
+        (name, _without_cookies(value, names) if name.lower() == "cookie" else value)
+        for name, value in request.headers
+    )
+    return request._replace(jar=jar, headers=headers)
+
+
+def _without_cookies(header: str, names: set[str]) -> str:
+    return ";".join(pair for pair in header.split(";") if _cookie_name(pair) not in names)
+
+
+def _cookie_name(pair: str) -> str:
+    return pair.partition("=")[0].strip()

@@ -75,6 +75,9 @@ class Headers(Mapping[str, str]):
 
 
 def _header_text(line: bytes) -> str:
+    # An entity tag is bytes, not text. Only Latin-1 lets `etag` send the same ones back.
+    if line[:5].lower() == b"etag:":
+        return line.decode("latin-1")
     try:
         return line.decode()
     except UnicodeDecodeError:

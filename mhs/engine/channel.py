@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
+from mhs.cookies import CookieJar
 from mhs.engine.account import ClientAccount
 from mhs.engine.body.store import Body
 from mhs.engine.engine import Engine
@@ -55,7 +56,8 @@ class Channel:
         self._max_line = engine.config.limits.max_line
         self._ticker: Timer | None = None
         self._options = NO_OPTIONS
-        self._plan = make_plan(NO_OPTIONS, engine.config, engine.rule_book)
+        self._jar = CookieJar()
+        self._plan = make_plan(NO_OPTIONS, engine.config, engine.rule_book, self._jar)
 
     def fetch(
         self,
@@ -80,7 +82,7 @@ class Channel:
         size = len(request)
         try:
             if options is not self._options:
-                self._plan = make_plan(options, engine.config, engine.rule_book)
+                self._plan = make_plan(options, engine.config, engine.rule_book, self._jar)
                 self._options = options
             transfer.plan = plan = self._plan
             if size > self._max_line:
@@ -136,7 +138,10 @@ class Channel:
 
     def forget_cookies(self) -> None:
         """Give later transfers an empty cookie jar."""
-        self._engine.forget_cookies(self._client)
+        self._jar = CookieJar()
+        if self._plan.request.jar:
+            engine = self._engine
+            self._plan = make_plan(self._options, engine.config, engine.rule_book, self._jar)
 
     def hold(self, pages: int, size: int) -> None:
         """Count finished pages that are kept for the client, or with negatives, let them go."""

@@ -24,13 +24,13 @@ from mhs.engine.curl.handle import Handle
 from mhs.engine.gate import RouteGate
 from mhs.engine.guard import Guard
 from mhs.engine.queue import FairQueue, OriginQueue
-from mhs.engine.rules.base import Answer, Hop, HopRule, Parked, Reply, Retry
+from mhs.engine.rules.base import Answer, Hop, HopRule, Parked, Reply, Resend, Retry
 from mhs.engine.rules.book import RuleBook
 from mhs.engine.stats import Stats
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.engine.watchdog import Watchdog
 from mhs.errors import FAILURES, TransferError
-from mhs.hops import HopFailure, Redirect, with_verbatim_url
+from mhs.hops import HopFailure, HopRequest, Redirect, with_verbatim_url
 from mhs.limits.messages import Coordinator
 from mhs.net.descriptors import lacks_descriptors, raise_descriptor_limit
 from mhs.net.loop import Loop
@@ -250,6 +250,9 @@ class Engine:
             if isinstance(verdict, Redirect):
                 self._follow(transfer, reply, verdict)
                 return True, None
+            if isinstance(verdict, Resend):
+                self._send_next(transfer, transfer.target, transfer.origin, verdict.request)
+                return True, None
             if isinstance(verdict, Retry):
                 self._leave(transfer)
                 self._watchdog.disarm(transfer)
@@ -260,12 +263,17 @@ class Engine:
         return False, reply.failure
 
     def _follow(self, transfer: Transfer, reply: Reply, redirect: Redirect) -> None:
-        handle = self.running.get(transfer)
-        transfer.seconds_spent += transfer.lookup_seconds + (handle.age() if handle else 0)
         response = RedirectResponse(transfer.target, reply.status, reply.head)
         _keep_redirects(transfer, (*transfer.redirects, response))
+        self._send_next(transfer, *redirect)
+
+    def _send_next(
+        self, transfer: Transfer, url: str, origin: urls.Origin, request: HopRequest
+    ) -> None:
+        handle = self.running.get(transfer)
+        transfer.seconds_spent += transfer.lookup_seconds + (handle.age() if handle else 0)
         self._leave(transfer)
-        transfer.target, transfer.origin, transfer.request = redirect
+        transfer.target, transfer.origin, transfer.request = url, origin, request
         self._queue_again(transfer)
 
     def _queue_again(self, transfer: Transfer) -> None:
@@ -380,9 +388,6 @@ class Engine:
         self.queue.set_paused(client.queue, paused)
         if not paused:
             self._pumps.resume_client(client)
-
-    def forget_cookies(self, client: ClientState) -> None:
-        self._driver.forget_cookies(client)
 
     def progress(self, transfer: Transfer) -> Progress:
         handle = self.running.get(transfer)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from mhs.config import Config
+from mhs.cookies import CookieJar
 from mhs.engine.rules.base import Rules
 from mhs.engine.rules.book import RuleBook
 from mhs.errors import TransferError
@@ -43,8 +44,8 @@ def _headers(options: Options) -> tuple[tuple[str, str], ...]:
     return tuple(pairs)
 
 
-def make_plan(options: Options, config: Config, rule_book: RuleBook) -> Plan:
-    """Raises TransferError past a limit."""
+def make_plan(options: Options, config: Config, rule_book: RuleBook, jar: CookieJar) -> Plan:
+    """`jar` is the session's. Raises TransferError past a limit."""
     engine, limits = config.engine, config.limits
     headers = _headers(options)
     body = options.body.encode() if isinstance(options.body, str) else options.body
@@ -55,12 +56,13 @@ def make_plan(options: Options, config: Config, rule_book: RuleBook) -> Plan:
         raise TransferError("too_large", f"the headers exceed max_header ({limits.max_header})")
     if body and len(body) > limits.max_post:
         raise TransferError("too_large", f"the request body exceeds max_post ({limits.max_post})")
+    cookies = engine.cookies if options.cookies is None else options.cookies
     request = HopRequest(
         method=options.effective_method,
         headers=headers,
         body=body,
         auth=auth,
-        cookies=engine.cookies if options.cookies is None else options.cookies,
+        jar=jar if cookies else None,
         bandwidth=_tightest(engine.bandwidth, options.bandwidth),
         repeatable=may_repeat(options),
     )

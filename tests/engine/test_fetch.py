@@ -3,6 +3,7 @@
 import pytest
 
 import mhs
+from mhs import heads
 from tests.engine.helpers import echoed, errors, raw
 from tests.support import content
 
@@ -173,3 +174,58 @@ def test_conditional_requests(client, origin):
 def test_a_range(client, origin):
     page = client.fetch(origin.url("/bytes/100"), headers={"Range": "bytes=90-"})
     assert (page.ok, page.status, page.body) == (True, 206, content(100)[90:])
+
+
+@pytest.mark.parametrize("tag", [b'"caf\xe9"', b'"caf\xc3\xa9"', b'W/"\x85\xff"'])
+def test_an_etag_goes_back_as_the_same_bytes(embed, connect, server, origin, tag):
+    url = raw(origin, b"HTTP/1.0 200 OK\r\nETag: %b\r\n\r\n" % tag)
+    for client in (embed(), connect(server)):
+        etag = client.fetch(url).headers["etag"]
+        client.fetch(url, etag=etag, headers={"If-Range": etag, "If-Match": etag})
+        seen = origin.requests[-1].headers
+        assert {seen[f"if-{x}"].encode("latin-1") for x in ("none-match", "range", "match")} == {
+            tag
+        }
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(503, 2), (404, 1)])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        b"Content-Encoding: gzip\r\n\r\nthis is no gzip at all",
+        b"Content-Encoding: zstd\r\n\r\nbusy",
+        b"Content-Length: 99\r\n\r\nshort",
+        b"\r\n" + b"more than max_body" * 10,
+    ],
+    ids=["broken", "undecodable", "short", "large"],
+)
+def test_a_broken_error_page_hides_no_status(embed, origin, status, attempts, rest):
+    url = raw(origin, b"HTTP/1.0 %d No\r\n%b" % (status, rest))
+    page = embed(retry_delay=0.001).fetch(url, retries=1, max_body=100)
+    assert (page.error, page.status, page.attempts) == ("http_status", status, attempts)
+    assert (page.body, "incomplete" in page.message) == (b"", True)
+
+
+def test_folded_headers_are_unfolded(client, origin):
+    head = b"HTTP/1.0 302 Found\r\nLocation:\r\n /text\r\nA: b\r\n\t c:d\r\n\r\n"
+    page = client.fetch(raw(origin, head), follow_redirects=False)
+    assert dict(page.headers) == {"location": "/text", "a": "b c:d"}
+    assert client.fetch(page.url).body == b"ok"
+
+
+def test_unfolding_for_a_libcurl_that_leaves_it_to_us():
+    lines = []
+    for line in (b"A: b\r\n", b"\t c\r\n", b" d\r\n", b"\r\n", b" e\r\n"):
+        heads.add_unfolded(lines, line)
+    assert lines == [b"A: b c d\r\n", b"\r\n", b" e\r\n"]
+
+
+def test_an_old_libcurl_is_refused_at_the_start(embed, origin, monkeypatch):
+    monkeypatch.setattr("mhs.engine.curl.options._LIBCURL", (7, 81, 0))
+    with pytest.raises(mhs.ConfigError, match=r"libcurl 7\.81\.0, and mhs needs"):
+        embed().fetch(origin.url())
+
+
+@pytest.mark.parametrize("line", [b"no colon", b"A: b\rc"])
+def test_header_lines_that_libcurl_refuses(client, origin, line):
+    assert client.fetch(raw(origin, b"HTTP/1.0 200 OK\r\n%b\r\n\r\n" % line)).error == "protocol"

@@ -1,6 +1,10 @@
 import contextlib
+import itertools
+import socket
+import socketserver
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -70,3 +74,40 @@ def test_what_ftp_refuses(client, ftp):
     assert client.fetch(f"{ftp}/small", method="DELETE").error == "bad_request"
     assert client.fetch(f"{ftp}/small%0D%0ADELE%20small").error == "bad_url"
     assert client.fetch(f"{ftp}/small").body == FILES["public/small"]
+
+
+@pytest.fixture
+def balky_ftp():
+    """balky_ftp("RETR", 450) is the URL of a server that answers that command so."""
+    with contextlib.ExitStack() as stack:
+
+        def make(command, code):
+            class Handler(socketserver.StreamRequestHandler):
+                def handle(self):
+                    with socket.create_server(("127.0.0.1", 0)) as data:
+                        replies = {"hello": "220 hi", "USER": "230 in", "PWD": '257 "/"'}
+                        replies["EPSV"] = f"229 ok (|||{data.getsockname()[1]}|)"
+                        replies |= {"SIZE": "213 5", "QUIT": "221 bye", command: f"{code} not now"}
+                        for line in itertools.chain([b"hello"], self.rfile):
+                            reply = replies.get(line.split()[0].decode(), "200 ok")
+                            self.wfile.write(f"{reply}\r\n".encode())
+
+            server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)
+            server.daemon_threads = True
+            stack.enter_context(server)
+            threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+            stack.callback(server.shutdown)
+            return f"ftp://127.0.0.1:{server.server_address[1]}/file"
+
+        yield make
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "attempts"),
+    [("hello", 421, 2), ("USER", 421, 2), ("RETR", 550, 1)]
+    + [("RETR", code, 2) for code in (421, 425, 450, 451)],
+)
+def test_replies_that_mean_later_are_retried(embed, balky_ftp, command, code, attempts):
+    page = embed(retry_delay=0.001).fetch(balky_ftp(command, code), retries=1, deadline=10)
+    assert (page.error, page.attempts) == ("ftp", attempts)
+    assert attempts == 1 or f"{code} not now" in page.message

@@ -1,4 +1,4 @@
-"""Pooled handles and cookie jars: nothing of one request or client reaches the next."""
+"""Pooled handles and sessions: nothing of one request or client reaches the next."""
 
 import itertools
 
@@ -81,15 +81,3 @@ def test_sessions_of_one_instance_share_no_cookie_or_login(make_server, connect,
     ann.close()
     assert cookie(connect(server), origin) is None
     assert origin.connections == 1
-
-
-def test_a_jar_drops_its_oldest_cookies(embed, origin):
-    def set_many(exchange):
-        batch = exchange.query["batch"]
-        exchange.reply(200, "", [("Set-Cookie", f"c{n}=1; Path=/echo/{batch}") for n in range(50)])
-
-    client, url = embed(cookies=True), origin.route("/many", set_many)
-    for batch in range(80):
-        assert client.fetch(f"{url}?batch={batch}").ok
-    assert "cookie" not in echoed(client.fetch(origin.url("/echo/0")))["headers"]
-    assert "c0=1" in echoed(client.fetch(origin.url("/echo/79")))["headers"]["cookie"]

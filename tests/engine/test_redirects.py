@@ -109,3 +109,31 @@ def test_a_location_that_leads_nowhere(client, origin):
 def test_the_body_of_a_redirect_is_no_part_of_the_page(client, origin, size):
     url = origin.page("/big", bytes(1_000_000), 302, {"Location": f"/bytes/{size}"})
     assert client.fetch(url).body == client.first([url]).body == content(size)
+
+
+@pytest.mark.parametrize(
+    "rest", [b"Content-Length: 99\r\n\r\nshort", b"Transfer-Encoding: chunked\r\n\r\nno chunk\r\n"]
+)
+def test_a_redirect_with_a_broken_body_is_followed(client, origin, rest):
+    url = raw(origin, b"HTTP/1.1 302 Found\r\nLocation: /text\r\n" + rest)
+    assert client.fetch(url).body == b"ok"
+    assert client.fetch(url, follow_redirects=False).error in ("truncated", "reset")
+
+
+def test_a_redirect_whose_body_stalls_is_followed(client, origin):
+    url = origin.url("/redirect", to="/text", fault="stall", after=1)
+    assert client.fetch(url, stall_timeout=0.5).body == b"ok"
+
+
+def test_a_redirect_with_half_a_head_is_not_followed(client, origin):
+    url = raw(origin, b"HTTP/1.1 302 Found\r\nLocation: /text\r\nSet-Coo")
+    assert client.fetch(url).error == "truncated"
+
+
+@pytest.mark.parametrize("status", [303, 307, 308])
+def test_a_body_keeps_the_headers_that_describe_it(client, origin, make_origin, status):
+    url = origin.url("/redirect", to=make_origin().url("/echo"), status=status)
+    about = {"content-encoding": "gzip", "content-language": "fr", "repr-digest": "sha-256=:a:"}
+    seen = echoed(client.fetch(url, body=b"data", headers=about | SECRETS))["headers"]
+    kept = {name: seen[name] for name in [*about, "x-api-key"] if name in seen}
+    assert kept == ({} if status == 303 else about)

@@ -1,7 +1,10 @@
 """Certificates, HTTP/2 against nginx, and HTTP/3 against aioquic."""
 
 import asyncio
+import shutil
 import socket
+import ssl
+import subprocess
 import threading
 
 import pytest
@@ -11,7 +14,7 @@ from aioquic.h3.events import HeadersReceived
 from aioquic.quic.configuration import QuicConfiguration
 
 from tests.engine.helpers import errors
-from tests.support import content, wait_for
+from tests.support import content, require, wait_for
 
 
 @pytest.fixture
@@ -49,9 +52,34 @@ def test_a_ca_file_without_certificates(embed, tls_origin, authority):
     assert embed(ca_file=authority.client_key).fetch(tls_origin.url()).error == "certificate"
 
 
-def test_client_certificates(embed, trusting, make_origin, authority):
-    url = make_origin(tls=authority.server_context(demand_client_cert=True)).url()
-    assert trusting.fetch(url).error in ("tls", "reset")
+def test_the_environment_can_name_folders_of_certificates(
+    embed, tls_origin, authority, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("SSL_CERT_DIR", f"{tmp_path}/absent:{tmp_path}")
+    shutil.copy(authority.ca_file, tmp_path)
+    assert embed().fetch(tls_origin.url()).error == "certificate"
+    subprocess.run([require("openssl"), "rehash", tmp_path], check=True)
+    assert embed().fetch(tls_origin.url()).body == b"ok"
+    assert embed(ca_file=authority.client_cert).fetch(tls_origin.url()).error == "certificate"
+    monkeypatch.delattr("os.memfd_create", raising=False)  # as on macOS
+    assert embed().fetch(tls_origin.url()).body == b"ok"
+
+
+def test_a_handshake_that_fails_for_another_reason_stays_tls(trusting, make_origin, authority):
+    context = authority.server_context()
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    context.set_ciphers("aRSA")  # and its key is of another kind
+    assert trusting.fetch(make_origin(tls=context).url()).error == "tls"
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_client_certificates(embed, trusting, make_origin, authority, version):
+    context = authority.server_context(demand_client_cert=True)
+    context.maximum_version = version
+    url = make_origin(tls=context).url()
+    page = trusting.fetch(url, retries=2)
+    assert (page.error, page.attempts) == ("certificate", 1), page.message
+    assert "client certificate" in page.message
     files = {name: getattr(authority, name) for name in ("ca_file", "client_cert", "client_key")}
     assert embed(**files).fetch(url).body == b"ok"
     assert embed(**files | {"client_key": authority.server_key}).fetch(url).error == "certificate"
@@ -65,6 +93,26 @@ def test_http2_shares_connections(trusting, nginx):
     wait_for(lambda: len(nginx.requests) == 105)
     assert len({connection for _, _, connection, _ in nginx.requests}) == 1
     assert {protocol for protocol, *_ in nginx.requests} == {"HTTP/2.0"}
+
+
+@pytest.mark.parametrize("options", [{}, {"body": "once"}], ids=["GET", "POST"])
+def test_streams_refused_by_goaway_are_sent_again(trusting, make_nginx, tmp_path, options):
+    nginx = make_nginx(tmp_path, "keepalive_requests 10; return 200 ok;")
+    paths = [f"/{n}" for n in range(1000)]
+    pages = list(trusting.fetch_all([nginx.url(path, tls=True) for path in paths], **options))
+    assert not errors(pages)
+    assert {page.attempts for page in pages} == {1}
+    wait_for(lambda: len(nginx.requests) >= len(paths))
+    assert sorted(target for *_, target in nginx.requests) == sorted(paths)
+
+
+def test_a_stream_that_the_server_drops_is_not_sent_again(trusting, make_nginx, tmp_path):
+    nginx = make_nginx(tmp_path, "location /drop { return 444; } location / { return 200; }")
+    assert trusting.fetch(nginx.url(tls=True)).ok
+    assert trusting.fetch(nginx.url("drop", tls=True), body="once").error == "reset"
+    assert trusting.fetch(nginx.url("last", tls=True)).ok
+    wait_for(lambda: nginx.requests[-1][-1] == "/last")
+    assert [target for *_, target in nginx.requests] == ["/", "/drop", "/last"]
 
 
 def test_http2_can_be_switched_off(embed, nginx):

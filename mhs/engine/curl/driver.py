@@ -7,14 +7,13 @@ import pycurl
 
 from mhs.config import Config
 from mhs.engine.clock import Clock
-from mhs.engine.curl.cookies import Jar
 from mhs.engine.curl.handle import Handle, Shared
 from mhs.engine.curl.multi import Multi
 from mhs.engine.curl.opener import SocketOpener, blocked
 from mhs.engine.curl.options import common_options
 from mhs.engine.guard import Guard
 from mhs.engine.routes import Route
-from mhs.engine.transfer import ClientState, Transfer
+from mhs.engine.transfer import Transfer
 from mhs.hops import HopFailure
 from mhs.net.loop import Loop
 
@@ -56,7 +55,6 @@ class CurlDriver:
         )
         self._in_libcurl: dict[pycurl.Curl, Handle] = {}
         self._pool: list[Handle] = []
-        self._jars: dict[ClientState, Jar] = {}
         self._used_proxy = False
         self.touch = multi.touch
         self.collect = multi.collect
@@ -66,9 +64,8 @@ class CurlDriver:
         """Call `touch` after a run of these."""
         handle = self._pool.pop() if self._pool else Handle(self.shared, route)
         self.running[transfer] = handle
-        jar = self._jar_of(transfer.client) if transfer.request.cookies else None
         try:
-            handle.begin(transfer, route, now, jar)
+            handle.begin(transfer, route, now)
             if route.proxy and (refusal := self._judge_behind_proxy(route)):
                 self._fail_soon(handle, refusal)
                 return
@@ -119,14 +116,6 @@ class CurlDriver:
             self._pool.append(handle)
         else:
             curl.close()
-
-    def _jar_of(self, client: ClientState) -> Jar:
-        if client not in self._jars:
-            self._jars[client] = Jar()
-        return self._jars[client]
-
-    def forget_cookies(self, client: ClientState) -> None:
-        self._jars.pop(client, None)
 
     def close(self) -> None:
         for handle in (*self.running.values(), *self._pool):

@@ -17,17 +17,17 @@ from typing import Any
 import pycurl
 
 from mhs import heads
+from mhs.cookies import CookieJar
 from mhs.engine.clock import Clock
 from mhs.engine.curl import codes
 from mhs.engine.curl.addresses import AddressCache
-from mhs.engine.curl.cookies import Jar
 from mhs.engine.curl.multi import Multi
 from mhs.engine.curl.opener import SHORT_OF_DESCRIPTORS, SocketOpener
-from mhs.engine.curl.options import apply_request, apply_route
+from mhs.engine.curl.options import apply_request, apply_route, header_collector
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Transfer
 from mhs.errors import TransferError
-from mhs.hops import HopFailure, HopRequest
+from mhs.hops import HopFailure, HopRequest, place_of
 from mhs.net.loop import Loop
 
 SAMPLE_EVERY = 0.25  # seconds between a long transfer's samples of its rate
@@ -68,9 +68,9 @@ class Handle:
     __slots__ = (
         "_address_changes",
         "_addresses",
+        "_asked_for_certificate",
         "_drain_at_size",
         "_evictions",
-        "_jar",
         "_loop",
         "_number",
         "_obstacle",
@@ -116,14 +116,14 @@ class Handle:
         self.request = _PLAIN_GET
         self.reusable = True
         self._sent = False  # the server may have acted on a request that can't be repeated
-        self._jar: Jar | None = None
+        self._asked_for_certificate = False  # only known when a hop is sent again
         self._reset()
         self.curl = curl = pycurl.Curl()
         self._number: Callable[[int], int] = curl.getinfo
         for option, value in shared.options:
             curl.setopt(option, value)
         curl.setopt(pycurl.WRITEFUNCTION, self._write)
-        curl.setopt(pycurl.HEADERFUNCTION, self.lines.append)
+        curl.setopt(pycurl.HEADERFUNCTION, header_collector(self.lines))
         curl.setopt(pycurl.OPENSOCKETFUNCTION, self._open_socket)
         curl.setopt(pycurl.SOCKOPTFUNCTION, shared.opener.adopted)
         curl.setopt(pycurl.RESOLVER_START_FUNCTION, self._before_lookup)
@@ -146,7 +146,7 @@ class Handle:
 
     # Beginning and ending a hop
 
-    def begin(self, transfer: Transfer, route: Route, now: float, jar: Jar | None) -> None:
+    def begin(self, transfer: Transfer, route: Route, now: float) -> None:
         """Raises pycurl.error."""
         shared, max_body = self._shared, transfer.plan.max_body
         self.transfer = transfer
@@ -162,7 +162,7 @@ class Handle:
         ):
             self._set_route(route)
         if self.request is not transfer.request:
-            self._set_request(transfer.request, jar)
+            self._set_request(transfer.request)
         if transfer.lookup or not route.handshake_done:
             self._prepare_first_contact(transfer)
         self.curl.setopt(_URL, transfer.target)
@@ -176,26 +176,23 @@ class Handle:
             self.curl.setopt(pycurl.RESOLVE, changes)
             self._address_changes, self._used_hard = changes, True
 
-    def _set_request(self, request: HopRequest, jar: Jar | None) -> None:
+    def _set_request(self, request: HopRequest) -> None:
         previous, self.request = self.request, request
         if request == previous:
             return
         curl, route = self.curl, self.route
         bulky = len(request.body or b"") > _LARGEST_POOLED_BODY
-        marked = request.auth or request.cookies or request.verbatim_url
+        marked = request.auth or request.jar or request.verbatim_url or request.resends
         self.reusable = request.repeatable and not (marked or bulky)
-        apply_request(curl, request, route)
+        apply_request(curl, self.transfer.target, request, route)
         write = self._write_paced if request.bandwidth else self._write
         # For HEAD with FTP, libcurl makes up headers and writes them as the body.
         curl.setopt(pycurl.WRITEFUNCTION, len if request.method == "HEAD" else write)
         if not request.repeatable:
             curl.setopt(pycurl.PREREQFUNCTION, self._before_request)
-            if route.multiplexed is not False:
-                curl.setopt(pycurl.DEBUGFUNCTION, self._overhear)
-                curl.setopt(pycurl.VERBOSE, 1)
-        if jar:
-            self._jar = jar
-            jar.attach(curl)
+        if request.resends or (not request.repeatable and route.multiplexed is not False):
+            curl.setopt(pycurl.DEBUGFUNCTION, self._overhear)
+            curl.setopt(pycurl.VERBOSE, 1)
 
     def _prepare_first_contact(self, transfer: Transfer) -> None:
         self._used_hard = True
@@ -219,9 +216,16 @@ class Handle:
             bounds = f"max_header ({most}) or {_MOST_HEADER_LINES} lines"
             self.failure = HopFailure("too_large", f"the headers exceed {bounds}")
             head = b""
-        if self._jar:
-            self._jar.trim(self.curl, head)
+        if self.request.jar:
+            self._store_cookies(self.request.jar, head)
         return status, head
+
+    def _store_cookies(self, jar: CookieJar, head: bytes) -> None:
+        if not head or b"\nset-cookie:" not in (block := b"".join(self.lines)).lower():
+            return
+        place = place_of(self.transfer.target, self.route.origin, self.request)
+        for response in (*heads.challenges(block), head) if self.request.auth else (head,):
+            jar.store(place, response)
 
     def end(self) -> None:
         """Make it ready for another hop."""
@@ -250,7 +254,18 @@ class Handle:
     def _cause(self, code: int, message: str) -> HopFailure:
         if self._obstacle and code == pycurl.E_COULDNT_CONNECT:
             return self._obstacle if self.may_repeat else _UNANSWERED
-        return codes.explain(code, message, bool(self.route.proxy))
+        if not self.route.is_http and (failure := codes.ftp_setback(code, self.lines)):
+            return failure
+        failure = codes.explain(code, message, bool(self.route.proxy))
+        if codes.is_vague_handshake_failure(failure):
+            # Before TLS 1.3, only libcurl's log shows that a client certificate was missed.
+            if self._asked_for_certificate:
+                return codes.client_certificate_failure(failure)
+            return failure._replace(resendable=not self.request.resends)
+        if self.may_repeat and not self.lines and self.route.multiplexed is not False:
+            shared_connection = bool(self.route.multiplexed) and not self.connects
+            return failure._replace(resendable=codes.is_refusal(failure, shared_connection))
+        return failure
 
     # What is known of the hop
 
@@ -408,6 +423,8 @@ class Handle:
         return pycurl.PREREQFUNC_OK
 
     def _overhear(self, kind: int, text: bytes) -> None:
+        if kind == pycurl.INFOTYPE_TEXT and b"Request CERT" in text:
+            self._asked_for_certificate = True
         # A refused HTTP/2 stream is safe to send again, and only libcurl's log tells of one.
         if kind == pycurl.INFOTYPE_TEXT and (b"refused by" in text or b"REFUSED_STREAM" in text):
             self._sent = False

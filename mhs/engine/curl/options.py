@@ -1,23 +1,23 @@
 """Telling libcurl what the config, a route and a request ask for."""
 
 import os
+from collections.abc import Callable, MutableSequence
+from functools import partial
 from typing import Any
 
 import pycurl
 
 from mhs.config import EngineSettings
+from mhs.engine.curl.trust import trusted_certificates
 from mhs.engine.routes import Route
 from mhs.errors import ConfigError
-from mhs.heads import ACCEPTED_ENCODINGS
-from mhs.hops import HopRequest
+from mhs.heads import ACCEPTED_ENCODINGS, add_unfolded
+from mhs.hops import HopRequest, cookie_header, header_bytes
 
 _BUFFER_SIZE = 128 * 1024  # shared by all handles; a 100 KB page then takes one read
-_BUNDLES = (
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-)
+_OLDEST_LIBCURL = (7, 88)
+_FIRST_THAT_UNFOLDS = (8, 24)  # as far as has been tried
+_LIBCURL = tuple(pycurl.version_info()[2].to_bytes(3, "big"))
 _VERSIONS = {
     "1.1": pycurl.CURL_HTTP_VERSION_1_1,
     "2": pycurl.CURL_HTTP_VERSION_2TLS,
@@ -25,16 +25,22 @@ _VERSIONS = {
 }
 
 
-def _trusted_certificates(settings: EngineSettings) -> str | None:
-    # The pycurl wheel ignores both variables.
-    chosen = settings.ca_file or os.getenv("SSL_CERT_FILE") or os.getenv("CURL_CA_BUNDLE")
-    return chosen or next(filter(os.path.isfile, _BUNDLES), None)
+def header_collector(lines: MutableSequence[bytes]) -> Callable[[bytes], None]:
+    """A header callback that leaves one entry in `lines` for each header, even a folded one."""
+    return lines.append if _LIBCURL >= _FIRST_THAT_UNFOLDS else partial(add_unfolded, lines)
+
+
+def _check_libcurl(settings: EngineSettings) -> None:
+    if _LIBCURL < _OLDEST_LIBCURL:
+        found, needed = (".".join(map(str, version)) for version in (_LIBCURL, _OLDEST_LIBCURL))
+        raise ConfigError(f"pycurl uses libcurl {found}, and mhs needs {needed} or later")
+    if settings.http_version == "3" and not pycurl.version_info()[4] & pycurl.VERSION_HTTP3:
+        raise ConfigError("http_version = 3, but this libcurl was built without HTTP/3")
 
 
 def common_options(settings: EngineSettings) -> list[tuple[int, Any]]:
     """What every handle gets."""
-    if settings.http_version == "3" and not pycurl.version_info()[4] & pycurl.VERSION_HTTP3:
-        raise ConfigError("http_version = 3, but this libcurl was built without HTTP/3")
+    _check_libcurl(settings)
     protocols = pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS | pycurl.PROTO_FTP | pycurl.PROTO_FTPS
     options: list[tuple[int, Any]] = [
         (pycurl.NOSIGNAL, 1),  # saves about eight system calls a transfer
@@ -51,12 +57,14 @@ def common_options(settings: EngineSettings) -> list[tuple[int, Any]]:
         (pycurl.PROXY, ""),
         (pycurl.NOPROXY, ""),
     ]
-    bundle = _trusted_certificates(settings)
+    bundle, folders = trusted_certificates(settings)
     if bundle:
         # With a CAPATH as well, libcurl would parse the bundle anew for every connection.
         options += [(pycurl.CAINFO, os.fsencode(bundle)), (pycurl.CAPATH, None)]
         if settings.proxy:
             options.append((pycurl.PROXY_CAINFO, os.fsencode(bundle)))
+    if folders:
+        options += [(key, os.fsencode(folders)) for key in (pycurl.CAPATH, pycurl.PROXY_CAPATH)]
     if settings.client_cert:
         options.append((pycurl.SSLCERT, os.fsencode(settings.client_cert)))
         options.append((pycurl.KEYPASSWD, ""))  # or OpenSSL would ask the terminal for one
@@ -65,7 +73,7 @@ def common_options(settings: EngineSettings) -> list[tuple[int, Any]]:
     return options
 
 
-def apply_request(curl: pycurl.Curl, request: HopRequest, route: Route) -> None:
+def apply_request(curl: pycurl.Curl, url: str, request: HopRequest, route: Route) -> None:
     """Set everything that a request can set, so that nothing of the previous one is left."""
     method, body = request.method, request.body
     if body is None and method in ("POST", "PUT", "PATCH"):
@@ -76,8 +84,14 @@ def apply_request(curl: pycurl.Curl, request: HopRequest, route: Route) -> None:
         curl.setopt(pycurl.NOBODY if method == "HEAD" else pycurl.HTTPGET, 1)
     implied = ("GET", "HEAD") if body is None else ("POST",)
     curl.setopt(pycurl.CUSTOMREQUEST, None if method in implied else method)
-    # "Name;" is how libcurl sends an empty value, and "Name:" how it drops a header of its own.
-    lines = [(f"{n}: {v}" if v.strip() else f"{n};").encode() for n, v in request.headers]
+    lines = [_header_line(*pair) for pair in request.headers if pair[0].lower() != "cookie"]
+    cookies = cookie_header(url, route.origin, request)
+    if request.jar and request.auth:
+        # libcurl answers a challenge by itself, so it has to add the cookies that came with that.
+        curl.setopt(pycurl.COOKIEFILE, "")
+        curl.setopt(pycurl.COOKIE, header_bytes("Cookie", cookies) or None)
+    elif cookies:
+        lines.append(_header_line("Cookie", cookies))
     if body is not None:
         lines.append(b"Expect:")  # many servers never answer it, which costs a second
     if lines:
@@ -94,6 +108,13 @@ def apply_request(curl: pycurl.Curl, request: HopRequest, route: Route) -> None:
     if route.relayed and not request.repeatable:
         # Some proxies close after every reply without saying so, which would fail this request.
         curl.setopt(pycurl.FRESH_CONNECT, 1)
+    if request.resends > 1:  # a server hardly refuses the first stream of a connection
+        curl.setopt(pycurl.FRESH_CONNECT, 1)
+
+
+def _header_line(name: str, value: str) -> bytes:
+    # "Name;" is how libcurl sends an empty value, and "Name:" how it drops a header of its own.
+    return name.encode() + (b": " + header_bytes(name, value) if value.strip() else b";")
 
 
 def apply_route(curl: pycurl.Curl, route: Route, previous: Route | None) -> None:

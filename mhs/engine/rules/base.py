@@ -7,8 +7,11 @@ plan's rules in order, and acts on the first answer that isn't None.
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
+from mhs import heads
 from mhs.hops import HopFailure, HopRequest, Redirect
 from mhs.urls import Origin
+
+_FAILURES_OF_A_BODY = ("truncated", "reset", "protocol", "decoding", "stalled")
 
 
 class Hop(NamedTuple):
@@ -27,6 +30,12 @@ class Reply(NamedTuple):
     head: bytes
     failure: HopFailure | None
     retry_after: float = 0
+
+    @property
+    def body_is_broken(self) -> bool:
+        """Whether the whole head came, and only the server's body failed."""
+        failure = self.failure
+        return bool(failure and failure.name in _FAILURES_OF_A_BODY and not heads.defect(self.head))
 
 
 class Parked(NamedTuple):
@@ -48,6 +57,12 @@ class Retry(NamedTuple):
     delay: float
 
 
+class Resend(NamedTuple):
+    """The same hop once more, at the front of the queue. It counts as no attempt or redirect."""
+
+    request: HopRequest
+
+
 class HopRule:
     """Override either method, or both. One that isn't overridden is never called."""
 
@@ -58,7 +73,7 @@ class HopRule:
         """None lets the hop go."""
         return None
 
-    def after(self, hop: Hop, reply: Reply) -> Redirect | Retry | HopFailure | None:
+    def after(self, hop: Hop, reply: Reply) -> Redirect | Resend | Retry | HopFailure | None:
         """None lets the reply stand as the request's result."""
         return None
 

@@ -12,12 +12,13 @@ class RedirectRule(HopRule):
 
     def after(self, hop: Hop, reply: Reply) -> Redirect | HopFailure | None:
         location = heads.location(reply.status, reply.head)
-        if reply.failure or not location:
+        if not location or (reply.failure and not reply.body_is_broken):
             return None
         if hop.redirects >= self._most:
             message = f"more than max_redirects ({self._most}) redirects"
             return HopFailure("too_many_redirects", message)
+        request = hops.with_cookies_of(reply.head, hop.url, hop.origin, hop.request)
         try:
-            return hops.follow(hop.url, hop.origin, hop.request, reply.status, location)
+            return hops.follow(hop.url, hop.origin, request, reply.status, location)
         except TransferError as error:
             return HopFailure(error.name, str(error))

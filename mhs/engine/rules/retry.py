@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from mhs.config import EngineSettings
 from mhs.engine.rules.base import Hop, HopRule, Reply, Retry
+from mhs.engine.rules.error_page import error_status_stands
 from mhs.errors import FAILURES
 
 PauseHost = Callable[[str, float], None]
@@ -26,15 +27,15 @@ class RetryRule(HopRule):
             pause = min(reply.retry_after, self._settings.max_retry_after)
         if pause > 0:
             self._pause_host(hop.origin.host, pause)
-        if hop.attempt > self._retries or not _is_transient(reply):
+        if hop.attempt > self._retries or not _is_transient(hop, reply):
             return None
         delay = max(pause, retry_delay(self._settings.retry_delay, hop.attempt))
         return Retry(delay) if delay < hop.seconds_left else None
 
 
-def _is_transient(reply: Reply) -> bool:
+def _is_transient(hop: Hop, reply: Reply) -> bool:
     failure = reply.failure
-    if failure is None:
+    if failure is None or error_status_stands(hop, reply):
         return reply.status in _TRANSIENT_STATUSES
     return FAILURES[failure.name].transient if failure.transient is None else failure.transient
 

@@ -1,0 +1,30 @@
+"""An error status counts for more than what becomes of its page."""
+
+from mhs import heads
+from mhs.engine.rules.base import Hop, HopRule, Reply
+from mhs.hops import HopFailure
+
+_PROXY_CHALLENGE = 407
+
+
+class ErrorPageRule(HopRule):
+    def after(self, hop: Hop, reply: Reply) -> HopFailure | None:
+        if reply.failure and error_status_stands(hop, reply):
+            lost = f"its page is incomplete: {reply.failure.message}"
+            return HopFailure("http_status", f"HTTP status {reply.status}; {lost}")
+        return None
+
+
+def error_status_stands(hop: Hop, reply: Reply) -> bool:
+    """Whether the hop's outcome is a status of 400 or more, whatever befell the body."""
+    if reply.status < heads.FIRST_ERROR_STATUS:
+        return False
+    if reply.failure is None:
+        return True
+    # libcurl answers a challenge within the hop, so it may be that second request which failed.
+    if reply.status == _PROXY_CHALLENGE or (
+        reply.status == heads.UNAUTHORIZED and hop.request.auth
+    ):
+        return False
+    cut_off = reply.failure.name in ("too_large", "timeout") and not heads.defect(reply.head)
+    return cut_off or reply.body_is_broken

@@ -1,0 +1,95 @@
+"""Who may set a cookie, and who gets it back."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mhs import urls
+from mhs.cookies import CookieJar
+from mhs.hops import HopRequest, cookie_header, place_of
+
+
+def store(jar, url, *lines):
+    head = "".join(f"\r\nSet-Cookie: {line}" for line in lines).encode(errors="surrogatepass")
+    jar.store(place_of(*urls.parse(url)[:2], HopRequest()), b"HTTP/1.1 200 OK%b\r\n\r\n" % head)
+    return jar
+
+
+def sent(jar, url):
+    return cookie_header(*urls.parse(url)[:2], HopRequest(jar=jar))
+
+
+@pytest.mark.parametrize(
+    ("setter", "line", "getters", "others"),
+    [
+        (
+            "http://a.com/",
+            "a=1",
+            "http://a.com:81/x http://a.com./",
+            "http://w.a.com http://ba.com",
+        ),
+        ("http://w.a.com/", "a=1; Domain=.A.com", "http://a.com http://x.a.com", "http://ba.com"),
+        ("http://a.com/", "a=1; Domain=a.com", "http://w.a.com", ""),
+        ("http://a.com/", "a=1; Domain=b.com", "", "http://a.com http://b.com"),
+        ("http://a.com/", "a=1; Domain=w.a.com", "", "http://w.a.com"),
+        ("http://a.com/", "a=1; Domain=com", "", "http://a.com http://b.com"),
+        ("http://a.com./", "a=1; Domain=com.", "", "http://b.com."),
+        ("http://a.co.uk/", "a=1; Domain=co.uk", "", "http://b.co.uk"),
+        ("http://a.github.io/", "a=1; Domain=github.io", "", "http://b.github.io"),
+        ("http://github.io/", "a=1; Domain=github.io", "http://github.io", "http://b.github.io"),
+        ("http://a.s3.amazonaws.com/", "a=1; Domain=amazonaws.com", "", "http://amazonaws.com"),
+        ("http://a.公司.cn/", "a=1; Domain=xn--55qx5d.cn", "", "http://b.公司.cn"),
+        ("http://a.internal/", "a=1; Domain=internal", "", "http://b.internal"),
+        ("http://10.0.0.1/", "a=1; Domain=0.0.1", "", "http://11.0.0.1 http://10.0.0.1"),
+        ("http://[::2]/", "a=1", "http://[::2]:81", "http://[::3]"),
+        ("http://a.com/x/y?/z/", "a=1", "http://a.com/x http://a.com/x/z", "http://a.com/xy"),
+        ("http://a.com/", "a=1; Path=/x/", "http://a.com/x/y", "http://a.com/x"),
+        ("https://a.com/", "a=1; Secure", "https://a.com", "http://a.com"),
+        ("http://a.com/", "a=1; Secure", "", "https://a.com"),
+        ("http://localhost/", "a=1; Secure", "http://localhost", ""),
+        ("https://a.com/", "__Secure-a=1", "", "https://a.com"),
+        ("https://a.com/", "__Host-a=1; Secure; Path=/", "https://a.com", ""),
+        ("https://a.com/", "__Host-a=1; Secure; Path=/; Domain=a.com", "", "https://a.com"),
+        ("http://a.com/", "a=1; Expires=Thu, 01-Jan-1970 00:00:00 GMT", "", "http://a.com"),
+        ("http://a.com/", "a=1; Max-Age=99; Expires=1 Jan 2001 00:00:00 GMT", "http://a.com", ""),
+        ("http://a.com/", "a=1; Max-Age=soon; Expires=never", "http://a.com", ""),
+        ("http://a.com/", "a=1\x01", "", "http://a.com"),
+    ],
+)
+@pytest.mark.parametrize("other_paths", [0, 9])
+def test_the_reach_of_a_cookie(setter, line, getters, others, other_paths):
+    jar = store(CookieJar(), setter, line, *(f"b=1; Path=/other/{n}" for n in range(other_paths)))
+    assert [url for url in f"{getters} {others}".split() if sent(jar, url)] == getters.split()
+
+
+def test_replacing_removing_and_order():
+    jar = store(CookieJar(), "http://a.com/", "a=1", "b=1", "c=1; Path=/x", "d=1", "b=2")
+    assert sent(store(jar, "http://a.com/", "d=; Max-Age=0"), "http://a.com/x") == "c=1; a=1; b=2"
+    store(jar, "http://a.com/", "a=; Max-Age=-1", "b=; Max-Age=0", "c=; Max-Age=0; Path=/x")
+    assert (list(jar), jar.size) == ([], 0)
+
+
+def test_plain_http_does_not_replace_a_secure_cookie():
+    jar = store(CookieJar(), "https://a.com/", "a=1; Secure")
+    assert sent(store(jar, "http://a.com/", "a=2", "a=3; Path=/x"), "https://a.com/x") == "a=1"
+
+
+def test_a_jar_and_a_request_are_bounded_in_bytes_and_keep_the_newest():
+    jar = CookieJar()
+    for n in range(1000):
+        store(jar, "http://a.com/", f"c{n}={'x' * 3000}")
+    header = sent(store(jar, "http://a.com/", "login=1"), "http://a.com/")
+    assert 1 << 20 < sum(len(cookie.value) for cookie in jar) < jar.size <= 2 << 20
+    assert [pair.partition("=")[0] for pair in header.split("; ")] == ["c998", "c999", "login"]
+
+
+WORDS = ["a", "=", ";", "; Domain=", "; Path=", "; Max-Age=", "; Expires=", "; Version", "9" * 400]
+WORDS += ["Mon, 01 Foo 2030 00:00:00 GMT", "1 Jan ", "xn--", ".a.com", "/", '"', "\r", "\ud800"]
+
+
+@given(st.lists(st.sampled_from(WORDS) | st.text(max_size=2)).map("".join))
+def test_no_set_cookie_raises_or_breaks_a_request(line):
+    header = sent(
+        store(CookieJar(), "http://xn--55qx5d.a.com/", "a=" + line, line), "http://a.com/"
+    )
+    assert not {"\r", "\n", "\0"} & set(header)
