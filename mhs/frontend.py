@@ -56,7 +56,11 @@ class Transport(Protocol):
 
     def call_later(self, delay: float, callback: Callable[[], None]) -> Timer: ...
 
-    def status(self, callback: Callable[[dict[str, Any]], None]) -> None: ...
+    def status(
+        self,
+        callback: Callable[[dict[str, Any]], None],
+        on_silence: Callable[[], None] | None = None,
+    ) -> None: ...
 
 
 class Connection:

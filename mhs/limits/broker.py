@@ -80,6 +80,11 @@ class Broker:
             if account.engines.pop(member, None):
                 self._serve(host)
 
+    def reconsider(self) -> None:
+        """The limits have changed, so those who wait may have room now."""
+        for host in list(self._accounts):
+            self._serve(host)
+
     def receive(self, member: Member, message: ToBroker) -> None:
         if isinstance(message, Pause):
             self._pause(member, message)

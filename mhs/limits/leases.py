@@ -77,6 +77,20 @@ class Leases:
             host = self._hosts[name] = Host(name, any(self._limits(name)))
         return host
 
+    def set_limits(self, limits: HostLimits) -> None:
+        """Take on the limits of a reloaded config.
+
+        A host that loses its limit is still asked for while it is in use. The broker grants all.
+        """
+        self._limits = limits
+        for host in self._hosts.values():
+            if host.limited:
+                self._end_lease(host)
+            elif any(limits(host.name)):
+                host.limited, host.slots = True, host.running
+                if host.running:  # they take their slots unasked, as negative unused ones
+                    self._coordinator(Need(host.name, 0, 0, -host.running, 0, 0))
+
     def allowance(self, host: Host, wanted: int) -> int:
         """How many of `wanted` transfers may start now. If none, the broker is asked."""
         if host.pause:

@@ -18,6 +18,14 @@ class OwnPorts(NamedTuple):
     addresses: Sequence[tuple[str, int]]
 
 
+class NewHostLimits(NamedTuple):
+    """The host limits of a reloaded config, which hold for older instances too."""
+
+    per_host: int
+    per_host_rate: float
+    sections: Sequence[tuple[str, int | None, float | None]]  # the fields of each HostRule
+
+
 class StopSharing(NamedTuple):
     """Accept no more on the ports that all instances share."""
 
@@ -65,5 +73,7 @@ class PortClosed(NamedTuple):
     """The instance's own port no longer accepts."""
 
 
-ToInstance = Ping | OwnPorts | StopSharing | Retire | Drain | ServerStatus | ToEngine
+ToInstance = (
+    Ping | OwnPorts | NewHostLimits | StopSharing | Retire | Drain | ServerStatus | ToEngine
+)
 ToScheduler = Ready | Failed | Activity | Pong | StatusWanted | PortClosed | ToBroker

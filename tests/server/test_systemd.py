@@ -40,6 +40,19 @@ def test_readiness_reloads_and_the_end_are_announced(make_server, manager):
     assert sock.recv(100) == b"STOPPING=1"
 
 
+def test_the_scheduler_feeds_the_units_watchdog(make_server, manager):
+    sock, env = manager
+    assert re.search(r"^WatchdogSec=\d+$", UNIT, re.M)
+    make_server(env=env | {"WATCHDOG_USEC": 60_000})
+    assert [sock.recv(100) for _ in range(5)].count(b"WATCHDOG=1") >= 4
+
+
+def test_another_process_s_watchdog_is_not_fed(make_server, manager):
+    sock, env = manager
+    make_server(env=env | {"WATCHDOG_USEC": 60_000, "WATCHDOG_PID": 1})
+    assert sock.recv(100) == b"READY=1"
+
+
 def _installed(config):
     programs = Path(require("mhs-server")).parent
     return UNIT.replace("/opt/mhs/bin", str(programs)).replace("/etc/mhs/mhs.ini", str(config))

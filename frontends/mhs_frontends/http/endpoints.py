@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mhs import RequestError
 from mhs_frontends.http import metrics, openapi, orders, page
@@ -33,16 +33,21 @@ def _fetch(reply: Reply, body: bytearray, *, race: bool) -> OrderRunner:
     return runner
 
 
+def _with_status(reply: Reply, answer: Callable[[dict[str, Any]], None]) -> None:
+    silent = Refusal(503, "the scheduler does not answer")
+    reply.transport.status(answer, partial(reply.refuse, silent))
+
+
 def _status(reply: Reply, _: bytearray) -> None:
-    reply.transport.status(lambda status: reply.whole(as_json(status)))
+    _with_status(reply, lambda status: reply.whole(as_json(status)))
 
 
 def _metrics(reply: Reply, _: bytearray) -> None:
-    reply.transport.status(lambda status: reply.whole(metrics.render(status), metrics.TYPE))
+    _with_status(reply, lambda status: reply.whole(metrics.render(status), metrics.TYPE))
 
 
 def _health(reply: Reply, _: bytearray) -> None:
-    reply.whole(as_json({"status": "ok"}))
+    _with_status(reply, lambda _: reply.whole(as_json({"status": "ok"})))
 
 
 def _openapi(reply: Reply, _: bytearray) -> None:

@@ -191,7 +191,12 @@ DESCRIPTION = {
         ),
         "/v1/status": _get("status", "The state of the whole server.", _ref("Status")),
         "/metrics": _get("metrics", "Metrics for Prometheus.", _TEXT, "text/plain"),
-        "/healthz": _get("health", "An instance answers.", _output({"status": _TEXT}), security=[]),
+        "/healthz": _get(
+            "health",
+            "An instance and the scheduler answer.",
+            _output({"status": _TEXT}),
+            security=[],
+        ),
         "/openapi.json": _get("openapi", "This description.", _of("object")),
         "/": _get("page", "The status page.", _TEXT, "text/html", security=[]),
     },

@@ -5,11 +5,11 @@ import itertools
 import logging
 import signal
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from mhs.config import Config
+from mhs.config import Config, EngineSettings, HostRule
 from mhs.engine.engine import Engine
 from mhs.engine.stats import shown
 from mhs.frontend import Frontend
@@ -18,6 +18,7 @@ from mhs.net.loop import Loop, Timer
 from mhs.net.sockets import Listener
 from mhs.server import messages
 from mhs.server.control import ControlSocket
+from mhs.server.instance.status import StatusQuery
 from mhs.server.instance.transport import ClientSocket
 from mhs.server.plugins import Plugin
 
@@ -54,7 +55,7 @@ class Instance:
         self._counters = self.engine.stats.counters()  # when the last client left
         self._reported = messages.Activity()
         self._report_timer: Timer | None = None
-        self._status_waiters: list[Callable[[dict[str, Any]], None]] = []
+        self._status = StatusQuery(loop, partial(self._link.send, messages.StatusWanted()))
         self._leaving = False  # it takes no more clients, and exits after the last one
         self._done = False
         self._own = Listener(loop, own, lambda sock, _: sock.close())
@@ -91,7 +92,7 @@ class Instance:
         if refusal and len(self._refused) >= _REFUSALS_AT_ONCE:
             sock.close()
             return
-        client = ClientSocket(self.engine, sock, peer, self._forget, self._ask_status)
+        client = ClientSocket(self.engine, sock, peer, self._forget, self._status)
         if refusal:
             self._refused.add(client)
         else:
@@ -112,11 +113,6 @@ class Instance:
         self._counters = counters
         self._refused.discard(client)
 
-    def _ask_status(self, callback: Callable[[dict[str, Any]], None]) -> None:
-        if not self._status_waiters:
-            self._link.send(messages.StatusWanted())
-        self._status_waiters.append(callback)
-
     def _obey(self, message: messages.ToInstance) -> None:
         match message:
             case messages.Ping(heartbeat):
@@ -126,9 +122,11 @@ class Instance:
             case messages.OwnPorts(listening):
                 self.engine.guard.set_own_ports(listening)
             case messages.ServerStatus(status):
-                waiters, self._status_waiters = self._status_waiters, []
-                for waiter in waiters:
-                    waiter(status)
+                self._status.answer(status)
+            case messages.NewHostLimits(per_host, per_host_rate, sections):
+                engine = EngineSettings(per_host=per_host, per_host_rate=per_host_rate)
+                config = Config(engine=engine, hosts=tuple(itertools.starmap(HostRule, sections)))
+                self.engine.queue.leases.set_limits(config.host_limits)
             case messages.StopSharing():
                 self._close_shared()
             case messages.Retire():

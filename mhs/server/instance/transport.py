@@ -10,7 +10,6 @@ import socket
 import traceback
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from mhs.engine.channel import Channel, OwnedChannel
 from mhs.engine.engine import Engine
@@ -18,6 +17,7 @@ from mhs.frontend import Connection, Frontend
 from mhs.net.access import is_token, is_trusted
 from mhs.net.loop import Timer
 from mhs.net.sockets import BufferedSocket
+from mhs.server.instance.status import OnSilence, OnStatus, StatusQuery
 
 log = logging.getLogger("mhs")
 
@@ -32,7 +32,7 @@ class ClientSocket(BufferedSocket):
         sock: socket.socket,
         peer: str,
         on_gone: Callable[["ClientSocket"], None],
-        ask_status: Callable[[Callable[[dict[str, Any]], None]], None],
+        status: StatusQuery,
     ) -> None:
         super().__init__(engine.loop, sock)
         self.peer = peer
@@ -41,7 +41,7 @@ class ClientSocket(BufferedSocket):
         self.authorised = is_trusted(engine.config.server, peer)
         self._config = engine.config
         self._on_gone = on_gone
-        self._ask_status = ask_status
+        self._status = status
         self._connection = Connection(self)
         self._timers: list[Timer] = []
         self.opened_at = self.loop.now
@@ -76,8 +76,9 @@ class ClientSocket(BufferedSocket):
             self._timers = [t for t in self._timers if t.pending]
         return timer
 
-    def status(self, callback: Callable[[dict[str, Any]], None]) -> None:
-        self._ask_status(partial(self._call, callback))
+    def status(self, callback: OnStatus, on_silence: OnSilence | None = None) -> None:
+        guarded = partial(self._call, on_silence) if on_silence else None
+        self._status.ask(partial(self._call, callback), guarded)
 
     @property
     def busy(self) -> bool:

@@ -95,6 +95,17 @@ class Pool:
         for child in self.children:
             child.link.send(messages.OwnPorts(listening))
 
+    def announce_host_limits(self) -> None:
+        """Make the current config's host limits hold in the instances of older ones too."""
+        current = self._current()
+        engine = current.config.engine
+        sections = [(r.pattern, r.per_host, r.per_host_rate) for r in current.config.hosts]
+        message = messages.NewHostLimits(engine.per_host, engine.per_host_rate, sections)
+        for child in self.children:
+            if child.generation is not current:
+                child.link.send(message)
+        self._broker.reconsider()
+
     def retire(self, child: Child, reason: str) -> None:
         log.info("retiring instance %d (pid %d): %s", child.port, child.pid, reason)
         child.leave()

@@ -25,11 +25,11 @@ from mhs.server import messages
 from mhs.server.plugins import load_plugins
 from mhs.server.supervisor import policy
 from mhs.server.supervisor.child import HANDOUT_GRACE, Child, Generation
-from mhs.server.supervisor.notify import notify
+from mhs.server.supervisor.notify import feed_watchdog, notify
 from mhs.server.supervisor.pool import Pool
 from mhs.server.supervisor.ports import FixedPorts
 from mhs.server.supervisor.query_port import QueryPort
-from mhs.server.supervisor.spawn import SIGNALS
+from mhs.server.supervisor.spawn import SIGNALS, preload
 from mhs.server.supervisor.status import admin_report
 from mhs.text import one_line
 
@@ -44,6 +44,7 @@ class Scheduler:
         """Binds the ports. Raises ConfigError or ServerError."""
         plugins = load_plugins(config)
         raise_descriptor_limit()
+        preload()
         self._current = Generation(config, plugins, FixedPorts(config, plugins))
         self._candidate: Generation | None = self._current
         self._loop = Loop(config.engine.selector)
@@ -64,6 +65,7 @@ class Scheduler:
         self._loop.on_signals(SIGNALS, self._signalled)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)  # the mask is inherited
         self._adjust_soon()
+        feed_watchdog(self._loop)
         try:
             self._loop.run()
         finally:
@@ -184,6 +186,7 @@ class Scheduler:
             if child.generation is not candidate:
                 child.link.send(messages.StopSharing())
         self._pool.announce_ports(candidate)
+        self._pool.announce_host_limits()
         self._plan_beat()
         self._pool.census.events["reloads"] += previous is not candidate
         self._hold_until = self._crashes = 0

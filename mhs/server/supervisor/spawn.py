@@ -1,6 +1,7 @@
 """Forking an instance. This is the only code that runs on both sides of the fork."""
 
 import contextlib
+import importlib
 import logging
 import os
 import signal
@@ -19,10 +20,18 @@ log = logging.getLogger("mhs")
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
 _PR_SET_PDEATHSIG = 1
+_IMPORTED_ON_FIRST_USE = ("brotli", "difflib", "pycares", "turbohtml.detect", "urllib.request")
 
 # The child's copies of the scheduler's objects must never be finalised: they would close
 # descriptor numbers that have since been given to something else. They aren't, because the child
 # runs below the scheduler's stack frames and leaves by os._exit.
+
+
+def preload() -> None:
+    """Import before the fork what would otherwise hold up each instance's loop at its first use."""
+    for name in _IMPORTED_ON_FIRST_USE:
+        with contextlib.suppress(ImportError):  # whoever needs it reports that
+            importlib.import_module(name)
 
 
 def spawn(

@@ -87,3 +87,15 @@ def test_the_manual_names_everything(api, origin):
     names += [name for name, *_ in metrics(api)]
     assert [name for name in names if f"`{name}`" not in manual] == []
     assert [path for path in ENDPOINTS if f" {path}`" not in manual] == []
+
+
+def test_a_frozen_scheduler_fails_the_health_check_and_the_status(make_api, origin):
+    api = make_api()
+    os.kill(api.server.pid, signal.SIGSTOP)
+    for path in "/healthz", "/metrics", "/v1/status":
+        answer = api.ask(path)
+        assert (answer.status, answer.json["message"]) == (503, "the scheduler does not answer")
+    assert api.fetch(origin.url())[0]["ok"]
+    os.kill(api.server.pid, signal.SIGCONT)
+    wait_for(lambda: api.ask("/healthz").status == 200)
+    assert api.status()["events"]["lost"] == 0
