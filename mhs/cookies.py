@@ -14,20 +14,21 @@ import time
 from collections import OrderedDict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import ada_url
 
 _MOST_COOKIES = 3000
-_MOST_BYTES = 2 << 20
-_OVERHEAD = 400  # bytes of memory that a cookie takes besides its text
+_MOST_BYTES = 4 << 20
+_OVERHEAD = 600  # about the bytes of memory that a cookie takes besides its text
 _MOST_IN_A_RESPONSE = 150
 _MOST_IN_A_REQUEST = 150
 _LONGEST_HEADER = 8000  # servers refuse much more
 _LONGEST_COOKIE = 4096  # name and value
 _LONGEST_SET_COOKIE = 5000
+_MOST_ATTRIBUTES = 20
 _LONGEST_HOST = 253
 _SHORT_PATH = 256
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -46,13 +47,6 @@ class Place(NamedTuple):
     @property
     def secure(self) -> bool:
         return self.https or self.host in _LOOPBACK
-
-    def domains(self) -> list[str]:
-        """The host, and each domain above it."""
-        labels = self.host.split(".")
-        if ":" in self.host or labels[-1].isdigit() or len(self.host) > _LONGEST_HOST:
-            return [self.host]
-        return [".".join(labels[start:]) for start in range(len(labels))]
 
 
 class Cookie(NamedTuple):
@@ -116,23 +110,28 @@ class CookieJar:
 
     def store(self, place: Place, head: bytes) -> None:
         """Take the cookies that a response from `place` sets."""
-        for cookie in cookies_in(place, head):
-            if place.secure or not self._shadows_a_secure_one(cookie, place):
-                self.add(cookie)
+        cookies = cookies_in(place, head)
+        if cookies and not place.secure:
+            # Whoever can tamper with plain HTTP must not replace a Secure cookie, or hide it.
+            protected = self._secure_names(place.host)
+            cookies = [cookie for cookie in cookies if cookie.name not in protected]
+        for cookie in cookies:
+            self.add(cookie)
 
-    def _shadows_a_secure_one(self, cookie: Cookie, place: Place) -> bool:
-        for domain in place.domains():
-            paths = self._by_place.get(domain, {})
-            for path in _paths_above(cookie.path, paths):
-                entry = paths[path].get(cookie.name)
-                if entry and entry.cookie.secure and entry.cookie.expires > time.time():
-                    return True
-        return False
+    def _secure_names(self, host: str) -> set[str]:
+        now = time.time()
+        return {
+            cookie.name
+            for domain in _domains_of(host)
+            for names in self._by_place.get(domain, {}).values()
+            for _, cookie in names.values()
+            if cookie.secure and cookie.expires > now and (cookie.subdomains or domain == host)
+        }
 
     def cookies_for(self, place: Place) -> list[Cookie]:
         """What a request sends, in order. If that would be too much, the newest."""
         candidates: list[Iterator[_Entry]] = []
-        for domain in place.domains():
+        for domain in _domains_of(place.host):
             paths = self._by_place.get(domain, {})
             candidates += (reversed(paths[p].values()) for p in _paths_above(place.path, paths))
         chosen: list[Cookie] = []
@@ -148,10 +147,18 @@ class CookieJar:
         return sorted(chosen, key=lambda cookie: -len(cookie.path))
 
 
+def _domains_of(host: str) -> list[str]:
+    """The host, and each domain above it."""
+    labels = host.split(".")
+    if ":" in host or labels[-1].isdigit() or len(host) > _LONGEST_HOST:
+        return [host]
+    return [".".join(labels[start:]) for start in range(len(labels))]
+
+
 def _paths_above(path: str, paths: Collection[str]) -> list[str]:
     """Those of `paths` whose cookies are for `path`."""
-    ends = [match.start() for match in re.finditer("/", path)]
-    if len(ends) < len(paths) and len(path) < _SHORT_PATH:  # it is quicker to look each up
+    if len(path) < _SHORT_PATH and path.count("/") < len(paths):  # it is quicker to look each up
+        ends = [match.start() for match in re.finditer("/", path)]
         prefixes = {path, *(path[:end] for end in ends), *(path[: end + 1] for end in ends)}
         return [prefix for prefix in prefixes if prefix in paths]
     return [p for p in paths if path.startswith(p) and (p[-1] == "/" or _ends_at(path, len(p)))]
@@ -170,8 +177,10 @@ def cookies_in(place: Place, head: bytes) -> list[Cookie]:
 def _parse(place: Place, line: bytes) -> Cookie | None:
     from http.cookiejar import parse_ns_headers  # type: ignore[attr-defined]
 
+    if len(line) > _LONGEST_SET_COOKIE or line.count(b";") > _MOST_ATTRIBUTES:
+        return None
     pair = line.partition(b";")[0]
-    if len(line) > _LONGEST_SET_COOKIE or len(pair) > _LONGEST_COOKIE or _CONTROL.search(pair):
+    if len(pair) > _LONGEST_COOKIE or _CONTROL.search(pair):
         return None
     try:
         [[(name, value), *pairs]] = parse_ns_headers([line.decode(errors="surrogateescape")])
@@ -180,11 +189,12 @@ def _parse(place: Place, line: bytes) -> Cookie | None:
     attributes = {key.lower(): text for key, text in pairs}
     domain = (attributes.get("domain") or "").lower().removeprefix(".")
     path = attributes.get("path") or ""
-    if value is None or (domain and not _may_set_for(place, domain)):
+    subdomains = bool(domain) and domain in _shared_domains(place.host)
+    if value is None or not (subdomains or domain in ("", place.host)):
         return None
     cookie = Cookie(
         domain=domain or place.host,
-        subdomains=bool(domain) and (domain != place.host or _is_private(domain)),
+        subdomains=subdomains,
         path=path if path.startswith("/") else place.path.rpartition("/")[0] or "/",
         name=name,
         value=value,
@@ -206,18 +216,14 @@ def _expiry(attributes: dict[str, Any]) -> float:
     return math.inf if date is None else date
 
 
-def _may_set_for(place: Place, domain: str) -> bool:
-    if domain == place.host:
-        return True
-    domains = place.domains()
-    return domain in domains and all(map(_is_private, domains[: domains.index(domain) + 1]))
-
-
-def _is_private(domain: str) -> bool:
-    """False for a domain such as `com` or `co.uk`, under which anybody can have a name."""
+@lru_cache(maxsize=64)
+def _shared_domains(host: str) -> list[str]:
+    """Those that `host` may set cookies for. Not `com` or `co.uk`, where anybody has a name."""
+    name = host
     with suppress(ValueError):
-        domain = ada_url.idna.decode(domain)
-    return bool(_public_suffixes().is_private(domain))
+        name = ada_url.idna.decode(host)
+    site = _public_suffixes().privatesuffix(name)
+    return [d for d in _domains_of(host) if d.count(".") >= site.count(".")] if site else []
 
 
 @cache

@@ -76,11 +76,11 @@ def test_plain_http_does_not_replace_a_secure_cookie():
 
 def test_a_jar_and_a_request_are_bounded_in_bytes_and_keep_the_newest():
     jar = CookieJar()
-    for n in range(1000):
+    for n in range(2000):
         store(jar, "http://a.com/", f"c{n}={'x' * 3000}")
     header = sent(store(jar, "http://a.com/", "login=1"), "http://a.com/")
-    assert 1 << 20 < sum(len(cookie.value) for cookie in jar) < jar.size <= 2 << 20
-    assert [pair.partition("=")[0] for pair in header.split("; ")] == ["c998", "c999", "login"]
+    assert 3 << 20 < sum(len(cookie.value) for cookie in jar) < jar.size <= 4 << 20
+    assert [pair.partition("=")[0] for pair in header.split("; ")] == ["c1998", "c1999", "login"]
 
 
 WORDS = ["a", "=", ";", "; Domain=", "; Path=", "; Max-Age=", "; Expires=", "; Version", "9" * 400]

@@ -229,3 +229,16 @@ def test_an_old_libcurl_is_refused_at_the_start(embed, origin, monkeypatch):
 @pytest.mark.parametrize("line", [b"no colon", b"A: b\rc"])
 def test_header_lines_that_libcurl_refuses(client, origin, line):
     assert client.fetch(raw(origin, b"HTTP/1.0 200 OK\r\n%b\r\n\r\n" % line)).error == "protocol"
+
+
+def test_a_long_error_page_that_breaks_off(embed, connect, server, origin, tmp_path):
+    url = origin.url("/truncated/3000000", status=404)
+    for client in (embed(), connect(server)):
+        for page in (client.fetch(url), client.first([url]), client.download(url, tmp_path / "a")):
+            assert (page.error, page.status, "incomplete" in page.message) == (
+                "http_status",
+                404,
+                True,
+            )
+            assert content(3_000_000).startswith(page.body)
+    assert not list(tmp_path.iterdir())

@@ -13,7 +13,7 @@ from aioquic.h3.connection import H3_ALPN, H3Connection
 from aioquic.h3.events import HeadersReceived
 from aioquic.quic.configuration import QuicConfiguration
 
-from tests.engine.helpers import errors
+from tests.engine.helpers import errors, raw
 from tests.support import content, require, wait_for
 
 
@@ -185,3 +185,7 @@ def test_http3_falls_back_to_tcp(embed, authority, tls_origin):
         page = embed(ca_file=authority.ca_file, http_version=3).fetch(tls_origin.url())
         assert page.body == b"ok"
         assert silent.recv(2000, socket.MSG_DONTWAIT)
+
+
+def test_a_body_of_unknown_length_needs_close_notify(trusting, tls_origin):
+    assert trusting.fetch(raw(tls_origin, b"HTTP/1.0 200 OK\r\n\r\nall?")).error == "reset"

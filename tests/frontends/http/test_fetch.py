@@ -1,6 +1,7 @@
 """POST /v1/fetch and /v1/first."""
 
 import base64
+import gzip
 import json
 
 import psutil
@@ -235,3 +236,17 @@ def test_an_entry_may_be_a_race(api, origin):
     _, result = api.fetch(origin.url(), race, headers={"A": "1"})
     headers = json.loads(result["body"])["headers"]
     assert (result["mirror"], headers["a"], headers["b"]) == (1, "1", "2")
+
+
+def test_an_etag_and_a_packed_body_keep_their_bytes(api, origin):
+    def tagged(exchange):
+        status = 304 if exchange.headers.get("if-none-match") == '"caf\xe9"' else 200
+        exchange.send(b'HTTP/1.0 %d OK\r\nETag: "caf\xe9"\r\n\r\n' % status)
+        exchange.close()
+
+    url = origin.route("/tagged", tagged)
+    [first] = api.fetch(url)
+    [second] = api.fetch(url, etag=first["headers"]["etag"])
+    assert (first["status"], second["status"]) == (200, 304)
+    [packed] = api.fetch(origin.url("/gzip/100"), decode=False)
+    assert gzip.decompress(base64.b64decode(packed["body_base64"])) == content(100)
