@@ -1,7 +1,7 @@
 """URLs as browsers read them, reduced to what libcurl can take.
 
-ada does the parsing. Most URLs need no change, so a pattern recognises those, and then only their
-origin goes through ada, once.
+ada does the parsing. Most URLs need no change, so patterns recognise those: ada takes
+twenty times as long, which shows when each URL has another host.
 """
 
 import re
@@ -15,6 +15,11 @@ from mhs.errors import TransferError
 
 _SCHEMES = ("http", "https", "ftp", "ftps")
 _PLAIN = re.compile(r"(https?://[a-z0-9.:-]{1,260})/[!$%&(-;=?-Z_a-z~]*").fullmatch
+# A name that needs no change: no Punycode to check, and no last label that could be a number.
+_PLAIN_NAME = re.compile(
+    r"(https?)://(?!.*xn--)((?:[a-z0-9-]+\.)*[a-z][a-z0-9-]*)(?::([1-9][0-9]{0,4}))?"
+).fullmatch
+_PORTS = {"http": 80, "https": 443, "ftp": 21}
 
 Credentials = tuple[bytes, bytes]
 
@@ -39,6 +44,11 @@ def parse(url: str) -> tuple[str, Origin, Credentials | None]:
 
 @lru_cache(maxsize=4096)
 def _normal_origin(prefix: str) -> Origin | None:
+    if named := _PLAIN_NAME(prefix):
+        scheme, host, port = named.groups()
+        usual = _PORTS[scheme]
+        if not port or usual != int(port) < 65536:
+            return Origin(prefix, scheme, host, int(port or usual))
     try:
         origin = parse_fully(prefix)[1]
     except TransferError:
@@ -63,7 +73,7 @@ def parse_fully(url: str, base: str | None = None) -> tuple[str, Origin, Credent
         if re.search(rb"[\0\r\n]", b"".join(credentials)):
             raise TransferError("bad_url", "the URL's login or password holds CR, LF or NUL")
         parsed.username = parsed.password = ""
-    port = int(parsed.port or {"http": 80, "https": 443, "ftp": 21}[scheme])
+    port = int(parsed.port or _PORTS[scheme])
     host = parsed.hostname.strip("[]").removesuffix(".")
     origin = Origin(f"{scheme}://{parsed.host}", scheme, host, port)
     return parsed.href.partition("#")[0], origin, credentials

@@ -68,7 +68,9 @@ class Leases:
 
     def leave(self, host: Host) -> None:
         host.users -= 1
-        if not host.users:
+        if not (host.users or host.limited or host.pause or host in self._changed):
+            del self._hosts[host.name]
+        elif not host.users:
             self.review(host)
 
     def _get(self, name: str) -> Host:

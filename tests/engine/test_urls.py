@@ -91,3 +91,13 @@ def test_malformed_urls(url):
 def test_what_reaches_the_origin(client, origin, typed, sent):
     page = client.fetch(origin.url(typed))
     assert (page.url, echoed(page)["target"]) == (origin.url(typed), sent)
+
+
+@given(
+    st.sampled_from(["http", "https"]),
+    st.lists(st.sampled_from([*"a0x1.-.", "xn--", "0x", "xn--bcher-kva"]), max_size=6),
+    st.sampled_from(["", ":", ":0", ":80", ":080", ":443", ":65535", ":65536"]),
+)
+def test_the_short_way_reads_an_origin_as_the_parser_does(scheme, pieces, port):
+    url = f"{scheme}://{''.join(pieces)}{port}/"
+    assert outcome(urls.parse, url) == outcome(urls.parse_fully, url)

@@ -8,10 +8,10 @@ The write callback only collects chunks. When there is more to do, it flags the 
 pump, and past twice its portion it pauses until the pump has taken them.
 """
 
-import socket
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from socket import SocketType
 from typing import Any
 
 import pycurl
@@ -398,11 +398,11 @@ class Handle:
             return 1
         return 0
 
-    def _open_socket(self, purpose: int, address: Any) -> socket.socket | int:
+    def _open_socket(self, purpose: int, address: Any) -> SocketType | int:
         self._shared.multi.note_new_descriptor()
         self.connects = self._used_hard = True
         opened = self._shared.opener.open(address, bool(self.route.proxy))
-        if isinstance(opened, socket.socket):
+        if isinstance(opened, SocketType):
             self._obstacle = None
             return opened
         self._obstacle = opened

@@ -2,7 +2,7 @@
 
 import errno
 import os
-import socket
+from socket import SocketType  # the bare socket, which is much quicker to make
 from typing import Any
 
 import pycurl
@@ -23,16 +23,16 @@ def blocked(reason: str) -> HopFailure:
 class SocketOpener:
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
-        self._socket: socket.socket | None = None  # until pycurl has made its own copy
+        self._socket: SocketType | None = None  # until pycurl has made its own copy
 
-    def open(self, address: Any, to_proxy: bool) -> socket.socket | HopFailure | None:
+    def open(self, address: Any, to_proxy: bool) -> SocketType | HopFailure | None:
         """A socket, or why there is none, or None where libcurl's own words will do."""
         reason = None if to_proxy else self._guard.refusal(*address.addr[:2])
         if reason:
             return blocked(reason)
         try:
+            self._socket = SocketType(address.family, address.socktype, address.protocol)
             # pycurl makes its own copy of the descriptor, so there must be room for two.
-            self._socket = socket.socket(address.family, address.socktype, address.protocol)
             os.close(os.dup(self._socket.fileno()))
         except OSError as error:
             self.close()

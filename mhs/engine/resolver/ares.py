@@ -55,7 +55,7 @@ class _Channel:
             sock_state_cb=self._watch,
             socket_receive_buffer_size=_RECEIVE_BUFFER,
         )
-        flags = pycares.ARES_FLAG_EDNS | pycares.ARES_FLAG_STAYOPEN
+        flags = pycares.ARES_FLAG_STAYOPEN  # and no EDNS: as with glibc, a long answer comes by TCP
         # With no other server to turn to, c-ares would answer a refusal with all its tries at once.
         self._ares = open_channel(flags=flags | pycares.ARES_FLAG_NOCHECKRESP)
         if len(self._ares.servers) > 1:
