@@ -1,9 +1,18 @@
-"""What an engine holds for its clients, counted against the limits."""
+"""The one account of the memory that clients and origins make an engine hold.
+
+Pinned bytes can't go anywhere else: requests, unfinished input, heads, decoders, and what a paused
+transfer has buffered. Held bodies get whatever those leave of max_memory, and yield to them by
+going to disk.
+"""
 
 from mhs.config import LimitSettings
+from mhs.hops import HopFailure
 
-# However full the instance is, each client may use this much for its requests.
-_ALLOWANCE = 256 * 1024
+ORDINARY_HEAD = 2048  # bytes. Up to this size, a head is never refused for want of room.
+NO_ROOM_FOR_HEAD = HopFailure("storage", "max_memory has no room left for such large headers")
+# However full the account is, each client may use its share of a quarter more, and at least this.
+_SMALLEST_ALLOWANCE = 256 * 1024
+_RECORD_OF_A_PAGE = 1024  # bytes. One session's max_pages of them are left out of the account.
 
 
 class Account:
@@ -11,45 +20,83 @@ class Account:
 
     def __init__(self, limits: LimitSettings) -> None:
         self.limits = limits
+        self.clients = 0
         self.pages = 0  # queued, running, or held for a client
-        self.request_bytes = 0
+        self.pinned_bytes = 0
+        self.decoder_bytes = 0  # a part of those
+
+    @property
+    def room(self) -> int:
+        """What pinned bytes leave of max_memory. It can be below zero."""
+        limits = self.limits
+        records = max(0, self.pages - limits.max_pages) * _RECORD_OF_A_PAGE
+        return limits.max_memory - self.pinned_bytes - records
+
+    @property
+    def allowance(self) -> int:
+        return max(_SMALLEST_ALLOWANCE, self.limits.max_memory // 4 // (self.clients or 1))
 
 
 class ClientAccount:
     """One client's part. Once it is closed, all that it held is free."""
 
     def __init__(self, whole: Account) -> None:
+        whole.clients += 1
         self.pages = 0
         self._whole = whole
         self._bytes = 0
         self._input_bytes = 0
+        self._decoder_bytes = 0
 
     @property
     def full(self) -> bool:
-        whole = self._whole
-        if self.pages >= whole.limits.max_pages:
+        pages = self.pages
+        if pages >= self._whole.limits.max_pages:
             return True
-        return self._bytes > _ALLOWANCE and whole.request_bytes > whole.limits.max_memory
+        size = self._bytes + pages * _RECORD_OF_A_PAGE
+        return size > _SMALLEST_ALLOWANCE and self._whole.room < 0 and size > self._whole.allowance
 
     def add(self, pages: int, size: int) -> None:
-        """Negative numbers release."""
+        """Count what is there already. Negative numbers release."""
         whole = self._whole
         self.pages += pages
         self._bytes += size
         whole.pages += pages
-        whole.request_bytes += size
+        whole.pinned_bytes += size
+
+    def has_room(self, size: int) -> bool:
+        whole = self._whole
+        return size <= whole.room or self._bytes + self._input_bytes + size <= whole.allowance
+
+    def claim(self, size: int) -> bool:
+        """Like `add`, but only if there is room."""
+        if size > 0 and not self.has_room(size):
+            return False
+        self.add(0, size)
+        return True
+
+    def claim_for_decoder(self, size: int) -> bool:
+        """Like `claim`. But a client's first may overdraw, or a large one might wait for ever."""
+        whole = self._whole
+        first = not self._decoder_bytes and whole.decoder_bytes <= whole.limits.max_memory
+        if size > 0 and not (first or self.has_room(size)):
+            return False
+        self.add(0, size)
+        self._decoder_bytes += size
+        whole.decoder_bytes += size
+        return True
 
     def set_input(self, size: int) -> bool:
         """Declare that `size` bytes of unfinished input are buffered. False: there is no room."""
-        whole, growth = self._whole, size - self._input_bytes
-        too_much = whole.request_bytes + growth > whole.limits.max_memory
-        if growth > 0 and size > _ALLOWANCE and too_much:
+        growth = size - self._input_bytes
+        if growth > 0 and size > _SMALLEST_ALLOWANCE and not self.has_room(growth):
             return False
-        whole.request_bytes += growth
+        self._whole.pinned_bytes += growth
         self._input_bytes = size
         return True
 
     def close(self) -> None:
         self.set_input(0)
         self.add(-self.pages, -self._bytes)
+        self._whole.clients -= 1
         self._whole = Account(self._whole.limits)  # for late calls

@@ -14,7 +14,7 @@ from time import monotonic
 
 from mhs import heads, urls
 from mhs.config import Config
-from mhs.engine.account import Account
+from mhs.engine.account import NO_ROOM_FOR_HEAD, ORDINARY_HEAD, Account
 from mhs.engine.body.pump import deliver_end, head_so_far
 from mhs.engine.body.pumps import Pumps
 from mhs.engine.body.store import Store
@@ -56,7 +56,7 @@ class Engine:
         self.clock = clock = Clock()
         self.account = Account(config.limits)
         self.guard = Guard(config)
-        self.store = Store(config)
+        self.store = Store(loop, config, self.account)
         # A third of the descriptors stays free for clients, lookups and second tries at IPv4.
         fitting = max(1, (raise_descriptor_limit() - 24) * 2 // 3)
         capacity = min(config.engine.max_transfers or _MOST_TRANSFERS, fitting)
@@ -86,7 +86,15 @@ class Engine:
         self.running = self._driver.running
         self.stats = Stats(self.running.values())
         self.rule_book = RuleBook(config.engine, self.queue.leases.pause)
-        self._pumps: Pumps = Pumps(loop, self._driver, self.store, self._hop_ended)
+        self._pumps: Pumps = Pumps(
+            loop,
+            self._driver,
+            self.store,
+            config.limits.max_memory,
+            others_wait=self.queue.others_wait_for,
+            end_hop=self._hop_ended,
+            finish=self.finish,
+        )
         self._watchdog = Watchdog(loop, clock, self._driver, self._pumps, self._abort)
 
     # The way of a request
@@ -140,7 +148,7 @@ class Engine:
         if handle.failure:
             body = b""
         elif size and head.lower().rfind(_ENCODED) > 0:
-            end = self._pumps.finish(handle, status)
+            end = self._pumps.finish(handle)
             if end is None:
                 return
             body, size = end
@@ -189,6 +197,8 @@ class Engine:
 
     def finish(self, transfer: Transfer, result: Result) -> None:
         """Hand over a transfer's one result, unless it has been cancelled."""
+        if transfer.streamed_attempt and self._pumps.readers.keeps_back(transfer, result):
+            return
         if not self._close_books(transfer):
             return
         result.redirects = transfer.redirects
@@ -248,6 +258,9 @@ class Engine:
         for rule in rules:
             verdict = rule.after(hop, reply)
             if isinstance(verdict, Redirect):
+                size = len(reply.head)  # which is kept for the result
+                if size > ORDINARY_HEAD and not transfer.client.account.has_room(size):
+                    return False, NO_ROOM_FOR_HEAD
                 self._follow(transfer, reply, verdict)
                 return True, None
             if isinstance(verdict, Resend):
@@ -368,6 +381,7 @@ class Engine:
     def cancel(self, transfer: Transfer) -> None:
         if self._close_books(transfer):
             self._leave(transfer)
+            self._pumps.readers.drop_spool(transfer)
             transfer.sink = None
             if transfer.result:  # it had failed at submission
                 self.stats.note_failure(transfer.result)
@@ -382,12 +396,12 @@ class Engine:
     def set_transfer_paused(self, transfer: Transfer, paused: bool) -> None:
         transfer.paused = paused
         if not paused:
-            self._pumps.resume_transfer(transfer)
+            self._pumps.readers.resume(transfer.client)
 
     def set_client_paused(self, client: ClientState, paused: bool) -> None:
         self.queue.set_paused(client.queue, paused)
         if not paused:
-            self._pumps.resume_client(client)
+            self._pumps.readers.resume(client)
 
     def progress(self, transfer: Transfer) -> Progress:
         handle = self.running.get(transfer)
@@ -401,7 +415,7 @@ class Engine:
 
     def head(self, transfer: Transfer) -> Result | None:
         handle = self.running.get(transfer)
-        return head_so_far(handle) if handle and handle.has_head else None
+        return head_so_far(handle) if handle and handle.has_final_head else None
 
     def close(self) -> None:
         self._gate.close()

@@ -81,7 +81,7 @@ class RouteGate:
             return True
         known = self._resolver.known(route.name)
         if known and not known.failure:
-            _learn(route, known)
+            route.note_addresses(known.addresses, known.expires)
             return True
         key = queue.client, self._resolver.source_for(route.name)
         needs_no_room = known or self._resolver.is_under_way(route.name)
@@ -132,7 +132,7 @@ class RouteGate:
         if resolution.failure:
             self._loop.call_soon(partial(self._fail, queue, resolution.failure, monotonic()))
         else:
-            _learn(queue.route, resolution)
+            queue.route.note_addresses(resolution.addresses, resolution.expires)
             self._unpark(queue)
 
     def _fail(self, queue: OriginQueue, failure: HopFailure, failed_at: float) -> None:
@@ -154,8 +154,7 @@ class RouteGate:
         """If not `for_good`, the transfer that went ahead has ended without it, and another may."""
         handshake = self._handshakes.pop(route, None)
         if for_good:
-            route.handshake_done = True
-            route.ready_until = route.expires
+            route.note_handshake()
         if handshake:
             handshake.timer.cancel()
             for queue in handshake.waiting:
@@ -165,8 +164,3 @@ class RouteGate:
 def _front(queue: OriginQueue) -> Transfer:
     transfer: Transfer = next(iter(queue.waiting))
     return transfer
-
-
-def _learn(route: Route, resolution: Resolution) -> None:
-    route.addresses, route.expires = resolution.addresses, resolution.expires
-    route.ready_until = route.expires if route.handshake_done else 0.0

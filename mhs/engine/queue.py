@@ -132,6 +132,14 @@ class FairQueue:
         if not self._due and (self._turns or self._freed or self._crowded or self._granted):
             self._schedule()
 
+    def others_wait_for(self, queue: OriginQueue) -> bool:
+        """Whether a slot that this queue gave up would let another client's transfer start."""
+        host = queue.host
+        if self.running >= self._common and (self._turns or self._crowded or self._freed):
+            return True
+        waiting = (cast(OriginQueue, other).client for other in host.waiting)
+        return host.limited and (host.contended or any(not client.paused for client in waiting))
+
     def unpark(self, queue: OriginQueue) -> None:
         """Take back a queue from the route gate. It has had its turn, so it goes first."""
         queue.client.ready.appendleft(queue)

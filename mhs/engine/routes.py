@@ -17,7 +17,6 @@ _IPV4 = re.compile(r"\d+\.\d+\.\d+\.\d+").fullmatch
 class Route:
     __slots__ = (
         "addresses",
-        "evictions",
         "expires",
         "fixed_address",
         "handshake_done",
@@ -28,6 +27,7 @@ class Route:
         "proxy",
         "ready_until",
         "running",
+        "state",
     )
 
     def __init__(self, origin: Origin, proxy: str) -> None:
@@ -36,7 +36,7 @@ class Route:
         self.proxy = proxy
         self.is_http = origin.scheme.startswith("http")
         self.running = 0
-        self.evictions = 0  # how often its addresses were taken out of libcurl's cache
+        self.state = object()  # replaced whenever a handle that has this route must be told anew
         # As the URL spells it: a final dot rules out the search domains.
         self.name = host + "." if origin.prefix.removesuffix(f":{origin.port}")[-1] == "." else host
         # The address that is known without a lookup, if any.
@@ -49,6 +49,23 @@ class Route:
         self.handshake_done = bool(proxy) or self.multiplexed is False
         # Until this time, transfers may start without a word from the route gate.
         self.ready_until = self.expires if self.handshake_done else 0.0
+
+    def note_addresses(self, addresses: tuple[str, ...], expires: float) -> None:
+        if addresses != self.addresses:
+            self.note_change()
+        self.addresses, self.expires = addresses, expires
+        self.ready_until = expires if self.handshake_done else 0.0
+
+    def note_handshake(self) -> None:
+        self.handshake_done, self.ready_until = True, self.expires
+
+    def note_protocol(self, multiplexed: bool) -> None:
+        if multiplexed is not self.multiplexed:
+            self.multiplexed = multiplexed
+            self.note_change()
+
+    def note_change(self) -> None:
+        self.state = object()
 
     @property
     def relayed(self) -> bool:

@@ -89,6 +89,7 @@ class Loop:
     def __init__(self, selector: str = "selectors2") -> None:
         _keep_freed_memory()
         self.now = monotonic()  # as of the latest wake-up or settling
+        self.turns = 0
         self._selector = new_selector(selector)
         self._watchers: dict[int, Watcher] = {}
         self._timers: list[tuple[float, int, Timer]] = []
@@ -174,6 +175,7 @@ class Loop:
             wait = longest
         ready = self._selector.select(wait)
         self.now = now = monotonic()
+        self.turns += 1
         for key, events in ready:
             key[3](key[1], events)  # its data and fd, without the cost of the names
         timers = self._timers

@@ -93,7 +93,7 @@ def test_random_use_leaves_nothing_behind(make_engine, origin, make_origin, clos
     rig.run_until(all_have_ended)
     outcomes = sum((caller.outcomes for caller in callers), Counter())
     assert outcomes[None] > 10 and "internal" not in outcomes
-    assert (engine.account.pages, engine.account.request_bytes) == (0, 0)
+    assert (engine.account.pages, engine.account.pinned_bytes) == (0, 0)
     assert (engine.queue.running, engine.running) == (0, {})
     assert (engine.store.in_memory, engine.store.on_disk) == (0, 0)
 

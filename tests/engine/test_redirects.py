@@ -18,9 +18,9 @@ def test_the_heads_of_redirects_count_while_they_are_kept(make_engine, origin):
     url = origin.page("/moved", "", 302, {"Location": gate.url, "X-Pad": "x" * 50_000})
     job = rig.channel().fetch(url, rig.keep)
     rig.run_until(lambda: gate.arrived)
-    assert rig.engine.account.request_bytes > 50_000
+    assert rig.engine.account.pinned_bytes > 50_000
     gate.release()
-    assert rig.wait_for(job).ok and rig.engine.account.request_bytes == 0
+    assert rig.wait_for(job).ok and rig.engine.account.pinned_bytes == 0
 
 
 def test_a_loop_ends_after_max_redirects(embed, origin):

@@ -7,14 +7,17 @@ libcurl also takes a compressed stream that breaks off for a whole one.
 
 import zlib
 from collections import deque
-from collections.abc import Iterable
 
 from mhs.engine.codings import GZIP_ARCHIVE
 from mhs.errors import TransferError
 from mhs.text import one_line
 
 _STEP = 64 * 1024
+_SMALL_CHUNK = 256
 _MOST_LAYERS = 4
+_LARGEST_WINDOW = 16 << 20
+_TABLES = 32 * 1024  # what a layer takes besides its window
+_SMALL_BODY = 512 * 1024  # up to here, a window counts only as far as it has been filled
 _LONGEST_GZIP_HEADER = 4096
 _GZIP_MARK = 0x1F
 _GZIP_START = b"\x1f\x8b\x08"
@@ -22,6 +25,8 @@ _GZIP_START = b"\x1f\x8b\x08"
 
 class _Zlib:
     """gzip and deflate. Servers mix the two up, so the first byte decides."""
+
+    window = 32 * 1024
 
     def __init__(self) -> None:
         self.busy = False  # whether `step` has more to give without new data
@@ -90,9 +95,13 @@ class _Brotli:
         self.busy = self.whole = False
         self._stream = brotli.Decompressor()
         self._error = brotli.error
+        self._begun = False
+        self.window = _LARGEST_WINDOW
 
     def step(self, data: bytes) -> bytes:
         stream = self._stream
+        if data and not self._begun:
+            self._begun, self.window = True, _brotli_window(data[0])
         try:
             output: bytes = stream.process(data, output_buffer_limit=_STEP)
         except self._error:
@@ -100,6 +109,12 @@ class _Brotli:
         self.whole = stream.is_finished()
         self.busy = not self.whole and (bool(output) or not stream.can_accept_more_data())
         return output
+
+
+def _brotli_window(first_byte: int) -> int:
+    """RFC 7932, section 9.1. The rare windows below 128 KiB count as that."""
+    exponent = (first_byte >> 1) & 7 if first_byte & 1 else 0
+    return 1 << (17 + exponent)
 
 
 _LAYERS: dict[bytes, type[_Zlib | _Brotli]] = {
@@ -119,9 +134,31 @@ class Decoder:
             shown = one_line(b", ".join(names)[:60].decode("latin-1"))
             raise TransferError("decoding", f"can't decode the Content-Encoding {shown}")
         self.size = 0  # of all output so far
-        self._layers = [_LAYERS[name]() for name in reversed(names)]
+        self._kinds = [_LAYERS[name] for name in reversed(names)]
+        self._layers = [kind() for kind in self._kinds]
         self._input: deque[bytes] = deque()
         self._output: list[bytes] = []
+        self._all_input: list[bytes] | None = []  # kept for `start_over`
+        self._handled = 0  # bytes that have gone into or come out of any layer
+        self._to_skip = 0
+        self.most_memory = len(names) * (_TABLES + _LARGEST_WINDOW)  # until the stream tells
+
+    @property
+    def memory(self) -> int:
+        """About how much it takes now. When busy, brotli may have filled its whole window."""
+        if self.busy or self._handled > _SMALL_BODY:
+            return self.most_memory
+        return min(self.most_memory, len(self._layers) * _TABLES + self._handled)
+
+    def start_over(self) -> None:
+        """Free its memory. Later `work` decodes all again, and leaves out what it has given."""
+        assert self._all_input is not None
+        self._layers = [kind() for kind in self._kinds]
+        self._input = deque(self._all_input)
+        self._handled, self._to_skip = 0, self.size
+
+    def never_start_over(self) -> None:
+        self._all_input = None
 
     @property
     def busy(self) -> bool:
@@ -131,8 +168,12 @@ class Decoder:
     def whole(self) -> bool:
         return all(layer.whole for layer in self._layers)
 
-    def feed(self, chunks: Iterable[bytes]) -> None:
+    def feed(self, chunks: list[bytes]) -> None:
+        if chunks and max(map(len, chunks)) < _SMALL_CHUNK:  # each step has its cost
+            chunks = [b"".join(chunks)]
         self._input.extend(filter(None, chunks))
+        if self._all_input is not None:
+            self._all_input += filter(None, chunks)
 
     def work(self, amount: int) -> None:
         """Decode about `amount` bytes, or what there is."""
@@ -142,13 +183,17 @@ class Decoder:
             first = max((n for n, layer in enumerate(layers) if layer.busy), default=-1)
             data = self._input.popleft() if first < 0 else b""
             for layer in layers[max(first, 0) :]:
+                taken = len(data)
                 data = layer.step(data)
-                amount -= len(data) + 256  # a step without output takes time too
+                self._handled += taken + len(data)
+                amount -= max(taken, len(data)) + 256  # a step without output takes time too
                 if not data:
                     break
             else:
+                data, self._to_skip = data[self._to_skip :], max(0, self._to_skip - len(data))
                 self._output.append(data)
                 self.size += len(data)
+        self.most_memory = min(self.most_memory, sum([_TABLES + layer.window for layer in layers]))
 
     def take(self) -> bytes:
         output, self._output = self._output, []

@@ -1,12 +1,13 @@
 """Moving a long, large or compressed body out of its handle and into its sink, a portion at a time.
 
-A short plain body never gets a pump. It stays in its handle until the hop ends.
+A short plain body that comes at once gets no pump. It stays in its handle until the hop ends.
 """
 
 from collections import deque
 
 from mhs import heads
 from mhs.engine import codings
+from mhs.engine.account import NO_ROOM_FOR_HEAD, ORDINARY_HEAD
 from mhs.engine.body import meter
 from mhs.engine.body.decoder import Decoder
 from mhs.engine.body.store import Body, Store
@@ -16,7 +17,7 @@ from mhs.errors import TransferError
 from mhs.hops import HopFailure
 from mhs.result import Facts, Result
 
-SMALLEST_PORTION = 16 * 1024
+_SAMPLE_EVERY = 0.25
 _SAMPLES_KEPT = 12
 
 
@@ -37,12 +38,22 @@ class BodyPump:
         self.samples: deque[meter.Sample] = deque([(handle.began, 0)], maxlen=_SAMPLES_KEPT)
         self.received_all = False  # libcurl has finished, but the decoder hasn't
         self.unwanted = False  # the body is to be dropped
+        self.short_of_memory = False  # its decoder waits for room
+        self.decoder_bytes = 0  # claimed from the account
         self._handle = handle
         self._transfer: Transfer = handle.transfer
+        self._account = handle.transfer.client.account
         self._store = store
         self._decoder: Decoder | None = None
         self._inspected = False
-        self._flowing = False  # whether anything has been taken from the handle
+        self._tried_whole = False  # whether the decoder has had a go since all was received
+        self._head_lines = 0
+        self._head_bytes = 0  # claimed from the account
+
+    @property
+    def decodes(self) -> bool:
+        """Whether the body goes through a decoder, or may yet turn out to."""
+        return bool(self._decoder) or not self._inspected
 
     @property
     def decoding(self) -> bool:
@@ -52,16 +63,22 @@ class BodyPump:
     @property
     def has_work(self) -> bool:
         """Whether another `pump` would move more, without news from libcurl."""
-        return self.decoding or bool(self._decoder and self._flowing and self._handle.chunks)
+        return self.decoding or bool(self._decoder and self._handle.chunks)
 
     def sample(self) -> None:
-        self.samples.append((self._handle.last_write_at, self._handle.received()))
+        handle, samples = self._handle, self.samples
+        if handle.size and (
+            len(samples) == 1 or handle.last_write_at > samples[-1][0] + _SAMPLE_EVERY
+        ):
+            samples.append((handle.last_write_at, handle.received()))
 
-    def inspect(self) -> None:
-        """Decide by the head what is to become of the body."""
-        if self._inspected:
-            return
+    def inspect(self) -> bool:
+        """Decide by the head what is to become of the body. False if the head is yet to come."""
         handle, plan = self._handle, self._transfer.plan
+        if len(handle.lines) != self._head_lines and not self.received_all:
+            self._count_head()
+        if self._inspected or not handle.has_final_head:
+            return self._inspected
         head = handle.head()
         if (handle.announced_length() or 0) > handle.most_on_the_wire():
             raise _error(handle.too_large())
@@ -70,26 +87,59 @@ class BodyPump:
         urls = self._transfer.url, self._transfer.target
         if not leads_on and (names := codings.to_undo(plan.decode, head, urls)):
             self._decoder = Decoder(names)
-        self._inspected = handle.size > 0
+        self._inspected = True
+        return True
+
+    def _count_head(self) -> None:
+        self._head_lines = len(self._handle.lines)
+        size = self._handle.bytes_kept_for_head()
+        if size > 2 * ORDINARY_HEAD:
+            if not self._account.claim(size - self._head_bytes):
+                raise _error(NO_ROOM_FOR_HEAD)
+            self._head_bytes = size
 
     def pump(self, portion: int) -> None:
-        if not self._flowing and self._handle.size < SMALLEST_PORTION and not self.received_all:
-            return
-        self._flowing = True
+        """Pass on the head, if that is yet to be done, and about a portion of the body."""
         if self._decoder:
             self._decode(self._decoder, portion)
         else:
             self._check_size(self._handle.size)
         data = self._decoder.take() if self._decoder else b"".join(self._handle.take_chunks())
-        if data and not self.unwanted:
+        if not self.unwanted:
             self._pass_on(data)
 
     def _decode(self, decoder: Decoder, portion: int) -> None:
+        """A decoder gets its first step on credit, since that is all that most pages need."""
+        if self.short_of_memory:
+            last_chance = self.received_all and not self._tried_whole
+            if not (self._claim_for_decoder(decoder.most_memory) or last_chance):
+                return
+            self.short_of_memory = False
         # Chunks that stay in the handle are what makes it pause.
         if self.received_all or not decoder.busy:
             decoder.feed(self._handle.take_chunks())
         decoder.work(portion)
         self._check_size(decoder.size)
+        self._tried_whole = self.received_all
+        if self.received_all and not decoder.busy:
+            return
+        if not self._claim_for_decoder(max(self.decoder_bytes, decoder.memory)):
+            decoder.start_over()
+            self._claim_for_decoder(0)
+            self.short_of_memory = True
+        elif self.decoder_bytes >= decoder.most_memory:
+            decoder.never_start_over()
+
+    def _claim_for_decoder(self, size: int) -> bool:
+        granted = self._account.claim_for_decoder(size - self.decoder_bytes)
+        if granted:
+            self.decoder_bytes = size
+        return granted
+
+    def close(self) -> None:
+        if self.decoder_bytes or self._head_bytes:
+            self._claim_for_decoder(0)
+            self._account.add(0, -self._head_bytes)
 
     def _check_size(self, size: int) -> None:
         if size > self._transfer.plan.max_body:
@@ -102,10 +152,10 @@ class BodyPump:
         if transfer.streamed_attempt != transfer.attempts:
             transfer.streamed_attempt = transfer.attempts
             transfer.sink.begin(head_so_far(self._handle))
-        if transfer.queue:  # or else its sink has cancelled it
+        if data and transfer.queue:  # or else its sink has cancelled it
             transfer.sink.write(data)
 
-    def finish(self, status: int, portion: int) -> tuple[bytes, int] | None:
+    def finish(self, portion: int) -> tuple[bytes, int] | None:
         """At the hop's end: the rest of the body, and its whole size. None if there is too much."""
         self.received_all = True
         self.inspect()
@@ -113,8 +163,9 @@ class BodyPump:
         if decoder is None:
             self._check_size(self._handle.size)
             return b"".join(self._handle.chunks), self._handle.size
-        self._decode(decoder, portion)
-        if decoder.busy:
+        if portion:
+            self._decode(decoder, portion)
+        if self.has_work:
             return None
         if not decoder.whole:
             raise TransferError("truncated", "the compressed body breaks off before its end")
@@ -126,13 +177,19 @@ def deliver_end(transfer: Transfer, result: Result, store: Store) -> Body | None
     has_body = result.error in (None, "http_status")
     begun = transfer.streamed_attempt == transfer.attempts
     if not transfer.holds_body:
-        if transfer.sink and has_body and not begun:  # it must void what an earlier attempt sent
+        if transfer.sink is not None and has_body and not begun:
+            # The sink must void what an earlier attempt has sent.
             head = Result(result.url, result.status, None, "", result.head, b"", result.facts)
             transfer.sink.begin(head)
         return None
     body = transfer.sink if begun and isinstance(transfer.sink, Body) else Body(store)
     tail, result.body = result.body, b""
     try:
+        if len(result.head) > ORDINARY_HEAD and not transfer.client.account.has_room(
+            len(result.head)
+        ):
+            result.head = b""
+            raise _error(NO_ROOM_FOR_HEAD)
         if has_body:
             body.write(tail)
             return body

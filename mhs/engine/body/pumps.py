@@ -1,51 +1,126 @@
-"""Running the body pumps of the hops that ask for it, at the pace of their clients."""
+"""Running the body pumps of the hops that ask for it, within a time slice in each turn.
 
+A hop asks when it has collected a portion, or very many chunks. Those that have less to show are
+found by a sweep, so that a head or a small event reaches its sink soon although no more follows.
+Clients take turns, so one with costly bodies delays another by one step at most.
+"""
+
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from time import monotonic
 
 from mhs.engine.body import meter
-from mhs.engine.body.pump import SMALLEST_PORTION, BodyPump
+from mhs.engine.body.pump import BodyPump
+from mhs.engine.body.readers import SlowReaders
 from mhs.engine.body.store import Store
 from mhs.engine.curl.driver import CurlDriver
 from mhs.engine.curl.handle import LARGEST_PORTION, Handle
+from mhs.engine.queue import OriginQueue
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.errors import TransferError
 from mhs.hops import HopFailure
-from mhs.net.loop import Loop
-from mhs.result import Progress
+from mhs.net.loop import TIME_SLICE, Loop, Timer
+from mhs.result import Progress, Result
+
+_SMALLEST_PORTION = 16 * 1024
+_SWEEP_EVERY = 0.03  # seconds. A hop that is younger than this is left to end by itself.
 
 
 class Pumps:
     def __init__(
-        self, loop: Loop, driver: CurlDriver, store: Store, end_hop: Callable[[Handle], None]
+        self,
+        loop: Loop,
+        driver: CurlDriver,
+        store: Store,
+        max_memory: int,
+        *,
+        others_wait: Callable[[OriginQueue], bool],
+        end_hop: Callable[[Handle], None],
+        finish: Callable[[Transfer, Result], None],
     ) -> None:
         self.of: dict[Handle, BodyPump] = {}
+        self.readers = SlowReaders(
+            loop, store, others_wait=self._others_wait_for, attend=self._attend_soon, finish=finish
+        )
         self._loop = loop
         self._driver = driver
         self._shared = driver.shared
         self._store = store
+        self._max_memory = max_memory
+        self._others_wait = others_wait
         self._end_hop = end_hop
-        # Hops whose data waits for their client to read.
-        self._stalled: dict[ClientState, dict[Handle, None]] = {}
+        self._due: OrderedDict[ClientState, deque[Handle]] = OrderedDict()
+        self._short_of_memory: dict[ClientState, dict[Handle, None]] = {}
+        self._turn = 0  # the loop's, for which the next figure holds
+        self._seconds_spent = 0.0
+        self._sweep_timer: Timer | None = None
+        self._next_turn: Timer | None = None
 
     def attend(self) -> None:
-        flagged = self._shared.flagged
+        """Call whenever libcurl has been at work."""
+        running, flagged, due = self._driver.running, self._shared.flagged, self._due
+        if running and not self._sweep_timer:
+            self._sweep_timer = self._loop.call_later(_SWEEP_EVERY, self._sweep)
+        if self._store.in_memory:
+            self._store.yield_memory()
         # Portions shrink as transfers multiply.
-        share = self._store.max_memory // (4 * len(self._driver.running) + 1)
-        self._shared.portion = max(SMALLEST_PORTION, min(LARGEST_PORTION, share))
-        for _ in range(len(flagged)):
+        share = self._max_memory // (8 * len(running) + 1)
+        self._shared.portion = max(_SMALLEST_PORTION, min(LARGEST_PORTION, share))
+        while flagged:
             handle = flagged.popleft()
             if not handle.flagged:  # its hop has ended since
                 continue
-            transfer = handle.transfer
-            try:
-                self._attend(transfer, handle)
-            except TransferError as error:
-                handle.fail(HopFailure(error.name, str(error)))
-                self._end_hop(handle)
-                self._driver.touch()
-            except Exception as error:
-                transfer.client.on_error(error)
+            if handle.cannot_wait and not self._pump_of(handle).decodes:
+                self._attend_safely(handle)  # which takes about as long as reading it did
+            else:
+                due.setdefault(handle.transfer.client, deque()).append(handle)
+        while due and self._has_time():
+            client, handles = due.popitem(last=False)
+            handle = handles.popleft()
+            if handles:
+                due[client] = handles
+            if handle.flagged and handle.transfer.client is client:
+                began = monotonic()
+                self._attend_safely(handle)
+                self._seconds_spent += monotonic() - began
+        if due and not (self._next_turn and self._next_turn.pending):
+            self._next_turn = self._loop.call_later(0, self._driver.touch)
+
+    def _has_time(self) -> bool:
+        if self._turn != self._loop.turns:
+            self._turn, self._seconds_spent = self._loop.turns, 0.0
+        return self._seconds_spent < TIME_SLICE
+
+    def _sweep(self) -> None:
+        self._sweep_timer = None
+        born_by = self._loop.now - _SWEEP_EVERY
+        with_news = [
+            handle
+            for handle in self._driver.running.values()
+            if len(handle.lines) + handle.size != handle.attended_at
+        ]
+        for handle in with_news:
+            if handle.began < born_by:
+                handle.flag()
+        for client in self._short_of_memory:
+            self._try_memory_again(client)
+        if with_news:
+            self._driver.touch()
+
+    def _attend_soon(self, handle: Handle) -> None:
+        handle.flag()
+        self._driver.touch()
+
+    def _attend_safely(self, handle: Handle) -> None:
+        client = handle.transfer.client
+        try:
+            self._attend(handle)
+        except TransferError as error:
+            handle.fail(HopFailure(error.name, str(error)))
+            self._end_hop(handle)
+            self._driver.touch()
+        except Exception as error:
+            client.on_error(error)
 
     def _pump_of(self, handle: Handle) -> BodyPump:
         pump = self.of.get(handle)
@@ -53,60 +128,80 @@ class Pumps:
             pump = self.of[handle] = BodyPump(handle, self._store)
         return pump
 
-    def _attend(self, transfer: Transfer, handle: Handle) -> None:
+    def _attend(self, handle: Handle) -> None:
         pump = self._pump_of(handle)
-        if handle.unflag() or len(pump.samples) == 1:
-            pump.sample()
-        pump.inspect()
-        reads = transfer.holds_body or not (transfer.paused or transfer.client.queue.paused)
-        if not (reads or pump.unwanted):
-            self._stalled.setdefault(transfer.client, {})[handle] = None
+        handle.unflag()
+        pump.sample()
+        if not pump.inspect() or not (pump.unwanted or self.readers.may_write(handle)):
             return
         pump.pump(self._shared.portion)
         if self.of.get(handle) is not pump:  # its sink has cancelled it
             return
-        if pump.received_all:
+        self._note_memory_wait(handle, pump.short_of_memory)
+        if pump.short_of_memory:
+            return
+        if pump.has_work:
+            self._attend_soon(handle)
+        elif pump.received_all:
             self._end_hop(handle)
             self._driver.touch()
-        elif pump.has_work:
-            self._attend_again(transfer)
         elif handle.paused and (lead := handle.lead()) > 0:
-            self._loop.call_later(lead, self._attend_again, transfer)
+            self._loop.call_later(lead, self._end_bandwidth_wait, handle, pump)
         elif handle.paused:
             handle.resume()
 
-    def _attend_again(self, transfer: Transfer) -> None:
-        handle = self._driver.running.get(transfer)
-        if handle in self.of:
-            assert handle
-            handle.flag()
-            self._driver.touch()
+    def _end_bandwidth_wait(self, handle: Handle, pump: BodyPump) -> None:
+        if self.of.get(handle) is pump:
+            self._attend_soon(handle)
 
-    def finish(self, handle: Handle, status: int) -> tuple[bytes, int] | None:
+    def finish(self, handle: Handle) -> tuple[bytes, int] | None:
         """At a hop's end: the rest of its body, and the whole size. None: it ends again later."""
+        pump, began = self._pump_of(handle), monotonic()
         try:
-            end = self._pump_of(handle).finish(status, self._shared.portion)
+            end = pump.finish(self._shared.portion if self._has_time() else 0)
         except TransferError as error:
             handle.fail(HopFailure(error.name, str(error)))
             return b"", handle.size
+        finally:
+            self._seconds_spent += monotonic() - began
         if end is None:
-            self._attend_again(handle.transfer)
+            self._attend_soon(handle)
         return end
 
     def forget(self, handle: Handle) -> None:
-        del self.of[handle]
+        self.of.pop(handle).close()
+        self.readers.end_stall(handle)
+        if not handle.transfer.streamed_attempt:  # it failed before its spool got anything
+            self.readers.drop_spool(handle.transfer)
+        if self._short_of_memory:
+            self._note_memory_wait(handle, False)
+            for client in self._short_of_memory:
+                self._try_memory_again(client)
+
+    def _note_memory_wait(self, handle: Handle, waits: bool) -> None:
         client = handle.transfer.client
-        if client in self._stalled:
-            self._stalled[client].pop(handle, None)
-            if not self._stalled[client]:
-                del self._stalled[client]
+        if waits:
+            self._short_of_memory.setdefault(client, {})[handle] = None
+        elif handle in self._short_of_memory.get(client, ()):
+            del self._short_of_memory[client][handle]
+            if self._short_of_memory[client]:
+                self._try_memory_again(client)
+            else:
+                del self._short_of_memory[client]
 
-    def resume_client(self, client: ClientState) -> None:
-        for handle in self._stalled.pop(client, ()):
-            self._attend_again(handle.transfer)
+    def _try_memory_again(self, client: ClientState) -> None:
+        """Only the first in line that is read from. If it gets its room, the next is tried."""
+        for handle in self._short_of_memory[client]:
+            if not handle.transfer.paused:
+                self._attend_soon(handle)
+                return
 
-    def resume_transfer(self, transfer: Transfer) -> None:
-        self._attend_again(transfer)
+    def _others_wait_for(self, handle: Handle) -> bool:
+        """Whether a hop that doesn't move keeps something from others."""
+        if self._short_of_memory and self.of[handle].decoder_bytes:
+            return True
+        assert handle.transfer.queue
+        return self._others_wait(handle.transfer.queue)
 
     def progress(self, handle: Handle) -> Progress:
         if not handle.lines:

@@ -1,81 +1,105 @@
-"""Bodies that are held for a client: in memory while there is room, otherwise on disk.
+"""Bodies that are held for a client: in memory while the account has room, otherwise on disk."""
 
-All spilled bodies share one file, in blocks, so that holding pages costs no descriptors. The file
-has no name: only this process can open it, and it is gone when the process is.
-"""
-
-import os
-import tempfile
+import weakref
+from collections import OrderedDict
 from collections.abc import Iterator
-from typing import IO
+from time import monotonic
 
 from mhs.config import Config
+from mhs.engine.account import Account
+from mhs.engine.body.spill import BLOCK, SpillFile
 from mhs.errors import TransferError
+from mhs.net.loop import Loop
 from mhs.result import Result
 
-_BLOCK = 64 * 1024
 _LARGEST_IN_MEMORY = 4 << 20
+_SMALL_CHUNK = 1024  # a shorter one is joined with the next, as each takes 50 bytes of its own
+_PAUSE_AFTER_FAILURE = 1.0
 
 
 class Store:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, loop: Loop, config: Config, account: Account) -> None:
         self.in_memory = 0
-        self.max_memory = config.limits.max_memory
-        self._max_disk = config.limits.max_disk
-        self._folder = config.engine.spill_dir or None
-        self._file: IO[bytes] | None = None
-        self._blocks = 0
-        self._free: list[int] = []
+        self.file = SpillFile(loop, config.engine.spill_dir, config.limits.max_disk)
+        self._loop = loop
+        self._account = account
+        self._residents: OrderedDict[int, weakref.ref[Body]] = OrderedDict()  # oldest first
+        self._resting = False
 
     @property
     def on_disk(self) -> int:
-        return (self._blocks - len(self._free)) * _BLOCK
+        return self.file.size
 
-    def fileno(self) -> int:
-        if self._file is None:
-            self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
-        return self._file.fileno()
+    def admit(self, body: "Body", size: int) -> bool:
+        """Count `size` more bytes of `body` as in memory, if there is room."""
+        if self.in_memory + size > self._account.room:
+            return False
+        self.in_memory += size
+        self._residents[id(body)] = weakref.ref(body)
+        return True
 
-    def take_block(self) -> int:
-        if self._free:
-            return self._free.pop()
-        if self._max_disk and self.on_disk + _BLOCK > self._max_disk:
-            raise TransferError("storage", "held pages have filled max_memory and max_disk")
-        self._blocks += 1
-        return self._blocks - 1
+    def dismiss(self, body: "Body", size: int) -> None:
+        self.in_memory -= size
+        del self._residents[id(body)]
 
-    def free_blocks(self, blocks: list[int]) -> None:
-        self._free.extend(reversed(blocks))
-        if len(self._free) == self._blocks:
-            self.close()
+    def yield_memory(self) -> None:
+        """Move bodies to disk, if pinned bytes have come to need their room."""
+        if self._resting or self.in_memory <= self._account.room:
+            return
+        deadline, pause = self._loop.deadline(), 0.0
+        try:
+            while self._residents and self.in_memory > self._account.room:
+                body = next(iter(self._residents.values()))()
+                if body is None or monotonic() > deadline:
+                    break
+                body.move_to_disk()
+            else:
+                return
+        except TransferError:  # the disk is full too
+            pause = _PAUSE_AFTER_FAILURE
+        self._resting = True
+        self._loop.call_later(pause, self._end_rest)
+
+    def _end_rest(self) -> None:
+        self._resting = False
+        self.yield_memory()
 
     def close(self) -> None:
-        if self._file:
-            self._file.close()
-        self._file = None
-        self._blocks = 0
-        self._free = []
+        self.file.close()
+
+
+class _Piece:
+    """A body's place in the spill file."""
+
+    __slots__ = ("capacity", "length", "position")
+
+    def __init__(self, position: int, capacity: int) -> None:
+        self.position = position
+        self.capacity = capacity
+        self.length = 0
 
 
 class Body:
     """A held body. Iterate over it for its chunks. Its space is freed when it is dropped."""
 
-    __slots__ = ("_blocks", "_chunks", "_size", "_store")
+    __slots__ = ("__weakref__", "_chunks", "_pieces", "_size", "_store")
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        # It is either in memory or on disk.
         self._chunks: list[bytes] = []
-        self._blocks: list[int] = []
+        self._pieces: list[_Piece] | None = None
         self._size = 0
 
     def __len__(self) -> int:
         return self._size
 
     def __iter__(self) -> Iterator[bytes]:
-        yield from self._chunks
-        for index, block in enumerate(self._blocks):
-            length = min(_BLOCK, self._size - index * _BLOCK)
-            yield os.pread(self._store.fileno(), length, block * _BLOCK)
+        if self._pieces is None:
+            yield from self._chunks
+        else:
+            for piece in self._pieces:
+                yield self._store.file.read(piece.position, piece.length)
 
     def __bytes__(self) -> bytes:
         return b"".join(self)
@@ -84,39 +108,68 @@ class Body:
         self._clear()
 
     def _clear(self) -> None:
-        if self._blocks:
-            self._store.free_blocks(self._blocks)
-        else:
-            self._store.in_memory -= self._size
-        self._chunks, self._blocks, self._size = [], [], 0
+        if self._chunks:
+            self._store.dismiss(self, self._size)
+        for piece in self._pieces or ():
+            self._store.file.free(piece.position)
+        self._chunks, self._pieces, self._size = [], None, 0
+
+    # For the engine
 
     def begin(self, head: Result) -> None:
         self._clear()
 
     def write(self, data: bytes) -> None:
-        store = self._store
+        """Raises TransferError."""
         if not data:
             return
-        if not self._blocks:
-            fits = store.in_memory + len(data) <= store.max_memory
-            if fits and self._size + len(data) <= _LARGEST_IN_MEMORY:
-                self._chunks.append(data)
-                self._size += len(data)
-                store.in_memory += len(data)
-                return
-            data = b"".join((*self._chunks, data))
-            self._clear()
-        try:
-            self._spill(memoryview(data))
-        except OSError as error:
-            raise TransferError("storage", f"can't spill to disk: {error.strerror}") from None
+        chunks, size = self._chunks, self._size + len(data)
+        if (
+            self._pieces is None
+            and size <= _LARGEST_IN_MEMORY
+            and self._store.admit(self, len(data))
+        ):
+            chunks.append(
+                chunks.pop() + data if chunks and len(chunks[-1]) < _SMALL_CHUNK else data
+            )
+        else:
+            self.move_to_disk()
+            assert self._pieces is not None
+            self._spill(self._pieces, data)
+        self._size = size
 
-    def _spill(self, data: memoryview) -> None:
-        while data:
-            if self._size == len(self._blocks) * _BLOCK:
-                self._blocks.append(self._store.take_block())
-            offset = self._size % _BLOCK
-            position = self._blocks[-1] * _BLOCK + offset
-            written = os.pwrite(self._store.fileno(), data[: _BLOCK - offset], position)
-            self._size += written
-            data = data[written:]
+    def move_to_disk(self) -> None:
+        """If that fails with a TransferError, it stays as it was."""
+        if self._pieces is not None:
+            return
+        pieces: list[_Piece] = []
+        try:
+            self._spill(pieces, b"".join(self._chunks))
+        except TransferError:
+            for piece in pieces:
+                self._store.file.free(piece.position)
+            raise
+        if self._chunks:
+            self._store.dismiss(self, self._size)
+        self._chunks, self._pieces = [], pieces
+
+    def _spill(self, pieces: list[_Piece], data: bytes) -> None:
+        file, rest = self._store.file, memoryview(data)
+        while rest:
+            if not pieces or pieces[-1].length == pieces[-1].capacity:
+                capacity = BLOCK if pieces else min(BLOCK, len(rest))
+                pieces.append(_Piece(file.allocate(capacity), capacity))
+            piece = pieces[-1]
+            part = rest[: piece.capacity - piece.length]
+            file.write(piece.position + piece.length, part)
+            piece.length += len(part)
+            rest = rest[len(part) :]
+
+    def take_front(self) -> bytes:
+        """Remove the first piece of a body that is on disk, and give its bytes."""
+        assert self._pieces
+        piece = self._pieces.pop(0)
+        data = self._store.file.read(piece.position, piece.length)
+        self._store.file.free(piece.position)
+        self._size -= piece.length
+        return data

@@ -27,7 +27,7 @@ class AddressCache:
                 routes.move_to_end(oldest)
             else:
                 del routes[oldest]
-                oldest.evictions += 1
+                oldest.note_change()
                 changes.append(f"-{_key(oldest)}")
         routes[route] = None
         routes.move_to_end(route)

@@ -30,13 +30,19 @@ from mhs.errors import TransferError
 from mhs.hops import HopFailure, HopRequest, place_of
 from mhs.net.loop import Loop
 
-SAMPLE_EVERY = 0.25  # seconds between a long transfer's samples of its rate
 LARGEST_PORTION = 256 * 1024
 # No failure that a user sees: libcurl's entry for the host was taken out just as the hop began.
 ADDRESSES_LOST = HopFailure("dns", "libcurl has lost the host's addresses")
 
 _MOST_HEADER_LINES = 2000
 _LARGEST_POOLED_BODY = 4096
+# libcurl calls back for every chunk in what it has read, be they of one byte each. Once the hop is
+# paused it joins them itself, and reads no further.
+_MOST_CHUNKS = 256
+_READ_AHEAD = 128 * 1024  # what libcurl may have read when a hop is paused
+_READ_AHEAD_MULTIPLEXED = 10 << 20  # its window for one HTTP/2 stream
+_MOST_HEADS = 4  # in one hop: interim ones, a challenge, a proxy's, trailers
+_LINE_OVERHEAD = 100  # bytes, in Python and libcurl together
 _PLAIN_GET = HopRequest()
 _UNANSWERED = HopFailure("reset", "the connection closed before a response came")
 _USUAL_STATUSES = {b"HTTP/1.1 200": 200, b"HTTP/2 200 \r": 200}  # quicker than parsing
@@ -67,19 +73,17 @@ class Handle:
 
     __slots__ = (
         "_address_changes",
-        "_addresses",
         "_asked_for_certificate",
         "_drain_at_size",
-        "_evictions",
         "_loop",
         "_number",
         "_obstacle",
-        "_pipewait",
-        "_sample_due",
+        "_route_state",
         "_sent",
         "_shared",
         "_taken",
         "_used_hard",
+        "attended_at",
         "began",
         "chunks",
         "connects",
@@ -103,7 +107,6 @@ class Handle:
     began: float
     suspended_before: float  # the clock's suspended_seconds when it began
     last_write_at: float
-    _sample_due: float
     _drain_at_size: int  # past this size, the next write flags the handle
 
     def __init__(self, shared: Shared, route: Route) -> None:
@@ -129,9 +132,7 @@ class Handle:
         curl.setopt(pycurl.RESOLVER_START_FUNCTION, self._before_lookup)
         apply_route(curl, route, None)
         self.route = route
-        self._pipewait: bool | None = route.multiplexed
-        self._addresses: tuple[str, ...] | None = None
-        self._evictions = 0
+        self._route_state: object = None  # as of the last `_set_route`
 
     def _reset(self) -> None:
         """Undo what only a connecting, long, large or failed hop changes."""
@@ -139,6 +140,7 @@ class Handle:
         self.failure: HopFailure | None = None
         self.flagged = False
         self.paused = False
+        self.attended_at = 0  # the number of lines plus the size, when its pump last looked
         self._used_hard = False  # whether this method is due
         self._taken = 0  # how much of `size` has left `chunks`
         self._obstacle: HopFailure | None = None  # why the latest address wasn't tried
@@ -152,14 +154,8 @@ class Handle:
         self.transfer = transfer
         self.began = now
         self.suspended_before = shared.clock.suspended_seconds
-        self._sample_due = now + SAMPLE_EVERY
         self._drain_at_size = shared.portion if shared.portion < max_body else max_body
-        if (
-            self.route is not route
-            or self._addresses is not route.addresses
-            or self._evictions != route.evictions
-            or self._pipewait is not route.multiplexed
-        ):
+        if self._route_state is not route.state:
             self._set_route(route)
         if self.request is not transfer.request:
             self._set_request(transfer.request)
@@ -169,8 +165,7 @@ class Handle:
 
     def _set_route(self, route: Route) -> None:
         apply_route(self.curl, route, self.route)
-        self.route, self._pipewait = route, route.multiplexed
-        self._addresses, self._evictions = route.addresses, route.evictions
+        self.route, self._route_state = route, route.state
         if not route.proxy:
             changes = self._shared.addresses.changes_for(route, self._shared.multi.running)
             self.curl.setopt(pycurl.RESOLVE, changes)
@@ -210,12 +205,9 @@ class Handle:
         if not (status and self.size) and not self.failure and route.is_http:
             self.failure = heads.defect(head)
         if route.multiplexed is not False and head:
-            route.multiplexed = not head.startswith(b"HTTP/1")
-        most = self._shared.max_header
-        if len(head) > most or len(self.lines) == _MOST_HEADER_LINES:
-            bounds = f"max_header ({most}) or {_MOST_HEADER_LINES} lines"
-            self.failure = HopFailure("too_large", f"the headers exceed {bounds}")
-            head = b""
+            route.note_protocol(multiplexed=not head.startswith(b"HTTP/1"))
+        if len(head) > self._shared.max_header or len(self.lines) == _MOST_HEADER_LINES:
+            self.failure, head = self._head_too_large(), b""
         if self.request.jar:
             self._store_cookies(self.request.jar, head)
         return status, head
@@ -227,6 +219,11 @@ class Handle:
         for response in (*heads.challenges(block), head) if self.request.auth else (head,):
             jar.store(place, response)
 
+    def _head_too_large(self) -> HopFailure:
+        bounds = f"max_header ({self._shared.max_header}) or {_MOST_HEADER_LINES} lines"
+        return HopFailure("too_large", f"the headers exceed {bounds}")
+>>>>>>> 527100e (Give bodies a time slice, and keep one account of memory)
+
     def end(self) -> None:
         """Make it ready for another hop."""
         del self.transfer
@@ -236,10 +233,10 @@ class Handle:
         if self._used_hard or self.failure:
             if self._address_changes and self._shared.multi.acted_at <= self.began:
                 self._shared.addresses.undelivered(self._address_changes)
-                self._addresses = None
+                self._route_state = None
                 self.curl.unsetopt(pycurl.RESOLVE)
             if self.failure is ADDRESSES_LOST:
-                self._addresses = None
+                self._route_state = None
             self.curl.unsetopt(pycurl.PREREQFUNCTION)
             self._set_connect_timeout(self._shared.connect_timeout)
             self._reset()
@@ -291,8 +288,27 @@ class Handle:
         return heads.last_head(block)
 
     @property
-    def has_head(self) -> bool:
-        return bool(self.size or (self.lines and not self.lines[-1].strip()))
+    def has_final_head(self) -> bool:
+        """Whether a head has come to its end, and libcurl won't go on to another."""
+        if self.size or not self.lines or self.lines[-1].strip():
+            return self.size > 0
+        status = self._number(pycurl.RESPONSE_CODE)  # 0 after a proxy's answer to CONNECT
+        answers_it = {401: self.request.auth, 407: self.route.proxy}.get(status)
+        return status >= 200 and self.route.is_http and not answers_it
+
+    def bytes_kept_for_head(self) -> int:
+        """Here, and in libcurl's own copy. Raises TransferError if that passes max_header."""
+        size = sum(map(len, self.lines))
+        if size > _MOST_HEADS * self._shared.max_header or len(self.lines) == _MOST_HEADER_LINES:
+            failure = self._head_too_large()
+            raise TransferError(failure.name, failure.message)
+        return 2 * size + _LINE_OVERHEAD * len(self.lines)
+
+    def bytes_kept_while_paused(self) -> int:
+        """The most that would pile up here and in libcurl, if nobody took the body."""
+        ahead = _READ_AHEAD_MULTIPLEXED if self.route.multiplexed else _READ_AHEAD
+        most, length = ahead + 2 * self._shared.portion, self.announced_length()
+        return most if length is None else min(most, length - self._taken)
 
     @property
     def is_connected(self) -> bool:
@@ -322,19 +338,23 @@ class Handle:
     # The body
 
     def _write(self, data: bytes) -> int | None:
-        self.last_write_at = now = self._loop.now
-        size = self.size + len(data)
-        if size > self._drain_at_size or now > self._sample_due:
+        self.last_write_at = self._loop.now
+        size, chunks = self.size + len(data), self.chunks
+        if size > self._drain_at_size or len(chunks) >= _MOST_CHUNKS:
             if size > self.transfer.plan.max_body and size > self.most_on_the_wire():
                 self.failure = self.too_large()
                 return 0
             self.flag()
-            if self.size - self._taken > 2 * self._shared.portion:
+            if self.size - self._taken > self._most_untaken() or len(chunks) >= _MOST_CHUNKS:
                 self.paused = True
                 return pycurl.WRITEFUNC_PAUSE
         self.size = size
-        self.chunks.append(data)
+        chunks.append(data)
         return None
+
+    def _most_untaken(self) -> int:
+        # A paused HTTP/2 stream goes on arriving, into libcurl's memory, while others read.
+        return _READ_AHEAD_MULTIPLEXED // 4 if self.route.multiplexed else 2 * self._shared.portion
 
     def _write_paced(self, data: bytes) -> int | None:
         # libcurl's own limiter works in bursts of a second, and starts afresh after each pause.
@@ -363,14 +383,15 @@ class Handle:
             self.flagged = self._used_hard = True
             self._shared.flagged.append(self)
 
-    def unflag(self) -> bool:
-        """The pump attends to it. True if that is the time for a sample of its rate."""
+    def unflag(self) -> None:
         self.flagged = False
-        now = self._loop.now
-        due = now > self._sample_due
-        if due:
-            self._sample_due = now + SAMPLE_EVERY
-        return due
+        self.attended_at = len(self.lines) + self.size
+
+    @property
+    def cannot_wait(self) -> bool:
+        """Whether a portion has piled up, and pausing wouldn't keep more from coming."""
+        piled_up = self.size > self._drain_at_size
+        return bool(self.route.multiplexed) and piled_up and not self.paused
 
     def take_chunks(self) -> list[bytes]:
         chunks, self.chunks = self.chunks, []
@@ -379,14 +400,15 @@ class Handle:
         return chunks
 
     def resume(self) -> None:
-        """Let libcurl deliver again, which it may do before this returns. Raises TransferError."""
+        """Let libcurl deliver again, which it does before this returns. Raises TransferError."""
         self.paused = False
-        self._shared.multi.touch()
         try:
             self.curl.pause(pycurl.PAUSE_CONT)
         except pycurl.error as error:
             failure = self.failure or self._cause(*error.args)
             raise TransferError(failure.name, failure.message) from None
+        # Now, or all the hops that were resumed would be served in one call, however long it took.
+        self._shared.multi.do_what_is_due()
 
     # libcurl's other callbacks
 

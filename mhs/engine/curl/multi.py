@@ -18,12 +18,14 @@ from time import monotonic
 
 import pycurl
 
+from mhs.engine.curl import options
 from mhs.engine.curl.sockets import Sockets
 from mhs.net.loop import Loop, Timer
 
 _REMOVE = pycurl.POLL_REMOVE
 _IDLE_CONNECTIONS = 1024
 _SPARING_FOR = 1.0
+_IDLE_CHECK = 2.0
 
 Finished = Callable[[list[pycurl.Curl], list[tuple[pycurl.Curl, int, str]]], None]
 
@@ -62,6 +64,8 @@ class Multi:
         self._withdrawn: set[int] = set()
         self._sockets = Sockets(loop, selector, self._act_on_sockets)
         self._timer: Timer | None = None
+        self._idle_timer: Timer | None = None
+        self._used_at = 0.0
         self._due = False
         self._forks = _forks
         self._kept = min(capacity, _IDLE_CONNECTIONS)
@@ -95,13 +99,26 @@ class Multi:
             self._sparing_until = now + _SPARING_FOR
             self._loop.call_soon(self._close_idle_connections)
 
+    def _check_idle(self) -> None:
+        self._close_idle_connections()
+        self._idle_timer = None
+        if self._loop.now < self._used_at + options.LONGEST_IDLE + 2 * _IDLE_CHECK:
+            self._idle_timer = self._loop.call_later(_IDLE_CHECK, self._check_idle)
+        else:
+            self._kept = min(self._kept, _IDLE_CONNECTIONS)
+            self._multi.setopt(pycurl.M_MAXCONNECTS, self._kept)
+
     def _close_idle_connections(self) -> None:
-        """libcurl only does that on its way to a new connection, so one is begun and refused."""
+        """Close those that are too old, or too many.
+
+        libcurl only does that on its way to a new connection, so one is begun and refused.
+        """
         self._act_on_timer()
         decoy = pycurl.Curl()
         decoy.setopt(pycurl.URL, "http://127.0.0.1:1/")
         decoy.setopt(pycurl.PROXY, "")
         decoy.setopt(pycurl.NOSIGNAL, 1)
+        decoy.setopt(pycurl.MAXAGE_CONN, options.LONGEST_IDLE)
         decoy.setopt(pycurl.OPENSOCKETFUNCTION, lambda *_: pycurl.SOCKET_BAD)
         self._multi.add_handle(decoy)
         self._act_on_timer()
@@ -131,11 +148,15 @@ class Multi:
     def _act_on_sockets(self) -> None:
         withdrawn, act = self._withdrawn, self._multi.socket_action
         self._mind_forks()
-        for fd, events in self._sockets.take(self._batch):
+        deadline, batch = self._loop.deadline(), iter(self._sockets.take(self._batch))
+        for fd, events in batch:
             if fd in withdrawn:
                 self._unregister(fd)
             else:
                 act(fd, events)  # the selectors' READ and WRITE are libcurl's IN and OUT
+                if monotonic() > deadline:  # TLS handshakes take milliseconds each
+                    self._sockets.put_back(batch)
+                    break
         self.touch()
 
     def _mind_forks(self) -> None:
@@ -154,6 +175,11 @@ class Multi:
             self._limit_connections()
         self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
         self.acted_at = monotonic()
+
+    def do_what_is_due(self) -> None:
+        if self._multi.timeout() == 0:
+            self._act_on_timer()
+        self.touch()
 
     def _expire(self) -> None:
         self._timer = None
@@ -176,6 +202,10 @@ class Multi:
         if succeeded or failed:
             self.touch()
             self._keep_connections()
+            self._used_at = self._loop.now
+            self._idle_timer = self._idle_timer or self._loop.call_later(
+                _IDLE_CHECK, self._check_idle
+            )
             self._on_finished(succeeded, failed)
         return left > 0
 
@@ -204,8 +234,8 @@ class Multi:
             self._timer = self._timer or self._loop.call_at(when, self._expire)
 
     def close(self, may_block: bool) -> None:
-        if self._timer:
-            self._timer.cancel()
+        for timer in filter(None, (self._timer, self._idle_timer)):
+            timer.cancel()
         for fd in list(self._registered):
             self._unregister(fd)
         self._sockets.close()

@@ -14,6 +14,8 @@ from mhs.errors import ConfigError
 from mhs.heads import ACCEPTED_ENCODINGS, add_unfolded
 from mhs.hops import HopRequest, cookie_header, header_bytes
 
+LONGEST_IDLE = 30  # seconds for which a connection is kept for another request
+
 _BUFFER_SIZE = 128 * 1024  # shared by all handles; a 100 KB page then takes one read
 _OLDEST_LIBCURL = (7, 88)
 _FIRST_THAT_UNFOLDS = (8, 24)  # as far as has been tried
@@ -53,6 +55,7 @@ def common_options(settings: EngineSettings) -> list[tuple[int, Any]]:
         (pycurl.CONNECTTIMEOUT_MS, max(1, int(settings.connect_timeout * 1000))),
         (pycurl.HTTP_VERSION, _VERSIONS[settings.http_version]),
         (pycurl.TCP_KEEPALIVE, 1),
+        (pycurl.MAXAGE_CONN, LONGEST_IDLE),
         # Empty, not unset, or libcurl would consult the environment.
         (pycurl.PROXY, ""),
         (pycurl.NOPROXY, ""),

@@ -6,7 +6,7 @@ report again all those that still wait. So they have their own selector, which t
 Under gevent a selector has no descriptor to watch. The sockets are then in the loop's after all.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 from mhs.net.loop import READ, Loop, new_selector
@@ -52,6 +52,10 @@ class Sockets:
         for fd, _ in batch:
             del ready[fd]
         return batch
+
+    def put_back(self, unserved: Iterable[tuple[int, int]]) -> None:
+        """They come first in the next batch."""
+        self._ready = dict(unserved) | self._ready
 
     def close(self) -> None:
         if self._nested is not None:

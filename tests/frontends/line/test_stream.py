@@ -206,7 +206,7 @@ def test_progress_comes_only_on_request(stream, origin):
     stream.send(silent.url, {"url": watched.url, "progress": True})
     wait_for(lambda: stream.next("progress").fields[:3] == ["receiving", "250", "1000"])
     silent.release()
-    assert stream.result().frames == []
+    assert "progress" not in [frame.kind for frame in stream.result().frames]
 
 
 def test_cancelling_gives_one_result_and_closes_the_transfer(stream, origin):
