@@ -222,7 +222,6 @@ class Handle:
     def _head_too_large(self) -> HopFailure:
         bounds = f"max_header ({self._shared.max_header}) or {_MOST_HEADER_LINES} lines"
         return HopFailure("too_large", f"the headers exceed {bounds}")
->>>>>>> 527100e (Give bodies a time slice, and keep one account of memory)
 
     def end(self) -> None:
         """Make it ready for another hop."""
