@@ -13,6 +13,7 @@ from aioquic.h3.connection import H3_ALPN, H3Connection
 from aioquic.h3.events import HeadersReceived
 from aioquic.quic.configuration import QuicConfiguration
 
+import mhs
 from tests.engine.helpers import errors, raw
 from tests.support import content, require, wait_for
 
@@ -77,9 +78,10 @@ def test_client_certificates(embed, trusting, make_origin, authority, version):
     context = authority.server_context(demand_client_cert=True)
     context.maximum_version = version
     url = make_origin(tls=context).url()
-    page = trusting.fetch(url, retries=2)
-    assert (page.error, page.attempts) == ("certificate", 1), page.message
-    assert "client certificate" in page.message
+    # Several at once, so that the server often hangs up before its alert has been read.
+    for page in trusting.fetch_all([url, mhs.Request(url, body="once")] * 10, retries=2):
+        assert (page.error, page.attempts) == ("certificate", 1), page.message
+        assert "client certificate" in page.message
     files = {name: getattr(authority, name) for name in ("ca_file", "client_cert", "client_key")}
     assert embed(**files).fetch(url).body == b"ok"
     assert embed(**files | {"client_key": authority.server_key}).fetch(url).error == "certificate"

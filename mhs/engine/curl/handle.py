@@ -253,8 +253,9 @@ class Handle:
         if not self.route.is_http and (failure := codes.ftp_setback(code, self.lines)):
             return failure
         failure = codes.explain(code, message, bool(self.route.proxy))
-        if codes.is_vague_handshake_failure(failure):
-            # Before TLS 1.3, only libcurl's log shows that a client certificate was missed.
+        if codes.is_vague_handshake_failure(failure) or self._was_dropped_after_handshake(code):
+            # Only libcurl's log shows if a client certificate was asked for. Listening to that is
+            # too dear for every hop, so this one is sent once more.
             if self._asked_for_certificate:
                 return codes.client_certificate_failure(failure)
             return failure._replace(resendable=not self.request.resends)
@@ -262,6 +263,13 @@ class Handle:
             shared_connection = bool(self.route.multiplexed) and not self.connects
             return failure._replace(resendable=codes.is_refusal(failure, shared_connection))
         return failure
+
+    def _was_dropped_after_handshake(self, code: int) -> bool:
+        """In TLS 1.3, a server that misses a certificate may hang up before its alert is read."""
+        is_new_tls = self.connects and self.route.origin.scheme == "https" and not self.lines
+        if code != pycurl.E_SEND_ERROR or not is_new_tls or self.route.multiplexed:
+            return False
+        return self.request.repeatable or not self._number(pycurl.REQUEST_SIZE)
 
     # What is known of the hop
 
