@@ -5,14 +5,6 @@ with mhs.embedded() as client:
         print(page.url, page.status, len(page.body))
 """
 
-import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING
-
-from mhs.client.blocking import Client, connect, embedded
-from mhs.errors import ConfigError, Error, RequestError, ServerError
-from mhs.request import Request
-from mhs.result import Headers, Progress, RedirectResponse, Result, Timings
 from mhs.version import VERSION
 
 __version__ = VERSION
@@ -34,11 +26,34 @@ __all__ = [
     "embedded",
 ]
 
+# The names are imported on first use. So a command takes over Ctrl-C before any slow import, and
+# only the users of `aio` pay for asyncio.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mhs import aio
+    from mhs.client.blocking import Client, connect, embedded
+    from mhs.errors import ConfigError, Error, RequestError, ServerError
+    from mhs.request import Request
+    from mhs.result import Headers, Progress, RedirectResponse, Result, Timings
 else:
+    _HOMES = {
+        "mhs.client.blocking": ("Client", "connect", "embedded"),
+        "mhs.errors": ("ConfigError", "Error", "RequestError", "ServerError"),
+        "mhs.request": ("Request",),
+        "mhs.result": ("Headers", "Progress", "RedirectResponse", "Result", "Timings"),
+    }
 
-    def __getattr__(name: str) -> ModuleType:
-        if name != "aio":
-            raise AttributeError(f"module 'mhs' has no attribute {name!r}")
-        return importlib.import_module("mhs.aio")  # only its users pay for importing asyncio
+    def __getattr__(name):
+        from importlib import import_module
+        from importlib.util import find_spec
+
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(module), name)
+                return globals()[name]
+        if name.isidentifier() and find_spec(f"mhs.{name}"):
+            return import_module(f"mhs.{name}")
+        raise AttributeError(f"module 'mhs' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

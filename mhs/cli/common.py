@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 
+from mhs.cli.startup import INTERRUPTED
 from mhs.errors import ConfigError, Error, RequestError
 from mhs.text import one_line
 
@@ -22,7 +23,7 @@ def run_command(name: str, command: Callable[[], int]) -> int:
         print(f"{name}: {one_line(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError | RequestError) else 1
     except KeyboardInterrupt:
-        return 130
+        return INTERRUPTED
     except BrokenPipeError:
         # Whoever read our output has seen enough. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,25 +1,28 @@
 """mhs, and its subcommands."""
 
-import argparse
 import sys
 from collections.abc import Sequence
 
-from mhs.cli import fetch, first, status
-from mhs.cli.common import run_command
-from mhs.version import VERSION
-
-_COMMANDS = {
-    "fetch": (fetch, "Fetch a list of URLs into files."),
-    "first": (first, "Race mirrors, and write the first good page to stdout."),
-    "status": (status, "Print a running server's admin report."),
-}
+from mhs.cli.startup import exit_on_interrupt
 
 
+@exit_on_interrupt()
 def main(argv: Sequence[str] | None = None) -> int:
+    import argparse
+
+    from mhs.cli import fetch, first, status
+    from mhs.cli.common import run_command
+    from mhs.version import VERSION
+
+    known = {
+        "fetch": (fetch, "Fetch a list of URLs into files."),
+        "first": (first, "Race mirrors, and write the first good page to stdout."),
+        "status": (status, "Print a running server's admin report."),
+    }
     parser = argparse.ArgumentParser(prog="mhs", description="A parallel pull engine.")
     parser.add_argument("--version", action="version", version=f"mhs {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, (module, summary) in _COMMANDS.items():
+    for name, (module, summary) in known.items():
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))
     args, unplaced = parser.parse_known_args(argv)
     if unplaced:
@@ -28,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         words.remove(args.command)
         fresh = argparse.Namespace(command=args.command)
         args = commands.choices[args.command].parse_intermixed_args(words, fresh)
-    return run_command(f"mhs {args.command}", lambda: _COMMANDS[args.command][0].run(args))
+    return run_command(f"mhs {args.command}", lambda: known[args.command][0].run(args))
 
 
 if __name__ == "__main__":

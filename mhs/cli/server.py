@@ -1,18 +1,18 @@
 """mhs-server."""
 
-import argparse
-import logging
 import sys
 from collections.abc import Sequence
 
-from mhs.cli.common import run_command
-from mhs.config.file import load_config
-from mhs.server.plugins import load_plugins
-from mhs.server.supervisor.scheduler import Scheduler
-from mhs.version import VERSION
+from mhs.cli.startup import exit_on_interrupt
 
 
+@exit_on_interrupt()
 def main(argv: Sequence[str] | None = None) -> int:
+    import argparse
+
+    from mhs.cli.common import run_command
+    from mhs.version import VERSION
+
     parser = argparse.ArgumentParser(
         prog="mhs-server", description="Run the mhs server in the foreground, logging to stderr."
     )
@@ -20,14 +20,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--check", action="store_true", help="only check the config")
     parser.add_argument("--version", action="version", version=f"mhs {VERSION}")
     args = parser.parse_args(argv)
-    return run_command(parser.prog, lambda: _run(args))
+    return run_command(parser.prog, lambda: _run(args.config, args.check))
 
 
-def _run(args: argparse.Namespace) -> int:
-    config = load_config(args.config)
-    if args.check:
+def _run(path: str | None, only_check: bool) -> int:
+    import logging
+
+    from mhs.config.file import load_config
+    from mhs.server.plugins import load_plugins
+    from mhs.server.supervisor.scheduler import Scheduler
+
+    config = load_config(path)
+    if only_check:
         load_plugins(config)
-        print(f"{args.config or 'the default config'}: ok")
+        print(f"{path or 'the default config'}: ok")
         return 0
     logging.basicConfig(level=logging.INFO, format="%(asctime)s [%(process)d] %(message)s")
     logging.raiseExceptions = False  # a full disk under the log must not matter

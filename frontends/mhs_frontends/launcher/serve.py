@@ -84,6 +84,8 @@ def _run(args: argparse.Namespace) -> int:
         raise ServerError(f"can't listen on {_HOST}:{args.port}: {error.strerror}") from None
     logging.basicConfig(level=logging.INFO, format="%(asctime)s [%(process)d] %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     with server, contextlib.suppress(KeyboardInterrupt):
         server.set_app(launcher)
         log.info("the server will log to %s", launcher.control.log)
