@@ -8,6 +8,12 @@ _WELL_FORMED = re.compile(
     r"[A-Za-z][A-Za-z0-9+.-]*://([^/?#\\]*@)?(?:\[[\w:.]*\]|[^/?#\\:@]*)(?::\d*)?(?:[/?#]|\Z)"
 )
 _SCHEME = re.compile(r"[^:@]*:[/\\]+")
+# Here an "@" is part of an address or of a path, and nothing before it is a login.
+_NO_LOGIN = re.compile(
+    r"\s*(?:(?:mailto|xmpp|sips?|tel|sms|callto|facetime|acct):[^:@/]*@"
+    r"|javascript:|magnet:\?|data:[^@:]*,|(?!.*//)[^:@/]*/[^:]*\Z)",
+    re.IGNORECASE,
+)
 
 
 def one_line(text: str) -> str:
@@ -17,7 +23,7 @@ def one_line(text: str) -> str:
 
 def redact(url: str) -> str:
     """`url` with its password starred out. A login without a password may be a token."""
-    if "@" not in url:
+    if "@" not in url or _NO_LOGIN.match(url):
         return url
     # Where a URL is malformed, the password may reach as far as the last "@".
     match = _WELL_FORMED.match(url)
