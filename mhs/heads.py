@@ -10,6 +10,7 @@ ACCEPTED_ENCODINGS = "gzip, deflate, br"
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 OK, PARTIAL_CONTENT, NOT_MODIFIED, RANGE_NOT_SATISFIABLE = 200, 206, 304, 416
 FIRST_ERROR_STATUS, UNAUTHORIZED = 400, 401
+TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 
 _STATUS = re.compile(rb"HTTP/\d[.\d]*[ \t]+(\d{3})", re.I)
 _HEAD = re.compile(

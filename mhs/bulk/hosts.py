@@ -79,7 +79,7 @@ class HostQueue:
             self._spill(host)
 
     def pop(self) -> WorkItem | None:
-        """An item that may start now. Each is followed by a call of `done` or `put_back`."""
+        """An item that may start now. Each is followed by a call of `done`."""
         while self._timers and self._timers[0][0] <= self._clock():
             host = self._hosts[heapq.heappop(self._timers)[1]]
             host.resting = False
@@ -104,9 +104,9 @@ class HostQueue:
         self._review(host)
 
     def put_back(self, item: WorkItem) -> None:
+        """Make an item that is out the next of its host, for when it is `done`."""
         self._hosts[item.host].head.appendleft(item)
         self._waiting += 1
-        self.done(item)
 
     def hold(self, item: WorkItem, held: bool) -> None:
         """Stop or restart the handing out of items for the host of an item that is out."""

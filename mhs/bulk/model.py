@@ -4,7 +4,10 @@ import re
 from typing import Any, NamedTuple, Protocol
 
 from mhs.errors import Error
-from mhs.request import NO_OPTIONS, Options
+from mhs.hops import HopRequest
+from mhs.request import NO_OPTIONS, Options, header_pairs
+from mhs.result import RedirectResponse
+from mhs.urls import Credentials
 
 # Strongest first, with the number of hex digits.
 ALGORITHMS = {"sha512": 128, "sha256": 64, "sha1": 40, "md5": 32}
@@ -50,7 +53,7 @@ class Redirected(NamedTuple):
 
     url: str
     options: Options
-    redirects: int
+    redirects: tuple[RedirectResponse, ...]
 
 
 class WorkItem(NamedTuple):
@@ -66,6 +69,7 @@ class WorkItem(NamedTuple):
     checksum: str | None
     redirected: Redirected | None = None
     retries_used: int = 0  # in earlier calls
+    head_refused: bool = False  # so that a check of the link takes GET
 
 
 class Running(NamedTuple):
@@ -98,6 +102,13 @@ class Fetching(Protocol):
 
 def has_body(options: Options | None) -> bool:
     return not options or not (options.discard_body or options.method == "HEAD")
+
+
+def hop_request(options: Options, in_url: Credentials | None = None) -> HopRequest:
+    """The part of `options` that a redirect can change."""
+    body = options.body if isinstance(options.body, bytes) else None
+    auth = (options.auth[0].encode(), options.auth[1].encode()) if options.auth else in_url
+    return HopRequest(options.effective_method, tuple(header_pairs(options)), body, auth)
 
 
 def parse_checksum(text: str, algorithm: str | None = None) -> str:

@@ -12,6 +12,10 @@ from mhs.sink import Sink
 OnProgress = Callable[[Progress], object]
 
 
+class EndCall(Exception):
+    """A sink or a progress callback raises this to end its own call, as `cancelled`."""
+
+
 class Mirrors(NamedTuple):
     """What a call races."""
 
@@ -133,7 +137,8 @@ class Call:
                 self._callback_raised(error)
 
     def _callback_raised(self, error: Exception) -> None:
-        self.calls.raised = error
+        if not isinstance(error, EndCall):
+            self.calls.raised = error
         self.fail("cancelled", "a callback raised an exception")
 
     def fail(self, error: str, message: str) -> None:

@@ -147,6 +147,8 @@ class Engine:
         status, head = handle.conclude()
         if handle.failure:
             body = b""
+            if not self._pumps.pass_on_remains(handle):
+                return
         elif size and head.lower().rfind(_ENCODED) > 0:
             end = self._pumps.finish(handle)
             if end is None:

@@ -83,3 +83,11 @@ class Fetch:
 def fetch(tmp_path):
     with contextlib.ExitStack() as stack:
         yield Fetch(tmp_path, stack)
+
+
+@pytest.fixture(params=["embedded", "server", "robots"])
+def where(request):
+    """The arguments for each way in which one machine can fetch and follow redirects."""
+    if request.param == "server":
+        return ["--server", f"127.0.0.1:{request.getfixturevalue('server').user_port}"]
+    return ["--robots"] if request.param == "robots" else []

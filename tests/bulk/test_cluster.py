@@ -12,7 +12,7 @@ from mhs.bulk.model import Settings
 from mhs.bulk.workers.dask_worker import mhs_open
 from mhs.version import VERSION
 from tests.bulk.test_resume import File
-from tests.bulk.test_warc import archived
+from tests.bulk.test_warc import archived, check_replay
 from tests.support.helpers import free_port, wait_for
 from tests.support.routes import content
 
@@ -71,6 +71,10 @@ def test_a_run_moves_between_dask_and_one_machine(fetch, cluster, origin):
     assert fetch.bodies == expected | {file.url: file.body}
     assert file.ranges == [False, True] and len(origin.requests) == 22
     wait_for(lambda: not cluster.talking_to(origin), 5, "the dead driver's worker goes on")
+
+
+def test_warc_files_from_workers_replay(fetch, cluster, origin):
+    check_replay(fetch, origin, "--dask", cluster.address)
 
 
 def test_a_worker_that_lacks_the_folder_says_so(tmp_path):

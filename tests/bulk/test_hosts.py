@@ -56,5 +56,6 @@ def test_a_job_that_is_put_back_goes_first():
     assert queue.pop() is None
     queue.hold(first, False)
     queue.put_back(first)
+    queue.done(first)
     assert list(iter(queue.pop, None)) == [first, second]
     queue.close()

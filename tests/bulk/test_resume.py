@@ -110,11 +110,28 @@ def test_a_retry_keeps_what_has_come_and_still_counts(fetch, origin, ranges, sta
 
     url = origin.route("/large.bin", answer)
     fetch(url, "--retries=1", status=status)
-    assert ["range" in x.headers for x in origin.requests] == [False, False, True]
+    # On a busy machine the engine's own retry may begin before it is ended.
+    assert ["range" in x.headers for x in origin.requests] in ([False, True], [False, False, True])
     if ranges:
-        assert fetch.body(url) == body and origin.requests[2].sent < 4_000_000
+        assert fetch.body(url) == body and origin.requests[-1].sent == 3_000_001
     else:
         assert fetch.manifest[url]["error"] == "truncated"
+
+
+@pytest.mark.parametrize("runs", [1, 2])
+@pytest.mark.parametrize("cut", [64 << 10, 200_000])
+def test_a_download_that_is_cut_early_is_continued(fetch, origin, where, cut, runs):
+    def answer(exchange):
+        if "range" not in exchange.headers:
+            exchange.query |= {"fault": "cut", "after": cut}
+        serve_file(exchange, content(SIZE))
+
+    url = origin.route("/large.bin", answer)
+    if runs == 2:
+        fetch(url, "--retries=0", *where, status=1)
+    fetch(url, "--retries=1", *where)
+    assert fetch.body(url) == content(SIZE)
+    assert origin.requests[-1].headers["range"] == f"bytes={cut - 1}-"
 
 
 def ignoring_range(exchange, body):

@@ -1,24 +1,35 @@
+import gzip
 import io
 import subprocess
+from collections import Counter
 from contextlib import closing
-from types import SimpleNamespace
 
 import pytest
 from warcio.archiveiterator import ArchiveIterator
 
+from mhs.bulk.model import Entry
 from mhs.bulk.output import warc
+from mhs.bulk.output.names import item_for
+from mhs.bulk.output.warc_messages import response_head
+from mhs.request import NO_OPTIONS
+from mhs.result import Facts, Result
 from tests.bulk.test_resume import File
+from tests.engine.helpers import raw
 from tests.support.helpers import require
 from tests.support.routes import content
 
 
 def archived(fetch):
-    """Each URL's payload. The files must pass `warcio check`, and hold just the listed records."""
+    """Each URL's payload. The files must pass `warcio check`, and hold just the listed pages.
+
+    A page may have come through one redirect.
+    """
     files = [fetch.folder / name for name in fetch.files]
     subprocess.run([require("warcio"), "check", *files], check=True)
     kinds = [r.rec_type for file in files for r in ArchiveIterator(io.BytesIO(file.read_bytes()))]
     received = {url: record for url, record in fetch.manifest.items() if not record["error"]}
-    assert sorted(kinds) == ["response"] * len(received) + ["warcinfo"] * len(files)
+    hops = len(received) + sum("final_url" in record for record in received.values())
+    assert Counter(kinds) == {"request": hops, "response": hops, "warcinfo": len(files)}
     payloads = {}
     for url, record in received.items():
         data = (fetch.folder / record["path"]).read_bytes()[record["offset"] :][: record["length"]]
@@ -28,6 +39,101 @@ def archived(fetch):
         payloads[url] = entry.content_stream().read()
         assert record["size"] == len(payloads[url]) == int(entry.http_headers["Content-Length"])
     return payloads
+
+
+def replayed(fetch):
+    """What a replay tool indexes: (method, URL, request body) -> (status, Location or body)."""
+    answers = {}
+    for file in fetch.folder.glob("*.warc.gz"):
+        for entry in ArchiveIterator(io.BytesIO(file.read_bytes()), check_digests="raise"):
+            about, http, body = entry.rec_headers, entry.http_headers, entry.content_stream().read()
+            if entry.rec_type == "request":
+                id, asked = about["WARC-Record-ID"], (http.protocol, about["WARC-Target-URI"], body)
+            elif entry.rec_type == "response":
+                assert (about["WARC-Concurrent-To"], about["WARC-Target-URI"]) == (id, asked[1])
+                assert int(http["Content-Length"]) == len(body)
+                answers[asked] = int(http.get_statuscode()), http["Location"] or body
+    return answers
+
+
+def unpacked(fetch):
+    return b"".join(gzip.decompress(file.read_bytes()) for file in fetch.folder.glob("*.warc.gz"))
+
+
+def check_replay(fetch, origin, *arguments):
+    form = origin.route("/form", lambda x: x.reply(200, x.method.encode() + x.body))
+    large = origin.url("/bytes/1000000")
+    keeps = origin.url("/redirect", to=form, status=307)
+    drops = origin.url("/redirect", to=large, status=303)
+    posts = {form: "a=1", keeps: "a=2", drops: "a=3"}
+    lines = [{"url": url, "body": body} for url, body in posts.items()]
+    fetch(form, origin.url("/hops/2"), *fetch.list(lines), "--format=warc", *arguments)
+    assert replayed(fetch) == {
+        ("GET", form, b""): (200, b"GET"),
+        ("POST", form, b"a=1"): (200, b"POSTa=1"),
+        ("POST", keeps, b"a=2"): (307, form),
+        ("POST", form, b"a=2"): (200, b"POSTa=2"),
+        ("POST", drops, b"a=3"): (303, large),
+        ("GET", large, b""): (200, content(1_000_000)),
+        ("GET", origin.url("/hops/2"), b""): (302, "/hops/1"),
+        ("GET", origin.url("/hops/1"), b""): (302, "/hops/0"),
+        ("GET", origin.url("/hops/0"), b""): (200, b"ok"),
+    }
+
+
+def test_replay_tells_a_post_from_a_get_and_knows_each_hop(fetch, origin, where):
+    check_replay(fetch, origin, *where)
+
+
+def test_requests_hold_no_secrets(fetch, origin):
+    headers = {"Cookie": "a=s3cret", "X-Api-Key": "s3cret", "Accept": "text/csv"}
+    lines = [
+        {"url": origin.url("/hops/1"), "headers": headers},
+        {"url": origin.url("/text"), "auth": ["ada", "s3cret"]},
+        {"url": origin.url("/bytes/1").replace("//", "//ada:s3cret@")},
+    ]
+    fetch(*fetch.list(lines), "--format=warc", "-H", "Authorization: Bearer s3cret")
+    assert b"Accept: text/csv\r\n" in unpacked(fetch) and b"s3cret" not in unpacked(fetch)
+
+
+def test_headers_keep_their_bytes(fetch, origin, where):
+    odd = (
+        b'Link: <http://127.0.0.1/caf\xc3\xa9/>; rel="canonical"\r\n'
+        b'Content-Disposition: inline; filename="caf\xe9"\r\n'
+        b"content-length:0\r\nX-Caf\xe9:  two  \r\nConnection: close\r\n\r\n"
+    )
+    page = b"HTTP/1.1 200 Tr\xe8s bien\r\n" + odd
+    redirect = b"HTTP/1.0 301 \r\nLocation: /page\r\n" + odd
+    raw(origin, page, "/page")
+    fetch(raw(origin, redirect), "--format=warc", *where)
+    assert page in unpacked(fetch) and redirect in unpacked(fetch)
+    assert len(replayed(fetch)) == 2
+
+
+def test_a_body_that_is_stored_as_sent_keeps_its_coding(fetch, origin):
+    url = origin.url("/gzip/5000")
+    fetch(*fetch.list([{"url": url, "decode": False}]), "--format=warc")
+    assert b"\nContent-Encoding: gzip\r\n" in unpacked(fetch)
+
+
+@pytest.mark.parametrize(
+    ("sent", "stored"),
+    [
+        ("HTTP/2 200 |a: 1||", "HTTP/1.1 200 |a: 1|Content-Length: 5||"),
+        (
+            "HTTP/1.1 200 OK|A: 1| 2| |Content-Length: 5||",
+            "HTTP/1.1 200 OK|A: 1| 2|Content-Length: 5||",
+        ),
+        (
+            "HTTP/1.1 200 OK|Content-Encoding: br|Content-Length: 3||",
+            "HTTP/1.1 200 OK|X-Archive-Orig-Content-Encoding: br|X-Archive-Orig-Content-Length: 3|"
+            "Content-Length: 5||",
+        ),
+    ],
+)
+def test_a_head_changes_only_where_it_would_mislead(sent, stored):
+    sent, stored = (text.replace("|", "\r\n").encode() for text in (sent, stored))
+    assert response_head(sent, 5, decoded=True) == stored
 
 
 def test_bodies_become_records(fetch, origin):
@@ -60,11 +166,12 @@ def test_a_writer_that_outlives_its_run_cannot_spoil_the_repaired_file(
     tmp_path, monkeypatch, stopped
 ):
     monkeypatch.setattr(warc, "_LOCK_TIMEOUT", 0)
-    result = SimpleNamespace(final_url="http://h/", head=b"HTTP/1.1 200 OK\r\n\r\n")
-    with closing(warc.Archive(str(tmp_path))) as archive:
+    item, facts = item_for(Entry(1, "http://h/")), Facts(final_url=b"http://h/")
+    result = Result(item.url, 200, None, "", b"HTTP/1.1 200 OK\r\n\r\n", b"", facts)
+    with closing(warc.Archive(str(tmp_path), NO_OPTIONS)) as archive:
 
         def put():
-            return archive.put_bytes(result, b"ok", {"status": 200, "size": 2})
+            return archive.put_bytes(item, result, b"ok", {"status": 200, "size": 2})
 
         listed = put()
         file = tmp_path / listed["path"]

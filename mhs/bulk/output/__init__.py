@@ -5,5 +5,5 @@ names        a URL's id, and the name of its file
 manifest     a line for each URL
 bodies       checks finished bodies, and keeps them as a tree of files
 file_writer  writes that tree's small files
-warc         keeps bodies as WARC records instead
+warc         keeps bodies as WARC records instead, with the HTTP messages of warc_messages
 """

@@ -17,19 +17,20 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, Any
 
-from mhs.bulk.model import Record, WorkItem
+from mhs.bulk.model import Record, WorkItem, hop_request
 from mhs.bulk.output.file_writer import write_all
 from mhs.bulk.output.folder import OPEN, WORK
+from mhs.bulk.output.warc_messages import hop_requests, request_head, response_head
 from mhs.errors import ConfigError
 from mhs.files import listing, new_token
-from mhs.result import Headers, Result
+from mhs.hops import HopRequest
+from mhs.request import NO_OPTIONS, Options, with_defaults
+from mhs.result import Result
 from mhs.version import VERSION
 
 _FILE_SIZE = 10**9  # the size that the WARC standard recommends
 _LOCK_TIMEOUT = 2.0  # seconds for former writers to stop
 _LOCK_POLL = 0.02
-# The body is stored decoded and in one piece, so these no longer describe it.
-_OUTDATED = frozenset({"content-encoding", "transfer-encoding"})
 
 
 def require_warcio() -> None:
@@ -75,14 +76,26 @@ def _lock(file: IO[bytes], deadline: float) -> bool:
         time.sleep(_LOCK_POLL)
 
 
+class _ExactHead:
+    """In place of warcio's StatusAndHeaders, which escapes or refuses bytes that aren't ASCII."""
+
+    def __init__(self, head: bytes) -> None:
+        self.headers_buff = head
+
+    def compute_headers_buffer(self, header_filter: object) -> None:
+        pass
+
+
 class Archive:
     """Markers outlast it: only the run knows which records have reached the manifest."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, options: Options) -> None:
+        """`options` are the run's, which an item's own override."""
         require_warcio()
         from warcio.warcwriter import WARCWriter
 
         self._folder = folder
+        self._options = options
         self._writer = WARCWriter(self, gzip=True)
         self._lock = threading.Lock()
         self._closed = False
@@ -92,10 +105,10 @@ class Archive:
 
     def put(self, item: WorkItem, result: Result, head: bytes, file: str, record: Record) -> None:
         with open(file, "rb") as payload:
-            self._put(result.final_url, head, payload, record)
+            self._put(item, result, head, payload, record)
 
-    def put_bytes(self, result: Result, body: bytes, record: Record) -> Record:
-        self._put(result.final_url, result.head, io.BytesIO(body), record)
+    def put_bytes(self, item: WorkItem, result: Result, body: bytes, record: Record) -> Record:
+        self._put(item, result, result.head, io.BytesIO(body), record)
         return record
 
     def close(self) -> None:
@@ -113,39 +126,58 @@ class Archive:
     def flush(self) -> None:
         pass
 
-    def _put(self, url: str, head: bytes, payload: IO[bytes], record: Record) -> None:
-        entry = self._entry(url, head, record["status"], payload, record["size"])
+    def _put(
+        self, item: WorkItem, result: Result, head: bytes, payload: IO[bytes], record: Record
+    ) -> None:
+        entries = self._entries(item, result, head, payload, record["size"])
         with self._lock:
             if not self._name or self._size >= _FILE_SIZE:
                 self._begin_file()
-            offset = self._append(entry)
+            for entry in entries:
+                offset = self._append(entry)
             record.update(path=self._name, offset=offset, length=self._size - offset)
 
-    def _entry(self, url: str, head: bytes, status: int, payload: IO[bytes], size: int) -> Any:
-        from warcio.statusandheaders import StatusAndHeaders
-
+    def _entries(
+        self, item: WorkItem, result: Result, head: bytes, payload: IO[bytes], size: int
+    ) -> list[Any]:
+        """A page's records. The one that the manifest lists is last, so `repair` keeps them all."""
+        url = result.final_url
         if not url.startswith("http"):
-            return self._writer.create_warc_record(
-                url, "resource", payload, size, "application/octet-stream"
-            )
-        pairs = [
-            (f"X-Archive-Orig-{name}" if name.lower() in _OUTDATED else name, value)
-            for name, value in Headers(head).pairs
-            if name.isascii() and name.lower() != "content-length"
-        ]
-        status_line = head.partition(b"\n")[0].decode("ascii", "ignore")
-        reason = "".join(status_line.split(None, 2)[2:]).strip()
-        # WARC readers know no HTTP/2 status line.
-        protocol = "HTTP/1.0" if status_line.startswith("HTTP/1.0") else "HTTP/1.1"
-        pairs.append(("Content-Length", str(size)))
-        headers = StatusAndHeaders(f"{status} {reason}", pairs, protocol)
-        return self._writer.create_warc_record(url, "response", payload, size, http_headers=headers)
+            kind = "application/octet-stream"
+            return [self._writer.create_warc_record(url, "resource", payload, size, kind)]
+        options = with_defaults(item.options or NO_OPTIONS, self._options)
+        redirects = (item.redirected.redirects if item.redirected else ()) + result.redirects
+        *earlier, last = hop_requests(hop_request(options), redirects, url)
+        entries: list[Any] = []
+        for request, redirect in zip(earlier, redirects, strict=True):
+            bodiless = response_head(redirect.head, 0, decoded=True)
+            entries += self._pair(redirect.url, request, bodiless, io.BytesIO(), 0)
+            if redirect.headers.get("content-length") != "0":
+                entries[-1].rec_headers.add_header("WARC-Truncated", "unspecified")
+        head = response_head(head, size, decoded=options.decode is not False)
+        return entries + self._pair(url, last, head, payload, size)
+
+    def _pair(
+        self, url: str, request: HopRequest, head: bytes, payload: IO[bytes], size: int
+    ) -> list[Any]:
+        """A request's record and its response's. Replay tells a POST from a GET by the first."""
+        create, body = self._writer.create_warc_record, request.body or b""
+        sent = _ExactHead(request_head(url, request))
+        asked = create(url, "request", io.BytesIO(body), len(body), http_headers=sent)
+        link = {
+            "WARC-Concurrent-To": asked.rec_headers["WARC-Record-ID"],
+            "WARC-Date": asked.rec_headers["WARC-Date"],
+        }
+        answered = create(
+            url, "response", payload, size, warc_headers_dict=link, http_headers=_ExactHead(head)
+        )
+        return [asked, answered]
 
     def _append(self, entry: Any) -> int:
         offset = self._size
         try:
             self._writer.write_record(entry)
-        except OSError:
+        except Exception:
             self._end_file()  # its end is torn
             raise
         return offset

@@ -30,11 +30,12 @@ from mhs.bulk.model import (
 )
 from mhs.bulk.output.bodies import FileTree, examine, keep_part, record_of
 from mhs.bulk.output.folder import PARTS
+from mhs.bulk.workers.links import LinkCheck
 from mhs.bulk.workers.robots import Robots, RobotsFile, next_hop
 from mhs.client.download.resume import ResumableFile, may_continue
 from mhs.client.driver import BlockingCalls, Driver, embedded_driver, server_driver
 from mhs.config import EngineSettings
-from mhs.errors import TransferError
+from mhs.errors import Error, RequestError, TransferError
 from mhs.heads import NOT_MODIFIED, PARTIAL_CONTENT
 from mhs.request import Options, with_defaults
 from mhs.result import Result
@@ -112,7 +113,11 @@ class Fetcher:
         if len(self._calls) and len(self._finishing) < _MAX_FINISHING:
             for call in self._calls.wait(timeout):
                 then, item, *details = call.tag
-                then(item, call.result, *details)
+                try:
+                    then(item, call.result, *details)
+                except Exception as error:
+                    self._fail_by_exception(item, error, call.result.status)
+                self._queue.done(item)
         else:
             time.sleep(timeout)
         self._collect()
@@ -148,13 +153,17 @@ class Fetcher:
     def _start_what_can(self) -> None:
         free = self._window - len(self._calls) - len(self._finishing)
         while free > 0 and len(self._records) < _MAX_RECORDS and (item := self._queue.pop()):
-            if self._robots:
-                free -= self._start_if_allowed(item, self._robots)
-                continue
-            if self._settings.rate:
-                self._queue.keep_pace(item, self._settings.rate)
-            self._start(item)
-            free -= 1
+            try:
+                if self._robots:
+                    free -= self._start_if_allowed(item, self._robots)
+                    continue
+                if self._settings.rate:
+                    self._queue.keep_pace(item, self._settings.rate)
+                self._start(item)
+                free -= 1
+            except Exception as error:
+                self._fail_by_exception(item, error)
+                self._queue.done(item)
 
     def _merged_options(self, own: Options | None) -> Options:
         common = self._settings.options
@@ -175,9 +184,7 @@ class Fetcher:
     def _start(self, item: WorkItem) -> None:
         url, options = self._request(item)
         if not self._output or not has_body(item.options):
-            self._check_link(
-                item, head_first=not self._output and options.effective_method == "GET"
-            )
+            self._start_without_body(item, url, options)
             return
         part = ResumableFile(
             f"{self._parts}/{item.id}", _algorithms(item.checksum), self._in_thread
@@ -190,13 +197,16 @@ class Fetcher:
         self._active[part] = item
         self._calls.add(url, options, (self._got_body, item, part), part, part.progress)
 
-    def _check_link(self, item: WorkItem, head_first: bool) -> None:
-        url, options = self._request(item)
-        if head_first:
+    def _start_without_body(self, item: WorkItem, url: str, options: Options) -> None:
+        if self._output:  # the list says so, and may want the body downloaded all the same
+            self._calls.add(url, _changed(options, discard_body=True), (self._got_verdict, item))
+        elif options.effective_method == "GET" and options.body is None and not item.head_refused:
             options = _changed(options, method="HEAD", max_body=None)
+            self._calls.add(url, options, (self._got_answer_to_head, item))
         else:
-            options = _changed(options, discard_body=True)
-        self._calls.add(url, options, (self._got_head, item, head_first))
+            check = LinkCheck()
+            options = _changed(options, max_body=None, discard_body=None, decode=False)
+            self._calls.add(url, options, (self._got_check, item, check), check, check.progress)
 
     # robots.txt
 
@@ -214,15 +224,15 @@ class Fetcher:
         if rules or not origin.scheme.startswith("http"):
             self._start(item)
         else:
-            self._queue.hold(item, True)
             file = RobotsFile(origin)
             tag = (self._got_robots, item, robots, file)
             self._calls.add(file.url, robots.options_for(item, origin), tag, file)
+            self._queue.hold(item, True)
         return True
 
     def _got_robots(self, item: WorkItem, result: Result, robots: Robots, file: RobotsFile) -> None:
-        robots.learn(file, result)
         self._queue.hold(item, False)
+        robots.learn(file, result)
         self._queue.put_back(item)
 
     def _follow(self, item: WorkItem, result: Result) -> bool:
@@ -240,13 +250,18 @@ class Fetcher:
 
     # Finishing
 
-    def _got_head(self, item: WorkItem, result: Result, head_first: bool) -> None:
+    def _got_answer_to_head(self, item: WorkItem, result: Result) -> None:
         # Many servers mishandle HEAD. But one that asks for a pause is not asked again.
         refused = result.error in ("http_status", "reset", "protocol")
-        if head_first and refused and result.status not in (429, 503):
-            self._check_link(item, head_first=False)
-            return
-        self._queue.done(item)
+        if refused and result.status not in (429, 503):
+            self._queue.put_back(item._replace(head_refused=True))
+        else:
+            self._got_verdict(item, result)
+
+    def _got_check(self, item: WorkItem, result: Result, check: LinkCheck) -> None:
+        self._got_verdict(item, check.verdict(result))
+
+    def _got_verdict(self, item: WorkItem, result: Result) -> None:
         if result.error:
             self._fail(item, result.error, result.message, result.status)
         elif not self._follow(item, result):
@@ -255,7 +270,6 @@ class Fetcher:
     def _got_body(self, item: WorkItem, result: Result, part: ResumableFile) -> None:
         del self._active[part]
         if self._robots and self._follow(item, result):
-            self._queue.done(item)
             part.set_aside()
             return
         if part.begun or part.offset:
@@ -268,7 +282,6 @@ class Fetcher:
                 part.discard()
                 self._queue.put_back(item)
                 return
-        self._queue.done(item)
         output = self._output
         assert output
         if part.error:
@@ -297,7 +310,7 @@ class Fetcher:
             elif isinstance(output, FileTree):
                 output.put_soon(item, body, record)
             else:
-                future = self._in_thread(output.put_bytes, result, body, record)
+                future = self._in_thread(output.put_bytes, item, result, body, record)
                 self._finishing[future] = _Finishing(item, result.status, part)
 
     def _is_unasked_piece(self, item: WorkItem, result: Result) -> bool:
@@ -315,9 +328,9 @@ class Fetcher:
             item, status, part = self._finishing.pop(future)
             try:
                 record = future.result()
-            except OSError as error:
+            except Exception as error:
                 part.set_aside()
-                self._fail_to_store(item, status, error)
+                self._fail_by_exception(item, error, status)
                 continue
             if record["error"] and part.total:
                 self._queue.add(item)  # a wrong checksum, and the older bytes may be to blame
@@ -326,6 +339,17 @@ class Fetcher:
 
     def _fail(self, item: WorkItem, error: str, message: str, status: int = 0) -> None:
         self._records.append(failure(item.id, redact(item.url), item.line, error, message, status))
+
+    def _fail_by_exception(self, item: WorkItem, error: Exception, status: int = 0) -> None:
+        """Whatever goes wrong with one page, the run goes on. A rerun would only meet it again."""
+        if isinstance(error, RequestError):
+            self._fail(item, "bad_request", str(error), status)
+        elif isinstance(error, Error):
+            raise error  # the server is gone, which is no page's fault
+        elif isinstance(error, OSError):
+            self._fail_to_store(item, status, error)
+        else:
+            self._fail(item, "internal", f"{type(error).__name__}: {error}", status)
 
     def _fail_to_store(self, item: WorkItem, status: int, error: OSError) -> None:
         reason = error.strerror or str(error)
@@ -345,7 +369,7 @@ def _open_output(settings: Settings) -> "FileTree | Archive | None":
     if settings.output == "warc":
         from mhs.bulk.output.warc import Archive
 
-        return Archive(settings.folder)
+        return Archive(settings.folder, settings.options)
     return FileTree(settings.folder) if settings.output == "files" else None
 
 

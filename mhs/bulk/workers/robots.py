@@ -11,11 +11,11 @@ from dataclasses import replace
 from typing import Any
 
 from mhs import heads, hops, urls
-from mhs.bulk.model import Redirected, WorkItem
+from mhs.bulk.model import Redirected, WorkItem, hop_request
 from mhs.config import EngineSettings
 from mhs.errors import RequestError, TransferError
 from mhs.request import Options, header_pairs
-from mhs.result import Result
+from mhs.result import RedirectResponse, Result
 
 _MAX_SIZE = 512 << 10  # the standard asks for at least 500 KiB
 _MAX_KEPT = 16 << 20  # bytes of text, over all origins
@@ -90,7 +90,7 @@ class Robots:
     def options_for(self, item: WorkItem, origin: urls.Origin) -> Options:
         """How to ask `origin` for its file. One that a redirect has led to gets no secrets."""
         _, first_origin, _ = urls.parse(item.target)
-        request = hops.redirected(_hop_request(self._options), _KEEPS_METHOD, first_origin, origin)
+        request = hops.redirected(hop_request(self._options), _KEEPS_METHOD, first_origin, origin)
         return _with_request(self._options, request)
 
     def learn(self, file: RobotsFile, result: Result) -> None:
@@ -104,23 +104,17 @@ class Robots:
 
 def next_hop(item: WorkItem, first_options: Options, result: Result) -> WorkItem | None:
     """The item as `result` redirects it, if it does. Raises TransferError."""
-    url, options, redirects = item.redirected or Redirected(item.url, first_options, 0)
+    url, options, redirects = item.redirected or Redirected(item.url, first_options, ())
     location = heads.location(result.status, result.head)
     if not location or options.follow_redirects is False:
         return None
-    if redirects >= _MAX_REDIRECTS:
+    if len(redirects) >= _MAX_REDIRECTS:
         raise TransferError("too_many_redirects", f"more than {_MAX_REDIRECTS} redirects")
     base, origin, credentials = urls.parse(url)
-    hop = hops.follow(base, origin, _hop_request(options, credentials), result.status, location)
-    redirected = Redirected(hop.url, _with_request(options, hop.request), redirects + 1)
+    hop = hops.follow(base, origin, hop_request(options, credentials), result.status, location)
+    redirects += (RedirectResponse(base, result.status, result.head),)
+    redirected = Redirected(hop.url, _with_request(options, hop.request), redirects)
     return item._replace(host=hop.origin.host, redirected=redirected)
-
-
-def _hop_request(options: Options, in_url: urls.Credentials | None = None) -> hops.HopRequest:
-    """The part of `options` that a redirect can change."""
-    body = options.body if isinstance(options.body, bytes) else None
-    auth = (options.auth[0].encode(), options.auth[1].encode()) if options.auth else in_url
-    return hops.HopRequest(options.effective_method, tuple(header_pairs(options)), body, auth)
 
 
 def _with_request(options: Options, request: hops.HopRequest) -> Options:

@@ -4,8 +4,8 @@ The bytes go to a folder of their own, with the response's head beside them if i
 A later request asks for the rest with Range and If-Range. The answer is checked here too, because
 some servers honour the first header and not the second. In any doubt the file starts again from 0.
 
-The engine's own retry would start over as well. If that loses much, the file ends the call instead,
-and its owner continues it with a new one.
+The engine's own retry would start over as well. If the file is worth keeping, it ends the call
+instead, and its owner continues it with a new one.
 """
 
 import os
@@ -13,6 +13,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
+from mhs.client.calls import EndCall
 from mhs.client.download.digests import Digests, InThread
 from mhs.client.download.sink import PartialFile
 from mhs.files import listing, new_token
@@ -22,7 +23,6 @@ from mhs.result import Headers, Progress, Result
 
 _HEAD = "head"
 _WORTH_KEEPING = 64 << 10
-_WORTH_A_REQUEST = 4 << 20
 _CONTENT_RANGE = re.compile(r"bytes (?P<first>\d{1,19})-\d+/(?P<total>\d{1,19})")
 
 
@@ -92,6 +92,8 @@ class ResumableFile(PartialFile):
     def progress(self, progress: Progress) -> None:
         """Pass the call's progress here, so that a slow body reaches the disk as it comes."""
         self.last_progress = progress
+        if progress.state == "queued":
+            self._forestall_retry()
         with suppress(OSError):  # kept in `error`, and met again at the next write
             self._save()
 
@@ -151,10 +153,14 @@ class ResumableFile(PartialFile):
         self.path, self.head, self.offset, self._resumable = path, head, offset, True
         return tag
 
-    def _start(self, head: Result) -> None:
-        if self.may_break_off and self._resumable and self.size - self.offset >= _WORTH_A_REQUEST:
+    def _forestall_retry(self) -> None:
+        """The call is to begin, or to begin again. End it if that would lose what it has won."""
+        if self.may_break_off and self._resumable and self.size - self.offset >= _WORTH_KEEPING:
             self.broke_off = True
-            raise OSError("a retry would start the file over")
+            raise EndCall
+
+    def _start(self, head: Result) -> None:
+        self._forestall_retry()  # it may have come between two reports of progress
         self.begun = True
         self._drop_digests()
         if head.status == PARTIAL_CONTENT and self.offset:

@@ -25,6 +25,8 @@ from mhs.result import Progress, Result
 _SMALLEST_PORTION = 16 * 1024
 _SWEEP_EVERY = 0.03  # seconds. A hop that is younger than this is left to end by itself.
 
+_BREAKS = ("truncated", "reset", "stalled", "timeout")
+
 
 class Pumps:
     def __init__(
@@ -167,6 +169,24 @@ class Pumps:
         if end is None:
             self._attend_soon(handle)
         return end
+
+    def pass_on_remains(self, handle: Handle) -> bool:
+        """Give a sink what came before a hop broke off, so that a download can go on from there.
+
+        False if the transfer has been cancelled meanwhile.
+        """
+        transfer, failure = handle.transfer, handle.failure
+        broke_off = failure and failure.name in _BREAKS and handle.size >= SMALLEST_PORTION
+        if broke_off and not (transfer.holds_body or transfer.paused):
+            try:
+                pump = self._pump_of(handle)
+                pump.inspect()
+                pump.pump(self._shared.portion)
+            except TransferError:
+                pass  # the hop has its failure already
+            except Exception as error:
+                transfer.client.on_error(error)
+        return self._driver.running.get(transfer) is handle
 
     def forget(self, handle: Handle) -> None:
         self.of.pop(handle).close()

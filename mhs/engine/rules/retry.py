@@ -7,10 +7,10 @@ from mhs.config import EngineSettings
 from mhs.engine.rules.base import Hop, HopRule, Reply, Retry
 from mhs.engine.rules.error_page import error_status_stands
 from mhs.errors import FAILURES
+from mhs.heads import TRANSIENT_STATUSES
 
 PauseHost = Callable[[str, float], None]
 
-_TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 _STATUSES_THAT_PAUSE = frozenset({429, 503})
 _LONGEST_DELAY = 30.0
 
@@ -36,7 +36,7 @@ class RetryRule(HopRule):
 def _is_transient(hop: Hop, reply: Reply) -> bool:
     failure = reply.failure
     if failure is None or error_status_stands(hop, reply):
-        return reply.status in _TRANSIENT_STATUSES
+        return reply.status in TRANSIENT_STATUSES
     return FAILURES[failure.name].transient if failure.transient is None else failure.transient
 
 

@@ -1,0 +1,45 @@
+"""No single page can end a run."""
+
+from contextlib import closing
+
+import pytest
+
+from mhs.bulk.model import Entry, Settings
+from mhs.bulk.output import bodies, warc
+from mhs.bulk.output.folder import Lock
+from mhs.bulk.output.names import item_for
+from mhs.bulk.workers import fetcher
+from tests.support.helpers import wait_for
+
+
+@pytest.mark.parametrize("size", [10, 1_000_000])
+@pytest.mark.parametrize(
+    ("output", "owner", "step"),
+    [
+        ("files", fetcher.Fetcher, "_request"),
+        ("files", bodies, "path_of"),
+        ("warc", warc.Archive, "_entries"),
+        ("none", fetcher, "record_of"),
+    ],
+)
+def test_a_page_that_raises_fails_alone(tmp_path, monkeypatch, origin, output, owner, step, size):
+    good, bad = (item_for(Entry(1, origin.url(f"/bytes/{size}/{name}"))) for name in "ab")
+    original = getattr(owner, step)
+
+    def breaking(*arguments):
+        if bad in arguments:
+            raise ValueError("unforeseen")
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, step, breaking)
+    lock, records = Lock(str(tmp_path)), []
+    # With one slot, the good page gets its turn only if the bad one gives it back.
+    with closing(fetcher.Fetcher(Settings(str(tmp_path), output, per_host=1))) as pages:
+        for item in bad, bad, good:
+            pages.add(item)
+        wait_for(lambda: records.extend(pages.wait(0.01)) or not len(pages))
+    lock.release()
+    assert {(record["url"], record["error"], record.get("message")) for record in records} == {
+        (bad.url, "internal", "ValueError: unforeseen"),
+        (good.url, None, None),
+    }
