@@ -137,9 +137,13 @@ class Call:
                 self._callback_raised(error)
 
     def _callback_raised(self, error: Exception) -> None:
-        if not isinstance(error, EndCall):
+        if isinstance(error, EndCall):
+            self.fail("cancelled", "a callback ended the call")
+        elif self.calls.reraises:
             self.calls.raised = error
-        self.fail("cancelled", "a callback raised an exception")
+            self.fail("cancelled", "a callback raised an exception")
+        else:
+            self.fail("internal", f"{type(error).__name__}: {error}")
 
     def fail(self, error: str, message: str) -> None:
         self.calls.backend.cancel(self)
@@ -177,6 +181,7 @@ class Calls:
         self.backend = backend
         self.pending: set[Call] = set()
         self.done: list[Call] = []
+        self.reraises = True  # or else a callback's exception only fails its own call
         self.raised: Exception | None = None
         self.on_done: Callable[[], object] | None = None
 

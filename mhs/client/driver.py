@@ -117,9 +117,11 @@ class Driver:
 class BlockingCalls:
     """Calls that are added and awaited piecemeal. Its length counts those not yet returned."""
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, reraises: bool = True) -> None:
+        """With `reraises`, an exception from a sink or a progress callback comes out of `wait`."""
         self._driver = driver
         self._calls = driver.enter(Calls)
+        self._calls.reraises = reraises
 
     def __enter__(self) -> "BlockingCalls":
         return self

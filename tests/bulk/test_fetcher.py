@@ -9,6 +9,7 @@ from mhs.bulk.output import bodies, warc
 from mhs.bulk.output.folder import Lock
 from mhs.bulk.output.names import item_for
 from mhs.bulk.workers import fetcher
+from mhs.client.download.resume import ResumableFile
 from tests.support.helpers import wait_for
 
 
@@ -18,6 +19,7 @@ from tests.support.helpers import wait_for
     [
         ("files", fetcher.Fetcher, "_request"),
         ("files", bodies, "path_of"),
+        ("files", ResumableFile, "_start"),
         ("warc", warc.Archive, "_entries"),
         ("none", fetcher, "record_of"),
     ],
@@ -27,7 +29,7 @@ def test_a_page_that_raises_fails_alone(tmp_path, monkeypatch, origin, output, o
     original = getattr(owner, step)
 
     def breaking(*arguments):
-        if bad in arguments:
+        if any(getattr(each, "url", None) == bad.url for each in arguments):
             raise ValueError("unforeseen")
         return original(*arguments)
 

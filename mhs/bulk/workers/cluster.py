@@ -207,6 +207,7 @@ class Cluster:
         self._lost.add(proxy.worker)
         for item in reversed(proxy.items.values()):
             self._queue.put_back(item)
+            self._queue.done(item)
         if proxy.items:
             self._note(f"lost the Dask worker {proxy.worker}; its URLs go to the others")
         proxy.items, proxy.hosts = {}, Counter()

@@ -71,7 +71,7 @@ class Fetcher:
         self._output = _open_output(settings)
         self._writer = self._output.writer if isinstance(self._output, FileTree) else None
         self._driver = _open_driver(settings)
-        self._calls = BlockingCalls(self._driver)
+        self._calls = BlockingCalls(self._driver, reraises=False)
         self._window = settings.parallel
         per_host = min(settings.per_host or settings.parallel, settings.parallel)
         if not settings.server:
