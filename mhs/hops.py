@@ -25,7 +25,7 @@ HARMLESS_HEADERS = frozenset(
     }
 )
 # These describe a request's body, so they go wherever it goes.
-_BODY_HEADERS = frozenset(
+BODY_HEADERS = frozenset(
     {
         "content-digest",
         "content-disposition",
@@ -98,14 +98,14 @@ def redirected(request: HopRequest, status: int, old: Origin, new: Origin) -> Ho
         headers = tuple(h for h in request.headers if not _is_about_body(h[0].lower()))
         request = request._replace(method="GET", body=None, headers=headers, repeatable=True)
     if new != old:
-        kept = HARMLESS_HEADERS | _BODY_HEADERS
+        kept = HARMLESS_HEADERS | BODY_HEADERS
         headers = tuple(h for h in request.headers if h[0].lower() in kept)
         request = request._replace(auth=None, headers=headers)
     return request
 
 
 def _is_about_body(header: str) -> bool:
-    return header.startswith("content-") or header in _BODY_HEADERS
+    return header.startswith("content-") or header in BODY_HEADERS
 
 
 def header_bytes(name: str, value: str) -> bytes:

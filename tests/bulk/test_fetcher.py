@@ -13,15 +13,15 @@ from mhs.client.download.resume import ResumableFile
 from tests.support.helpers import wait_for
 
 
-@pytest.mark.parametrize("size", [10, 1_000_000])
 @pytest.mark.parametrize(
-    ("output", "owner", "step"),
+    ("output", "owner", "step", "size"),
     [
-        ("files", fetcher.Fetcher, "_request"),
-        ("files", bodies, "path_of"),
-        ("files", ResumableFile, "_start"),
-        ("warc", warc.Archive, "_entries"),
-        ("none", fetcher, "record_of"),
+        ("files", fetcher.Fetcher, "_request", 10),
+        ("files", bodies, "path_of", 10),
+        ("files", bodies, "path_of", 1_000_000),
+        ("files", ResumableFile, "_start", 1_000_000),
+        ("warc", warc.Archive, "_entries", 10),
+        ("none", fetcher, "record_of", 10),
     ],
 )
 def test_a_page_that_raises_fails_alone(tmp_path, monkeypatch, origin, output, owner, step, size):

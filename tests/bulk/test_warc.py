@@ -96,6 +96,12 @@ def test_requests_hold_no_secrets(fetch, origin):
     assert b"Accept: text/csv\r\n" in unpacked(fetch) and b"s3cret" not in unpacked(fetch)
 
 
+def test_a_request_keeps_the_type_of_its_body(fetch, origin):
+    line = {"url": origin.url("/text"), "body": "{}", "headers": {"Content-Type": "text/json"}}
+    fetch(*fetch.list([line]), "--format=warc")
+    assert b"Content-Type: text/json\r\nContent-Length: 2\r\n\r\n{}" in unpacked(fetch)
+
+
 def test_headers_keep_their_bytes(fetch, origin, where):
     odd = (
         b'Link: <http://127.0.0.1/caf\xc3\xa9/>; rel="canonical"\r\n'

@@ -14,6 +14,7 @@ from mhs.result import RedirectResponse
 _FIELD_START = re.compile(rb"(?<=\n)(?![ \t])")  # a folded line belongs to the one before it
 _UNKNOWN_VERSION = re.compile(rb"\AHTTP/(?!1\.[01]\s)\S+")
 _FORM = "application/x-www-form-urlencoded"  # what libcurl calls a body that has no type
+_NO_SECRET = hops.HARMLESS_HEADERS | hops.BODY_HEADERS
 _METHODS_WITH_BODY = ("POST", "PUT", "PATCH")
 
 
@@ -53,14 +54,10 @@ def hop_requests(
 
 def request_head(url: str, request: HopRequest) -> bytes:
     host, _, path = url.partition("://")[2].partition("/")
-    pairs = [("Host", host), *(pair for pair in request.headers if _is_harmless(pair[0]))]
+    pairs = [("Host", host), *(pair for pair in request.headers if pair[0].lower() in _NO_SECRET)]
     if request.body is not None or request.method in _METHODS_WITH_BODY:
         if all(name.lower() != "content-type" for name, _ in pairs):
             pairs.append(("Content-Type", _FORM))
         pairs.append(("Content-Length", str(len(request.body or b""))))
-    lines = [f"{request.method} /{path} HTTP/1.1", *(f"{name}: {value}" for name, value in pairs)]
-    return "".join(f"{line}\r\n" for line in (*lines, "")).encode(errors="surrogateescape")
-
-
-def _is_harmless(name: str) -> bool:
-    return name.lower() in hops.HARMLESS_HEADERS or name.lower() == "content-encoding"
+    lines = [name.encode() + b": " + hops.header_bytes(name, value) for name, value in pairs]
+    return b"\r\n".join((f"{request.method} /{path} HTTP/1.1".encode(), *lines, b"", b""))
