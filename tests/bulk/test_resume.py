@@ -99,6 +99,22 @@ def test_a_failed_file_is_continued_through_a_server_and_a_redirect(fetch, make_
     assert fetch.body(url) == file.body and file.ranges == [False, True]
 
 
+def test_a_slow_redirect_leaves_the_partial_file_alone(fetch, origin, where):
+    file = File(origin)
+    url = origin.url("/redirect", to=file.url, drip=0.03)
+    fetch(url, "--retries=0", "--stall-timeout=0.5", *where, status=1)
+    fetch(url, *where)
+    assert fetch.body(url) == file.body and file.ranges == [False, True]
+
+
+def test_a_redirect_that_is_not_followed_replaces_the_partial_file(fetch, origin):
+    file = File(origin)
+    file.interrupt(fetch)
+    file.answer = lambda exchange, _: exchange.reply(302, "moved", {"Location": "/text"})
+    fetch(*fetch.list([{"url": file.url, "follow_redirects": False}]))
+    assert fetch.body(file.url) == b"moved" and len(fetch.files) == 1
+
+
 @pytest.mark.parametrize(("ranges", "status"), [(True, 0), (False, 1)])
 def test_a_retry_keeps_what_has_come_and_still_counts(fetch, origin, ranges, status):
     body = content(8_000_000)

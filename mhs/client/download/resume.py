@@ -17,7 +17,7 @@ from mhs.client.calls import EndCall
 from mhs.client.download.digests import Digests, InThread
 from mhs.client.download.sink import PartialFile
 from mhs.files import listing, new_token
-from mhs.heads import OK, PARTIAL_CONTENT, RANGE_NOT_SATISFIABLE
+from mhs.heads import OK, PARTIAL_CONTENT, RANGE_NOT_SATISFIABLE, location
 from mhs.request import Options, header_pairs, with_defaults
 from mhs.result import Headers, Progress, Result
 
@@ -102,7 +102,7 @@ class ResumableFile(PartialFile):
         try:
             if result.ok:
                 self.end(result)
-                if self.path:
+                if self.path and not self.stale:
                     self.flush()
         except OSError:
             return
@@ -161,6 +161,11 @@ class ResumableFile(PartialFile):
 
     def _start(self, head: Result) -> None:
         self._forestall_retry()  # it may have come between two reports of progress
+        if self.offset and location(head.status, head.head):
+            # The file is kept for now, since its owner may follow the redirect.
+            self.stale = True
+            self._wanted = False
+            return
         self.begun = True
         self._drop_digests()
         if head.status == PARTIAL_CONTENT and self.offset:

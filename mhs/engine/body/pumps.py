@@ -24,7 +24,6 @@ from mhs.result import Progress, Result
 
 _SMALLEST_PORTION = 16 * 1024
 _SWEEP_EVERY = 0.03  # seconds. A hop that is younger than this is left to end by itself.
-
 _BREAKS = ("truncated", "reset", "stalled", "timeout")
 
 
@@ -176,12 +175,12 @@ class Pumps:
         False if the transfer has been cancelled meanwhile.
         """
         transfer, failure = handle.transfer, handle.failure
-        broke_off = failure and failure.name in _BREAKS and handle.size >= SMALLEST_PORTION
-        if broke_off and not (transfer.holds_body or transfer.paused):
+        broke_off = failure and failure.name in _BREAKS and handle.size >= _SMALLEST_PORTION
+        if broke_off and not transfer.holds_body:
             try:
                 pump = self._pump_of(handle)
-                pump.inspect()
-                pump.pump(self._shared.portion)
+                if pump.inspect() and not pump.decodes and self.readers.may_write(handle):
+                    pump.pump(self._shared.portion)
             except TransferError:
                 pass  # the hop has its failure already
             except Exception as error:
