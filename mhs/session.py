@@ -139,7 +139,9 @@ class Session:
         assert page.transfer
         page.code = result.status if result.status >= 400 else page.transfer.code
         page.transfer, page.result = None, result
-        page.held_bytes = 2 * len(page.url) + len(result.head) + memory_of(result.redirects)
+        page.held_bytes = 2 * len(page.url) + len(result.head)
+        if result.redirects:
+            page.held_bytes += memory_of(result.redirects)
         self.unfinished -= 1
         self._channel.hold(1, page.held_bytes)
         if result.ok:
