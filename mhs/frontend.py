@@ -4,7 +4,7 @@ docs/plugins.md describes it, and lists the other names that a frontend may impo
 frontends keep to that list.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Protocol
 
 from mhs.config import LimitSettings, ServerSettings
@@ -55,6 +55,8 @@ class Transport(Protocol):
     def close(self) -> None: ...
 
     def call_later(self, delay: float, callback: Callable[[], None]) -> Timer: ...
+
+    def spread(self, steps: Iterator[None]) -> None: ...
 
     def status(
         self,

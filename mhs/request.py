@@ -6,7 +6,7 @@ Options are apart from the URL so that a million URLs can share one checked obje
 import base64
 import re
 from collections.abc import Iterable, Mapping, Sized
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Final, Literal, TypeVar
 
@@ -18,6 +18,7 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _FRAMING = frozenset({"content-length", "transfer-encoding"})
 _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE", "TRACE"})
 _MOST_MIRRORS = 1000
+_MOST_HEADERS = 1000  # each start of a transfer goes through them all
 _SECONDS = ("timeout", "deadline", "stall_timeout")
 _COUNTS = ("max_body", "retries", "bandwidth")
 _FLAGS = ("follow_redirects", "discard_body", "retry_post", "cookies")
@@ -60,8 +61,7 @@ class Options:
         for name, value in self.given.items():
             object.__setattr__(self, name, _checked(name, value))
         del self.__dict__["given"]
-        if self.body is not None and self.effective_method == "HEAD":
-            raise RequestError("a HEAD request can't have a body")
+        _check_together(self)
 
     def __repr__(self) -> str:
         # Names only: any value may be a secret.
@@ -104,6 +104,11 @@ def check_race(mirrors: Sized, hedge: object) -> None:
         raise RequestError(f"a race needs from 1 to {_MOST_MIRRORS} URLs")
     if hedge is not None:
         check_seconds("hedge", hedge)
+
+
+def _check_together(options: Options) -> None:
+    if options.body is not None and options.effective_method == "HEAD":
+        raise RequestError("a HEAD request can't have a body")
 
 
 def _checked(name: str, value: Any) -> object:
@@ -158,10 +163,12 @@ def _checked_headers(value: object) -> tuple[tuple[str, str], ...]:
     shape = "headers must map names to values, or be a list of name and value pairs"
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
         raise RequestError(shape)
-    pairs = []
+    pairs: list[tuple[str, str]] = []
     for pair in value.items() if isinstance(value, Mapping) else value:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise RequestError(shape)
+        if len(pairs) == _MOST_HEADERS:
+            raise RequestError(f"a request may have at most {_MOST_HEADERS} headers")
         name, text = pair
         if not isinstance(name, str) or not _TOKEN.fullmatch(name):
             raise RequestError("a header's name must be one word, without a colon, CR or LF")
@@ -199,7 +206,11 @@ def with_defaults(options: _Self, defaults: Options) -> _Self:
         names = {name.lower() for name, _ in header_pairs(options)}
         inherited = [p for p in defaults.given["headers"] if p[0].lower() not in names]
         merged["headers"] = (*inherited, *options.given.get("headers", ()))
-    return replace(options, **merged)
+    # Each value has been checked, and many requests may share these defaults.
+    result = object.__new__(type(options))
+    vars(result).update(vars(options), **merged, given=merged)
+    _check_together(result)
+    return result
 
 
 def make_options(values: Mapping[str, Any]) -> Options:

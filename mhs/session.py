@@ -8,10 +8,11 @@ from mhs.engine.body.store import Body
 from mhs.engine.channel import Channel
 from mhs.engine.transfer import Transfer
 from mhs.errors import RequestError
-from mhs.request import Request, options_to_json
+from mhs.request import Request
 from mhs.result import Result, memory_of
 from mhs.text import one_line, redact
 
+_PAGES_IN_A_STEP = 16
 _TIMED_OUT = ("timeout", "deadline", "stalled")
 
 
@@ -54,14 +55,14 @@ class Session:
         self._aliases: dict[str, OrderedDict[str, Page]] = {}
         self._racing = False
         self.unfinished = 0
+        self.leftovers = 0  # pages that have left the stack, but still count against the limits
 
     def __len__(self) -> int:
         return len(self._pages)
 
     def __iter__(self) -> Iterator[Page]:
         """The pages in order of request. One that leaves the stack meanwhile is passed over."""
-        pages = self._pages
-        return (page for page in list(pages.values()) if pages.get(page.url) is page)
+        return (page for page in list(self._pages.values()) if self._pages.get(page.url) is page)
 
     @property
     def available(self) -> int:
@@ -89,8 +90,7 @@ class Session:
         """Fetch a page, unless that would change nothing. Raises RequestError past a limit."""
         if self._racing and self._received:
             return
-        # A digest, so that neither passwords nor POST bodies stay around.
-        fingerprint = hashlib.sha256(ascii(options_to_json(request)).encode()).digest()
+        fingerprint = _fingerprint(request)
         old = self._pages.get(request.url)
         if old and old.fingerprint == fingerprint and (old.result is None or old.result.ok):
             return
@@ -98,14 +98,18 @@ class Session:
             self._discard(old)
         elif self._channel.full:
             raise RequestError("this session has reached max_pages or max_memory; kill some pages")
-        page = self._pages[request.url] = Page(request.url, fingerprint)
-        if page.shown != page.url:
-            self._aliases.setdefault(page.shown, OrderedDict())[page.url] = page
+        page = Page(request.url, fingerprint)
+        self._put(page)
         page.transfer = transfer = self._channel.fetch(request, self._done, page)
         self.unfinished += 1
         if transfer.result:  # it has failed already, and the next command must see that
             transfer.cancel()
             self._settle(page, transfer.result, None)
+
+    def _put(self, page: Page) -> None:
+        self._pages[page.url] = page
+        if page.shown != page.url:
+            self._aliases.setdefault(page.shown, OrderedDict())[page.url] = page
 
     def kill(self, url: str) -> None:
         page = self.find(url)
@@ -118,22 +122,42 @@ class Session:
                     del self._aliases[page.shown]
 
     def clear(self) -> None:
-        for page in self:
-            self.kill(page.url)
+        self._keep_only(None)
+
+    def _keep_only(self, winner: Page | None) -> None:
+        """The others leave the stack at once, and are freed over as many turns as that takes."""
+        others = self._pages
+        self._pages, self._received, self._aliases = {}, OrderedDict(), {}
+        if winner:
+            self._put(others.pop(winner.url))
+            self._received[winner.url] = winner
+        self.unfinished = 0
+        self.leftovers += len(others)
+        self._channel.tidy(self._free_all(others))
+
+    def _free_all(self, pages: dict[str, Page]) -> Iterator[None]:
+        while pages:
+            self._free(pages.popitem()[1])
+            self.leftovers -= 1
+            if pages and len(pages) % _PAGES_IN_A_STEP == 0:
+                yield
 
     def _discard(self, page: Page) -> None:
+        self.unfinished -= page.transfer is not None
+        self._received.pop(page.url, None)
+        self._free(page)
+
+    def _free(self, page: Page) -> None:
         if page.transfer:
             page.transfer.cancel()
-            page.transfer = None
-            self.unfinished -= 1
         else:
             self._channel.hold(-1, -page.held_bytes)
-        page.body = None
-        self._received.pop(page.url, None)
+        page.transfer = page.body = None
 
     def _done(self, page: Page, result: Result, body: Body | None) -> None:
-        self._settle(page, result, body)
-        self._on_change()
+        if self._pages.get(page.url) is page:  # or else it is a leftover
+            self._settle(page, result, body)
+            self._on_change()
 
     def _settle(self, page: Page, result: Result, body: Body | None) -> None:
         assert page.transfer
@@ -152,6 +176,11 @@ class Session:
     def _crown(self) -> None:
         winner = self.earliest
         if self._racing and winner:
-            for page in self:
-                if page is not winner:
-                    self.kill(page.url)
+            self._keep_only(winner)
+
+
+def _fingerprint(request: Request) -> bytes:
+    """A digest, so that neither passwords nor POST bodies stay around."""
+    # Python's own hash has a secret key too, and is much quicker for a large body.
+    options = request.given | {"body": request.body and hash(request.body)}
+    return hashlib.sha256(ascii(sorted(options.items())).encode()).digest()

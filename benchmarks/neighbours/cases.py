@@ -128,6 +128,24 @@ def json(scene):
     return _http_verdicts(post(scene.server.http_port, "/v1/fetch", order))
 
 
+@case("Requests of 16 MB: a body, a form, a URL and a header", may_refuse=True)
+def huge(scene):
+    size, nowhere = scene.scaled(16_000_000), "ftp://127.0.0.1/"  # which takes no body
+    text = "x" * size
+    entries = [
+        {"url": nowhere, "body": "\n" * (size // 2)},
+        {"url": nowhere, "body_base64": text},
+        {"url": nowhere + text},
+        {"url": scene.url("page"), "headers": {"X": text + "x" * 200_000}},
+    ]
+    verdicts = Stream(scene.port).fetch(entries, PAGE)
+    for entry in entries:
+        verdicts += _http_verdicts(post(scene.server.http_port, "/v1/fetch", {"urls": [entry]}))
+    line = Line(scene.port)
+    line.ask(f"get: {nowhere} +\na={text}")
+    return verdicts + Counter(line.ask(f"status: {nowhere}"))
+
+
 @case("50,000 held pages are listed, raced and dropped")
 def stack(scene):
     count, verdicts = scene.scaled(50_000), Counter()

@@ -8,10 +8,12 @@ from mhs.cookies import CookieJar
 from mhs.engine.account import ClientAccount
 from mhs.engine.body.store import Body
 from mhs.engine.engine import Engine
-from mhs.engine.plan import make_plan
-from mhs.engine.race import Race
+from mhs.engine.plan import Plan, make_plan
+from mhs.engine.race import Race, cancel_in_steps
+from mhs.engine.sizes import options_overhead
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.errors import FAILURES, TransferError
+from mhs.net.backlog import Steps
 from mhs.net.loop import Timer
 from mhs.request import NO_OPTIONS, Options, Request, with_defaults
 from mhs.result import Progress, Result, failed
@@ -23,6 +25,7 @@ OnDone = Callable[[Any, Result, Body | None], None]
 OnProgress = Callable[[Any, Progress], None]
 
 _PROGRESS_EVERY = 0.25
+_LARGEST_KEPT_PLAN = 32 * 1024
 
 
 class Stream(Protocol):
@@ -34,17 +37,20 @@ class Stream(Protocol):
 
 
 class _StreamSink:
-    __slots__ = ("_stream", "_tag")
+    __slots__ = ("_client", "_stream", "_tag")
 
-    def __init__(self, stream: Stream, tag: Any) -> None:
+    def __init__(self, stream: Stream, tag: Any, client: ClientState) -> None:
         self._stream = stream
         self._tag = tag
+        self._client = client
 
     def begin(self, head: Result) -> None:
-        self._stream.begin(self._tag, head)
+        if not self._client.closed:
+            self._stream.begin(self._tag, head)
 
     def write(self, data: bytes) -> None:
-        self._stream.chunk(self._tag, data)
+        if not self._client.closed:
+            self._stream.chunk(self._tag, data)
 
 
 class Channel:
@@ -69,23 +75,24 @@ class Channel:
         sink: Sink | None = None,
     ) -> Transfer:
         """Start a transfer. `on_done` is called later, even for a request that fails at once."""
+        size = 0
         if not isinstance(request, str):
+            size = options_overhead(request)
             options = with_defaults(request, options)
             request = request.url
-        if stream is not None:
-            sink = _StreamSink(stream, tag)
         engine, client = self._engine, self._client
+        if stream is not None:
+            sink = _StreamSink(stream, tag, client)
         transfer = Transfer(client, request, on_done, tag, sink)
         if client.closed:
             return transfer
         client.transfers.add(transfer)
-        size = len(request)
+        url_size = len(request)
+        size += url_size
         try:
-            if options is not self._options:
-                self._plan = make_plan(options, engine.config, engine.rule_book, self._jar)
-                self._options = options
-            transfer.plan = plan = self._plan
-            if size > self._max_line:
+            plan = self._plan if options is self._options else self._plan_for(options)
+            transfer.plan = plan
+            if url_size > self._max_line:
                 raise TransferError("too_large", f"the URL exceeds max_line ({self._max_line})")
             size += plan.request_bytes
             engine.submit(transfer)
@@ -97,6 +104,13 @@ class Channel:
         self._account.add(1, size)
         return transfer
 
+    def _plan_for(self, options: Options) -> Plan:
+        plan = make_plan(options, self._engine.config, self._engine.rule_book, self._jar)
+        # The next request may share it. But a large one would stay uncounted with an idle client.
+        if plan.request_bytes <= _LARGEST_KEPT_PLAN:
+            self._options, self._plan = options, plan
+        return plan
+
     def first(
         self,
         requests: Sequence[str | Request],
@@ -106,8 +120,7 @@ class Channel:
         hedge: float | None = None,
     ) -> Race:
         """Race mirrors. `on_done` gets the first success, or the last failure."""
-        fetch = partial(self.fetch, options=options)
-        return Race(self._engine, self._client, fetch, requests, on_done, tag, hedge)
+        return Race(self._engine, self._client, self.fetch, requests, on_done, tag, options, hedge)
 
     def watch(self, job: Job, on_progress: OnProgress) -> None:
         """Call `on_progress(tag, progress)` four times a second until the job ends."""
@@ -116,11 +129,15 @@ class Channel:
             self._ticker = self._engine.loop.call_later(_PROGRESS_EVERY, self._tick)
 
     def _tick(self) -> None:
+        self._engine.backlog.run(self._report_progress())
+
+    def _report_progress(self) -> Steps:
         client = self._client
         try:
-            for job, on_progress in list(client.watched.items()):
+            for job in list(client.watched):
                 if job in client.watched and not client.queue.paused:
-                    on_progress(job.tag, job.progress())
+                    client.watched[job](job.tag, job.progress())
+                    yield
         except Exception as error:
             client.on_error(error)
         self._ticker = None
@@ -151,6 +168,10 @@ class Channel:
         """Declare that `size` bytes of unfinished input are buffered. False: there is no room."""
         return self._account.set_input(size)
 
+    def tidy(self, steps: Steps) -> None:
+        """Spread the freeing of many pages over turns. It goes on after the client has left."""
+        self._engine.backlog.run(steps)
+
 
 class OwnedChannel(Channel):
     """A channel as the server sees it. A frontend gets to use only what Channel has."""
@@ -169,10 +190,22 @@ class OwnedChannel(Channel):
         self._engine.set_client_paused(self._client, paused)
 
     def close(self) -> None:
+        """No callback is called after this, though cancelling many transfers takes some turns."""
         client = self._client
+        if client.closed:
+            return
+        client.closed = True
         client.watched.clear()
-        for transfer in list(client.transfers):
-            transfer.cancel()
+        for transfer in client.transfers:
+            transfer.on_done = _ignore
+        self.set_paused(True)
+        self.tidy(self._cancel_all())
+
+    def _cancel_all(self) -> Steps:
+        yield from cancel_in_steps(list(self._client.transfers))
         self.forget_cookies()
         self._account.close()
-        client.closed = True
+
+
+def _ignore(tag: Any, result: Result, body: Body | None) -> None:
+    pass

@@ -32,6 +32,7 @@ from mhs.engine.watchdog import Watchdog
 from mhs.errors import FAILURES, TransferError
 from mhs.hops import HopFailure, HopRequest, Redirect, with_verbatim_url
 from mhs.limits.messages import Coordinator
+from mhs.net.backlog import Backlog
 from mhs.net.descriptors import lacks_descriptors, raise_descriptor_limit
 from mhs.net.loop import Loop
 from mhs.result import Facts, Progress, RedirectResponse, Result, memory_of
@@ -52,6 +53,7 @@ class Engine:
     def __init__(self, loop: Loop, config: Config, coordinator: Coordinator | None = None) -> None:
         """Without a `coordinator`, host limits hold for this engine alone."""
         self.loop = loop
+        self.backlog = Backlog(loop)
         self.config = config
         self.clock = clock = Clock()
         self.account = Account(config.limits)

@@ -6,12 +6,24 @@ from typing import Any
 
 from mhs.engine.body.store import Body
 from mhs.engine.engine import Engine
+from mhs.engine.sizes import TRANSFER_BYTES, header_text, size_of
 from mhs.engine.transfer import ClientState, Transfer
+from mhs.net.backlog import Steps
 from mhs.net.loop import Timer
-from mhs.request import Request, check_race
+from mhs.request import Options, Request, check_race
 from mhs.result import Progress, Result
 
 _CAUSES_SHOWN = 8
+_MIRRORS_IN_A_STEP = 8
+_CANCELS_IN_A_STEP = 16
+
+
+def cancel_in_steps(transfers: list[Transfer]) -> Steps:
+    """Empties the list from its end, so that a freed slot seldom goes to one of the others."""
+    while transfers:
+        transfers.pop().cancel()
+        if transfers and len(transfers) % _CANCELS_IN_A_STEP == 0:
+            yield
 
 
 class Race:
@@ -25,6 +37,7 @@ class Race:
         requests: Sequence[str | Request],
         on_done: Callable[[Any, Result, Body | None], None],
         tag: Any,
+        options: Options,
         hedge: float | None,
     ) -> None:
         check_race(requests, hedge)
@@ -40,26 +53,46 @@ class Race:
         self._running: dict[int, Transfer] = {}
         self._causes: list[str] = []
         self._timer: Timer | None = None
-        # Mirrors that wait for their turn take memory too.
-        self._request_bytes = sum(map(_size_of, requests)) if hedge else 0
-        client.account.add(0, self._request_bytes)
-        for _ in range(1 if hedge else len(requests)):
+        self._options = options
+        self._over = False
+        self._cancelled = False
+        # A mirror that is yet to start counts as if it had, since nothing holds it back later.
+        self._bytes_per_start = TRANSFER_BYTES + header_text(options)
+        self._counted_bytes = 0
+        self._count(sum(map(size_of, requests)) + len(requests) * self._bytes_per_start)
+        if hedge:
             self._start_next()
+        else:
+            engine.backlog.run(self._start_all())
 
     def cancel(self) -> None:
         """Stop all mirrors. `on_done` isn't called after this."""
+        self._cancelled = True
+        self._engine.backlog.run(self._stop())
+
+    def _count(self, size: int) -> None:
+        self._counted_bytes += size
+        self._client.account.add(0, size)
+
+    def _stop(self) -> Steps:
+        self._over = True
         if self._timer:
             self._timer.cancel()
-        while self._running:
-            self._running.popitem()[1].cancel()
         self._client.watched.pop(self, None)
-        self._client.account.add(0, -self._request_bytes)
-        self._request_bytes = 0
+        self._count(-self._counted_bytes)
+        running, self._running = self._running, {}
+        return cancel_in_steps(list(running.values()))
 
     def progress(self) -> Progress:
         """That of the mirror that has got furthest."""
         snapshots = (transfer.progress() for transfer in self._running.values())
         return max(snapshots, key=lambda p: p.received, default=Progress("queued", 0, None, 0))
+
+    def _start_all(self) -> Steps:
+        while self._next < len(self._requests) and not (self._over or self._client.closed):
+            self._start_next()
+            if self._next % _MIRRORS_IN_A_STEP == 0:
+                yield
 
     def _start_next(self) -> None:
         if self._timer:
@@ -68,28 +101,36 @@ class Race:
             return
         index, engine = self._next, self._engine
         self._next += 1
-        transfer = self._fetch(self._requests[index], self._done, index)
+        self._count(-self._bytes_per_start)
+        transfer = self._fetch(self._requests[index], self._done, index, self._options)
         self._running[index] = transfer
         engine.count_deadline_from(transfer, self._begun)
         if self._hedge and self._next < len(self._requests):
             self._timer = engine.loop.call_later(self._hedge, self._start_next)
 
     def _done(self, index: int, result: Result, body: Body | None) -> None:
+        if self._over:  # a loser, which was still to be cancelled
+            return
         del self._running[index]
         if result.error:
-            self._causes.append(f"mirror {index}: {result.message}")
+            if len(self._causes) < _CAUSES_SHOWN:
+                self._causes.append(f"mirror {index}: {result.message}")
             if self._next < len(self._requests):
-                self._start_next()
+                if self._hedge:
+                    self._start_next()
+                return
             if self._running:
                 return
             if len(self._requests) > 1:
-                result.message = "every mirror failed; " + "; ".join(self._causes[:_CAUSES_SHOWN])
-        self.cancel()
+                result.message = "every mirror failed; " + "; ".join(self._causes)
         result.facts = result.facts._replace(mirror=index, total=(monotonic() - self._begun) * 1e6)
-        self._on_done(self.tag, result, body)
+        self._engine.backlog.run(self._conclude(result, body))
 
-
-def _size_of(request: str | Request) -> int:
-    if isinstance(request, str):
-        return len(request)
-    return len(request.url) + len(request.body or b"") + len(str(request.headers))
+    def _conclude(self, result: Result, body: Body | None) -> Steps:
+        # The losers go first: an embedded engine may stand still once its owner has the result.
+        yield from self._stop()
+        if not (self._cancelled or self._client.closed):
+            try:
+                self._on_done(self.tag, result, body)
+            except Exception as error:
+                self._client.on_error(error)

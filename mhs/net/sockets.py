@@ -38,6 +38,7 @@ class BufferedSocket:
         self._out: deque[bytes | memoryview] = deque()
         self._queued = 0
         self._lazy: deque[Iterator[bytes]] = deque()  # output that is made as the queue drains
+        self._behind = 0  # bytes that were written after that output, and wait for it
         self._flush_due = False
         self._blocked = False
         self._reading = True
@@ -63,7 +64,8 @@ class BufferedSocket:
         if self.closing or not data:
             return
         if self._lazy:
-            self._lazy.append(iter((data,)))
+            self._behind += len(data)
+            self._lazy.append(self._in_its_turn(data))
             return
         self._out.append(data)
         self._queued += len(data)
@@ -75,6 +77,10 @@ class BufferedSocket:
                 self._send()
             if self._queued > HIGH_WATER:
                 self._set_congested(True)
+
+    def _in_its_turn(self, data: bytes) -> Iterator[bytes]:
+        self._behind -= len(data)
+        yield data
 
     def write_from(self, chunks: Iterable[bytes]) -> None:
         """Like `write` for each chunk, but they are drawn only as fast as the peer reads.

@@ -77,6 +77,10 @@ class ScriptedChannel:
     def reserve(self, size):
         return True
 
+    def tidy(self, steps):
+        for _ in steps:
+            pass
+
     def watch(self, job, on_progress):
         pass
 

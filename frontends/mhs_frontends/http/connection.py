@@ -5,6 +5,8 @@ the token is checked each time, and cookies are forgotten. The socket is read du
 because that is how a client's leaving shows.
 """
 
+import itertools
+from collections.abc import Iterator
 from http import HTTPStatus
 from time import monotonic
 
@@ -16,8 +18,9 @@ from mhs_frontends.http.endpoints import Endpoint, find_endpoint
 from mhs_frontends.http.reply import Refusal, Reply
 from mhs_frontends.http.runner import OrderRunner
 from mhs_frontends.http.settings import HttpSettings
+from mhs_frontends.worker import Worker
 
-_EVENTS_PER_TURN = 64
+_EVENTS_IN_A_STEP = 8
 _MOST_READ_AHEAD = 64 * 1024
 _CONTINUE = h11.InformationalResponse(status_code=100, reason="Continue", headers=[])
 
@@ -37,22 +40,24 @@ class HttpConnection(Connection):
         self._answering = False
         self._idle = False  # between requests, with no byte of the next one
         self._ended = False
-        self._due = False
+        self._worker = Worker(transport, self._advance)
         self._timer: Timer | None = transport.call_later(settings.request_timeout, self._time_out)
 
     def data_received(self, data: bytes) -> None:
         self._http.receive_data(data)
-        self._advance()
+        self._worker.run()
+        if self._worker.running:
+            self.transport.set_reading(False)
 
     def eof_received(self) -> None:
         self._ended = True
         self._http.receive_data(b"")
-        self._advance()
+        self._worker.run()
 
     def drained(self) -> None:
         if self._runner:
             self._runner.work()
-        self._advance_soon()
+        self._worker.run_soon()
 
     def closed(self) -> None:
         # These are in reference cycles, and may be large.
@@ -60,15 +65,11 @@ class HttpConnection(Connection):
             self._runner.drop()
         self._body.clear()
 
-    def _advance_soon(self) -> None:
-        if not self._due:
-            self._due = True
-            self.transport.call_later(0, self._advance)
-
-    def _advance(self) -> None:
-        self._due = False
+    def _advance(self) -> Iterator[None]:
         transport = self.transport
-        for _ in range(_EVENTS_PER_TURN):
+        for count in itertools.count(1):
+            if count % _EVENTS_IN_A_STEP == 0:
+                yield
             if self._answering or transport.congested or transport.closing:
                 break
             try:
@@ -79,8 +80,6 @@ class HttpConnection(Connection):
                 self._take(event)
             except Refusal as refusal:
                 self._refuse(refusal)
-        else:
-            self._advance_soon()
         if self._ended and self._runner:
             transport.close()
         transport.set_reading(len(self._http.trailing_data[0]) < _MOST_READ_AHEAD)
@@ -138,6 +137,8 @@ class HttpConnection(Connection):
         self._reply.last = not lasting or monotonic() > self._expires
         body, self._body = self._body, bytearray()
         self._runner = self._endpoint.answer(self._reply, body)
+        if self._runner:
+            self._runner.work()
 
     def _refuse(self, refusal: Refusal) -> None:
         self._stop_timer()
@@ -155,7 +156,7 @@ class HttpConnection(Connection):
         transport.channel.forget_cookies()
         self._http.start_next_cycle()
         self._reply = Reply(transport, self._http, self._replied)
-        self._advance_soon()
+        self._worker.run_soon()
 
     def _wait_for_data(self) -> None:
         self.transport.set_reading(True)

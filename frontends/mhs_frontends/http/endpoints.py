@@ -4,8 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from mhs import RequestError
-from mhs_frontends.http import metrics, openapi, orders, page
+from mhs_frontends.http import metrics, openapi, page
 from mhs_frontends.http.reply import Refusal, Reply, as_json
 from mhs_frontends.http.runner import OrderRunner
 
@@ -15,22 +14,8 @@ _POST = (b"POST",)
 
 class Endpoint(NamedTuple):
     methods: tuple[bytes, ...]
-    answer: Callable[[Reply, bytearray], OrderRunner | None]  # may raise Refusal before it replies
+    answer: Callable[[Reply, bytearray], OrderRunner | None]  # a runner is yet to be started
     public: bool = False  # needs no token
-
-
-def _fetch(reply: Reply, body: bytearray, *, race: bool) -> OrderRunner:
-    if not reply.transport.channel.reserve(orders.estimate_memory(body)):
-        raise Refusal(503, "max_memory has no room for this request now")
-    try:
-        runner = OrderRunner(reply, orders.read_order(body, race=race))
-        if race:
-            runner.run_race()
-        else:
-            runner.run_all()
-    except RequestError as error:
-        raise Refusal(400, str(error)) from None
-    return runner
 
 
 def _with_status(reply: Reply, answer: Callable[[dict[str, Any]], None]) -> None:
@@ -59,8 +44,8 @@ def _page(reply: Reply, _: bytearray) -> None:
 
 
 ENDPOINTS = {
-    "/v1/fetch": Endpoint(_POST, partial(_fetch, race=False)),
-    "/v1/first": Endpoint(_POST, partial(_fetch, race=True)),
+    "/v1/fetch": Endpoint(_POST, partial(OrderRunner, race=False)),
+    "/v1/first": Endpoint(_POST, partial(OrderRunner, race=True)),
     "/v1/status": Endpoint(_GET, _status),
     "/metrics": Endpoint(_GET, _metrics),
     "/healthz": Endpoint(_GET, _health, public=True),

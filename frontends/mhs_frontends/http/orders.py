@@ -1,16 +1,17 @@
 """Reading the JSON that is posted: an order, which is a list of entries with options. No I/O."""
 
-import json
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from mhs import RequestError
-from mhs.request import Options, options_from_json
-from mhs_frontends.entries import count_values, take_flag
+from mhs.request import Options
+from mhs_frontends.entries import InSteps, read_options, take_flag
 from mhs_frontends.http.reply import Refusal
+from mhs_frontends.json_reader import BadJson, TooManyValues, read_json
+from mhs_frontends.worker import SHORT_INPUT
 
 PER_ORIGIN = 100
 MOST_VALUES = 500_000
-_BYTES_PER_VALUE = 64
 
 
 class Order(NamedTuple):
@@ -21,17 +22,9 @@ class Order(NamedTuple):
     hedge: Any
 
 
-def estimate_memory(body: bytes | bytearray) -> int:
-    """About how much memory the parsed body will take."""
-    values = count_values(body, MOST_VALUES)
-    if values > MOST_VALUES:
-        raise Refusal(413, f"the body has over {MOST_VALUES} JSON values; send shorter lists")
-    return len(body) + _BYTES_PER_VALUE * values
-
-
-def read_order(body: bytes | bytearray, *, race: bool) -> Order:
-    """Raises RequestError."""
-    fields = _parse(body)
+def read_order(body: bytearray, reserve: Callable[[int], bool], *, race: bool) -> InSteps[Order]:
+    """`reserve` is told what memory the order takes. Raises RequestError or Refusal."""
+    fields = yield from _parse(body, reserve)
     if not isinstance(fields, dict) or not isinstance(fields.get("urls"), list):
         raise RequestError('the body must be a JSON object with a list, as in {"urls": [URL]}')
     entries, base64 = fields.pop("urls"), take_flag(fields, "base64")
@@ -41,16 +34,21 @@ def read_order(body: bytes | bytearray, *, race: bool) -> Order:
         per_origin = PER_ORIGIN
     elif type(per_origin) is not int or per_origin < 0:
         raise RequestError("per_origin must be a whole number, 0 or more")
-    return Order(entries, options_from_json(fields), per_origin, base64, hedge)
+    return Order(entries, (yield from read_options(fields)), per_origin, base64, hedge)
 
 
-def _parse(body: bytes | bytearray) -> object:
+def _parse(body: bytearray, reserve: Callable[[int], bool]) -> InSteps[object]:
+    reading = read_json(body, MOST_VALUES)
     try:
-        return json.loads(body.decode("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise RequestError(f"the body is not UTF-8 at byte {error.start}") from None
-    except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise RequestError(f"the body is not JSON: {error.msg} ({place})") from None
-    except (ValueError, RecursionError):
-        raise RequestError("the body's JSON is nested too deeply, or has a huge number") from None
+        while reserve(max(len(body), next(reading))):
+            if len(body) > SHORT_INPUT:
+                yield
+    except StopIteration as end:
+        return end.value
+    except TooManyValues as error:
+        raise Refusal(413, f"the body {error}; send shorter lists") from None
+    except BadJson as error:
+        raise RequestError(f"the body {error}") from None
+    finally:
+        body.clear()
+    raise Refusal(503, "max_memory has no room for this request now")

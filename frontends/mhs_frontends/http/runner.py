@@ -7,23 +7,23 @@ backlog is sent on before it can start again, so results never pile up beyond wh
 
 import json
 from collections import deque
-from time import monotonic
 from typing import NamedTuple
 
 from mhs import RequestError
 from mhs.frontend import Body, Job
 from mhs.result import Progress, Result, failed, memory_of
-from mhs_frontends.entries import RaceEntry, read_entry, read_race, take_id
+from mhs_frontends.entries import InSteps, RaceEntry, read_entry, read_race, take_id
 from mhs_frontends.http import results
-from mhs_frontends.http.orders import Order
-from mhs_frontends.http.reply import JSON, Reply
+from mhs_frontends.http.orders import Order, read_order
+from mhs_frontends.http.reply import JSON, Refusal, Reply
+from mhs_frontends.worker import SHORT_INPUT, Worker
 
 JSON_LINES = "application/x-ndjson"
 
-_SLICE = 0.002  # seconds for starting entries in one turn of the loop
+_URL_BYTES_IN_A_STEP = 4096
+_SHORT_URL = 100  # any URL costs about as much time as this many more of its bytes
 _LARGEST_WHOLE = 256 * 1024
 _CHUNK = 64 * 1024
-_RESULT_BYTES = 1024  # the memory that a result takes without its body
 _TIMED_OUT = ("timeout", "deadline", "stalled")
 
 
@@ -37,76 +37,92 @@ class _Finished(NamedTuple):
 class OrderRunner:
     """A job's tag is its label: the members that open each of its lines."""
 
-    def __init__(self, reply: Reply, order: Order) -> None:
+    _order: Order  # once it has been read
+
+    def __init__(self, reply: Reply, body: bytearray, *, race: bool) -> None:
         self._reply = reply
         self._transport = reply.transport
         self._channel = reply.transport.channel
-        self._order = order
-        self._entries = deque(order.entries)
-        order.entries.clear()
+        self._unread: bytearray | None = body
+        self._is_race = race
+        self._entries: list[object] = []  # the next one last
         self._started = 0
         self._running = 0
         self._finished: deque[_Finished] = deque()
-        self._due = False
         self._over = False
-        self._channel.limit_per_origin(order.per_origin)
+        self._worker = Worker(reply.transport, self._work)
 
-    def run_all(self) -> None:
-        # The header asks nginx, if it is in front, to pass each line on at once.
-        self._reply.begin(200, JSON_LINES, [("X-Accel-Buffering", "no")])
-        self._start_some()
-        self._work_soon()
-
-    def run_race(self) -> None:
-        """Raises RequestError."""
-        order = self._order
-        race = read_race(list(self._entries), order.options, order.hedge)
-        self._entries.clear()
-        self._channel.first(race.mirrors, self._decided, "", race.options, race.hedge)
-        self._running = 1
-
-    def _work_soon(self) -> None:
-        if not self._due:
-            self._due = True
-            self._transport.call_later(0, self.work)
+    def work(self) -> None:
+        self._worker.run(if_time_is_left=len(self._unread or b"") > SHORT_INPUT)
 
     def drop(self) -> None:
         self._over = True
+        self._unread = None
         self._entries.clear()
         self._finished.clear()
+        self._worker.stop()
 
-    def work(self) -> None:
-        self._due = False
-        if self._over:
-            return
-        while self._finished and not self._transport.congested:
-            self._send_next()
-        self._start_some()
-        if self._transport.congested:
-            return
-        if self._entries and not self._channel.full:
-            self._work_soon()
-        elif not (self._running or self._entries or self._finished):
-            self._over = True
-            self._reply.end()
+    def _work(self) -> InSteps[None]:
+        if self._unread is not None:
+            body, self._unread = self._unread, None
+            try:
+                yield from self._begin(body)
+            except RequestError as error:
+                self._refuse(Refusal(400, str(error)))
+            except Refusal as refusal:
+                self._refuse(refusal)
+        while not (self._over or self._transport.congested):
+            if self._finished:
+                self._send_next()
+            elif self._entries and not self._channel.full:
+                yield from self._start_some()
+            else:
+                if self._entries:
+                    self._worker.retry_later()
+                elif not self._running:
+                    self.drop()
+                    self._reply.end()
+                return
+            if self._finished or self._entries:
+                yield
 
-    def _start_some(self) -> None:
+    def _refuse(self, refusal: Refusal) -> None:
+        self.drop()
+        self._reply.refuse(refusal)
+
+    def _begin(self, body: bytearray) -> InSteps[None]:
+        channel = self._channel
+        self._order = order = yield from read_order(body, channel.reserve, race=self._is_race)
+        channel.limit_per_origin(order.per_origin)
+        if self._is_race:
+            race = yield from read_race(order.entries, order.options, order.hedge)
+            channel.first(race.mirrors, self._decided, "", race.options, race.hedge)
+            self._running = 1
+        else:
+            self._entries = order.entries
+            self._entries.reverse()
+            # The header asks nginx, if it is in front, to pass each line on at once.
+            self._reply.begin(200, JSON_LINES, [("X-Accel-Buffering", "no")])
+
+    def _start_some(self) -> InSteps[None]:
+        """Start some plain URLs, up to and including the first other entry."""
         entries, channel, options = self._entries, self._channel, self._order.options
-        until = monotonic() + _SLICE
-        while entries and not channel.full and monotonic() < until:
-            entry, label = entries.popleft(), f'"index":{self._started}'
+        size = 0
+        while entries and size < _URL_BYTES_IN_A_STEP and not channel.full:
+            entry, label = entries.pop(), f'"index":{self._started}'
             self._started += 1
             self._running += 1
-            if isinstance(entry, str):
-                channel.fetch(entry, self._done, label, options)
-            else:
-                self._start_object(entry, label)
+            if not isinstance(entry, str):
+                yield from self._start_object(entry, label)
+                return
+            channel.fetch(entry, self._done, label, options)
+            size += _SHORT_URL + len(entry)
 
-    def _start_object(self, entry: object, label: str) -> None:
+    def _start_object(self, entry: object, label: str) -> InSteps[None]:
         try:
             if (id := take_id(entry)) is not None:
                 label += f',"id":{json.dumps(id)}'
-            wanted, watched = read_entry(entry, self._order.options)
+            wanted, watched = yield from read_entry(entry, self._order.options)
             job: Job
             if isinstance(wanted, RaceEntry):
                 mirrors, options, hedge = wanted
@@ -128,11 +144,13 @@ class OrderRunner:
 
     def _done(self, label: str, result: Result, body: Body | None) -> None:
         self._running -= 1
-        held = _RESULT_BYTES + (memory_of(result.redirects) if result.redirects else 0)
+        held = len(result.head) + 2 * len(result.url)
+        if result.redirects:
+            held += memory_of(result.redirects)
         self._channel.hold(1, held)
         self._finished.append(_Finished(label, result, body, held))
-        if not self._due:
-            self._work_soon()
+        if not self._worker.due:
+            self._worker.run_soon()
 
     def _race_done(self, label: str, result: Result, body: Body | None) -> None:
         self._done(f'{label},"mirror":{result.mirror}', result, body)

@@ -1,16 +1,19 @@
 """One connection: reads lines only as fast as they can be acted on, in either mode."""
 
 import re
+from collections.abc import Iterator
 
 from mhs import frames
 from mhs.frontend import Connection, LimitSettings, Transport
 from mhs_frontends.line.commands import Commands
 from mhs_frontends.line.lines import KEPT, LineBuffer
 from mhs_frontends.line.parser import HTTP, CommandParser
-from mhs_frontends.line.stream import StreamMode
+from mhs_frontends.line.stream import StreamMode, Task
+from mhs_frontends.worker import SHORT_INPUT, Worker
 
-_COMMANDS_PER_TURN = 200
-_REQUESTS_PER_TURN = 1000
+# Short lines take many times their length once they are apart, so input is cut as it is needed.
+_CUT_AT_ONCE = 8 * 1024
+_URLS_IN_A_STEP = 32
 _ALIVE_EVERY = 1.0
 _CANCEL = re.compile(rb'\s*\{\s*"cancel"\s*:')
 
@@ -19,34 +22,39 @@ class LineConnection(Connection):
     def __init__(self, transport: Transport, limits: LimitSettings, ok_line: str) -> None:
         super().__init__(transport)
         self._limits = limits
+        self._uncut = b""  # input that has yet to go into the buffer
         self._buffer = LineBuffer()
         self._parser = CommandParser(limits.max_line, limits.max_post)
         self._commands = Commands(transport, ok_line, self._advance_soon)
         self._stream: StreamMode | None = None
         self._unread = 0  # requests taken since the client fell behind with reading
-        self._due = False
+        self._task: Task | None = None  # a request that is half taken
+        self._worker = Worker(transport, self._advance)
         self._ended = False
         self._commands.greet()
 
     def data_received(self, data: bytes) -> None:
-        self._buffer.feed(data)
-        self._advance()
+        self._uncut += data
+        self._worker.run(if_time_is_left=len(data) > SHORT_INPUT)
+        if self._worker.running:
+            self.transport.set_reading(False)
 
     def eof_received(self) -> None:
         self._ended = True
         self._buffer.end()
         self.transport.call_later(_ALIVE_EVERY, self._probe)
-        self._advance()
+        self._worker.run()
 
     def drained(self) -> None:
         self._unread = 0
-        self._advance()
+        self._worker.run()
 
     def closed(self) -> None:
         # This object is part of a cycle, and an idle instance never runs the collector.
         self._commands.session.clear()
         self._parser.refuse_post("the connection has ended")
         self._buffer = LineBuffer()
+        self._uncut, self._task = b"", None
         if self._stream:
             self._stream.jobs.clear()
             self._stream = None
@@ -60,28 +68,39 @@ class LineConnection(Connection):
     def _advance_soon(self) -> None:
         if self._stream:
             self._stream.wants_room = False
-        if not self._due:
-            self._due = True
-            self.transport.call_later(0, self._advance)
+        self._worker.run_soon()
 
-    def _advance(self) -> None:
-        self._due = False
-        lines = self._buffer.lines
-        if not self._stream:
-            self._run_commands()
-        if self._stream:
-            self._take_requests(self._stream)
-        has_room = not lines and self._bound_input()
-        self.transport.set_reading(has_room and not lines)
-        if self._ended and not lines:
+    def _advance(self) -> Iterator[None]:
+        """Act on the input until it runs out, or has to wait."""
+        lines, transport = self._buffer.lines, self.transport
+        while True:
+            if self._uncut and not lines:
+                self._buffer.feed(self._uncut[:_CUT_AT_ONCE])
+                self._uncut = self._uncut[_CUT_AT_ONCE:]
+            if not self._stream:
+                yield from self._run_commands()
+            if self._stream:
+                yield from self._take_requests(self._stream)
+            if lines or self._task or transport.closing:
+                transport.set_reading(False)
+                return
+            if self._uncut:
+                yield
+                continue
+            has_room = self._bound_input()
+            if not lines:  # a dropped line leaves a stand-in
+                break
+        transport.set_reading(has_room)
+        if self._ended:
             self._close_if_done()
 
-    def _run_commands(self) -> None:
+    def _run_commands(self) -> Iterator[None]:
         lines, commands, transport = self._buffer.lines, self._commands, self.transport
-        for _ in range(_COMMANDS_PER_TURN):
-            if not lines or commands.waiting or transport.congested or transport.closing:
+        while lines and not (commands.waiting or transport.congested or transport.closing):
+            if commands.session.leftovers:  # a `get` might be refused for their sake
+                self._worker.retry_later()
                 return
-            command = self._parser.parse(lines.popleft())
+            command = yield from self._parser.parse(lines.popleft())
             if command and command.name == HTTP:
                 # A web page can make a browser send commands in the body of a request.
                 transport.close()
@@ -91,39 +110,54 @@ class LineConnection(Connection):
                 transport.channel.limit_per_origin(commands.stream)
                 self._stream = StreamMode(transport, self._limits, self._advance_soon)
                 return
-        self._advance_soon()
+            if lines:
+                yield
 
-    def _take_requests(self, stream: StreamMode) -> None:
+    def _take_requests(self, stream: StreamMode) -> Iterator[None]:
         lines, transport, channel = self._buffer.lines, self.transport, self.transport.channel
-        # A client may send a whole list before it reads. But each refusal is output too.
-        for _ in range(_REQUESTS_PER_TURN):
+        taken = 0
+        while True:
+            if self._task:
+                for lacks_room in self._task:
+                    if lacks_room:
+                        self._wait_for_room(stream)
+                        return
+                    yield
+                self._task = None
+                if lines:
+                    yield
+            # A client may send a whole list before it reads. But each refusal is output too.
             if not lines or self._unread >= self._limits.max_pages:
                 return
             if channel.full and not _is_cancel(lines[0]):
-                stream.wants_room = True
+                self._wait_for_room(stream)
                 return
-            stream.take(lines.popleft())
+            self._task = stream.take(lines.popleft())
             self._unread += transport.congested
-        self._advance_soon()
+            taken += 1
+            if taken % _URLS_IN_A_STEP == 0:
+                yield
+
+    def _wait_for_room(self, stream: StreamMode) -> None:
+        stream.wants_room = True
+        self._worker.retry_later()
 
     def _bound_input(self) -> bool:
         """Drop an unfinished line that is too long. False: it has to wait for room."""
         unfinished, stream = self._buffer.unfinished, self._stream
         limit = stream.limit_for(bytes(unfinished[:KEPT])) if stream else self._parser.limit
-        buffered = len(unfinished) + self._parser.buffered
+        buffered = len(unfinished) + (stream.defaults_bytes if stream else self._parser.buffered)
         too_long = len(unfinished) > limit + 1
         if not self.transport.authorised and buffered > self._limits.max_line + 1:
             self.transport.close()
         elif too_long or not self.transport.channel.reserve(buffered):
             if stream and stream.jobs and not too_long:
-                stream.wants_room = True
+                self._wait_for_room(stream)
                 return False
             if unfinished:
                 self._buffer.drop_unfinished()
             elif refused := self._parser.refuse_post("the server lacks room for this POST"):
                 self._commands.run(refused)
-            if self._buffer.lines:
-                self._advance_soon()
         return True
 
     def _close_if_done(self) -> None:

@@ -37,7 +37,8 @@ class LineBuffer:
     def feed(self, data: bytes) -> None:
         *whole, rest = data.split(b"\n")
         if whole:
-            first = bytes(self.unfinished + whole[0])
+            self.unfinished += whole[0]
+            first = bytes(self.unfinished)
             self.lines.append(TooLongEnd(first[-KEPT:]) if self._dropping else first)
             self.lines.extend(whole[1:])
             self.unfinished = bytearray()

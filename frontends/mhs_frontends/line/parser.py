@@ -8,8 +8,10 @@ import re
 from itertools import chain
 from typing import NamedTuple
 
+from mhs_frontends.entries import InSteps
 from mhs_frontends.line.form import form_encoded
 from mhs_frontends.line.lines import KEPT, MARK, Line, TooLong, TooLongEnd
+from mhs_frontends.worker import SHORT_INPUT
 
 _COMMAND = re.compile(rb"\s*(wait\s+success\b|[^\s:]*)[ \t]*:?[ \t]*", re.IGNORECASE)
 _HTTP_FIRST = re.compile(rb"(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|TRACE|PRI) [/*]|\x16\x03")
@@ -44,7 +46,7 @@ class CommandParser:
     def buffered(self) -> int:
         return len(self._form)
 
-    def parse(self, line: Line) -> Command | None:
+    def parse(self, line: Line) -> InSteps[Command | None]:
         """The command that this line completes, if any."""
         if isinstance(line, TooLong):
             return self._too_long(line.start)
@@ -53,7 +55,7 @@ class CommandParser:
             return None
         if len(line) - line.endswith(b"\r") > self.limit:
             command = self._too_long(line[:KEPT])
-            self.parse(TooLongEnd(line[-KEPT:]))
+            yield from self.parse(TooLongEnd(line[-KEPT:]))
             return command
         line = line.removesuffix(b"\r")
         if not line.removeprefix(MARK).strip():
@@ -61,7 +63,7 @@ class CommandParser:
         if self._skipping:
             self._skipping = line.endswith(b" +")
             return None
-        return self._field(self._post, line) if self._post else self._command(line)
+        return (yield from self._field(self._post, line)) if self._post else self._command(line)
 
     def refuse_post(self, problem: str) -> Command | None:
         """Give up the POST that is being read, if there is one. Its other lines are skipped."""
@@ -101,7 +103,7 @@ class CommandParser:
             return None
         return command
 
-    def _field(self, post: Command, line: bytes) -> Command | None:
+    def _field(self, post: Command, line: bytes) -> InSteps[Command | None]:
         continues = line.endswith(b" +")
         name, equals, value = (line[:-2] if continues else line).partition(b"=")
         try:
@@ -113,6 +115,8 @@ class CommandParser:
             self._form += piece
             if len(self._form) > self._max_post:
                 break
+            if len(piece) > SHORT_INPUT:
+                yield
         if not equals:
             post = post._replace(problem="a POST field must be name=value")
         if len(self._form) > self._max_post:

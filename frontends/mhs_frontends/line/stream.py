@@ -1,23 +1,27 @@
 """Stream mode: requests in, one a line; frames out, as things happen. See docs/stream.md."""
 
-import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 from mhs import RequestError, frames
 from mhs.frontend import Body, Job, LimitSettings, Transport
-from mhs.request import NO_OPTIONS, Options, options_from_json
+from mhs.request import NO_OPTIONS, Options
 from mhs.result import Progress, Result, failed
 from mhs.text import one_line
-from mhs_frontends.entries import RaceEntry, count_values, is_id, read_entry, take_id
+from mhs_frontends.entries import InSteps, RaceEntry, is_id, read_entry, read_options, take_id
+from mhs_frontends.json_reader import BadJson, TooManyValues, read_json
 from mhs_frontends.line.lines import KEPT, MARK, Line, TooLong
+from mhs_frontends.worker import SHORT_INPUT
 
 # Of a line that can't be parsed, at least the id can often be read.
 _LEADING_ID = re.compile(rb'\s*\{\s*"id"\s*:\s*(?:"([!#-\[\]-~]{1,64})"|(\d{1,18})\s*[,}])')
 _ASK_FOR_FRAMES = b"#frames "
 _MOST_VALUES = 100_000
 _ROOM_FOR_OPTIONS = 4096  # bytes of a line, besides its URL, headers and body
+
+# The steps of taking one line. A true one means that it has to wait for room.
+Task = Iterator[bool | None]
 
 
 class StreamMode:
@@ -27,6 +31,8 @@ class StreamMode:
         """`on_room` is called after a result, if `wants_room` has been set."""
         self.jobs: dict[bytes, Job] = {}
         self.wants_room = False
+        self.defaults_bytes = 0  # of memory; they count as input until the next ones
+        self._line_bytes = 0  # what the line that is being taken has come to
         self._transport = transport
         self._write = transport.write
         self._fetch = transport.channel.fetch
@@ -44,33 +50,34 @@ class StreamMode:
         """The most bytes that a line with this start may have."""
         return self._max_json if _opening(start) == b"{" else self._max_line
 
-    def take(self, line: Line) -> None:
+    def take(self, line: Line) -> Task | None:
+        """A plain URL is taken at once. For any other request, the caller must run the task."""
         if not isinstance(line, bytes):
             if isinstance(line, TooLong):
                 self._too_long(line.start)
-            return
-        if len(line) > self._max_line and len(line.removesuffix(b"\r")) > self.limit_for(line):
+            return None
+        if len(line) > self._max_line and len(line) - line.endswith(b"\r") > self.limit_for(line):
             self._too_long(line[:KEPT])
-            return
+            return None
         if line[:1] != b"h":
             line = line.removeprefix(MARK).lstrip()
             if line[:1] == b"{":
-                self._take_object(line)
-            elif line.startswith(_ASK_FOR_FRAMES):
+                return self._take_object(line)
+            if line.startswith(_ASK_FOR_FRAMES):
                 self._wants_redirects = b"redirect" in line.split()
-            if line[:1] in b"{#":  # also true of an empty line
-                return
+            if line[:1] in b"#":  # also true of an empty line
+                return None
         self._count += 1
         id = b"%d" % self._count
         try:
             url = line.rstrip().decode()
         except UnicodeDecodeError:
             self._refuse(id, "the line is not UTF-8")
-            return
+            return None
         if self._defaults is None or id in self.jobs:
-            self._start(id, {"url": url})
-        else:
-            self.jobs[id] = self._fetch(url, self._done, id, self._defaults, self)
+            return self._start(id, {"url": url})
+        self.jobs[id] = self._fetch(url, self._done, id, self._defaults, self)
+        return None
 
     def _next_id(self, line: bytes) -> bytes:
         self._count += 1
@@ -82,46 +89,66 @@ class StreamMode:
         if _opening(line) != b"#":
             self._refuse(self._next_id(line), problem, "too_large")
 
-    def _take_object(self, line: bytes) -> None:
-        if len(line) > _MOST_VALUES and count_values(line, _MOST_VALUES) > _MOST_VALUES:
-            problem = f"the line has more than {_MOST_VALUES} JSON values"
-            self._refuse(self._next_id(line), problem, "too_large")
-            return
-        try:
-            fields = json.loads(line.decode())
-        except (ValueError, RecursionError):
-            self._refuse(self._next_id(line), "the line is not JSON in UTF-8")
-            return
-        if fields.keys() == {"cancel"}:
-            self._cancel(fields["cancel"])
-        elif fields.keys() == {"defaults"}:
-            self._set_defaults(fields["defaults"])
-        else:
-            self._take_entry(fields)
+    def _take_object(self, line: bytes) -> Task:
+        fields = yield from self._parse(line)
+        if fields is not None:
+            if fields.keys() == {"cancel"}:
+                self._cancel(fields["cancel"])
+            elif fields.keys() == {"defaults"}:
+                yield from self._set_defaults(fields["defaults"])
+            else:
+                yield from self._take_entry(fields)
+        self._reserve(0)
 
-    def _take_entry(self, fields: dict[str, Any]) -> None:
+    def _reserve(self, line_bytes: int) -> bool:
+        self._line_bytes = line_bytes
+        return self._transport.channel.reserve(self.defaults_bytes + line_bytes)
+
+    def _parse(self, line: bytes) -> Generator[bool | None, None, dict[str, Any] | None]:
+        """None if the line has been refused."""
+        reading = read_json(line, _MOST_VALUES)
+        try:
+            while True:
+                size = max(len(line), next(reading))
+                while not self._reserve(size):
+                    if not self.jobs:  # so none of its own will make room
+                        raise TooManyValues("takes more memory than the server has room for")
+                    yield True
+                if len(line) > SHORT_INPUT:
+                    yield None
+        except StopIteration as end:
+            fields: dict[str, Any] = end.value
+            return fields
+        except TooManyValues as error:
+            self._refuse(self._next_id(line), f"the line {error}", "too_large")
+        except BadJson:
+            self._refuse(self._next_id(line), "the line is not JSON in UTF-8")
+        return None
+
+    def _take_entry(self, fields: dict[str, Any]) -> InSteps[None]:
         self._count += 1
         try:
             own_id = take_id(fields)
         except RequestError as error:
             self._refuse(b"%d" % self._count, str(error))
             return
-        self._start(str(self._count if own_id is None else own_id).encode(), fields)
+        yield from self._start(str(self._count if own_id is None else own_id).encode(), fields)
 
-    def _set_defaults(self, value: object) -> None:
+    def _set_defaults(self, value: object) -> InSteps[None]:
         try:
-            self._defaults = options_from_json(value)
+            self._defaults = yield from read_options(value)
         except RequestError as error:
             # Carrying on without them could send what the client never meant to.
             self._defaults = None
             self._write(frames.notice(f"bad defaults: {error}"))
+        self.defaults_bytes = self._line_bytes if self._defaults else 0
 
     def _cancel(self, value: object) -> None:
         if is_id(value) and (id := str(value).encode()) in self.jobs:
             self.jobs.pop(id).cancel()
             self._refuse(id, "cancelled by the client", "cancelled")
 
-    def _start(self, id: bytes, fields: dict[str, Any]) -> None:
+    def _start(self, id: bytes, fields: dict[str, Any]) -> InSteps[None]:
         channel, defaults = self._transport.channel, self._defaults
         job: Job
         try:
@@ -129,7 +156,7 @@ class StreamMode:
                 raise RequestError("the last defaults were bad; send new ones")
             if id in self.jobs:
                 raise RequestError("a request with this id is still running")
-            wanted, progress = read_entry(fields, defaults)
+            wanted, progress = yield from read_entry(fields, defaults)
             if isinstance(wanted, RaceEntry):
                 job = channel.first(wanted.mirrors, self._done, id, wanted.options, wanted.hedge)
             else:

@@ -8,13 +8,15 @@ import contextlib
 import logging
 import socket
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from time import monotonic
 
 from mhs.engine.channel import Channel, OwnedChannel
 from mhs.engine.engine import Engine
 from mhs.frontend import Connection, Frontend
 from mhs.net.access import is_token, is_trusted
+from mhs.net.backlog import Steps
 from mhs.net.loop import Timer
 from mhs.net.sockets import BufferedSocket
 from mhs.server.instance.status import OnSilence, OnStatus, StatusQuery
@@ -44,6 +46,8 @@ class ClientSocket(BufferedSocket):
         self._status = status
         self._connection = Connection(self)
         self._timers: list[Timer] = []
+        self._backlog = engine.backlog
+        self._counted_output = 0
         self.opened_at = self.loop.now
         with contextlib.suppress(OSError):  # it may be gone already
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -75,6 +79,32 @@ class ClientSocket(BufferedSocket):
         if len(self._timers) % 64 == 0:
             self._timers = [t for t in self._timers if t.pending]
         return timer
+
+    def spread(self, steps: Steps) -> None:
+        self._backlog.run(self._while_open(steps))
+
+    def _while_open(self, steps: Steps) -> Steps:
+        try:
+            for _ in () if self.closing else steps:
+                yield
+                if self.closing:
+                    return
+        except Exception as error:
+            self._fail(error)
+
+    def write_from(self, chunks: Iterable[bytes]) -> None:
+        super().write_from(self._in_slices(chunks))
+
+    def _in_slices(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        try:
+            for chunk in chunks:
+                yield chunk
+                if chunk and monotonic() >= self._backlog.deadline():
+                    yield b""
+        except Exception as error:
+            self._lazy.clear()
+            self._fail(error)
+            yield b""  # which ends the drawing
 
     def status(self, callback: OnStatus, on_silence: OnSilence | None = None) -> None:
         guarded = partial(self._call, on_silence) if on_silence else None
@@ -121,12 +151,12 @@ class ClientSocket(BufferedSocket):
             self._fail(error)
         self._on_gone(self)
 
-    def _draw(self) -> None:
-        try:
-            super()._draw()
-        except Exception as error:
-            self._lazy.clear()
-            self._fail(error)
+    def _flush(self) -> None:
+        super()._flush()
+        unsent = 0 if self.closed else self._queued + self._behind
+        if unsent != self._counted_output:
+            self._channel.hold(0, unsent - self._counted_output)
+            self._counted_output = unsent
 
     def _call(self, callback: Callable[..., None], *args: object) -> None:
         if not self.closing:

@@ -13,6 +13,7 @@ from mhs.result import Facts
 from mhs_frontends.http import orders, results
 from mhs_frontends.http.reply import Refusal
 from tests.frontends.http.caller import bytes_of
+from tests.support.steps import run_steps
 
 # No text here can be a URL with a host, so nothing is ever fetched.
 TEXT = st.text('"\\,[{@%é\0\n \ud800', max_size=4).map("x:".__add__) | st.just("")
@@ -31,19 +32,26 @@ def test_any_entry_gets_exactly_one_result(api, entries):
     assert all(result["error"] and result["message"] for result in api.fetch(*entries))
 
 
+def _read_order(body):
+    """The order, and the memory that was reserved for it."""
+    sizes = []
+    steps = orders.read_order(bytearray(body), lambda size: not sizes.append(size), race=False)
+    return run_steps(steps).value, sizes[-1]
+
+
 @given(st.binary() | VALUES.map(lambda v: json.dumps({"urls": [], "headers": v}).encode()))
 def test_any_body_is_an_order_or_a_request_error(body):
-    assert orders.estimate_memory(body) >= len(body)
     with contextlib.suppress(RequestError):
-        assert orders.read_order(body, race=False).entries == []
+        order, size = _read_order(body)
+        assert order.entries == [] and size >= len(body)
 
 
 def test_only_values_outside_strings_are_counted():
     table = {"url": "x:", "body": '\\",[{' * orders.MOST_VALUES + "\\"}
     body = json.dumps({"urls": [table]}).encode()
-    assert orders.estimate_memory(body) < len(body) + 1000
+    assert _read_order(body)[1] < len(body) + 1000
     with pytest.raises(Refusal):
-        orders.estimate_memory(json.dumps({"urls": [table, *[0] * orders.MOST_VALUES]}).encode())
+        _read_order(json.dumps({"urls": [table, *[0] * orders.MOST_VALUES]}).encode())
 
 
 @given(

@@ -51,7 +51,10 @@ class Transport:
 
     def call_later(self, delay, callback):
         self._due += [callback] * (delay == 0)
-        return SimpleNamespace(cancel=lambda: None)
+        return SimpleNamespace(cancel=lambda: None, pending=False)
+
+    def spread(self, steps):
+        self.channel.tidy(steps)
 
     def settle(self):
         while self._due and not self.closing:
