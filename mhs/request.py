@@ -14,7 +14,7 @@ from mhs.errors import RequestError
 from mhs.text import suggest
 
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_UNSAFE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
+_CONTROLS = bytes([*range(0x09), *range(0x0A, 0x20), 0x7F])  # all but the tab
 _FRAMING = frozenset({"content-length", "transfer-encoding"})
 _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE", "TRACE"})
 _MOST_MIRRORS = 1000
@@ -143,9 +143,18 @@ def _checked(name: str, value: Any) -> object:
 def _checked_text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise RequestError(f"{name} must be a string")
-    if _UNSAFE.search(value):
+    if not _is_safe(value):
         raise RequestError(f"{name} must not contain CR, LF or other control characters")
     return value
+
+
+def _is_safe(text: str) -> bool:
+    # A regular expression would take ten times as long, and the text may have megabytes.
+    try:
+        data = text.encode()
+    except UnicodeEncodeError:  # half of a surrogate pair
+        return False
+    return len(data.translate(None, _CONTROLS)) == len(data)
 
 
 def _checked_body(value: object) -> bytes:

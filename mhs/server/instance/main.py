@@ -1,6 +1,5 @@
 """An instance: one loop, one engine, the frontends, and its reports to the scheduler."""
 
-import gc
 import itertools
 import logging
 import signal
@@ -18,6 +17,7 @@ from mhs.net.loop import Loop, Timer
 from mhs.net.sockets import Listener
 from mhs.server import messages
 from mhs.server.control import ControlSocket
+from mhs.server.instance.garbage import collect_if_quiet, tune_collector
 from mhs.server.instance.status import StatusQuery
 from mhs.server.instance.transport import ClientSocket
 from mhs.server.plugins import Plugin
@@ -69,9 +69,7 @@ class Instance:
         loop.on_signals([signal.SIGTERM], lambda _: self._drain(self.settings.drain_timeout))
 
     def run(self) -> None:
-        # Transfers form no cycles, so there is little for the collector to find.
-        gc.freeze()
-        gc.set_threshold(50_000, 10, 10)
+        tune_collector()
         self._link.send(messages.Ready())
         while not (self._done or (self._leaving and not self._clients)):
             self.loop.run_once()
@@ -117,8 +115,10 @@ class Instance:
         match message:
             case messages.Ping(heartbeat):
                 self._send_report()
-                for client in list(self._clients) if heartbeat else ():
-                    client.check()
+                if heartbeat:
+                    for client in list(self._clients):
+                        client.check()
+                    collect_if_quiet(self.engine.account)
             case messages.OwnPorts(listening):
                 self.engine.guard.set_own_ports(listening)
             case messages.ServerStatus(status):
