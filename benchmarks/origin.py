@@ -40,7 +40,7 @@ FAULTS = {
 
 class Origin:
     def __init__(self, bases):
-        self.bases = bases  # one for each of 127.0.0.1, 127.0.0.2 and so on
+        self.bases = bases  # one for each host
 
     def counts(self):
         """Requests by route and faults by kind, with `open` for replies held or stalled."""
@@ -56,16 +56,17 @@ class Origin:
 
 
 @contextmanager
-def slow_origin(hosts=1):
-    with worker("origin:serve", hosts=hosts) as process:
+def slow_origin(hosts=1, first=1):
+    """`first` is the last number of the first host's address."""
+    with worker("origin:serve", hosts=hosts, first=first) as process:
         bases = process.ready()
         process.go()
         yield Origin(bases)
 
 
-def serve(hosts):
+def serve(hosts, first):
     loop, state, bases = uvloop.new_event_loop(), _State(), []
-    for host in (f"127.0.0.{number + 1}" for number in range(hosts)):
+    for host in (f"127.0.0.{first + number}" for number in range(hosts)):
         listen = loop.create_server(lambda: _Connection(state, loop), host, 0, backlog=65535)
         bases.append(f"http://{host}:{loop.run_until_complete(listen).sockets[0].getsockname()[1]}")
     yield bases

@@ -41,11 +41,15 @@ class Server:
         self.http_port = int(facts.get("http_port", 0))
 
     def instances(self):
-        """Each instance's port and process id, from the admin report."""
-        with socket.create_connection(("127.0.0.1", self.admin_port), timeout=30) as connection:
-            report = connection.makefile().read()
-        pairs = re.findall(r"Instance (\d+) has pid (\d+)", report)
-        return {int(port): int(pid) for port, pid in pairs}
+        return read_instances(self.admin_port)
+
+
+def read_instances(admin_port):
+    """Each instance's port and process id, from the admin report."""
+    with socket.create_connection(("127.0.0.1", admin_port), timeout=30) as connection:
+        report = connection.makefile().read()
+    pairs = re.findall(r"Instance (\d+) has pid (\d+)", report)
+    return {int(port): int(pid) for port, pid in pairs}
 
 
 @contextmanager

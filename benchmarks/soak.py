@@ -4,11 +4,14 @@ The disturbances are tied to progress, not to time, so a run of any size meets t
 an instance would hide its leaks. So the reloads, which replace them all, come early, and one
 instance after that is spared: its memory and descriptors are judged as well as the whole server's.
 
+Hostile neighbours visit the instances all the while, and a bystander times each instance.
+
 An instance's descriptors are mostly kept-alive connections, whose number follows its share of the
 load. A leak is therefore looked for at rest, where every descriptor can be accounted for.
 """
 
 import itertools
+import math
 import signal
 import time
 from collections import Counter
@@ -18,10 +21,13 @@ from typing import NamedTuple
 
 import psutil
 
+from benchmarks import bodies, soak_waits
+from benchmarks.nginx import nginx
 from benchmarks.origin import FAULTS, slow_origin
 from benchmarks.processes import wait_for, worker
 from benchmarks.report import BenchmarkError, Table, megabytes, note
 from benchmarks.server import mhs_server
+from benchmarks.soak_neighbours import NEIGHBOURS
 
 REQUESTS = 1_000_000
 CLIENTS = 50
@@ -39,6 +45,8 @@ CONFIG = {
         "per_host": 200,
         "egress": "public",
         "egress_allow": "127.0.0.0/8",
+        "resolver": "ares",  # so that every name goes to the soak's own name server
+        "dns_timeout": 1,
     },
 }
 
@@ -72,8 +80,9 @@ class _Disturber:
     def __init__(self, server):
         self._server = server
         self._scheduler = psutil.Process(server.pid)
-        self._struck = set()
         self._limits = itertools.count(CONFIG["engine"]["per_host"] + 1)
+        self.struck = set()
+        self.outages = []  # each an instance's pid, and from when to when it was stopped
         self.frozen = []
         self.spared = None
 
@@ -98,24 +107,27 @@ class _Disturber:
     def pause(self):
         """For less than the scheduler's patience, so the instance carries on."""
         victim = self._busiest()
+        began = time.monotonic()
         victim.suspend()
         time.sleep(1)
         with suppress(psutil.NoSuchProcess):
             victim.resume()
+        self.outages.append((victim.pid, began, time.monotonic()))
 
     def spare(self):
-        instances = set(self._scheduler.children()) - self._struck
+        instances = set(self._scheduler.children()) - self.struck
         self.spared = max(instances, key=psutil.Process.create_time)
 
     def _strike(self):
         victim = self._busiest()
-        self._struck.add(victim)
+        self.struck.add(victim)
+        self.outages.append((victim.pid, time.monotonic(), math.inf))
         return victim
 
     def _busiest(self):
         def candidates():
             found = {}
-            for instance in set(self._scheduler.children()) - self._struck - {self.spared}:
+            for instance in set(self._scheduler.children()) - self.struck - {self.spared}:
                 with suppress(psutil.NoSuchProcess):
                     found[instance] = instance.num_fds()
             return found
@@ -128,27 +140,54 @@ def run(args, work):
     count = max(CLIENTS, round(REQUESTS * args.scale))
     with ExitStack() as stack:
         origin = stack.enter_context(slow_origin(HOSTS))
-        server = stack.enter_context(mhs_server(work, CONFIG))
+        # These have hosts of their own, which the first origin's Retry-After doesn't pause.
+        hostile = stack.enter_context(slow_origin(first=HOSTS + 1))
+        quiet = stack.enter_context(slow_origin(first=HOSTS + 2))
+        fickle = stack.enter_context(nginx(work, requests=10))
+        (fickle.root / "page").write_bytes(bodies.small(0))
+        names = stack.enter_context(worker("soak_neighbours:name_server"))
+        engine = CONFIG["engine"] | {"dns_servers": names.ready(), "ca_file": fickle.ca_file}
+        names.go()
+        server = stack.enter_context(mhs_server(work, CONFIG | {"engine": engine}))
+        bases = {*origin.bases, *hostile.bases, *quiet.bases, fickle.https}
+
+        def visitor(function, **job):
+            function = f"soak_neighbours:{function}"
+            return stack.enter_context(worker(function, admin_port=server.admin_port, **job))
+
+        bystander = visitor("bystand", origin=quiet.bases[0])
+        neighbours = {
+            kind: visitor("misbehave", kind=kind, origin=hostile.bases[0], nginx=fickle.https)
+            for kind in NEIGHBOURS
+        }
+        visitors = [bystander, *neighbours.values()]
         job = {"port": server.port, "bases": origin.bases, "clients": CLIENTS, "count": count}
         clients = [
             stack.enter_context(worker("soak_client:pull", index=index, **job))
             for index in range(CLIENTS)
         ]
-        for client in clients:
+        for client in clients + visitors:
             client.ready()
-        fresh = max(_unpooled(psutil.Process(pid), origin) for pid in server.instances().values())
+        fresh = max(_unpooled(psutil.Process(pid), bases) for pid in server.instances().values())
         started = time.monotonic()
-        for client in clients:
+        for client in clients + visitors:
             client.go()
         disturber = _Disturber(server)
         steps, samples, results = _supervise(origin, server, disturber, clients, count)
         seconds = time.monotonic() - started
+        for each in visitors:
+            each.go()  # which now tells it to stop
+        records = bystander.result()
+        reports = {kind: neighbour.result() for kind, neighbour in neighbours.items()}
         _, still_frozen = psutil.wait_procs(disturber.frozen, timeout=10)
         seen = origin.counts()
         yield _faults_table(count, seconds, steps, seen, still_frozen)
         yield _results_table(results, seen)
+        struck = {instance.pid for instance in disturber.struck}
+        yield soak_waits.neighbours_table(reports, server.log.read_text(), struck)
+        yield soak_waits.waits_table(records, disturber.outages)
         table = _growth_table(samples)
-        _judge_at_rest(table, origin, disturber.spared, fresh)
+        _judge_at_rest(table, origin, bases, disturber.spared, fresh)
         yield table
 
 
@@ -246,20 +285,21 @@ def _judge_growth(table, what, early, late, most):
     table.target(f"{what}: at most {most:+.0%}", f"{growth:+.1%}", growth <= most)
 
 
-def _judge_at_rest(table, origin, spared, fresh):
+def _judge_at_rest(table, origin, bases, spared, fresh):
     with suppress(BenchmarkError):  # what is left after the wait is reported below
-        wait_for(lambda: _unpooled(spared, origin) <= fresh and not origin.counts()["open"], "", 5)
-    left, stalled = _unpooled(spared, origin), origin.counts()["open"]
+        wait_for(lambda: _unpooled(spared, bases) <= fresh and not origin.counts()["open"], "", 5)
+    left, stalled = _unpooled(spared, bases), origin.counts()["open"]
     what = f"at rest, the spared instance has its first {fresh} descriptors, and live connections"
     table.target(what, f"{left} and {spared.num_fds() - left:,}", left <= fresh)
     table.target("at rest, no stalled connection is still open", stalled, not stalled)
 
 
-def _unpooled(instance, origin):
-    """How many of an instance's descriptors are not live connections to the origin."""
+def _unpooled(instance, bases):
+    """How many of an instance's descriptors are not live connections to an origin."""
+    addresses = {base.partition("://")[2] for base in bases}
     return instance.num_fds() - sum(
         connection.status == psutil.CONN_ESTABLISHED
-        and f"http://{connection.raddr.ip}:{connection.raddr.port}" in origin.bases
+        and f"{connection.raddr.ip}:{connection.raddr.port}" in addresses
         for connection in instance.net_connections("tcp4")
     )
 
