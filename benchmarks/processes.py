@@ -24,6 +24,8 @@ import psutil
 from benchmarks.report import BenchmarkError
 
 PATIENCE = 600  # seconds, after which a process counts as hung
+# For `spawn`. Linux may share the CPUs out by session first, and by `nice` only within one.
+IN_THIS_SESSION = {"start_new_session": False, "process_group": 0}
 
 
 class Usage(NamedTuple):
@@ -35,9 +37,8 @@ class Usage(NamedTuple):
 @contextmanager
 def spawn(command, **popen):
     """A process that is ended, with all its children, when the block is left."""
-    with subprocess.Popen(
-        [str(part) for part in command], start_new_session=True, **popen
-    ) as child:
+    popen = {"start_new_session": True} | popen
+    with subprocess.Popen([str(part) for part in command], **popen) as child:
         try:
             yield child
         finally:

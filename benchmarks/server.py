@@ -53,13 +53,13 @@ def read_instances(admin_port):
 
 
 @contextmanager
-def mhs_server(work, sections=None, checkout=THIS):
+def mhs_server(work, sections=None, checkout=THIS, **popen):
     """A running server with the default config, but for free ports and `sections`."""
     server = Server(Path(tempfile.mkdtemp(dir=work)), sections or {})
     command = [*checkout.command("mhs-server"), "-c", server.config]
     with (
         server.log.open("w") as log,
-        spawn(command, stderr=log, env=checkout.environment()) as child,
+        spawn(command, stderr=log, env=checkout.environment(), **popen) as child,
     ):
         server.await_ready(child)
         try:

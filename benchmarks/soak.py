@@ -24,7 +24,7 @@ import psutil
 from benchmarks import bodies, soak_waits
 from benchmarks.nginx import nginx
 from benchmarks.origin import FAULTS, slow_origin
-from benchmarks.processes import wait_for, worker
+from benchmarks.processes import IN_THIS_SESSION, wait_for, worker
 from benchmarks.report import BenchmarkError, Table, megabytes, note
 from benchmarks.server import mhs_server
 from benchmarks.soak_neighbours import NEIGHBOURS
@@ -35,6 +35,9 @@ HOSTS = 20
 STUCK_SECONDS = 60
 MOST_MEMORY_GROWTH = 0.1
 MOST_DESCRIPTOR_GROWTH = 0.2
+# The clients get the CPU time that the server leaves. On equal terms with dozens of busy processes,
+# an instance would mostly be waiting for a CPU, and the bystander would measure that.
+LOW_PRIORITY = {"prefix": ["nice", "-n", "19"], "popen": IN_THIS_SESSION}
 
 CONFIG = {
     "scheduler": {"instance_min": 4, "instance_max": 4, "heartbeat": 1},
@@ -148,7 +151,9 @@ def run(args, work):
         names = stack.enter_context(worker("soak_neighbours:name_server"))
         engine = CONFIG["engine"] | {"dns_servers": names.ready(), "ca_file": fickle.ca_file}
         names.go()
-        server = stack.enter_context(mhs_server(work, CONFIG | {"engine": engine}))
+        server = stack.enter_context(
+            mhs_server(work, CONFIG | {"engine": engine}, **IN_THIS_SESSION)
+        )
         bases = {*origin.bases, *hostile.bases, *quiet.bases, fickle.https}
 
         def visitor(function, **job):
@@ -157,13 +162,15 @@ def run(args, work):
 
         bystander = visitor("bystand", origin=quiet.bases[0])
         neighbours = {
-            kind: visitor("misbehave", kind=kind, origin=hostile.bases[0], nginx=fickle.https)
+            kind: visitor(
+                "misbehave", **LOW_PRIORITY, kind=kind, origin=hostile.bases[0], nginx=fickle.https
+            )
             for kind in NEIGHBOURS
         }
         visitors = [bystander, *neighbours.values()]
         job = {"port": server.port, "bases": origin.bases, "clients": CLIENTS, "count": count}
         clients = [
-            stack.enter_context(worker("soak_client:pull", index=index, **job))
+            stack.enter_context(worker("soak_client:pull", **LOW_PRIORITY, index=index, **job))
             for index in range(CLIENTS)
         ]
         for client in clients + visitors:

@@ -68,7 +68,7 @@ NEIGHBOURS = {
     "tiny chunks": (_tiny_chunks, {RIGHT}),
     "gzip and brotli bombs": (_bombs, {RIGHT}),
     "a stalled reader": (_stalled_reader, {RIGHT, "stalled"}),
-    "dead names": (_dead_names, {"dns", "timeout"}),
+    "dead names": (_dead_names, {"dns", "timeout", "stalled"}),  # the last two in a freeze
     "GOAWAY": (_goaway, {RIGHT}),
 }
 
