@@ -6,6 +6,7 @@ from typing import NamedTuple
 from mhs import urls
 from mhs.cookies import CookieJar, Place, cookies_in
 from mhs.errors import TransferError
+from mhs.proxies import Proxy
 from mhs.urls import Credentials, Origin
 
 _LOWER_CASE_ESCAPE = re.compile(r"[^?]*%(?:[a-f][0-9a-fA-F]|[0-9A-F][a-f])").match
@@ -43,6 +44,13 @@ _ENTITY_TAG_HEADERS = frozenset({"if-match", "if-none-match", "if-range"})
 _MOST_BYTES_IN_A_CHAIN = 32 * 1024  # of cookies
 
 
+class Access(NamedTuple):
+    """How a request wants its origins reached, where that is not as the config says."""
+
+    proxy: Proxy | None
+    insecure: bool  # the origin's certificate goes unchecked
+
+
 class HopRequest(NamedTuple):
     """What is sent in one hop, besides the URL. Many hops can share one of these."""
 
@@ -55,6 +63,7 @@ class HopRequest(NamedTuple):
     repeatable: bool = True  # whether sending it twice does no harm
     verbatim_url: str = ""  # the URL, if libcurl would otherwise change it
     resends: int = 0  # how often this hop has been sent before, in vain
+    access: Access | None = None
 
 
 class HopFailure(NamedTuple):

@@ -21,7 +21,7 @@ _MOST_MIRRORS = 1000
 _MOST_HEADERS = 1000  # each start of a transfer goes through them all
 _SECONDS = ("timeout", "deadline", "stall_timeout")
 _COUNTS = ("max_body", "retries", "bandwidth")
-_FLAGS = ("follow_redirects", "discard_body", "retry_post", "cookies")
+_FLAGS = ("follow_redirects", "discard_body", "retry_post", "cookies", "insecure")
 _HEADER_OPTIONS = {
     "user_agent": "User-Agent",
     "etag": "If-None-Match",
@@ -56,6 +56,8 @@ class Options:
     etag: str | None = None
     modified_since: str | None = None
     decode: Decode | None = None
+    proxy: str | None = None
+    insecure: bool | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.given.items():
@@ -131,6 +133,10 @@ def _checked(name: str, value: Any) -> object:
         return _checked_headers(value)
     elif name == "body":
         return _checked_body(value)
+    elif name == "proxy":
+        from mhs.proxies import parse_proxy
+
+        parse_proxy(_checked_text(name, value))
     elif name == "auth":
         if not isinstance(value, tuple | list) or len(value) != 2:
             raise RequestError("auth must be a pair: login and password")

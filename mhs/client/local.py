@@ -16,7 +16,7 @@ from mhs.result import Result
 
 
 def local_config(path: str | os.PathLike[str] | None, settings: Mapping[str, Any]) -> Config:
-    return load_config(path).overridden(settings)
+    return load_config(path).overridden(settings).for_embedding()
 
 
 class Local:

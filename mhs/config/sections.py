@@ -66,6 +66,13 @@ def _proxy(value: str) -> str:
     return value
 
 
+def _permission(value: str) -> bool | None:
+    try:
+        return None if value.lower() == "auto" else s.boolean(value)
+    except ValueError:
+        raise ValueError("expected yes, no or auto") from None
+
+
 def _name_server(word: str) -> str:
     """`word` as ADDRESS:PORT, with brackets around IPv6."""
     with_port = re.fullmatch(r"(\[.*\]|[^:]*):([^:]*)", word)
@@ -168,6 +175,12 @@ class EngineSettings:
         secret=True,
     )
     no_proxy: tuple[str, ...] = setting("", s.words, "Domains and networks reached directly.")
+    allow_proxy: bool | None = setting(
+        "auto", _permission, "Whether a request may name a proxy. auto: only when embedded."
+    )
+    allow_insecure: bool | None = setting(
+        "auto", _permission, "Whether a request may skip the check of certificates. auto: likewise."
+    )
     ca_file: str = setting("", s.file, "Certificates to trust, in place of the system's.")
     client_cert: str = setting("", s.file, "A PEM certificate for servers that ask for one.")
     client_key: str = setting("", s.file, "Its key, unless that is in the same file.")
@@ -251,6 +264,15 @@ class Config:
         )
         changed.check()
         return changed
+
+    def for_embedding(self) -> "Config":
+        """A copy for an engine in its user's own process, who needs no permission."""
+        engine = replace(
+            self.engine,
+            allow_proxy=self.engine.allow_proxy is not False,
+            allow_insecure=self.engine.allow_insecure is not False,
+        )
+        return replace(self, engine=engine)
 
     def check(self) -> None:
         """Raise ConfigError if settings that are each fine don't go together."""

@@ -116,7 +116,7 @@ class Engine:
         if plan.rules.before:
             self._ask_before(transfer, first=False)
         else:
-            transfer.queue = self.queue.add(transfer, transfer.client.queue, origin)
+            transfer.queue = self.queue.add(transfer, transfer.client.queue, origin, request.access)
         if plan.deadline:
             self._watchdog.arm(transfer)
 
@@ -247,7 +247,8 @@ class Engine:
                 self.loop.call_soon(partial(self._end_without_hop, transfer, verdict))
                 return
         transfer.queued_at = monotonic()
-        transfer.queue = self.queue.add(transfer, transfer.client.queue, transfer.origin, first)
+        client, access = transfer.client.queue, transfer.request.access
+        transfer.queue = self.queue.add(transfer, client, transfer.origin, access, first)
 
     def _resume_parked(self, transfer: Transfer, first: bool) -> None:
         if transfer.parked:

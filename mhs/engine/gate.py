@@ -1,8 +1,9 @@
 """The route gate: keeps an origin's transfers waiting until their route is ready.
 
-They wait for two things, and take no slot meanwhile. One is the lookup of the host's name, so a
-dead name delays no other. The other is the first TLS handshake with an origin: one transfer goes
-ahead, and if it gets HTTP/2, all can use its connection. They never wait for its page.
+They wait for two things, and take no slot meanwhile. One is the lookup of the host's name, or
+that of a client's proxy, so a dead name delays no other. The other is the first TLS handshake with
+an origin: one transfer goes ahead, and if it gets HTTP/2, all can use its connection. They never
+wait for its page.
 """
 
 from collections import Counter, OrderedDict, deque
@@ -35,6 +36,11 @@ class _Handshake(NamedTuple):
     timer: Timer
 
 
+class _Need(NamedTuple):
+    queue: OriginQueue
+    route: Route  # whose name is to be looked up: the queue's own, or its proxy's
+
+
 class RouteGate:
     def __init__(
         self,
@@ -54,14 +60,15 @@ class RouteGate:
         self._on_failure = on_failure
         self._lookups: Counter[ClientQueue] = Counter()
         # Queues that wait for room at one of the resolver's sources. Their clients take turns.
-        self._backlog: OrderedDict[tuple[ClientQueue, str], deque[OriginQueue]] = OrderedDict()
+        self._backlog: OrderedDict[tuple[ClientQueue, str], deque[_Need]] = OrderedDict()
         self._handshakes: dict[Route, _Handshake] = {}
 
     def admit(self, queue: OriginQueue) -> int:
         """How many of its transfers may start. With 0, the queue is kept until some may."""
         route = queue.route
-        if route.expires <= self._loop.now and not self._has_addresses(queue):
-            return 0
+        for named in route.lookups:
+            if named.expires <= self._loop.now and not self._has_addresses(queue, named):
+                return 0
         if route.handshake_done:
             return _ANY_NUMBER
         if route in self._handshakes:
@@ -74,8 +81,8 @@ class RouteGate:
 
     # Lookups
 
-    def _has_addresses(self, queue: OriginQueue) -> bool:
-        route, lookup = queue.route, _front(queue).lookup
+    def _has_addresses(self, queue: OriginQueue, route: Route) -> bool:
+        lookup = _front(queue).lookup
         recent = self._loop.now < route.expires + _LONGEST_USE_AFTER_EXPIRY
         if lookup and lookup.ended and route.addresses and recent:
             return True
@@ -86,9 +93,9 @@ class RouteGate:
         key = queue.client, self._resolver.source_for(route.name)
         needs_no_room = known or self._resolver.is_under_way(route.name)
         if needs_no_room or (key not in self._backlog and self._has_room(*key)):
-            self._look_up(queue)
+            self._look_up(queue, route)
         else:
-            self._backlog.setdefault(key, deque()).append(queue)
+            self._backlog.setdefault(key, deque()).append(_Need(queue, route))
         return False
 
     def _has_room(self, client: ClientQueue, source: str) -> bool:
@@ -106,33 +113,37 @@ class RouteGate:
                 without_room += 1
                 continue
             without_room = 0
-            queue = queues.popleft()
+            queue, route = queues.popleft()
             if not queues:
                 del backlog[key]
             if queue.waiting:
-                self._look_up(queue)
+                self._look_up(queue, route)
             else:
                 self._unpark(queue)
         self._loop.call_later(0, self._serve_backlog)
 
-    def _look_up(self, queue: OriginQueue) -> None:
+    def _look_up(self, queue: OriginQueue, route: Route) -> None:
         """The lookup is part of the first transfer's attempt. The others are still just queued."""
         transfer = _front(queue)
         transfer.lookup = Lookup(self._clock.now())
         self._on_lookup(transfer)
         self._lookups[queue.client] += 1
-        self._resolver.resolve(queue.route.name, partial(self._resolved, queue, transfer))
+        self._resolver.resolve(route.name, partial(self._resolved, queue, route, transfer))
 
-    def _resolved(self, queue: OriginQueue, first: Transfer, resolution: Resolution) -> None:
+    def _resolved(
+        self, queue: OriginQueue, route: Route, first: Transfer, resolution: Resolution
+    ) -> None:
         self._lookups[queue.client] -= 1
         if not self._lookups[queue.client]:
             del self._lookups[queue.client]
         if first.lookup and first.queue is queue:
             first.lookup = Lookup(first.lookup.began, self._clock.now())
-        if resolution.failure:
-            self._loop.call_soon(partial(self._fail, queue, resolution.failure, monotonic()))
+        if failure := resolution.failure:
+            if route is not queue.route:
+                failure = failure._replace(name="proxy", message=f"the proxy: {failure.message}")
+            self._loop.call_soon(partial(self._fail, queue, failure, monotonic()))
         else:
-            queue.route.note_addresses(resolution.addresses, resolution.expires)
+            route.note_addresses(resolution.addresses, resolution.expires)
             self._unpark(queue)
 
     def _fail(self, queue: OriginQueue, failure: HopFailure, failed_at: float) -> None:

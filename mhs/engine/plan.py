@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import TypeVar
 
-from mhs.config import Config
+from mhs.config import Config, EngineSettings
 from mhs.cookies import CookieJar
 from mhs.engine.rules.base import Rules
 from mhs.engine.rules.book import RuleBook
 from mhs.errors import TransferError
-from mhs.hops import HopRequest
+from mhs.hops import Access, HopRequest
+from mhs.proxies import parse_proxy
 from mhs.request import Decode, Options, header_pairs, may_repeat
 
 NO_LIMIT = 1 << 62
@@ -44,6 +45,16 @@ def _headers(options: Options) -> tuple[tuple[str, str], ...]:
     return tuple(pairs)
 
 
+def _access(options: Options, engine: EngineSettings) -> Access | None:
+    if options.proxy and not engine.allow_proxy:
+        raise TransferError("blocked", "the option proxy needs allow_proxy = yes in the config")
+    if options.insecure and not engine.allow_insecure:
+        message = "the option insecure needs allow_insecure = yes in the config"
+        raise TransferError("blocked", message)
+    proxy = parse_proxy(options.proxy) if options.proxy else None
+    return Access(proxy, bool(options.insecure)) if proxy or options.insecure else None
+
+
 def make_plan(options: Options, config: Config, rule_book: RuleBook, jar: CookieJar) -> Plan:
     """`jar` is the session's. Raises TransferError past a limit."""
     engine, limits = config.engine, config.limits
@@ -65,6 +76,7 @@ def make_plan(options: Options, config: Config, rule_book: RuleBook, jar: Cookie
         jar=jar if cookies else None,
         bandwidth=_tightest(engine.bandwidth, options.bandwidth),
         repeatable=may_repeat(options),
+        access=_access(options, engine),
     )
     return Plan(
         request=request,

@@ -13,7 +13,8 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from mhs.config import Config
-from mhs.engine.routes import Route, Routes
+from mhs.engine.routes import Route, RouteKey, Routes
+from mhs.hops import Access
 from mhs.limits.broker import local_coordinator
 from mhs.limits.leases import Host, Leases
 from mhs.limits.messages import Coordinator, ToEngine
@@ -33,7 +34,7 @@ class ClientQueue:
     __slots__ = ("has_turn", "origins", "paused", "per_origin", "ready", "running")
 
     def __init__(self) -> None:
-        self.origins: dict[Origin, OriginQueue] = {}
+        self.origins: dict[RouteKey, OriginQueue] = {}
         self.ready: deque[OriginQueue] = deque()
         self.has_turn = False
         self.paused = False
@@ -95,12 +96,18 @@ class FairQueue:
         self.leases.receive(message)
 
     def add(
-        self, transfer: object, client: ClientQueue, origin: Origin, first: bool = False
+        self,
+        transfer: object,
+        client: ClientQueue,
+        origin: Origin,
+        access: Access | None,
+        first: bool = False,
     ) -> OriginQueue:
-        queue = client.origins.get(origin)
+        key = (origin, access) if access else origin
+        queue = client.origins.get(key)
         if queue is None:
-            host, route = self.leases.join(origin.host), self._routes.to(origin)
-            queue = client.origins[origin] = OriginQueue(client, host, route)
+            host, route = self.leases.join(origin.host), self._routes.to(origin, access)
+            queue = client.origins[key] = OriginQueue(client, host, route)
         queue.waiting[transfer] = None
         if first:
             queue.waiting.move_to_end(transfer, last=False)
@@ -163,7 +170,8 @@ class FairQueue:
             self._schedule()
 
     def _drop(self, queue: OriginQueue) -> None:
-        del queue.client.origins[queue.route.origin]
+        origin, access = queue.route.origin, queue.route.access
+        del queue.client.origins[(origin, access) if access else origin]
         queue.host.waiting.pop(queue, None)
         self._crowded.pop(queue, None)
         self.leases.leave(queue.host)

@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 from mhs.config import EngineSettings
+from mhs.hops import Access
 from mhs.urls import Origin
 
 _REMEMBERED = 10_000
@@ -16,6 +17,7 @@ _IPV4 = re.compile(r"\d+\.\d+\.\d+\.\d+").fullmatch
 
 class Route:
     __slots__ = (
+        "access",
         "addresses",
         "expires",
         "fixed_address",
@@ -23,15 +25,22 @@ class Route:
         "is_http",
         "multiplexed",
         "name",
+        "needs_addresses",
         "origin",
         "proxy",
         "ready_until",
         "running",
         "state",
+        "via",
     )
 
-    def __init__(self, origin: Origin, proxy: str) -> None:
+    def __init__(
+        self, origin: Origin, proxy: str, access: Access | None = None, via: "Route | None" = None
+    ) -> None:
+        """`via` is the route to the proxy itself, if a client has chosen that."""
         host = origin.host
+        self.access = access
+        self.via = via
         self.origin = origin
         self.proxy = proxy
         self.is_http = origin.scheme.startswith("http")
@@ -44,17 +53,19 @@ class Route:
         if host.rpartition(".")[2] == "localhost":
             self.fixed_address = "127.0.0.1"  # libcurl tries ::1 as well, and asks nobody
         self.addresses: tuple[str, ...] = ()  # from the resolver
-        self.expires = math.inf if proxy or self.fixed_address else 0.0
+        # Most proxies are given the name. These two kinds are given an address.
+        self.needs_addresses = not proxy or (bool(via) and proxy.startswith(("socks4:", "socks5:")))
+        self.expires = 0.0 if self.needs_addresses and not self.fixed_address else math.inf
         self.multiplexed: bool | None = None if origin.scheme == "https" else False
         self.handshake_done = bool(proxy) or self.multiplexed is False
         # Until this time, transfers may start without a word from the route gate.
-        self.ready_until = self.expires if self.handshake_done else 0.0
+        self.ready_until = self.expires if self.handshake_done and not via else 0.0
 
     def note_addresses(self, addresses: tuple[str, ...], expires: float) -> None:
         if addresses != self.addresses:
             self.note_change()
         self.addresses, self.expires = addresses, expires
-        self.ready_until = expires if self.handshake_done else 0.0
+        self.ready_until = expires if self.handshake_done and not self.via else 0.0
 
     def note_handshake(self) -> None:
         self.handshake_done, self.ready_until = True, self.expires
@@ -68,15 +79,25 @@ class Route:
         self.state = object()
 
     @property
+    def lookups(self) -> "tuple[Route, ...]":
+        """The routes whose addresses libcurl needs for this one, and gets from the engine."""
+        own = (self,) if self.needs_addresses else ()
+        return (self.via, *own) if self.via else own
+
+    @property
     def relayed(self) -> bool:
         """Whether a proxy reads the requests, rather than passing bytes through a tunnel."""
         socks = self.proxy.lower().startswith(("socks4:", "socks4a:", "socks5:", "socks5h:"))
         return bool(self.proxy) and not socks and self.origin.scheme != "https"
 
 
+# Requests that reach an origin in different ways share no route, and no queue.
+RouteKey = Origin | tuple[Origin, Access]
+
+
 class Routes:
     def __init__(self, settings: EngineSettings) -> None:
-        self._known: OrderedDict[Origin, Route] = OrderedDict()
+        self._known: OrderedDict[RouteKey, Route] = OrderedDict()
         self._proxies = {"all": settings.proxy}
         self._direct = list(settings.no_proxy)
         if settings.proxy == "env":
@@ -85,18 +106,24 @@ class Routes:
             self._proxies = getproxies_environment()
             self._direct += self._proxies.pop("no", "").replace(",", " ").split()
 
-    def to(self, origin: Origin) -> Route:
-        route = self._known.get(origin)
+    def to(self, origin: Origin, access: Access | None = None) -> Route:
+        key = (origin, access) if access else origin
+        route = self._known.get(key)
         if route is None:
-            proxy = self._proxies.get(origin.scheme) or self._proxies.get("all", "")
-            if proxy and is_listed(origin.host, self._direct):
-                proxy = ""
-            route = self._known[origin] = Route(origin, proxy)
+            route = self._known[key] = self._make(origin, access)
             if len(self._known) > _REMEMBERED:
                 self._known.popitem(last=False)
         else:
-            self._known.move_to_end(origin)
+            self._known.move_to_end(key)
         return route
+
+    def _make(self, origin: Origin, access: Access | None) -> Route:
+        if access and access.proxy:
+            return Route(origin, access.proxy.url, access, Route(access.proxy.origin, ""))
+        proxy = self._proxies.get(origin.scheme) or self._proxies.get("all", "")
+        if proxy and is_listed(origin.host, self._direct):
+            proxy = ""
+        return Route(origin, proxy, access)
 
 
 def is_listed(host: str, entries: Iterable[str]) -> bool:

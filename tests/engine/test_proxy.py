@@ -1,11 +1,13 @@
 """Real proxies on loopback: tinyproxy and microsocks. Both resolve names with the mock."""
 
+import base64
 import contextlib
 import os
 import subprocess
 
 import pytest
 
+import mhs
 from mhs.engine.routes import is_listed
 from tests.engine.helpers import echoed
 from tests.support import content, free_port, require, wait_for
@@ -170,3 +172,110 @@ def test_a_name_that_only_looks_like_an_address(embed, closed_port):
 )
 def test_no_proxy_entries(host, entry, listed):
     assert is_listed(host, [entry]) is listed
+
+
+# A proxy that a request names
+
+
+def test_a_request_names_its_proxy(client, tinyproxy, microsocks, origin):
+    def via(**options):
+        page = client.fetch(origin.url("/redirect", to=origin.url("/echo")), **options)
+        return "tinyproxy" in echoed(page)["headers"].get("via", "")
+
+    assert [via(), via(proxy=f"http://{LOGIN}{tinyproxy}"), via()] == [False, True, False]
+    assert not via(proxy=f"socks5://{LOGIN}{microsocks}")
+
+
+def test_a_server_has_to_allow_it(server, make_server, connect, embed, tinyproxy, origin):
+    proxy = f"http://{LOGIN}{tinyproxy}"
+    for client in (connect(server), embed(allow_proxy=False)):
+        page = client.fetch(origin.url(), proxy=proxy)
+        assert (page.error, "allow_proxy" in page.message) == ("blocked", True)
+    assert origin.connections == 0
+    page = connect(make_server(engine={"allow_proxy": "yes"})).fetch(origin.url(), proxy=proxy)
+    assert "tinyproxy" in page.headers["via"]
+
+
+@pytest.mark.parametrize(
+    "proxy",
+    ["", "env", "odd://a:s3cret@h:1", "a:s3cret@h:70000", "a:s3cret@", "a:s3cret%0a@h", "h:1/x", 5],
+)
+def test_a_bad_proxy_is_refused_without_its_password(proxy):
+    with pytest.raises(mhs.RequestError, match="proxy must be") as caught:
+        mhs.Request("http://a.test/", proxy=proxy)
+    assert "s3cret" not in str(caught.value)
+
+
+def test_a_proxys_password_may_hold_anything(client, origin):
+    client.fetch("http://a.test/", proxy=f"ann:p/#@%41é@127.0.0.1:{origin.port}")
+    login = base64.b64encode("ann:p/#@Aé".encode()).decode()
+    assert origin.requests[0].headers["proxy-authorization"] == f"Basic {login}"
+
+
+@pytest.mark.parametrize("tls", [False, True])
+@pytest.mark.parametrize("scheme", ["http", "socks5h"])
+def test_a_login_is_never_lent(
+    embed, tinyproxy, microsocks, origin, tls_origin, authority, scheme, tls
+):
+    address, target = (tinyproxy if scheme == "http" else microsocks), tls_origin if tls else origin
+    right = f"{scheme}://{LOGIN}{address}"
+    for configured in ("", right):
+        client = embed(proxy=configured, ca_file=authority.ca_file)
+        for login in ("", "ann:wrong@", "bob:s3cret@"):
+            assert client.fetch(target.url(), proxy=None if configured else right).ok
+            page = client.fetch(target.url(), proxy=f"{scheme}://{login}{address}")
+            assert page.error == "proxy" or page.status in (401, 407)
+    assert len(target.requests) == 6
+
+
+def test_the_guard_judges_the_proxy(embed, names, make_origin):
+    proxy = make_origin("127.0.0.2")
+    names.addresses["proxy.test"] = ["127.0.0.2"]
+    client = embed(egress_deny="127.0.0.2", dns_servers=names.address)
+    for host in ("127.0.0.2", "0x7f.2", "proxy.test", "[::ffff:127.0.0.2]"):
+        page = client.fetch("http://a.test/", proxy=f"{LOGIN}{host}:{proxy.port}")
+        assert (page.error, "the proxy" in page.message) == ("blocked", True)
+    assert proxy.connections == 0
+
+
+def test_the_configs_connection_is_no_way_past_the_guard(embed, make_origin):
+    proxy = make_origin("127.0.0.2")
+    proxy.route("*", lambda exchange: exchange.reply(200, b"relayed"))
+    address = f"127.0.0.2:{proxy.port}"
+    client = embed(proxy=address, egress_deny="127.0.0.2")
+    assert client.fetch("http://a.test/").body == b"relayed"
+    assert client.fetch("http://a.test/", proxy=address).error == "blocked"
+    assert len(proxy.requests) == 1
+    assert client.fetch("http://a.test/").body == b"relayed"
+
+
+def test_the_guard_judges_the_target_where_it_can(embed, names, microsocks, origin, make_origin):
+    denied = make_origin("127.0.0.2")
+    names.addresses["denied.test"] = ["127.0.0.2"]
+    client = embed(egress_deny="127.0.0.2", dns_servers=names.address)
+    proxy = f"socks5://{LOGIN}{microsocks.replace('127.0.0.1', 'proxy.test')}"
+    for url in (denied.url(), denied.url(host="denied.test")):
+        assert client.fetch(url, proxy=proxy).error == "blocked"
+    for url in (origin.url(), origin.url(host="allowed.test")):
+        assert client.fetch(url, proxy=proxy).body == b"ok"
+    assert denied.connections == 0
+
+
+def test_rotating_proxies_share_the_resolver_and_the_targets_limit(embed, names, origin):
+    origin.route("*", lambda exchange: exchange.reply(200, b"relayed"))
+    client = embed(dns_servers=names.address, per_host=1)
+    hosts = [f"p{n}.test" for n in range(200)]
+    requests = [mhs.Request("http://a.test/", proxy=f"{h}:{origin.port}") for h in hosts * 2]
+    assert [page.body for page in client.fetch_all(requests)] == [b"relayed"] * 400
+    assert (sorted(names.queries), origin.connections) == (sorted(hosts), 200)
+    origin.route("*", lambda exchange: exchange.pause(5))
+    seen = len(origin.requests)
+    assert {page.error for page in client.fetch_all(requests[:5], deadline=0.3)} == {"deadline"}
+    assert len(origin.requests) - seen < 5
+
+
+def test_a_proxy_whose_name_is_unknown(embed, names):
+    page = embed(dns_servers=names.address).fetch("http://a.test/", proxy=f"{LOGIN}missing.test")
+    assert page.error == "proxy"
+    assert "missing.test" in page.message
+    assert "s3cret" not in page.message

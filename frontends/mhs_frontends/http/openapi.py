@@ -71,6 +71,8 @@ _OPTIONS = {
     "user_agent": _TEXT,
     "etag": _of("string", "Sent as If-None-Match."),
     "modified_since": _of("string", "Sent as If-Modified-Since."),
+    "proxy": _of("string", "The URL of an HTTP or SOCKS proxy. It needs allow_proxy."),
+    "insecure": _of("boolean", "Accept any certificate. It needs allow_insecure.", default=False),
 }
 _ID = _of(["string", "integer"], "The caller's name for an entry.")
 _ENTRY = {"id": _ID, "progress": _of("boolean", "Send progress lines.", default=False)}

@@ -5,7 +5,7 @@ that handle starts. Each entry in it makes every transfer dearer, numeric hosts 
 handle that changes its route also takes out entries that are no longer in use.
 """
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 
 from mhs.engine.routes import Route
 
@@ -16,6 +16,7 @@ _CHECKED_AT_A_TIME = 4
 class AddressCache:
     def __init__(self) -> None:
         self._routes: OrderedDict[Route, None] = OrderedDict()  # least recently used first
+        self._users: Counter[str] = Counter()  # of each entry: routes may share a name and port
         self._removals: list[str] = []
 
     def changes_for(self, route: Route, running: int) -> list[str]:
@@ -28,12 +29,21 @@ class AddressCache:
             else:
                 del routes[oldest]
                 oldest.note_change()
-                changes.append(f"-{_key(oldest)}")
-        routes[route] = None
-        routes.move_to_end(route)
-        if route.addresses:
-            listed = ",".join([f"[{a}]" if ":" in a else a for a in route.addresses])
-            changes.append(f"{_key(route)}:{listed}")
+                key = _key(oldest)
+                self._users[key] -= 1
+                if not self._users[key]:
+                    self._users.pop(key)
+                    changes.append(f"-{key}")
+        for named in route.lookups:
+            key = _key(named)
+            if named in routes:
+                routes.move_to_end(named)
+            else:
+                routes[named] = None
+                self._users[key] = self._users.get(key, 0) + 1
+            if named.addresses:
+                listed = ",".join([f"[{a}]" if ":" in a else a for a in named.addresses])
+                changes.append(f"{key}:{listed}")
         return changes
 
     def undelivered(self, changes: list[str]) -> None:

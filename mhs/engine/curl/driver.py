@@ -62,7 +62,9 @@ class CurlDriver:
 
     def start(self, transfer: Transfer, route: Route, now: float) -> None:
         """Call `touch` after a run of these."""
-        handle = self._pool.pop() if self._pool else Handle(self.shared, route)
+        # A client's own proxy or `insecure` gets a new handle, which is never pooled. So no
+        # proxy's login, and no lax setting, can pass from one request to another.
+        handle = self._pool.pop() if self._pool and not route.access else Handle(self.shared, route)
         self.running[transfer] = handle
         try:
             handle.begin(transfer, route, now)
@@ -76,10 +78,12 @@ class CurlDriver:
             self._in_libcurl[handle.curl] = handle
 
     def _judge_behind_proxy(self, route: Route) -> HopFailure | None:
-        # The proxy resolves names. Only an address in the URL itself can be judged here.
+        # Where the proxy resolves names, only an address in the URL itself can be judged here.
         self._used_proxy = True
-        reason = route.fixed_address and self._guard.refusal(route.fixed_address, route.origin.port)
-        return blocked(reason) if reason else None
+        for address in filter(None, (route.fixed_address, *route.addresses)):
+            if reason := self._guard.refusal(address, route.origin.port):
+                return blocked(reason)
+        return None
 
     def _fail_soon(self, handle: Handle, failure: HopFailure) -> None:
         def end(transfer: Transfer) -> None:

@@ -166,10 +166,12 @@ class Handle:
     def _set_route(self, route: Route) -> None:
         apply_route(self.curl, route, self.route)
         self.route, self._route_state = route, route.state
-        if not route.proxy:
+        if route.via or not route.proxy:
             changes = self._shared.addresses.changes_for(route, self._shared.multi.running)
             self.curl.setopt(pycurl.RESOLVE, changes)
             self._address_changes, self._used_hard = changes, True
+        if route.via:
+            self.curl.setopt(pycurl.PREREQFUNCTION, self._before_request)
 
     def _set_request(self, request: HopRequest) -> None:
         previous, self.request = self.request, request
@@ -178,6 +180,7 @@ class Handle:
         curl, route = self.curl, self.route
         bulky = len(request.body or b"") > _LARGEST_POOLED_BODY
         marked = request.auth or request.jar or request.verbatim_url or request.resends
+        marked = marked or request.access
         self.reusable = request.repeatable and not (marked or bulky)
         apply_request(curl, self.transfer.target, request, route)
         write = self._write_paced if request.bandwidth else self._write
@@ -421,7 +424,8 @@ class Handle:
 
     def _before_lookup(self, *_: object) -> int:
         self._shared.multi.note_new_descriptor()
-        if self.route.addresses and self.route.is_http:
+        lookups = self.route.lookups
+        if lookups and all(named.addresses for named in lookups) and self.route.is_http:
             # libcurl must not ask the system, which may know other names than dns_servers do.
             self.failure = ADDRESSES_LOST if self.may_repeat else _UNANSWERED
             return 1
@@ -430,14 +434,18 @@ class Handle:
     def _open_socket(self, purpose: int, address: Any) -> SocketType | int:
         self._shared.multi.note_new_descriptor()
         self.connects = self._used_hard = True
-        opened = self._shared.opener.open(address, bool(self.route.proxy))
+        opened = self._shared.opener.open(address, self.route)
         if isinstance(opened, SocketType):
             self._obstacle = None
             return opened
         self._obstacle = opened
         return pycurl.SOCKET_BAD
 
-    def _before_request(self, *_: object) -> int:
+    def _before_request(self, address: str, _local: str, port: int, _local_port: int) -> int:
+        # A client's proxy may be the config's too, whose connections were opened without the guard.
+        if self.route.via and (refusal := self._shared.opener.refusal(self.route, address, port)):
+            self.failure = refusal
+            return pycurl.PREREQFUNC_ABORT
         if not self.route.handshake_done:
             self._shared.on_handshake(self.route)
         if self.request.repeatable:

@@ -8,6 +8,7 @@ from typing import Any
 import pycurl
 
 from mhs.engine.guard import Guard
+from mhs.engine.routes import Route
 from mhs.hops import HopFailure
 
 # No failure that a user sees: the hop is simply done again.
@@ -25,11 +26,18 @@ class SocketOpener:
         self._guard = guard
         self._socket: SocketType | None = None  # until pycurl has made its own copy
 
-    def open(self, address: Any, to_proxy: bool) -> SocketType | HopFailure | None:
+    def refusal(self, route: Route, address: str, port: int) -> HopFailure | None:
+        """Why a connection of this route may not go there. The config's proxy is trusted."""
+        if route.via:
+            reason = self._guard.refusal(address, route.via.origin.port)
+            return blocked(f"the proxy: {reason}") if reason else None
+        reason = None if route.proxy else self._guard.refusal(address, port)
+        return blocked(reason) if reason else None
+
+    def open(self, address: Any, route: Route) -> SocketType | HopFailure | None:
         """A socket, or why there is none, or None where libcurl's own words will do."""
-        reason = None if to_proxy else self._guard.refusal(*address.addr[:2])
-        if reason:
-            return blocked(reason)
+        if refusal := self.refusal(route, *address.addr[:2]):
+            return refusal
         try:
             self._socket = SocketType(address.family, address.socktype, address.protocol)
             # pycurl makes its own copy of the descriptor, so there must be room for two.

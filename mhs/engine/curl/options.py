@@ -19,6 +19,7 @@ LONGEST_IDLE = 30  # seconds for which a connection is kept for another request
 _BUFFER_SIZE = 128 * 1024  # shared by all handles; a 100 KB page then takes one read
 _OLDEST_LIBCURL = (7, 88)
 _FIRST_THAT_UNFOLDS = (8, 24)  # as far as has been tried
+_FIRST_THAT_MATCHES_PROXY_LOGINS = (8, 24)  # likewise
 _LIBCURL = tuple(pycurl.version_info()[2].to_bytes(3, "big"))
 _VERSIONS = {
     "1.1": pycurl.CURL_HTTP_VERSION_1_1,
@@ -64,7 +65,7 @@ def common_options(settings: EngineSettings) -> list[tuple[int, Any]]:
     if bundle:
         # With a CAPATH as well, libcurl would parse the bundle anew for every connection.
         options += [(pycurl.CAINFO, os.fsencode(bundle)), (pycurl.CAPATH, None)]
-        if settings.proxy:
+        if settings.proxy or settings.allow_proxy:
             options.append((pycurl.PROXY_CAINFO, os.fsencode(bundle)))
     if folders:
         options += [(key, os.fsencode(folders)) for key in (pycurl.CAPATH, pycurl.PROXY_CAPATH)]
@@ -124,8 +125,17 @@ def apply_route(curl: pycurl.Curl, route: Route, previous: Route | None) -> None
     if not previous or (route.proxy, route.is_http) != (previous.proxy, previous.is_http):
         curl.setopt(pycurl.PROXY, route.proxy.encode())
         # Letting entries expire costs a search of libcurl's whole DNS cache after each transfer.
-        # So that is only for those that it adds by itself: proxies, and FTP's data ports.
-        curl.setopt(pycurl.DNS_CACHE_TIMEOUT, -1 if route.is_http and not route.proxy else 60)
+        # So that is only for those that it adds itself: the config's proxy, and FTP's data ports.
+        curl.setopt(pycurl.DNS_CACHE_TIMEOUT, -1 if route.is_http and route.lookups else 60)
+    if route.access and route.access.insecure:
+        # libcurl shares a connection only between requests that agree on these.
+        curl.setopt(pycurl.SSL_VERIFYPEER, 0)
+        curl.setopt(pycurl.SSL_VERIFYHOST, 0)
+        curl.setopt(pycurl.SSL_SESSIONID_CACHE, 0)
+    if route.via and _LIBCURL < _FIRST_THAT_MATCHES_PROXY_LOGINS:
+        # Or a tunnel that one login has opened might serve a request with another.
+        curl.setopt(pycurl.FRESH_CONNECT, 1)
+        curl.setopt(pycurl.FORBID_REUSE, 1)
     # Without PIPEWAIT, simultaneous HTTP/2 requests each open a connection. With it, against
     # HTTP/1.1, they all wait for the first response. So it is for origins known to multiplex.
     curl.setopt(pycurl.PIPEWAIT, int(bool(route.multiplexed)))
