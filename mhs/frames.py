@@ -12,6 +12,7 @@ LARGEST_WHOLE_BODY = 256 * 1024
 ALIVE = b"alive - 0 0\n\n"
 # Asks for `redirect` frames. A server that has none takes this line for a comment.
 ASK_FOR_REDIRECTS = "#frames redirect"
+GIVE_NAME = "#name "  # followed by the client's name; a comment likewise
 
 _LARGEST_COPIED = 8 * 1024
 _FACTS = b"%d %d %d %d %d %d %d %b"

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+LONGEST_NAME = 64
+
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _WELL_FORMED = re.compile(
     r"[A-Za-z][A-Za-z0-9+.-]*://([^/?#\\]*@)?(?:\[[\w:.]*\]|[^/?#\\:@]*)(?::\d*)?(?:[/?#]|\Z)"
@@ -19,6 +21,11 @@ _NO_LOGIN = re.compile(
 def one_line(text: str) -> str:
     """`text` with line ends and other control characters spelled as escapes."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def client_name(text: str) -> str:
+    """`text`, fit to stand for a client in the status and the access log."""
+    return one_line(text.strip()[:LONGEST_NAME])[:LONGEST_NAME]
 
 
 def redact(url: str) -> str:

@@ -220,12 +220,17 @@ class _Opening:
 
 
 def connect(
-    host: str = "127.0.0.1", port: int = 2000, *, token: str | None = None, instances: int = 1
+    host: str = "127.0.0.1",
+    port: int = 2000,
+    *,
+    token: str | None = None,
+    instances: int = 1,
+    name: str | None = None,
 ) -> _Opening:
     """Like `mhs.connect`."""
 
     async def open_client() -> Client:
-        remote = Remote(await asyncio.to_thread(find_target, host, port, token), instances)
+        remote = Remote(await asyncio.to_thread(find_target, host, port, token, name), instances)
         driver, turned = _AsyncDriver(remote), asyncio.Event()
         driver.after_turn = turned.set
         driver.kick()

@@ -97,13 +97,19 @@ def _draw(source: Iterator[T], count: int) -> tuple[list[T], bool]:
 
 
 def connect(
-    host: str = "127.0.0.1", port: int = 2000, *, token: str | None = None, instances: int = 1
+    host: str = "127.0.0.1",
+    port: int = 2000,
+    *,
+    token: str | None = None,
+    instances: int = 1,
+    name: str | None = None,
 ) -> Client:
     """A client of the server whose user port is `port`. Raises ServerError if there is none.
 
     `token` defaults to the variable MHS_TOKEN. The work is spread over up to `instances`.
+    The server's status and access log show `name`, which defaults to the program's.
     """
-    return Client(server_driver(host, port, token, instances))
+    return Client(server_driver(host, port, token, instances, name))
 
 
 def embedded(config: str | os.PathLike[str] | None = None, **settings: Any) -> Client:

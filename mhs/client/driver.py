@@ -182,8 +182,10 @@ class BlockingCalls:
         return calls
 
 
-def server_driver(host: str, port: int, token: str | None = None, instances: int = 1) -> Driver:
-    target = find_target(host, port, token)
+def server_driver(
+    host: str, port: int, token: str | None = None, instances: int = 1, name: str | None = None
+) -> Driver:
+    target = find_target(host, port, token, name)
 
     def open_backend() -> Backend:
         remote = Remote(target, instances)

@@ -3,11 +3,14 @@
 import errno
 import os
 import socket
+import sys
 from collections.abc import Callable, Container, Generator
 from typing import Any, NamedTuple
 
+from mhs import frames
 from mhs.errors import RequestError, ServerError
 from mhs.net.loop import READ, WRITE, Loop
+from mhs.text import LONGEST_NAME, client_name
 
 _STEP_TIMEOUT = 5.0  # seconds to connect, or for the next bytes of an answer
 _HIGHEST_PORT = 65535
@@ -21,6 +24,7 @@ class Target(NamedTuple):
     port: int
     token: str
     addresses: list[tuple[socket.AddressFamily, Any]]
+    name: str = ""  # the client's own
 
 
 class OpenStream(NamedTuple):
@@ -50,18 +54,30 @@ def no_server(host: str, port: int, error: BaseException) -> NotListening:
     )
 
 
-def find_target(host: str, port: int, token: str | None) -> Target:
+def _program_name() -> str:
+    path = sys.argv[0] if sys.argv else ""
+    folder, name = os.path.split(path)
+    if name == "__main__.py":  # python -m PACKAGE
+        name = os.path.basename(folder)
+    return client_name("python" if name in ("", "-", "-c", "-m") else name)
+
+
+def find_target(host: str, port: int, token: str | None, name: str | None = None) -> Target:
     """This may block, for the lookup."""
     token = os.environ.get("MHS_TOKEN", "") if token is None else token
     if not (token.isascii() and token.isprintable()):
         raise RequestError("the token must be printable ASCII")
     if not isinstance(port, int) or not 0 < port <= _HIGHEST_PORT:
         raise RequestError(f"port must be a whole number from 1 to {_HIGHEST_PORT}")
+    if name is None:
+        name = _program_name()
+    elif not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= LONGEST_NAME):
+        raise RequestError(f"name must be 1 to {LONGEST_NAME} printable characters")
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
         raise no_server(host, port, error) from None
-    return Target(host, port, token, [(entry[0], entry[4]) for entry in found])
+    return Target(host, port, token, [(entry[0], entry[4]) for entry in found], name)
 
 
 class Handshake:
@@ -117,7 +133,7 @@ class Handshake:
         self._on_done(outcome)
 
     def _run(self, known: Container[int]) -> Steps:
-        host, user_port, token, addresses = self._target
+        host, user_port, token, addresses, name = self._target
         auth = f"auth: {token}\n".encode() if token else b""
         for index, (family, address) in enumerate(addresses):
             try:
@@ -131,7 +147,8 @@ class Handshake:
         port = int(lines[0])
         if port in known:
             return None
-        yield from self._open(family, (address[0], port, *address[2:]), auth + b"stream 0\n")
+        greeting = auth + f"stream 0\n{frames.GIVE_NAME}{name}\n".encode()
+        yield from self._open(family, (address[0], port, *address[2:]), greeting)
         # The line that ends a reply is the server's to choose, so go by the one before it.
         yield from self._read(lambda lines: b"stream 1" in lines[:-1], True)
         sock, self._sock = self._sock, None

@@ -18,6 +18,7 @@ from mhs.net.loop import Timer
 from mhs.request import NO_OPTIONS, Options, Request, with_defaults
 from mhs.result import Progress, Result, failed
 from mhs.sink import Sink
+from mhs.text import client_name
 
 Job = Transfer | Race
 # Called once with the tag, the result, and the body if the engine has held it.
@@ -152,6 +153,11 @@ class Channel:
     def limit_per_origin(self, count: int) -> None:
         """Run at most `count` of this client's transfers at once for each origin. 0: any number."""
         self._client.queue.per_origin = count
+
+    def set_name(self, name: str) -> None:
+        """What the status and the access log call this client from now on."""
+        queue = self._client.queue
+        queue.identity = queue.identity._replace(name=client_name(name))
 
     def forget_cookies(self) -> None:
         """Give later transfers an empty cookie jar."""

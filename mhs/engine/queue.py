@@ -10,7 +10,7 @@ until that changes: at its host for a limit, or with the route gate for a lookup
 
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from mhs.config import Config
 from mhs.engine.routes import Route, RouteKey, Routes
@@ -28,12 +28,20 @@ _MOST_WITHOUT_RESERVE = 256  # whoever allows so few expects them all to run, al
 _UNLIMITED = 1 << 30
 
 
+class Identity(NamedTuple):
+    """Who a client is, for the operator."""
+
+    name: str = ""
+    address: str = ""
+
+
 class ClientQueue:
     """One client's place in the queue."""
 
-    __slots__ = ("has_turn", "origins", "paused", "per_origin", "ready", "running")
+    __slots__ = ("has_turn", "identity", "origins", "paused", "per_origin", "ready", "running")
 
     def __init__(self) -> None:
+        self.identity = Identity()
         self.origins: dict[RouteKey, OriginQueue] = {}
         self.ready: deque[OriginQueue] = deque()
         self.has_turn = False

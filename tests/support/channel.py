@@ -84,5 +84,8 @@ class ScriptedChannel:
     def watch(self, job, on_progress):
         pass
 
+    def set_name(self, name):
+        pass
+
     def limit_per_origin(self, count):
         pass

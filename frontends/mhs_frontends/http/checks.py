@@ -80,6 +80,12 @@ def token_of(fields: Fields) -> str:
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
+def name_of(fields: Fields) -> str:
+    """What the client calls itself, or else its program, such as curl."""
+    name = fields.get(b"mhs-client") or fields.get(b"user-agent", "").partition("/")[0]
+    return name.encode("latin-1").decode(errors="replace")
+
+
 def check_post(fields: Fields, limits: LimitSettings) -> None:
     origin = fields.get(b"origin")
     if origin is not None and origin.partition("://")[2] != fields.get(b"host"):

@@ -123,6 +123,7 @@ class HttpConnection(Connection):
             raise Refusal(401, "wrong token" if token else advice)
         if request.method == b"POST":
             checks.check_post(fields, self._limits)
+            self.transport.channel.set_name(checks.name_of(fields))
         else:
             checks.check_get(fields)
         if self._http.they_are_waiting_for_100_continue:

@@ -197,6 +197,12 @@ class Commands:
             raise RequestError("wrong token")
         self.reply()
 
+    def name(self, command: Command) -> None:
+        if not command.argument.strip():
+            raise _usage(command)
+        self._transport.channel.set_name(command.argument)
+        self.reply()
+
     def start_stream(self, command: Command) -> None:
         limit = command.argument.strip() or "100"
         if not re.fullmatch(r"[0-9]{1,9}", limit):
@@ -273,6 +279,7 @@ _SPECS = [
     Spec("size: URL", "A page's size in bytes.", _about_page(pages.size)),
     Spec("why", "The reason for the last failure.", Commands.why),
     Spec("auth: TOKEN", "Give the server's token.", Commands.auth),
+    Spec("name: NAME", "Name this client, for the status.", Commands.name),
     Spec("stream [PER_ORIGIN]", "Switch to stream mode.", Commands.start_stream),
     Spec("help [COMMAND]", "The commands, or one of them.", Commands.help),
     Spec("version", "Version and copyright.", Commands.version),

@@ -180,8 +180,7 @@ class Handle:
         curl, route = self.curl, self.route
         bulky = len(request.body or b"") > _LARGEST_POOLED_BODY
         marked = request.auth or request.jar or request.verbatim_url or request.resends
-        marked = marked or request.access
-        self.reusable = request.repeatable and not (marked or bulky)
+        self.reusable = request.repeatable and not (marked or bulky or request.access)
         apply_request(curl, self.transfer.target, request, route)
         write = self._write_paced if request.bandwidth else self._write
         # For HEAD with FTP, libcurl makes up headers and writes them as the body.
