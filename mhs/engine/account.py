@@ -43,6 +43,7 @@ class ClientAccount:
     def __init__(self, whole: Account) -> None:
         whole.clients += 1
         self.pages = 0
+        self.read_ahead_bytes = 0  # on disk, of bodies that it has yet to read
         self._whole = whole
         self._bytes = 0
         self._input_bytes = 0
@@ -74,6 +75,10 @@ class ClientAccount:
             return False
         self.add(0, size)
         return True
+
+    def claim_from_first_half(self, size: int) -> bool:
+        """Like `claim`, for what has another way out: it leaves half of max_memory to the rest."""
+        return self._whole.room - size >= self._whole.limits.max_memory // 2 and self.claim(size)
 
     def claim_for_decoder(self, size: int) -> bool:
         """Like `claim`. But a client's first may overdraw, or a large one might wait for ever."""

@@ -72,7 +72,14 @@ class Engine:
             on_failure=self._abort,
         )
         self.queue: FairQueue = FairQueue(
-            loop, config, capacity, batch, coordinator, gate.admit, self._start
+            loop,
+            config,
+            capacity,
+            batch,
+            coordinator,
+            gate.admit,
+            self._start,
+            lambda: self._driver.is_behind(),
         )
         self._driver: CurlDriver = CurlDriver(
             loop,
@@ -151,7 +158,7 @@ class Engine:
             body = b""
             if not self._pumps.pass_on_remains(handle):
                 return
-        elif size and head.lower().rfind(_ENCODED) > 0:
+        elif size and (handle in self._pumps.of or head.lower().rfind(_ENCODED) > 0):
             end = self._pumps.finish(handle)
             if end is None:
                 return

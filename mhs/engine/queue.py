@@ -25,6 +25,7 @@ from mhs.urls import Origin
 # through all of a host's connections at each start, so the more there are, the fewer may start.
 _FULL_BATCH_UP_TO = 500  # transfers running
 _MOST_WITHOUT_RESERVE = 256  # whoever allows so few expects them all to run, also on one host
+_BATCH_WHILE_BEHIND = 4
 _UNLIMITED = 1 << 30
 
 
@@ -72,11 +73,13 @@ class FairQueue:
         coordinator: Coordinator | None,
         admit: Callable[[OriginQueue], int],
         start: Callable[[OriginQueue, int], None],
+        is_behind: Callable[[], bool] = bool,
     ) -> None:
         """`start(queue, count)` must take that many transfers from the front of `queue.waiting`.
 
         `admit` is asked how many may start, where a route isn't known to be ready. If it says 0,
-        it keeps the origin queue, and gives it back through `unpark`.
+        it keeps the origin queue, and gives it back through `unpark`. While `is_behind()`, few
+        start: the running ones have more ready than can be served, and more would only wait.
         """
         coordinator = coordinator or local_coordinator(loop, config.host_limits, self.receive)
         self.leases = Leases(loop, config.host_limits, coordinator, self._host_changed)
@@ -85,6 +88,7 @@ class FairQueue:
         self._routes = Routes(config.engine)
         self._admit = admit
         self._start = start
+        self._is_behind = is_behind
         self._capacity = capacity
         self._batch = batch
         # The reserve is for hosts that have nothing running, and half of it for such clients
@@ -199,6 +203,8 @@ class FairQueue:
     def _dispatch(self) -> None:
         turns, batch, unanswered = self._turns, self._batch, self.leases.unanswered
         budget = min(batch, 1 + batch * _FULL_BATCH_UP_TO // (self.running + 1))
+        if self._is_behind():
+            budget = min(budget, _BATCH_WHILE_BEHIND)
         while budget > 0 and self.running < self._capacity:
             if self._granted:
                 budget -= self._serve_host(self._granted.popleft(), budget)

@@ -265,6 +265,26 @@ def test_paused_transfers_spool_when_memory_has_no_room_for_their_buffers(make_e
     assert all(body_of(rig, *job) == content(2_000_000, n) for n, job in enumerate(jobs))
 
 
+@pytest.mark.parametrize("gzipped", [False, True])
+def test_http_2_streams_overflow_to_disk_when_memory_has_no_room_for_their_windows(
+    make_engine, make_nginx, authority, tmp_path, gzipped
+):
+    body = content(3_000_000)
+    (tmp_path / "large").write_bytes(body)
+    (tmp_path / "large.gz").write_bytes(gzip.compress(body, 1))
+    nginx = make_nginx(tmp_path, "gzip_static on;" if gzipped else "")
+    rig = make_engine(max_memory="32MiB", ca_file=authority.ca_file)
+    channel, url = rig.channel(), nginx.url("large", tls=True)
+    assert rig.wait_for(channel.fetch(url, rig.keep)).head.startswith(b"HTTP/2")
+    jobs = [collect(rig, channel, url) for _ in range(8)]
+    rig.run_until(lambda: len(rig.engine.running) == 8)
+    channel.set_paused(True)
+    rig.run_until(lambda: rig.engine.store.on_disk > 14_000_000)
+    channel.set_paused(False)
+    assert all(body_of(rig, *job) == body for job in jobs)
+    assert_nothing_is_held(rig)
+
+
 def test_a_client_that_does_not_read_cannot_keep_a_host_from_another_instance(make_server, origin):
     server = make_server(engine={"per_host": 2}, scheduler={"instance_min": 2})
     with server.client() as stalled, server.client() as waiting:

@@ -10,6 +10,7 @@ from mhs.engine import codings
 from mhs.engine.account import NO_ROOM_FOR_HEAD, ORDINARY_HEAD
 from mhs.engine.body import meter
 from mhs.engine.body.decoder import Decoder
+from mhs.engine.body.intake import Intake
 from mhs.engine.body.store import Body, Store
 from mhs.engine.curl.handle import Handle
 from mhs.engine.transfer import Transfer
@@ -40,6 +41,7 @@ class BodyPump:
         self.unwanted = False  # the body is to be dropped
         self.short_of_memory = False  # its decoder waits for room
         self.decoder_bytes = 0  # claimed from the account
+        self.intake = Intake(handle, store)
         self._handle = handle
         self._transfer: Transfer = handle.transfer
         self._account = handle.transfer.client.account
@@ -52,8 +54,7 @@ class BodyPump:
 
     @property
     def decodes(self) -> bool:
-        """Whether the body goes through a decoder, or may yet turn out to."""
-        return bool(self._decoder) or not self._inspected
+        return self._decoder is not None
 
     @property
     def decoding(self) -> bool:
@@ -63,7 +64,7 @@ class BodyPump:
     @property
     def has_work(self) -> bool:
         """Whether another `pump` would move more, without news from libcurl."""
-        return self.decoding or bool(self._decoder and self._handle.chunks)
+        return self.decoding or self.intake.has_backlog or bool(self._handle.chunks)
 
     def sample(self) -> None:
         handle, samples = self._handle, self.samples
@@ -104,7 +105,7 @@ class BodyPump:
             self._decode(self._decoder, portion)
         else:
             self._check_size(self._handle.size)
-        data = self._decoder.take() if self._decoder else b"".join(self._handle.take_chunks())
+        data = self._decoder.take() if self._decoder else b"".join(self.intake.take(portion))
         if not self.unwanted:
             self._pass_on(data)
 
@@ -116,12 +117,12 @@ class BodyPump:
                 return
             self.short_of_memory = False
         # Chunks that stay in the handle are what makes it pause.
-        if self.received_all or not decoder.busy:
-            decoder.feed(self._handle.take_chunks())
+        if not decoder.busy:
+            decoder.feed(self.intake.take(portion))
         decoder.work(portion)
         self._check_size(decoder.size)
         self._tried_whole = self.received_all
-        if self.received_all and not decoder.busy:
+        if self.received_all and not self.has_work:
             return
         if not self._claim_for_decoder(max(self.decoder_bytes, decoder.memory)):
             decoder.start_over()
@@ -137,6 +138,7 @@ class BodyPump:
         return granted
 
     def close(self) -> None:
+        self.intake.close()
         if self.decoder_bytes or self._head_bytes:
             self._claim_for_decoder(0)
             self._account.add(0, -self._head_bytes)
@@ -162,6 +164,8 @@ class BodyPump:
         decoder = self._decoder
         if decoder is None:
             self._check_size(self._handle.size)
+            if self.intake.has_backlog:
+                return None
             return b"".join(self._handle.chunks), self._handle.size
         if portion:
             self._decode(decoder, portion)

@@ -46,6 +46,7 @@ class Pumps:
         self._loop = loop
         self._driver = driver
         self._shared = driver.shared
+        self._shared.overflow = lambda handle: self._pump_of(handle).intake.overflow()
         self._store = store
         self._max_memory = max_memory
         self._others_wait = others_wait
@@ -54,6 +55,7 @@ class Pumps:
         self._short_of_memory: dict[ClientState, dict[Handle, None]] = {}
         self._turn = 0  # the loop's, for which the next figure holds
         self._seconds_spent = 0.0
+        self._worked_until = 0.0
         self._sweep_timer: Timer | None = None
         self._next_turn: Timer | None = None
 
@@ -69,11 +71,7 @@ class Pumps:
         self._shared.portion = max(_SMALLEST_PORTION, min(LARGEST_PORTION, share))
         while flagged:
             handle = flagged.popleft()
-            if not handle.flagged:  # its hop has ended since
-                continue
-            if handle.cannot_wait and not self._pump_of(handle).decodes:
-                self._attend_safely(handle)  # which takes about as long as reading it did
-            else:
+            if handle.flagged:  # or else its hop has ended since
                 due.setdefault(handle.transfer.client, deque()).append(handle)
         while due and self._has_time():
             client, handles = due.popitem(last=False)
@@ -83,14 +81,28 @@ class Pumps:
             if handle.flagged and handle.transfer.client is client:
                 began = monotonic()
                 self._attend_safely(handle)
-                self._seconds_spent += monotonic() - began
+                self._note_work(began)
         if due and not (self._next_turn and self._next_turn.pending):
-            self._next_turn = self._loop.call_later(0, self._driver.touch)
+            self._next_turn = self._loop.call_later(self._rest(), self._driver.touch)
 
     def _has_time(self) -> bool:
-        if self._turn != self._loop.turns:
+        if self._turn != self._loop.turns and not self._rest():
             self._turn, self._seconds_spent = self._loop.turns, 0.0
-        return self._seconds_spent < TIME_SLICE
+        # Sockets that wait to be served may be anybody's, while here clients take turns.
+        share = 0.25 if self._shared.multi.sockets_ran_out_of_time else 1
+        return self._seconds_spent < TIME_SLICE * share
+
+    def _rest(self) -> float:
+        """How long to leave the loop to others, after a step that was longer than the slice.
+
+        Brotli fills its window in one step, which can take 30 ms.
+        """
+        overrun = self._seconds_spent - 2 * TIME_SLICE
+        return max(0.0, self._worked_until + overrun / 2 - monotonic()) if overrun > 0 else 0.0
+
+    def _note_work(self, began: float) -> None:
+        self._worked_until = monotonic()
+        self._seconds_spent += self._worked_until - began
 
     def _sweep(self) -> None:
         self._sweep_timer = None
@@ -158,13 +170,15 @@ class Pumps:
     def finish(self, handle: Handle) -> tuple[bytes, int] | None:
         """At a hop's end: the rest of its body, and the whole size. None: it ends again later."""
         pump, began = self._pump_of(handle), monotonic()
+        portion = self._shared.portion if self._has_time() else 0
         try:
-            end = pump.finish(self._shared.portion if self._has_time() else 0)
+            end = pump.finish(portion)
         except TransferError as error:
             handle.fail(HopFailure(error.name, str(error)))
             return b"", handle.size
         finally:
-            self._seconds_spent += monotonic() - began
+            if portion:
+                self._note_work(began)
         if end is None:
             self._attend_soon(handle)
         return end

@@ -8,7 +8,7 @@ instead, so that its hop can end. The client later gets the same bytes, from the
 from collections.abc import Callable
 from time import monotonic
 
-from mhs.engine.body.store import Body, Store
+from mhs.engine.body.store import Backlog, Store
 from mhs.engine.curl.handle import Handle
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.errors import TransferError
@@ -19,7 +19,6 @@ from mhs.sink import Sink
 
 _LONGEST_STALL_WHILE_OTHERS_WAIT = 2.0
 _REVIEW_EVERY = 0.5
-_SHARE_OF_THE_DISK = 4  # a client's spools may take one part in so many of max_disk
 _NO_SPOOL_LEFT = HopFailure(
     "storage", "others wait while this client doesn't read, and it has used its share of max_disk"
 )
@@ -32,39 +31,29 @@ def is_read(transfer: Transfer) -> bool:
 class _Spool:
     """A sink that stands in for a transfer's own."""
 
-    def __init__(self, sink: Sink, store: Store, reader: "_Reader") -> None:
+    def __init__(self, sink: Sink, backlog: Backlog) -> None:
         self.sink = sink
+        self.backlog = backlog
         self.head: Result | None = None  # that the sink has yet to get
         self.result: Result | None = None  # once the hop has ended
-        self._store = store
-        self._reader = reader
-        self._body = Body(store)
-
-    def __len__(self) -> int:
-        return len(self._body)
 
     def begin(self, head: Result) -> None:
-        self.clear()
+        self.backlog.clear()
         self.head = head
 
     def write(self, data: bytes) -> None:
-        self._body.move_to_disk()
-        self._body.write(data)
-        self._reader.spooled_bytes += len(data)
+        self.backlog.write(data)
 
-    def pass_on(self) -> None:
-        """Give the sink the next piece."""
+    def pass_on(self) -> bool:
+        """Give the sink the next piece. False if there is none."""
         if self.head:
             head, self.head = self.head, None
             self.sink.begin(head)
-        elif self._body:
-            data = self._body.take_front()
-            self._reader.spooled_bytes -= len(data)
-            self.sink.write(data)
-
-    def clear(self) -> None:
-        self._reader.spooled_bytes -= len(self._body)
-        self._body = Body(self._store)
+        elif self.backlog:
+            self.sink.write(self.backlog.take())
+        else:
+            return False
+        return True
 
 
 class _Stall:
@@ -81,7 +70,6 @@ class _Reader:
     def __init__(self) -> None:
         self.stalls: dict[Handle, _Stall] = {}
         self.spools: dict[Transfer, _Spool] = {}
-        self.spooled_bytes = 0
         self.draining = False
 
 
@@ -113,12 +101,13 @@ class SlowReaders:
         client = transfer.client
         reader = self._readers.get(client) or self._readers.setdefault(client, _Reader())
         stall = reader.stalls.get(handle)
-        may_spool = self._has_disk(reader)
+        may_spool = self._store.has_room_to_read_ahead(client.account)
         overdue = bool(stall and self._is_overdue(handle, stall))
         if overdue and not may_spool:
             raise TransferError(_NO_SPOOL_LEFT.name, _NO_SPOOL_LEFT.message)
         cost = handle.bytes_kept_while_paused()
-        if may_spool and (spooling or overdue or not (stall or client.account.has_room(cost))):
+        too_dear = not (stall or client.account.has_room(cost))
+        if may_spool and (spooling or overdue or too_dear):
             self._spool(transfer, reader)
             self.end_stall(handle)
             return True
@@ -128,11 +117,6 @@ class SlowReaders:
             self._review_later()
         return False
 
-    def _has_disk(self, reader: _Reader) -> bool:
-        max_disk = self._store.file.max_disk
-        share = max_disk // _SHARE_OF_THE_DISK
-        return not max_disk or max(reader.spooled_bytes, self._store.on_disk // 2) < share
-
     def _is_overdue(self, handle: Handle, stall: _Stall) -> bool:
         long = self._loop.now - stall.since > _LONGEST_STALL_WHILE_OTHERS_WAIT
         return long and self._others_wait(handle)
@@ -140,7 +124,8 @@ class SlowReaders:
     def _spool(self, transfer: Transfer, reader: _Reader) -> None:
         if transfer not in reader.spools:
             assert transfer.sink is not None
-            transfer.sink = reader.spools[transfer] = _Spool(transfer.sink, self._store, reader)
+            backlog = Backlog(self._store, transfer.client.account)
+            transfer.sink = reader.spools[transfer] = _Spool(transfer.sink, backlog)
         if is_read(transfer):
             self._drain_soon(transfer.client, reader)
 
@@ -192,7 +177,7 @@ class SlowReaders:
     def drop_spool(self, transfer: Transfer) -> None:
         spool = transfer.sink
         if isinstance(spool, _Spool):
-            spool.clear()
+            spool.backlog.clear()
             transfer.sink = spool.sink
             del self._readers[transfer.client].spools[transfer]
             self._forget_if_idle(transfer.client)
@@ -218,8 +203,7 @@ class SlowReaders:
             client.on_error(error)
 
     def _drain_a_piece(self, transfer: Transfer, spool: _Spool) -> None:
-        if spool.head or len(spool):
-            spool.pass_on()
+        if spool.pass_on():
             return
         self.drop_spool(transfer)
         if spool.result:

@@ -7,10 +7,13 @@ one, and the disk behind a free block is given back.
 
 import contextlib
 import heapq
-import mmap
 import os
+import sys
 import tempfile
-from time import monotonic
+import threading
+from collections.abc import Callable
+from functools import partial
+from itertools import groupby
 from typing import IO
 
 from mhs.errors import TransferError
@@ -18,8 +21,9 @@ from mhs.net.loop import Loop, Timer
 
 BLOCK = 64 * 1024
 
-_RETURN_DISK_AFTER = 0.2  # seconds in which a free block may well be used again
-_BLOCKS_AT_A_TIME = 64
+_TIDY_EVERY = 0.5  # seconds
+_RUN = 64  # blocks
+_PUNCH_HOLE = 3  # FALLOC_FL_PUNCH_HOLE and FALLOC_FL_KEEP_SIZE
 
 
 class SpillFile:
@@ -33,6 +37,9 @@ class SpillFile:
         # Free blocks, as heaps: the lowest is used first, which keeps the file short.
         self._written: list[int] = []  # those that still take disk
         self._empty: list[int] = []
+        self._fewest_written = 0  # since the last tidying
+        self._being_emptied: list[int] = []
+        self._worker: threading.Thread | None = None
         self._shared_block = -1  # the one that small pieces go to
         self._shared_room = 0
         self._timer: Timer | None = None
@@ -60,6 +67,7 @@ class SpillFile:
         else:
             block, self._blocks = self._blocks, self._blocks + 1
         self._users[block] = 1
+        self._fewest_written = min(self._fewest_written, len(self._written))
         return block
 
     def free(self, position: int) -> None:
@@ -71,7 +79,7 @@ class SpillFile:
             if block == self._shared_block:
                 self._shared_block, self._shared_room = -1, 0
             heapq.heappush(self._written, block)
-            self._timer = self._timer or self._loop.call_later(_RETURN_DISK_AFTER, self._tidy)
+            self._timer = self._timer or self._loop.call_later(_TIDY_EVERY, self._tidy)
 
     def write(self, position: int, data: memoryview) -> None:
         try:
@@ -87,31 +95,49 @@ class SpillFile:
         return os.pread(self._file.fileno(), length, position) if self._file else b""
 
     def _tidy(self) -> None:
-        """A slice at a time, since freeing gigabytes takes the kernel long, also in a close."""
-        written, deadline = self._written, self._loop.deadline()
-        while written and monotonic() < deadline:
-            first, count = heapq.heappop(written), 1
-            while written and written[0] == first + count and count < _BLOCKS_AT_A_TIME:
-                heapq.heappop(written)
-                count += 1
-            self._punch_hole(first * BLOCK, count * BLOCK)
-            for block in range(first, first + count):
+        """Give back the disk of blocks that have stayed free since the last time."""
+        if not (self._worker and self._worker.is_alive()):
+            for block in self._being_emptied:
                 heapq.heappush(self._empty, block)
-        self._timer = self._loop.call_later(0, self._tidy) if written else None
-        if not (written or self._users):
-            self.close()
+            self._written.sort()
+            needed = len(self._written) - self._fewest_written
+            self._written, self._being_emptied = self._written[:needed], self._written[needed:]
+            self._fewest_written = needed
+            if not self._users:
+                self.close()
+            elif self._being_emptied and self._file:
+                self._in_background(partial(_punch_holes, self._file, self._being_emptied))
+        unfinished = self._written or self._being_emptied
+        self._timer = self._loop.call_later(_TIDY_EVERY, self._tidy) if unfinished else None
 
-    def _punch_hole(self, position: int, length: int) -> None:
-        # Where the system can't, the disk comes back when no block is in use.
-        if self._file and hasattr(mmap, "MADV_REMOVE"):
-            with contextlib.suppress(OSError, ValueError):
-                length = min(length, os.fstat(self._file.fileno()).st_size - position)
-                with mmap.mmap(self._file.fileno(), max(1, length), offset=position) as blocks:
-                    blocks.madvise(mmap.MADV_REMOVE)
+    def _in_background(self, work: Callable[[], None]) -> None:
+        """Freeing disk can wait for seconds, while the kernel writes other data out."""
+        self._worker = threading.Thread(target=work, name="mhs-spill", daemon=True)
+        with contextlib.suppress(RuntimeError):  # the system allows no more threads
+            self._worker.start()
 
     def close(self) -> None:
         if self._file:
-            self._file.close()
+            self._in_background(partial(_close_after, self._worker, self._file))
         self._file = None
-        self._blocks = self._shared_room = 0
-        self._users, self._written, self._empty = {}, [], []
+        self._blocks = self._shared_room = self._fewest_written = 0
+        self._users, self._written, self._being_emptied, self._empty = {}, [], [], []
+
+
+def _close_after(worker: threading.Thread | None, file: IO[bytes]) -> None:
+    if worker and worker.is_alive():
+        worker.join()
+    file.close()
+
+
+def _punch_holes(file: IO[bytes], blocks: list[int]) -> None:
+    """Elsewhere than on Linux, the disk comes back when no block is in use."""
+    if sys.platform == "linux":
+        import ctypes
+
+        fallocate = ctypes.CDLL(None).fallocate
+        fallocate.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64
+        # In short runs, since the file can't be written to during a call.
+        for _, run in groupby(enumerate(blocks), lambda item: (item[1] - item[0], item[0] // _RUN)):
+            numbers = [block for _, block in run]
+            fallocate(file.fileno(), _PUNCH_HOLE, numbers[0] * BLOCK, len(numbers) * BLOCK)

@@ -1,12 +1,12 @@
 """Bodies that are held for a client: in memory while the account has room, otherwise on disk."""
 
 import weakref
-from collections import OrderedDict
-from collections.abc import Iterator
+from collections import OrderedDict, deque
+from collections.abc import Iterator, MutableSequence
 from time import monotonic
 
 from mhs.config import Config
-from mhs.engine.account import Account
+from mhs.engine.account import Account, ClientAccount
 from mhs.engine.body.spill import BLOCK, SpillFile
 from mhs.errors import TransferError
 from mhs.net.loop import Loop
@@ -29,6 +29,11 @@ class Store:
     @property
     def on_disk(self) -> int:
         return self.file.size
+
+    def has_room_to_read_ahead(self, reader: ClientAccount) -> bool:
+        """Bodies that wait to be read may take half of max_disk, and one client's a quarter."""
+        most = self.file.max_disk
+        return not most or (reader.read_ahead_bytes < most // 4 and self.on_disk < most // 2)
 
     def admit(self, body: "Body", size: int) -> bool:
         """Count `size` more bytes of `body` as in memory, if there is room."""
@@ -135,7 +140,7 @@ class Body:
         else:
             self.move_to_disk()
             assert self._pieces is not None
-            self._spill(self._pieces, data)
+            _spill(self._store.file, self._pieces, data)
         self._size = size
 
     def move_to_disk(self) -> None:
@@ -144,7 +149,7 @@ class Body:
             return
         pieces: list[_Piece] = []
         try:
-            self._spill(pieces, b"".join(self._chunks))
+            _spill(self._store.file, pieces, b"".join(self._chunks))
         except TransferError:
             for piece in pieces:
                 self._store.file.free(piece.position)
@@ -153,23 +158,50 @@ class Body:
             self._store.dismiss(self, self._size)
         self._chunks, self._pieces = [], pieces
 
-    def _spill(self, pieces: list[_Piece], data: bytes) -> None:
-        file, rest = self._store.file, memoryview(data)
-        while rest:
-            if not pieces or pieces[-1].length == pieces[-1].capacity:
-                capacity = BLOCK if pieces else min(BLOCK, len(rest))
-                pieces.append(_Piece(file.allocate(capacity), capacity))
-            piece = pieces[-1]
-            part = rest[: piece.capacity - piece.length]
-            file.write(piece.position + piece.length, part)
-            piece.length += len(part)
-            rest = rest[len(part) :]
 
-    def take_front(self) -> bytes:
-        """Remove the first piece of a body that is on disk, and give its bytes."""
-        assert self._pieces
-        piece = self._pieces.pop(0)
-        data = self._store.file.read(piece.position, piece.length)
-        self._store.file.free(piece.position)
-        self._size -= piece.length
+class Backlog:
+    """The part of a body that has been read ahead of its client, as a queue on disk."""
+
+    def __init__(self, store: Store, reader: ClientAccount) -> None:
+        self._file = store.file
+        self._reader = reader
+        self._pieces: deque[_Piece] = deque()
+
+    def __bool__(self) -> bool:
+        return bool(self._pieces)
+
+    def write(self, data: bytes) -> None:
+        """Raises TransferError."""
+        before = len(self._pieces)
+        try:
+            _spill(self._file, self._pieces, data)
+        finally:
+            self._reader.read_ahead_bytes += (len(self._pieces) - before) * BLOCK
+
+    def take(self) -> bytes:
+        """Remove and give the first piece."""
+        piece = self._pieces.popleft()
+        data = self._file.read(piece.position, piece.length)
+        self._free(piece)
         return data
+
+    def clear(self) -> None:
+        while self._pieces:
+            self._free(self._pieces.pop())
+
+    def _free(self, piece: _Piece) -> None:
+        self._file.free(piece.position)
+        self._reader.read_ahead_bytes -= BLOCK
+
+
+def _spill(file: SpillFile, pieces: MutableSequence[_Piece], data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        if not pieces or pieces[-1].length == pieces[-1].capacity:
+            capacity = BLOCK if pieces else min(BLOCK, len(rest))
+            pieces.append(_Piece(file.allocate(capacity), capacity))
+        piece = pieces[-1]
+        part = rest[: piece.capacity - piece.length]
+        file.write(piece.position + piece.length, part)
+        piece.length += len(part)
+        rest = rest[len(part) :]

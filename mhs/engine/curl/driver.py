@@ -57,6 +57,7 @@ class CurlDriver:
         self._pool: list[Handle] = []
         self._used_proxy = False
         self.touch = multi.touch
+        self.is_behind = multi.is_behind
         self.collect = multi.collect
         self.spare_descriptors = multi.spare_descriptors
 

@@ -23,7 +23,7 @@ from mhs.engine.curl import codes
 from mhs.engine.curl.addresses import AddressCache
 from mhs.engine.curl.multi import Multi
 from mhs.engine.curl.opener import SHORT_OF_DESCRIPTORS, SocketOpener
-from mhs.engine.curl.options import apply_request, apply_route, header_collector
+from mhs.engine.curl.options import READ_SIZE, apply_request, apply_route, header_collector
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Transfer
 from mhs.errors import TransferError
@@ -39,8 +39,8 @@ _LARGEST_POOLED_BODY = 4096
 # libcurl calls back for every chunk in what it has read, be they of one byte each. Once the hop is
 # paused it joins them itself, and reads no further.
 _MOST_CHUNKS = 256
-_READ_AHEAD = 128 * 1024  # what libcurl may have read when a hop is paused
-_READ_AHEAD_MULTIPLEXED = 10 << 20  # its window for one HTTP/2 stream
+_SHORT_READ = 16 * 1024
+_FEW_STREAMS = 8
 _MOST_HEADS = 4  # in one hop: interim ones, a challenge, a proxy's, trailers
 _LINE_OVERHEAD = 100  # bytes, in Python and libcurl together
 _PLAIN_GET = HopRequest()
@@ -63,6 +63,8 @@ class Shared:
     max_header: int
     connect_timeout: float
     on_handshake: Callable[[Route], None]
+    # Asked before an HTTP/2 stream is paused. True: its chunks have been taken instead.
+    overflow: "Callable[[Handle], bool]" = lambda handle: False
     addresses: AddressCache = field(default_factory=AddressCache)
     flagged: "deque[Handle]" = field(default_factory=deque)
     portion: int = LARGEST_PORTION  # what a hop may collect before it is passed on
@@ -238,6 +240,8 @@ class Handle:
                 self.curl.unsetopt(pycurl.RESOLVE)
             if self.failure is ADDRESSES_LOST:
                 self._route_state = None
+            if self.attended_at:
+                self.curl.setopt(pycurl.BUFFERSIZE, READ_SIZE)
             self.curl.unsetopt(pycurl.PREREQFUNCTION)
             self._set_connect_timeout(self._shared.connect_timeout)
             self._reset()
@@ -314,9 +318,8 @@ class Handle:
         return 2 * size + _LINE_OVERHEAD * len(self.lines)
 
     def bytes_kept_while_paused(self) -> int:
-        """The most that would pile up here and in libcurl, if nobody took the body."""
-        ahead = _READ_AHEAD_MULTIPLEXED if self.route.multiplexed else _READ_AHEAD
-        most, length = ahead + 2 * self._shared.portion, self.announced_length()
+        """About what would pile up here and in libcurl, if nobody took the body."""
+        most, length = READ_SIZE + 2 * self._shared.portion, self.announced_length()
         return most if length is None else min(most, length - self._taken)
 
     @property
@@ -354,16 +357,21 @@ class Handle:
                 self.failure = self.too_large()
                 return 0
             self.flag()
-            if self.size - self._taken > self._most_untaken() or len(chunks) >= _MOST_CHUNKS:
-                self.paused = True
-                return pycurl.WRITEFUNC_PAUSE
+            if self.size - self._taken > 2 * self._shared.portion or len(chunks) >= _MOST_CHUNKS:
+                if not (self._shares_connection() and self._shared.overflow(self)):
+                    self.paused = True
+                    return pycurl.WRITEFUNC_PAUSE
+                if self.failure:
+                    return 0
+                chunks = self.chunks
         self.size = size
         chunks.append(data)
         return None
 
-    def _most_untaken(self) -> int:
-        # A paused HTTP/2 stream goes on arriving, into libcurl's memory, while others read.
-        return _READ_AHEAD_MULTIPLEXED // 4 if self.route.multiplexed else 2 * self._shared.portion
+    def _shares_connection(self) -> bool:
+        if self.route.multiplexed is None:
+            self.route.note_protocol(multiplexed=not self.head().startswith(b"HTTP/1"))
+        return bool(self.route.multiplexed)
 
     def _write_paced(self, data: bytes) -> int | None:
         # libcurl's own limiter works in bursts of a second, and starts afresh after each pause.
@@ -393,14 +401,13 @@ class Handle:
             self._shared.flagged.append(self)
 
     def unflag(self) -> None:
+        """Its pump attends to it."""
+        crowded = self.route.multiplexed and self.route.running > _FEW_STREAMS
+        if crowded or len(self.chunks) >= _MOST_CHUNKS:
+            # libcurl works through all that it reads, and for every stream, in a single call.
+            self.curl.setopt(pycurl.BUFFERSIZE, _SHORT_READ)
         self.flagged = False
         self.attended_at = len(self.lines) + self.size
-
-    @property
-    def cannot_wait(self) -> bool:
-        """Whether a portion has piled up, and pausing wouldn't keep more from coming."""
-        piled_up = self.size > self._drain_at_size
-        return bool(self.route.multiplexed) and piled_up and not self.paused
 
     def take_chunks(self) -> list[bytes]:
         chunks, self.chunks = self.chunks, []

@@ -24,6 +24,7 @@ from mhs.net.loop import Loop, Timer
 
 _REMOVE = pycurl.POLL_REMOVE
 _IDLE_CONNECTIONS = 1024
+_BEHIND_BY_BATCHES = 4
 _SPARING_FOR = 1.0
 _IDLE_CHECK = 2.0
 
@@ -66,6 +67,7 @@ class Multi:
         self._timer: Timer | None = None
         self._idle_timer: Timer | None = None
         self._used_at = 0.0
+        self._overran_in_turn = -1
         self._due = False
         self._forks = _forks
         self._kept = min(capacity, _IDLE_CONNECTIONS)
@@ -100,7 +102,9 @@ class Multi:
             self._loop.call_soon(self._close_idle_connections)
 
     def _check_idle(self) -> None:
-        self._close_idle_connections()
+        # While transfers begin, libcurl closes old connections by itself.
+        if self._loop.now > self._used_at + _IDLE_CHECK / 2:
+            self._close_idle_connections()
         self._idle_timer = None
         if self._loop.now < self._used_at + options.LONGEST_IDLE + 2 * _IDLE_CHECK:
             self._idle_timer = self._loop.call_later(_IDLE_CHECK, self._check_idle)
@@ -113,7 +117,7 @@ class Multi:
 
         libcurl only does that on its way to a new connection, so one is begun and refused.
         """
-        self._act_on_timer()
+        self._act_if_due()
         decoy = pycurl.Curl()
         decoy.setopt(pycurl.URL, "http://127.0.0.1:1/")
         decoy.setopt(pycurl.PROXY, "")
@@ -146,18 +150,23 @@ class Multi:
             self._unregister(fd)
 
     def _act_on_sockets(self) -> None:
-        withdrawn, act = self._withdrawn, self._multi.socket_action
         self._mind_forks()
-        deadline, batch = self._loop.deadline(), iter(self._sockets.take(self._batch))
-        for fd, events in batch:
-            if fd in withdrawn:
-                self._unregister(fd)
-            else:
-                act(fd, events)  # the selectors' READ and WRITE are libcurl's IN and OUT
-                if monotonic() > deadline:  # TLS handshakes take milliseconds each
-                    self._sockets.put_back(batch)
-                    break
+        self._sockets.serve(self._act_on_socket, self._batch)
         self.touch()
+
+    def _act_on_socket(self, fd: int, events: int) -> None:
+        if fd in self._withdrawn:
+            self._unregister(fd)
+        else:
+            self._multi.socket_action(fd, events)  # READ and WRITE are libcurl's IN and OUT
+
+    @property
+    def sockets_ran_out_of_time(self) -> bool:
+        return self._sockets.ran_out_of_time
+
+    def is_behind(self) -> bool:
+        """Whether far more sockets are ready than a turn serves."""
+        return self._sockets.backlog > _BEHIND_BY_BATCHES * self._batch
 
     def _mind_forks(self) -> None:
         if self._forks != _forks:
@@ -173,12 +182,18 @@ class Multi:
         self._mind_forks()
         if self._sparing_until:
             self._limit_connections()
+        deadline = self._loop.deadline()
         self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
         self.acted_at = monotonic()
+        if self.acted_at > deadline:
+            self._overran_in_turn = self._loop.turns
+
+    def _act_if_due(self) -> None:
+        if self._multi.timeout() == 0 and self._overran_in_turn != self._loop.turns:
+            self._act_on_timer()
 
     def do_what_is_due(self) -> None:
-        if self._multi.timeout() == 0:
-            self._act_on_timer()
+        self._act_if_due()
         self.touch()
 
     def _expire(self) -> None:
@@ -186,8 +201,7 @@ class Multi:
         self.touch()
 
     def _settle(self) -> None:
-        if self._multi.timeout() == 0:
-            self._act_on_timer()
+        self._act_if_due()
         # Transfers finish in the timer's action too, so this comes after it.
         more = self.collect(self._batch)
         self._due = False

@@ -16,7 +16,7 @@ from mhs.hops import HopRequest, cookie_header, header_bytes
 
 LONGEST_IDLE = 30  # seconds for which a connection is kept for another request
 
-_BUFFER_SIZE = 128 * 1024  # shared by all handles; a 100 KB page then takes one read
+READ_SIZE = 128 * 1024  # shared by all handles; a 100 KB page then takes one read
 _OLDEST_LIBCURL = (7, 88)
 _FIRST_THAT_UNFOLDS = (8, 24)  # as far as has been tried
 _FIRST_THAT_MATCHES_PROXY_LOGINS = (8, 24)  # likewise
@@ -50,7 +50,7 @@ def common_options(settings: EngineSettings) -> list[tuple[int, Any]]:
         (pycurl.PROTOCOLS, protocols),
         (pycurl.ACCEPT_ENCODING, ACCEPTED_ENCODINGS),
         (pycurl.HTTP_CONTENT_DECODING, 0),
-        (pycurl.BUFFERSIZE, _BUFFER_SIZE),
+        (pycurl.BUFFERSIZE, READ_SIZE),
         (pycurl.UPLOAD_BUFFERSIZE, 16 * 1024),  # every handle has one, even for a GET
         (pycurl.USERAGENT, settings.user_agent.encode()),
         (pycurl.CONNECTTIMEOUT_MS, max(1, int(settings.connect_timeout * 1000))),

@@ -6,10 +6,14 @@ report again all those that still wait. So they have their own selector, which t
 Under gevent a selector has no descriptor to watch. The sockets are then in the loop's after all.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import islice
+from time import monotonic
 
 from mhs.net.loop import READ, Loop, new_selector
+
+_COSTLY = 0.001  # seconds for one event
+_FEW = 256  # ready sockets, with which an extra poll costs little
 
 
 class Sockets:
@@ -19,6 +23,10 @@ class Sockets:
         self._on_ready = on_ready
         self._ready: dict[int, int] = {}  # reported, and yet to be served
         self._told = False
+        self.backlog = 0  # how many the latest poll left to be served
+        self._costly: dict[int, None] = {}  # the latest that were
+        self.ran_out_of_time = False  # with few left to serve
+        self._newcomers_first = False
         self._selector = new_selector(kind)
         self._nested = self._selector.fileno() if hasattr(self._selector, "fileno") else None
         if self._nested is not None:
@@ -42,20 +50,44 @@ class Sockets:
             self._told = True
             self._loop.call_soon(self._on_ready)
 
-    def take(self, most: int) -> list[tuple[int, int]]:
-        """Descriptors with their events, which may be out of date. The rest keep their place."""
+    def serve(self, act: Callable[[int, int], None], most: int) -> None:
+        """Call `act(fd, events)` for up to `most`, within a time slice. The rest keep their place.
+
+        The events may be out of date.
+        """
         ready, self._told = self._ready, False
-        if self._nested is not None and len(ready) < most:
+        order: list[int] = []
+        if self.ran_out_of_time:
+            # Behind costly sockets, such as those with tiny chunks, a cheap one would wait long.
+            # So in every other turn, those that have just become ready go first.
+            self._newcomers_first = not self._newcomers_first
+            if self._newcomers_first:
+                order = [fd for fd in self._poll() if fd not in self._costly]
+        elif len(ready) < most:
+            self._poll()
+        before, deadline = monotonic(), self._loop.deadline()
+        for fd in order[:most] or list(islice(ready, most)):
+            act(fd, ready.pop(fd))
+            after = monotonic()
+            if after - before > _COSTLY:
+                self._costly[fd] = None
+                if len(self._costly) > _FEW:
+                    del self._costly[next(iter(self._costly))]
+            before = after
+            if after > deadline:
+                break
+        if not ready:
+            self.backlog = 0
+        self.ran_out_of_time = (bool(order) or before > deadline) and 0 < len(ready) <= _FEW
+
+    def _poll(self) -> list[int]:
+        """Note those that have become ready, and give them."""
+        ready, known = self._ready, len(self._ready)
+        if self._nested is not None:
             for key, events in self._selector.select(0):
                 ready[key[1]] = events
-        batch = list(islice(ready.items(), most))
-        for fd, _ in batch:
-            del ready[fd]
-        return batch
-
-    def put_back(self, unserved: Iterable[tuple[int, int]]) -> None:
-        """They come first in the next batch."""
-        self._ready = dict(unserved) | self._ready
+        self.backlog = len(ready)
+        return list(islice(ready, known, None))
 
     def close(self) -> None:
         if self._nested is not None:
