@@ -9,6 +9,7 @@ from mhs.result import Result
 from mhs.text import one_line, redact
 
 RECENT_ERRORS = 20
+_LONGEST_URL_KEPT = 4096
 
 
 def shown(url: str) -> str:
@@ -35,7 +36,9 @@ class Stats:
     def note_failure(self, result: Result) -> None:
         assert result.error
         self._failed[result.error] += 1
-        self._recent.append((time.time(), result.url, result.error, result.message))
+        # A URL that was refused for its length may have megabytes.
+        url = shown(result.url) if len(result.url) > _LONGEST_URL_KEPT else result.url
+        self._recent.append((time.time(), url, result.error, result.message))
 
     def counters(self) -> dict[str, int]:
         # A running hop's size is before decoding, which can shrink it. A counter must not fall.

@@ -5,6 +5,7 @@ has no time at all, so each piece of work takes just one step in a turn.
 """
 
 import contextlib
+import gc
 import json
 import socket
 import tracemalloc
@@ -228,6 +229,18 @@ def test_a_stream_s_defaults_count_for_as_long_as_they_hold(rig, connect):
     assert account.pinned_bytes > 1_000_000
     client.unsent = _lines({"defaults": {}})
     client.largest_step(lambda: account.pinned_bytes < 1000, True)
+
+
+def test_the_list_of_recent_errors_keeps_no_huge_url(rig):
+    tracemalloc.start()
+    try:
+        rig.wait_for(rig.channel().fetch("http://a/?" + "x" * 5_000_000, rig.keep))
+        gc.collect()
+        kept = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert kept < 1_000_000
+    assert rig.engine.stats.recent_errors()[0]["url"] == "http://a/?…"
 
 
 def test_too_many_headers_are_refused_and_shared_ones_are_not_checked_again():
