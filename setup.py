@@ -20,6 +20,7 @@ TEST = [
     "aioquic",
     "jsonschema",
     "gunicorn",
+    "gevent",
     "setuptools>=70.1",
 ]
 

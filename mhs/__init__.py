@@ -12,9 +12,11 @@ __all__ = [
     "Client",
     "ConfigError",
     "Error",
+    "FetchError",
     "Headers",
     "Progress",
     "RedirectResponse",
+    "Reply",
     "Request",
     "RequestError",
     "Result",
@@ -31,14 +33,14 @@ __all__ = [
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mhs import aio
-    from mhs.client.blocking import Client, connect, embedded
-    from mhs.errors import ConfigError, Error, RequestError, ServerError
+    from mhs.client.blocking import Client, Reply, connect, embedded
+    from mhs.errors import ConfigError, Error, FetchError, RequestError, ServerError
     from mhs.request import Request
     from mhs.result import Headers, Progress, RedirectResponse, Result, Timings
 else:
     _HOMES = {
-        "mhs.client.blocking": ("Client", "connect", "embedded"),
-        "mhs.errors": ("ConfigError", "Error", "RequestError", "ServerError"),
+        "mhs.client.blocking": ("Client", "Reply", "connect", "embedded"),
+        "mhs.errors": ("ConfigError", "Error", "FetchError", "RequestError", "ServerError"),
         "mhs.request": ("Request",),
         "mhs.result": ("Headers", "Progress", "RedirectResponse", "Result", "Timings"),
     }

@@ -1,6 +1,8 @@
 """Exceptions, and the names by which a failed transfer is reported."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from mhs.text import redact
 
 
 class Error(Exception):
@@ -17,6 +19,17 @@ class RequestError(Error, ValueError):
 
 class ServerError(Error, ConnectionError):
     """The server can't be reached, can't start, or refuses this client."""
+
+
+class FetchError(Error):
+    """A request failed, where no Result can be returned to say so. `result` is that Result."""
+
+    def __init__(self, result: Any) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return f"{redact(self.result.url)}: {self.result.message}"
 
 
 class Failure(NamedTuple):

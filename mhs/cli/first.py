@@ -6,8 +6,9 @@ from contextlib import closing
 
 from mhs import settings
 from mhs.cli.common import host_and_port
+from mhs.client.blocking_calls import BlockingCalls
 from mhs.client.download.sink import OpenFile
-from mhs.client.driver import BlockingCalls, embedded_driver, server_driver
+from mhs.client.driver import embedded_driver, server_driver
 from mhs.request import Options
 from mhs.text import one_line
 

@@ -10,13 +10,16 @@ from collections.abc import (
     Generator,
     Iterable,
 )
+from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, Generic, TypeVar
 
+from mhs.client.buffered import StreamedCall
 from mhs.client.calls import Backend, Call, Calls, check_fetch_all, closed_error, many, split
 from mhs.client.download.destination import Destination, Download
 from mhs.client.handshake import find_target
 from mhs.client.remote import Remote
+from mhs.client.reply import LineCutter, ReplyBase
 from mhs.request import FOR_A_FILE, Options, Request, make_options, with_defaults
 from mhs.result import Progress, Result
 
@@ -38,6 +41,11 @@ class _AsyncDriver:
         if not (self._kicked or self.failure):
             self._kicked = True
             self._host.call_soon(self._turn)
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        """From anywhere: another thread, or the collector in the middle of a turn."""
+        with suppress(RuntimeError):  # asyncio's loop is closed
+            self._host.call_soon_threadsafe(callback)
 
     def _turn(self) -> None:
         self._kicked = False
@@ -72,16 +80,23 @@ class _AsyncCalls(Calls):
         super().__init__(driver.backend)
         self._driver = driver
         self.news = asyncio.Event()
-        self.on_done = self.news.set
+        self.on_news = self.news.set
         self.check()
 
     def __enter__(self) -> "_AsyncCalls":
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.abandon()
+
+    def abandon(self) -> None:
         if self.pending and not self._driver.failure:
             self.close()
             self._driver.kick()
+
+    def abandon_soon(self) -> None:
+        if self.pending:
+            self._driver.call_soon(self.abandon)
 
     def check(self) -> None:
         if self._driver.failure:
@@ -99,6 +114,53 @@ class _AsyncCalls(Calls):
         self.news.clear()
         self.check()
         return self.take()
+
+
+class Reply(ReplyBase):
+    """A response whose body is still arriving. `async for` gives the bytes, once."""
+
+    def __init__(self, calls: _AsyncCalls, call: StreamedCall) -> None:
+        self._calls = calls
+        super().__init__(call)
+
+    async def __aenter__(self) -> "Reply":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __del__(self) -> None:
+        self._calls.abandon_soon()
+
+    async def close(self) -> None:
+        """Cancel the transfer, if it still runs."""
+        self._closed = True
+        self._calls.abandon()
+
+    def __aiter__(self) -> "Reply":
+        return self
+
+    async def __anext__(self) -> bytes:
+        while (chunk := self._next_chunk()) is None:
+            self._calls.check()
+            self._call.proceed(self._calls)
+            await self._calls.wait()
+        if not chunk:
+            raise StopAsyncIteration
+        return chunk
+
+    async def iter_lines(self) -> AsyncIterator[str]:
+        """The body as lines of text, without their ends."""
+        cutter = LineCutter(self)
+        async for chunk in self:
+            for line in cutter.feed(chunk):
+                yield line
+        for line in cutter.feed(b""):
+            yield line
+
+    async def read(self) -> bytes:
+        """The rest of the body."""
+        return b"".join([chunk async for chunk in self])
 
 
 class Client:
@@ -122,6 +184,24 @@ class Client:
         with _AsyncCalls(self._driver) as calls:
             calls.add(url, make_options(options))
             return (await calls.wait())[0].result
+
+    def stream(self, url: str | Request, **options: Any) -> "_Opening[Reply]":
+        """Wait for the status and headers, and leave the body to be read as it arrives."""
+        url, checked = split(url, make_options(options))
+
+        async def open_reply() -> Reply:
+            calls = _AsyncCalls(self._driver)
+            call = StreamedCall(calls, url, checked)
+            try:
+                while not (call.finished or call.head):
+                    call.proceed(calls)
+                    await calls.wait()
+                return Reply(calls, call)
+            except BaseException:
+                calls.abandon()
+                raise
+
+        return _Opening(open_reply)
 
     async def first(
         self, urls: Iterable[str | Request], hedge: float | None = None, **options: Any
@@ -202,21 +282,24 @@ class Client:
                 feeder.cancel()
 
 
-class _Opening:
-    """A client to be: use it with `async with`, or await it."""
+_Opened = TypeVar("_Opened", Client, Reply)
 
-    def __init__(self, open_client: Callable[[], Awaitable[Client]]) -> None:
-        self._open = open_client
 
-    def __await__(self) -> Generator[Any, None, Client]:
-        return self._open().__await__()
+class _Opening(Generic[_Opened]):
+    """A client or a reply to be: use it with `async with`, or await it."""
 
-    async def __aenter__(self) -> Client:
-        self._client = await self._open()
-        return self._client
+    def __init__(self, make: Callable[[], Awaitable[_Opened]]) -> None:
+        self._make: Callable[[], Awaitable[_Opened]] = make
+
+    def __await__(self) -> Generator[Any, None, _Opened]:
+        return self._make().__await__()
+
+    async def __aenter__(self) -> _Opened:
+        self._opened: _Opened = await self._make()
+        return self._opened
 
     async def __aexit__(self, *_: object) -> None:
-        await self._client.close()
+        await self._opened.close()
 
 
 def connect(
@@ -226,7 +309,7 @@ def connect(
     token: str | None = None,
     instances: int = 1,
     name: str | None = None,
-) -> _Opening:
+) -> _Opening[Client]:
     """Like `mhs.connect`."""
 
     async def open_client() -> Client:
@@ -249,7 +332,7 @@ def connect(
     return _Opening(open_client)
 
 
-def embedded(config: str | os.PathLike[str] | None = None, **settings: Any) -> _Opening:
+def embedded(config: str | os.PathLike[str] | None = None, **settings: Any) -> _Opening[Client]:
     """Like `mhs.embedded`."""
     from mhs.client.local import Local, local_config
 

@@ -2,23 +2,68 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from time import monotonic
 from typing import Any, TypeVar
 
-from mhs.client.calls import check_fetch_all, split
+from mhs.client.blocking_calls import BlockingCalls
+from mhs.client.buffered import BufferedCall, StreamedCall
+from mhs.client.calls import Calls, check_fetch_all, many, split
 from mhs.client.download.destination import Destination, Download
-from mhs.client.driver import BlockingCalls, Driver, embedded_driver, server_driver
+from mhs.client.driver import Driver, embedded_driver, server_driver
+from mhs.client.reply import LineCutter, ReplyBase
 from mhs.request import FOR_A_FILE, Options, Request, make_options, with_defaults
-from mhs.result import Progress, Result
+from mhs.result import Progress, Result, failed
+from mhs.sink import Sink
 
 _SLOW_INPUT = 0.01  # seconds spent on drawing URLs, after which those drawn are started
 
 T = TypeVar("T")
 
 
+class Reply(ReplyBase):
+    """A response whose body is still arriving. Iterating over it gives the bytes, once."""
+
+    def __init__(self, calls: BlockingCalls, call: StreamedCall) -> None:
+        self._calls = calls
+        super().__init__(call)
+
+    def __enter__(self) -> "Reply":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        self._calls.close()
+
+    def close(self) -> None:
+        """Cancel the transfer, if it still runs. Any thread may call this."""
+        self._closed = True
+        self._calls.close()
+
+    def __iter__(self) -> Iterator[bytes]:
+        while (chunk := self._next_chunk()) != b"":
+            if chunk is None:
+                self._calls.wait(after=self._call.proceed)
+            else:
+                yield chunk
+
+    def iter_lines(self) -> Iterator[str]:
+        """The body as lines of text, without their ends."""
+        cutter = LineCutter(self)
+        for chunk in self:
+            yield from cutter.feed(chunk)
+        yield from cutter.feed(b"")
+
+    def read(self) -> bytes:
+        """The rest of the body."""
+        return b"".join(self)
+
+
 class Client:
-    """Made by `mhs.connect` or `mhs.embedded`. One thread at a time may use it."""
+    """Made by `mhs.connect` or `mhs.embedded`. Any number of threads may share it."""
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
@@ -35,17 +80,27 @@ class Client:
 
     def fetch(self, url: str | Request, **options: Any) -> Result:
         """Fetch one page. A failure is a Result too."""
-        with BlockingCalls(self._driver) as calls:
-            calls.add(url, make_options(options))
-            return calls.wait()[0].result
+        checked = make_options(options)
+        return self._result_of(lambda calls: calls.add(url, checked))
+
+    def stream(self, url: str | Request, **options: Any) -> Reply:
+        """Wait for the status and headers, and leave the body to be read as it arrives."""
+        calls = BlockingCalls(self._driver)
+        call = StreamedCall(calls.calls, *split(url, make_options(options)))
+        try:
+            while not (call.finished or call.head):
+                calls.wait(after=call.proceed_to_head)
+            return Reply(calls, call)
+        except BaseException:
+            calls.close()
+            raise
 
     def first(
         self, urls: Iterable[str | Request], hedge: float | None = None, **options: Any
     ) -> Result:
         """Race mirrors. With `hedge`, each starts that long after the last, or when one fails."""
-        with BlockingCalls(self._driver) as calls:
-            calls.add_race(urls, hedge, make_options(options))
-            return calls.wait()[0].result
+        mirrors, checked = list(many(urls)), make_options(options)
+        return self._result_of(lambda calls: calls.add_race(mirrors, hedge, checked))
 
     def fetch_all(
         self, urls: Iterable[str | Request], concurrency: int = 100, **options: Any
@@ -67,22 +122,53 @@ class Client:
         download = Download(destination, progress, checked)
         try:
             with BlockingCalls(self._driver) as calls:
-                calls.add(url, checked, None, download.sink, progress)
-                return download.finish(calls.wait()[0].result)
+                call = BufferedCall(calls.calls, url, checked, progress)
+                result = _write_out(calls, call, download.sink)
+            return download.finish(result)
         finally:
             download.close()
+
+    def _result_of(self, add_call: Callable[[Calls], object]) -> Result:
+        with BlockingCalls(self._driver) as calls:
+            return calls.wait(after=add_call)[0].result
 
     def _fetch_all(
         self, source: Iterator[str | Request], concurrency: int, options: Options
     ) -> Iterator[Result]:
         with BlockingCalls(self._driver) as calls:
             while True:
-                requests, slow = _draw(source, concurrency - len(calls))
-                calls.add_all(requests, options)
-                if not calls:
-                    return
-                for call in calls.wait(0 if slow else None):
+                open_calls = len(calls)
+                requests, slow = _draw(source, max(0, concurrency - open_calls))
+                for call in calls.wait(0 if slow else None, partial(_add_all, requests, options)):
                     yield call.result
+                if not (open_calls or requests):
+                    return
+
+
+def _add_all(requests: list[str | Request], options: Options, calls: Calls) -> None:
+    add = calls.add
+    for request in requests:
+        add(request, options)
+
+
+def _write_out(calls: BlockingCalls, call: BufferedCall, sink: Sink) -> Result:
+    """In the caller's own thread, so that a slow file or callback holds up no other."""
+    finished = False
+    while not finished:
+        calls.wait(after=call.proceed)
+        finished = call.finished
+        try:
+            while call.events:
+                event = call.take()
+                if isinstance(event, bytes):
+                    sink.write(event)
+                else:
+                    sink.begin(event)
+        except OSError as error:
+            return failed(call.url, "storage", f"can't write the body: {error.strerror or error}")
+        if call.on_progress and call.unseen_progress:
+            call.on_progress(call.unseen_progress.pop())
+    return call.result
 
 
 def _draw(source: Iterator[T], count: int) -> tuple[list[T], bool]:

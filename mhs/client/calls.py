@@ -30,6 +30,9 @@ class Backend(Protocol):
 
     def cancel(self, call: "Call") -> None: ...
 
+    def grant(self, call: "Call", count: int) -> None:
+        """Let a call that has a `window` receive that many more bytes."""
+
     def note_suspension(self, seconds: float) -> None:
         """The loop wasn't run for this long, which is no transfer's fault."""
 
@@ -58,6 +61,7 @@ class Call:
         "url",
     )
 
+    window = 0  # if set, the back end pauses the body after so many bytes, until it grants more
     result: Result
     # Set by the embedded back end:
     job: Any  # the engine's Job
@@ -95,6 +99,10 @@ class Call:
     @property
     def repeatable(self) -> bool:
         return all(map(may_repeat, self._each_options()))
+
+    @property
+    def why_not_repeatable(self) -> str:
+        return "the request may have been sent, and is not safe to repeat"
 
     @property
     def deadline(self) -> float:
@@ -158,11 +166,12 @@ class Call:
             result.url = split(self.race.requests[result.mirror], self.options)[0]
         calls = self.calls
         if self in calls.pending:
-            calls.pending.remove(self)
             self.result = result
+            # In this order, another thread may count the call twice, but never misses it.
             calls.done.append(self)
-            if calls.on_done:
-                calls.on_done()
+            calls.pending.remove(self)
+            if calls.on_news:
+                calls.on_news()
 
     def _join(self, result: Result, parts: list[bytes]) -> None:
         self.parts = None
@@ -183,10 +192,26 @@ class Calls:
         self.done: list[Call] = []
         self.reraises = True  # or else a callback's exception only fails its own call
         self.raised: Exception | None = None
-        self.on_done: Callable[[], object] | None = None
+        self.on_news: Callable[[], object] | None = None  # of a result, or from `notify`
+        self._notified = False
 
     def __len__(self) -> int:
         return len(self.pending) + len(self.done)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether there is no reason to wait."""
+        return bool(self.done or self._notified or not self.pending)
+
+    def notify(self) -> None:
+        """Wake whoever waits, although no call has finished."""
+        self._notified = True
+        if self.on_news:
+            self.on_news()
+
+    def start(self, call: Call) -> None:
+        self.backend.submit(call)
+        self.pending.add(call)
 
     def add(
         self,
@@ -213,20 +238,27 @@ class Calls:
         urls = [split(mirror, options)[0] for mirror in mirrors]
         call = Call(self, urls[0], options, None, sink, None)
         call.race = Mirrors(mirrors, hedge)
-        self.backend.submit(call)
-        self.pending.add(call)
+        self.start(call)
 
     def take(self) -> list[Call]:
         if self.raised:
             raised, self.raised = self.raised, None
             raise raised
-        done, self.done = self.done, []
+        self._notified = False
+        done = self.done[:]
+        del self.done[: len(done)]  # another thread may have appended since
         return done
+
+    def interrupt(self) -> None:
+        """The back end is gone, and what is pending with it."""
+        for call in list(self.pending):
+            call.finish(failed(call.url, "cancelled", "the client was interrupted"))
 
     def close(self) -> None:
         while self.pending:
             self.backend.cancel(self.pending.pop())
         self.done.clear()
+        self.notify()
 
 
 def split(request: object, options: Options) -> tuple[str, Options]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import struct
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from mhs.client.calls import Call
 from mhs.net.loop import Loop
 from mhs.net.sockets import BufferedSocket
 from mhs.request import NO_OPTIONS, Options, Request, options_to_json
-from mhs.result import RedirectResponse
+from mhs.result import RedirectResponse, Result
 
 _LONGEST_DEFAULTS = 2048
 
@@ -43,6 +44,7 @@ class InstanceConnection(BufferedSocket):
         self._defaults = NO_OPTIONS
         self._lines: list[str] = [frames.ASK_FOR_REDIRECTS]
         self._redirects: tuple[RedirectResponse, ...] = ()  # for the result that comes next
+        self._notice = ""  # the latest
         loop.call_soon(self._send_lines)
 
     def send(self, call: Call, options: Options) -> None:
@@ -50,7 +52,7 @@ class InstanceConnection(BufferedSocket):
             self.loop.call_soon(self._send_lines)
         url = call.url
         plain = (
-            not (call.race or call.sink or call.on_progress)
+            not (call.race or call.sink or call.window or call.on_progress)
             and url[:4] == "http"
             and url.isprintable()
         )
@@ -62,12 +64,20 @@ class InstanceConnection(BufferedSocket):
         self._count = call.request_id = id = self._count + 1
         call.instance_port = self.port
         self.calls[id] = call
+        if call.window:
+            self.grant(id, call.window)
+
+    def grant(self, id: int, count: int) -> None:
+        self._send_line(f"#credit {id} {count}")
 
     def cancel(self, id: int) -> None:
         if self.calls.pop(id, None):
-            if not self._lines:
-                self.loop.call_soon(self._send_lines)
-            self._lines.append(f'{{"cancel":{id}}}')
+            self._send_line(f'{{"cancel":{id}}}')
+
+    def _send_line(self, line: str) -> None:
+        if not self._lines:
+            self.loop.call_soon(self._send_lines)
+        self._lines.append(line)
 
     def check(self) -> None:
         """Notice now if the instance has gone while the loop wasn't running."""
@@ -116,10 +126,14 @@ class InstanceConnection(BufferedSocket):
                         call.timer.cancel()
                     result = frames.read_result(call.url, words, head, body)
                     result.redirects = self._redirects
+                    if result.error == "bad_request":
+                        self._explain_refusal(result)
                     call.finish(result)
                 self._redirects = ()
             elif kind == b"redirect":
                 self._redirects += (frames.read_redirect(words, head),)
+            elif kind == b"notice":
+                self._notice = b" ".join(words[4:]).decode(errors="replace")
             elif id.isdigit() and (call := calls.get(int(id))):
                 if kind == b"chunk":
                     call.write(body)
@@ -128,6 +142,15 @@ class InstanceConnection(BufferedSocket):
                 elif kind == b"progress":
                     call.progress(frames.read_progress(words))
         return True
+
+    def _explain_refusal(self, result: Result) -> None:
+        """This client checks its options, so a server that doesn't know one must be older."""
+        cause = self._notice if "defaults" in result.message else result.message
+        if unknown := re.search(r"unknown option ('\w+')", cause):
+            result.message = (
+                f"the server is older than this client, and lacks the option {unknown[1]}: "
+                "restart the server with this version of mhs"
+            )
 
     def on_closed(self) -> None:
         self._on_lost(self)

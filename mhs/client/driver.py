@@ -1,185 +1,310 @@
-"""Running a back end from blocking code. Its loop runs only while somebody waits for a call.
+"""Running a back end from blocking code, for any number of threads and with none of its own.
 
-`mhs.Client` is built on this, and so are the commands that need more than its methods offer.
+A thread that wants something leaves an errand in the inbox. If nobody runs the back end, it becomes
+the leader: it does everybody's errands and runs the loop, until its own errand is over. Then it
+wakes another to take its place. The others sleep, each until its own errand is over.
+
+So only one thread at a time touches the back end, and there is no mutex that Ctrl-C could leave
+locked or the collector could wait for. Each shared step is one operation on a dict or a deque.
 """
 
-import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
-from mhs.client.calls import Backend, Call, Calls, OnProgress, closed_error, many
+from mhs.client.calls import Backend, Calls, closed_error
 from mhs.client.handshake import find_target
 from mhs.client.remote import Remote
 from mhs.errors import Error
-from mhs.request import Options, Request
-from mhs.result import failed
-from mhs.sink import Sink
+from mhs.net.loop import READ, Timer
 
 # Shorter pauses of the loop are ordinary work between pages, and count as time like any other.
 _NOTABLE_SUSPENSION = 0.05
-_CLOSE_CHECK = 0.5  # for a `close` from another thread or a signal handler
+_LONGEST_SLEEP = 0.5  # in case Ctrl-C has stopped a thread that was about to wake this one
+_LEADER = "leader"
 # Kept from the collector: closing them here would break them for the parent process.
-_inherited: list[Backend | None] = []
+_inherited: list[object] = []
 
-T = TypeVar("T")
+Work = Callable[[Backend], object]
+
+
+class _Errand:
+    """Work to do in the back end, and perhaps calls to wait for afterwards."""
+
+    __slots__ = ("alarm", "begun", "calls", "error", "over", "thread", "timeout", "timer", "work")
+
+    def __init__(self, work: Work | None, calls: Calls | None, timeout: float | None) -> None:
+        self.work = work  # None once it is done
+        self.calls = calls
+        self.timeout = timeout
+        self.timer: Timer | None = None
+        self.thread = threading.get_ident()
+        self.alarm: threading.Lock | None = None  # its thread sleeps on this
+        self.begun = self.over = False
+        self.error: Error | None = None
+
+    def wake(self) -> None:
+        if self.alarm:
+            try:
+                self.alarm.release()
+            except RuntimeError:  # it has been woken already
+                return
+
+
+class _Bell:
+    """Wakes the leader. The pipe lasts as long as any thread may still write to it."""
+
+    def __init__(self) -> None:
+        self.reader, self._writer = self._ends = os.pipe()
+        os.set_blocking(self.reader, False)
+        os.set_blocking(self._writer, False)
+
+    def ring(self) -> None:
+        with suppress(BlockingIOError):
+            os.write(self._writer, b"!")
+
+    def silence(self, fd: int, events: int) -> None:
+        with suppress(BlockingIOError):
+            os.read(fd, 256)
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        for end in getattr(self, "_ends", ()):
+            close(end)
 
 
 class Driver:
-    """Owns a back end, and opens a new one after a fork or an interruption."""
+    """Owns a back end, and opens a new one after a fork or an interruption.
+
+    Ctrl-C can strike between any two lines of a back end, so one that was left by an unknown
+    exception is never used again. It might give one request another's page.
+    """
+
+    latest: Backend  # the one opened last. It may have been dropped since.
 
     def __init__(self, open_backend: Callable[[], Backend]) -> None:
         self._open_backend = open_backend
-        self._backend: Backend | None = open_backend()
-        self._pid = os.getpid()
         self._closed = False
-        self._running = threading.Lock()
+        self._start_afresh()
+        self._open()
+
+    def _start_afresh(self) -> None:
+        self._backend: Backend | None = None
+        self._bell: _Bell | None = None
         self._intact = True
-        self._abandoned: list[Calls] = []  # given up while the back end was running
+        self._leader: dict[str, _Errand] = {}  # a dict, since `setdefault` tests and sets at once
+        self._leader_sleeps = False
+        self._inbox: deque[_Errand] = deque()
+        self._posted: deque[tuple[Calls, Callable[[], object]]] = deque()
+        self._sleepers: dict[_Errand, None] = {}
+        self._under_way: dict[_Errand, None] = {}  # begun, and not over
+        self._with_news: list[_Errand] = []
         self._suspended_at = monotonic()
+        self._pid = os.getpid()
 
-    def enter(self, work: Callable[[Backend], T]) -> T:
-        """The only way into the back end.
+    # For any thread
 
-        Nothing may enter it twice: not a callback, a thread, or the collector closing a generator.
-        And Ctrl-C can strike between any two of its lines, so one that was left by an unknown
-        exception is never used again. It might give one request another's page.
-        """
+    def run(self, work: Work, calls: Calls | None = None, timeout: float | None = None) -> None:
+        """Do `work` in the back end. Then wait until `calls` has news, or `timeout` passes."""
         self._disown_inherited()
-        if self._running.locked():
-            raise Error("the client is in use: each thread needs its own, and a callback another")
-        with self._running:
-            try:
-                if self._closed:
-                    raise closed_error()
-                if not self._intact:
-                    self._drop_backend()
-                self._intact = False
-                backend = self._backend = self._backend or self._open_backend()
-                while self._abandoned:
-                    calls = self._abandoned.pop()
-                    if calls.backend is backend:
-                        calls.close()
-                outcome = work(backend)
-                self._intact = True
-                return outcome
-            except Error:
-                self._intact = True
-                raise
-            finally:
-                if self._closed or not self._intact:
-                    self._drop_backend()
+        errand, leader = _Errand(work, calls, timeout), self._leader.get(_LEADER)
+        if leader and leader.thread == errand.thread:
+            raise Error("the client is in use: a callback or a signal handler needs another")
+        self._inbox.append(errand)
+        self._attend(errand)
+        self._tidy()
+        if errand.error:
+            raise errand.error
 
-    def run(self, calls: Calls, timeout: float | None) -> None:
-        """Run the loop until one of `calls` has finished. Use it inside `enter`."""
-        loop = calls.backend.loop
-        now = monotonic()
-        until = math.inf if timeout is None else now + timeout
-        if now - self._suspended_at > _NOTABLE_SUSPENSION:
-            calls.backend.note_suspension(now - self._suspended_at)
-        loop.settle()
-        while calls.pending and not calls.done:
-            loop.run_once(min(_CLOSE_CHECK, max(0.0, until - loop.now)))
-            if self._closed:
-                raise closed_error()
-            if loop.now >= until:
-                break
-        self._suspended_at = monotonic()
-
-    def abandon(self, calls: Calls) -> None:
-        """Cancel what is pending: now, or else when the back end is next entered."""
+    def post(self, calls: Calls, action: Callable[[], object]) -> None:
+        """Have `action` done in the back end of `calls`, if that still runs. This never waits."""
         self._disown_inherited()
-        if calls.pending and calls.backend is self._backend:
-            self._abandoned.append(calls)
-            if not self._running.locked():
-                self.enter(lambda backend: backend.loop.settle())
+        self._posted.append((calls, action))
+        self._ring()
+        self._tidy()
 
     def close(self) -> None:
         self._closed = True
         self._disown_inherited()
-        if not self._running.locked():  # or else the call that runs does it
-            self._drop_backend()
+        self._ring()
+        self._tidy()
 
     def _disown_inherited(self) -> None:
         """After a fork, the back end's sockets and selector are the parent's as well."""
         if self._pid != os.getpid():
-            _inherited.append(self._backend)
-            self._pid, self._backend, self._running = os.getpid(), None, threading.Lock()
+            _inherited.append((self._backend, self._bell))
+            self._start_afresh()
+
+    def _ring(self) -> None:
+        bell = self._bell
+        if self._leader_sleeps and bell:
+            self._leader_sleeps = False
+            bell.ring()
+
+    def _tidy(self) -> None:
+        """Do what nobody waits for, unless there is a leader. That one calls this in the end."""
+        while (self._posted or (self._closed and self._backend)) and not self._leader:
+            errand = _Errand(None, None, None)
+            errand.over = True
+            self._attend(errand)
+
+    def _attend(self, errand: _Errand) -> None:
+        # Not `finally`: Ctrl-C may strike inside the first `_leave`, too.
+        try:
+            while self._leader.setdefault(_LEADER, errand) is not errand:
+                self._sleep(errand)
+                if errand.over:
+                    break
+            else:
+                self._lead(errand)
+            self._leave(errand)
+        except BaseException:
+            self._leave(errand)
+            raise
+
+    def _sleep(self, errand: _Errand) -> None:
+        if not errand.alarm:
+            alarm = threading.Lock()
+            alarm.acquire()
+            errand.alarm = alarm
+        self._sleepers[errand] = None
+        if not errand.begun:
+            self._ring()
+        if self._leader and not errand.over:
+            errand.alarm.acquire(timeout=_LONGEST_SLEEP)
+
+    def _leave(self, errand: _Errand) -> None:
+        errand.over = True
+        self._sleepers.pop(errand, None)
+        if self._leader.get(_LEADER) is errand:
+            try:
+                if not self._intact:
+                    self._drop_backend()
+            finally:
+                del self._leader[_LEADER]
+        if self._sleepers and not self._leader:
+            # The latest to come is likely to stay longest.
+            with suppress(KeyError):
+                self._sleepers.popitem()[0].wake()
+
+    # For the leader
+
+    def _lead(self, errand: _Errand) -> None:
+        if not self._intact:
+            self._drop_backend()
+        self._intact = False
+        self._do_errands()
+        backend = self._backend
+        if errand.over or not backend or self._closed:
+            self._end_those_with_news()
+        else:
+            suspended = monotonic() - self._suspended_at
+            if suspended > _NOTABLE_SUSPENSION:
+                backend.note_suspension(suspended)
+            self._run_loop(backend, errand)
+        if self._closed:
+            self._drop_backend()
+        self._intact = True
+
+    def _run_loop(self, backend: Backend, errand: _Errand) -> None:
+        loop = backend.loop
+        loop.settle()
+        self._end_those_with_news()
+        while not (errand.over or self._closed):
+            wait = loop.next_wait()
+            # Most interruptions come during this sleep, where they harm nobody else's calls.
+            self._intact = self._leader_sleeps = True
+            if self._inbox or self._posted or self._closed:
+                wait = 0
+            try:
+                ready = loop.select(_LONGEST_SLEEP if wait is None else min(wait, _LONGEST_SLEEP))
+            finally:
+                self._suspended_at = monotonic()
+            self._intact = self._leader_sleeps = False
+            loop.dispatch(ready)
+            if self._inbox or self._posted:
+                self._do_errands()
+                loop.settle()
+            self._end_those_with_news()
+        self._suspended_at = monotonic()
+
+    def _do_errands(self) -> None:
+        inbox, posted = self._inbox, self._posted
+        for _ in range(len(inbox)):
+            errand = inbox[0]  # it stays there until an interruption can't lose it
+            if not (errand.begun or errand.over):
+                self._under_way[errand] = None
+                errand.begun = True
+                self._begin(errand)
+            inbox.popleft()
+        while posted:
+            calls, action = posted.popleft()
+            if calls.backend is self._backend:
+                action()
+                calls.backend.loop.settle()
+
+    def _begin(self, errand: _Errand) -> None:
+        calls = errand.calls
+        assert errand.work
+        try:
+            if self._closed:
+                raise closed_error()
+            backend = self._backend or self._open()
+            errand.work(backend)
+        except Error as error:
+            errand.error, calls = error, None
+        errand.work = None
+        if calls is None:
+            self._end(errand)
+        elif calls.has_news:
+            self._with_news.append(errand)
+        else:
+
+            def note_news() -> None:
+                calls.on_news = None
+                self._with_news.append(errand)
+
+            calls.on_news = note_news
+            if errand.timeout is not None:
+                errand.timer = backend.loop.call_later(errand.timeout, calls.notify)
+
+    def _end_those_with_news(self) -> None:
+        """Only between turns, so that a thread wakes once for all the results of one."""
+        for errand in self._with_news:
+            if errand.timer:
+                errand.timer.cancel()
+            self._end(errand)
+        self._with_news.clear()
+
+    def _end(self, errand: _Errand) -> None:
+        errand.over = True
+        errand.wake()
+        self._sleepers.pop(errand, None)
+        self._under_way.pop(errand, None)
+
+    def _open(self) -> Backend:
+        self._bell = bell = _Bell()
+        self._backend = self.latest = backend = self._open_backend()
+        backend.loop.watch(bell.reader, READ, bell.silence)
+        return backend
 
     def _drop_backend(self) -> None:
-        backend, self._backend = self._backend, None
+        backend, self._backend, self._bell = self._backend, None, None
+        for errand in list(self._under_way):
+            if not errand.over:
+                if self._closed:
+                    errand.error = closed_error()
+                elif errand.work:
+                    errand.error = Error("the client was interrupted")
+                elif errand.calls is not None:
+                    errand.calls.interrupt()
+            self._end(errand)
         if backend:
             backend.close()
-
-
-class BlockingCalls:
-    """Calls that are added and awaited piecemeal. Its length counts those not yet returned."""
-
-    def __init__(self, driver: Driver, reraises: bool = True) -> None:
-        """With `reraises`, an exception from a sink or a progress callback comes out of `wait`."""
-        self._driver = driver
-        self._calls = driver.enter(Calls)
-        self._calls.reraises = reraises
-
-    def __enter__(self) -> "BlockingCalls":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __len__(self) -> int:
-        return len(self._calls)
-
-    def add(
-        self,
-        request: str | Request,
-        options: Options,
-        tag: Any = None,
-        sink: Sink | None = None,
-        on_progress: OnProgress | None = None,
-    ) -> None:
-        self._driver.enter(
-            lambda backend: self._in(backend).add(request, options, tag, sink, on_progress)
-        )
-
-    def add_all(self, requests: Iterable[str | Request], options: Options) -> None:
-        def work(backend: Backend) -> None:
-            add = self._in(backend).add
-            for request in requests:
-                add(request, options)
-
-        self._driver.enter(work)
-
-    def add_race(
-        self,
-        urls: Iterable[str | Request],
-        hedge: float | None,
-        options: Options,
-        sink: Sink | None = None,
-    ) -> None:
-        mirrors = list(many(urls))
-        self._driver.enter(
-            lambda backend: self._in(backend).add_race(mirrors, hedge, options, sink)
-        )
-
-    def wait(self, timeout: float | None = None) -> list[Call]:
-        """The calls that have finished. Empty only at the timeout, or if none is pending."""
-        self._driver.enter(lambda backend: self._driver.run(self._in(backend), timeout))
-        return self._calls.take()
-
-    def close(self) -> None:
-        self._driver.abandon(self._calls)
-
-    def _in(self, backend: Backend) -> Calls:
-        """The calls, moved to `backend`. Those that were pending in an earlier one have failed."""
-        calls = self._calls
-        if calls.backend is not backend:
-            for call in list(calls.pending):
-                call.finish(failed(call.url, "cancelled", "the client was interrupted"))
-            calls.backend = backend
-        return calls
+        self._intact = True
 
 
 def server_driver(

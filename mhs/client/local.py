@@ -19,6 +19,29 @@ def local_config(path: str | os.PathLike[str] | None, settings: Mapping[str, Any
     return load_config(path).overridden(settings).for_embedding()
 
 
+class _Window:
+    """A sink that pauses its call's transfer when the bytes that were granted have come."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._left = call.window
+
+    def begin(self, head: Result) -> None:
+        self._call.begin(head)
+
+    def write(self, data: bytes) -> None:
+        self.add(-len(data))
+        self._call.write(data)
+
+    def add(self, count: int) -> None:
+        was_paused = self._left <= 0
+        self._left += count
+        if self._left <= 0:
+            self._call.job.pause()
+        elif was_paused:
+            self._call.job.resume()
+
+
 class Local:
     def __init__(self, config: Config) -> None:
         self.loop = Loop(config.engine.selector)
@@ -28,18 +51,30 @@ class Local:
             self.loop.close()
             raise
         self._channel = Channel(self._engine, _reraise)
+        self._windows: dict[Call, _Window] = {}
 
     def submit(self, call: Call) -> None:
         channel = self._channel
         if call.race:
             mirrors, hedge = call.race
             call.job = channel.first(mirrors, _done, call, call.options, hedge)
+        elif call.window:
+            sink = self._windows[call] = _Window(call)
+            call.job = channel.fetch(call.url, self._window_done, call, call.options, sink=sink)
         else:
             call.job = channel.fetch(call.url, _done, call, call.options, sink=call)
         if call.on_progress:
             channel.watch(call.job, Call.progress)
 
+    def grant(self, call: Call, count: int) -> None:
+        self._windows[call].add(count)
+
+    def _window_done(self, call: Call, result: Result, body: Body | None) -> None:
+        del self._windows[call]
+        _done(call, result, body)
+
     def cancel(self, call: Call) -> None:
+        self._windows.pop(call, None)
         job, call.job = call.job, None
         if job:
             job.cancel()

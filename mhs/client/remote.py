@@ -67,6 +67,10 @@ class Remote:
         if call.timer:
             call.timer.cancel()
 
+    def grant(self, call: Call, count: int) -> None:
+        if connection := self._connections.get(call.instance_port):
+            connection.grant(call.request_id, count)
+
     def note_suspension(self, seconds: float) -> None:
         pass
 
@@ -148,8 +152,7 @@ class Remote:
             call.instance_port = 0
             call.losses += 1
             if not call.repeatable:
-                problem = "the request may have been sent, and is not safe to repeat"
-                call.fail("instance_lost", f"the instance was lost; {problem}")
+                call.fail("instance_lost", f"the instance was lost; {call.why_not_repeatable}")
             elif call.losses >= _MOST_LOSSES:
                 call.fail("instance_lost", f"{_MOST_LOSSES} instances were lost with this request")
             else:

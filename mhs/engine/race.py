@@ -83,6 +83,12 @@ class Race:
         running, self._running = self._running, {}
         return cancel_in_steps(list(running.values()))
 
+    def pause(self) -> None:
+        """Nothing to do: a race's body is held until it is whole."""
+
+    def resume(self) -> None:
+        """Likewise."""
+
     def progress(self) -> Progress:
         """That of the mirror that has got furthest."""
         snapshots = (transfer.progress() for transfer in self._running.values())

@@ -173,7 +173,14 @@ class Loop:
         wait = self.next_wait()
         if longest is not None and (wait is None or longest < wait):
             wait = longest
-        ready = self._selector.select(wait)
+        self.dispatch(self._selector.select(wait))
+
+    def select(self, wait: float) -> Any:
+        """The first half of a turn: sleep until a descriptor is ready. It changes nothing."""
+        return self._selector.select(wait)
+
+    def dispatch(self, ready: Any) -> None:
+        """The second half of a turn, given what `select` returned."""
         self.now = now = monotonic()
         self.turns += 1
         for key, events in ready:

@@ -27,6 +27,9 @@ class Awaited:
     def fetch_all(self, *args, **options):
         return self._pages(self._client.fetch_all(*args, **options))
 
+    def stream(self, *args, **options):
+        return AwaitedReply(self, self._run(self._client.stream(*args, **options).__aenter__()))
+
     def _pages(self, pages):
         try:
             while page := self._run(anext(pages, None)):
@@ -46,6 +49,34 @@ class Awaited:
     def __exit__(self, *_):
         self._run(self._client.close())
         self._close_loop()
+
+
+class AwaitedReply:
+    def __init__(self, client, reply):
+        self._run, self._reply = client._run, reply
+
+    def __getattr__(self, name):
+        return getattr(self._reply, name)
+
+    def _each(self, items):
+        while (item := self._run(anext(items, None))) is not None:
+            yield item
+
+    def __iter__(self):
+        return self._each(aiter(self._reply))
+
+    def iter_lines(self):
+        return self._each(self._reply.iter_lines())
+
+    def read(self):
+        return self._run(self._reply.read())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._run(self._reply.close())
+        self._run(asyncio.sleep(0))
 
 
 @pytest.fixture(params=["connect", "embedded", "aio.connect", "aio.embedded"])

@@ -1,6 +1,5 @@
 """What only the blocking client has to cope with: absences, Ctrl-C, forks and threads."""
 
-import io
 import subprocess
 import sys
 import time
@@ -42,7 +41,7 @@ import mhs, random, sys
 def text(word): return {origin.url("/text")!r} + "?body=" + word
 def strike(frame, event, _):
     global countdown
-    if "mhs" not in frame.f_code.co_filename or frame.f_code.co_name in ("enter", "__del__"):
+    if "mhs" not in frame.f_code.co_filename or frame.f_code.co_name == "__del__":
         return None
     countdown -= event == "line"
     if not countdown:
@@ -128,9 +127,18 @@ with {opener} as client:
     )
 
 
-def test_a_client_that_is_in_use_refuses(origin):
-    with mhs.embedded() as client, pytest.raises(mhs.Error, match="in use"):
-        client.download(origin.url("/stall"), io.BytesIO(), lambda _: client.fetch(origin.url()))
+def test_a_signal_handler_may_not_use_the_client_that_it_interrupts(opener, origin):
+    program = f"""
+import mhs, signal
+with {opener} as client:
+    signal.signal(signal.SIGALRM, lambda *_: client.fetch({origin.url()!r}))
+    signal.setitimer(signal.ITIMER_REAL, 0.2)
+    try:
+        client.fetch({origin.url("/stall")!r})
+    except mhs.Error as error:
+        print(error)
+"""
+    assert "in use" in run(program)
 
 
 def test_embedded_takes_a_file_and_keywords(origin, tmp_path):

@@ -14,8 +14,10 @@ from mhs_frontends.worker import SHORT_INPUT, Worker
 # Short lines take many times their length once they are apart, so input is cut as it is needed.
 _CUT_AT_ONCE = 8 * 1024
 _URLS_IN_A_STEP = 32
+_LINES_AHEAD = 1000
+_BYTES_AHEAD = 256 * 1024
 _ALIVE_EVERY = 1.0
-_CANCEL = re.compile(rb'\s*\{\s*"cancel"\s*:')
+_NEEDS_NO_ROOM = re.compile(rb'\s*\{\s*"cancel"\s*:|#credit ')
 
 
 class LineConnection(Connection):
@@ -75,14 +77,13 @@ class LineConnection(Connection):
         lines, transport = self._buffer.lines, self.transport
         while True:
             if self._uncut and not lines:
-                self._buffer.feed(self._uncut[:_CUT_AT_ONCE])
-                self._uncut = self._uncut[_CUT_AT_ONCE:]
+                self._cut()
             if not self._stream:
                 yield from self._run_commands()
             if self._stream:
                 yield from self._take_requests(self._stream)
             if lines or self._task or transport.closing:
-                transport.set_reading(False)
+                transport.set_reading(self._look_ahead())
                 return
             if self._uncut:
                 yield
@@ -91,6 +92,8 @@ class LineConnection(Connection):
             if not lines:  # a dropped line leaves a stand-in
                 break
         transport.set_reading(has_room)
+        if self._stream and not has_room:
+            self._stream.credits.break_deadlock()
         if self._ended:
             self._close_if_done()
 
@@ -129,7 +132,7 @@ class LineConnection(Connection):
             # A client may send a whole list before it reads. But each refusal is output too.
             if not lines or self._unread >= self._limits.max_pages:
                 return
-            if channel.full and not _is_cancel(lines[0]):
+            if channel.full and not _needs_no_room(lines[0]):
                 self._wait_for_room(stream)
                 return
             self._task = stream.take(lines.popleft())
@@ -141,6 +144,27 @@ class LineConnection(Connection):
     def _wait_for_room(self, stream: StreamMode) -> None:
         stream.wants_room = True
         self._worker.retry_later()
+
+    def _look_ahead(self) -> bool:
+        """Take credit from behind requests that have no room yet. False: read no further.
+
+        Those wait for a running request to end, and that one may be waiting for this credit.
+        """
+        stream, buffer = self._stream, self._buffer
+        if not (stream and stream.wants_room and stream.credits.left):
+            return False
+        while self._uncut and len(buffer.lines) < _LINES_AHEAD:
+            self._cut()
+        stream.credits.take_early(buffer.lines, stream.cancel)
+        size = len(buffer.unfinished) + sum(map(len, buffer.lines))
+        if self._uncut or self._ended or len(buffer.lines) >= _LINES_AHEAD or size > _BYTES_AHEAD:
+            stream.credits.break_deadlock()
+            return False
+        return True
+
+    def _cut(self) -> None:
+        self._buffer.feed(self._uncut[:_CUT_AT_ONCE])
+        self._uncut = self._uncut[_CUT_AT_ONCE:]
 
     def _bound_input(self) -> bool:
         """Drop an unfinished line that is too long. False: it has to wait for room."""
@@ -162,6 +186,7 @@ class LineConnection(Connection):
 
     def _close_if_done(self) -> None:
         if self._stream and self._stream.jobs:
+            self._stream.credits.lift_all()  # no more can come
             self._stream.wants_room = True
         elif not self._commands.waiting:
             if cut_off := self._parser.refuse_post("the POST ends in ' +'"):
@@ -169,5 +194,5 @@ class LineConnection(Connection):
             self.transport.close()
 
 
-def _is_cancel(line: object) -> bool:
-    return isinstance(line, bytes) and bool(_CANCEL.match(line))
+def _needs_no_room(line: object) -> bool:
+    return isinstance(line, bytes) and bool(_NEEDS_NO_ROOM.match(line))

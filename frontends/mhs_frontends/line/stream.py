@@ -11,6 +11,7 @@ from mhs.result import Progress, Result, failed
 from mhs.text import one_line
 from mhs_frontends.entries import InSteps, RaceEntry, is_id, read_entry, read_options, take_id
 from mhs_frontends.json_reader import BadJson, TooManyValues, read_json
+from mhs_frontends.line.credit import Credits
 from mhs_frontends.line.lines import KEPT, MARK, Line, TooLong
 from mhs_frontends.worker import SHORT_INPUT
 
@@ -31,6 +32,7 @@ class StreamMode:
     ) -> None:
         """`on_room` is called after a result, if `wants_room` has been set."""
         self.jobs: dict[bytes, Job] = {}
+        self.credits = Credits(self.jobs)
         self.wants_room = False
         self.defaults_bytes = 0  # of memory; they count as input until the next ones
         self._line_bytes = 0  # what the line that is being taken has come to
@@ -68,6 +70,8 @@ class StreamMode:
                 self._wants_redirects = b"redirect" in line.split()
             elif line.startswith(_GIVE_NAME):
                 self._transport.channel.set_name(line[len(_GIVE_NAME) :].decode(errors="replace"))
+            else:
+                self.credits.take(line)
             if line[:1] in b"#":  # also true of an empty line
                 return None
         self._count += 1
@@ -96,7 +100,7 @@ class StreamMode:
         fields = yield from self._parse(line)
         if fields is not None:
             if fields.keys() == {"cancel"}:
-                self._cancel(fields["cancel"])
+                self.cancel(fields["cancel"])
             elif fields.keys() == {"defaults"}:
                 yield from self._set_defaults(fields["defaults"])
             else:
@@ -146,9 +150,10 @@ class StreamMode:
             self._write(frames.notice(f"bad defaults: {error}"))
         self.defaults_bytes = self._line_bytes if self._defaults else 0
 
-    def _cancel(self, value: object) -> None:
+    def cancel(self, value: object) -> None:
         if is_id(value) and (id := str(value).encode()) in self.jobs:
             self.jobs.pop(id).cancel()
+            self.credits.left.pop(id, None)
             self._refuse(id, "cancelled by the client", "cancelled")
 
     def _start(self, id: bytes, fields: dict[str, Any]) -> InSteps[None]:
@@ -180,12 +185,16 @@ class StreamMode:
     def chunk(self, id: bytes, data: bytes) -> None:
         for part in frames.chunk(id, data):
             self._write(part)
+        if id in self.credits.left:
+            self.credits.add(id, -len(data))
 
     def _progress(self, id: bytes, progress: Progress) -> None:
         self._write(frames.progress(id, progress))
 
     def _done(self, id: bytes, result: Result, body: Body | None) -> None:
         del self.jobs[id]
+        if self.credits.left:
+            self.credits.left.pop(id, None)
         if body is not None:
             if len(body) <= frames.LARGEST_WHOLE_BODY:
                 result.body = bytes(body)

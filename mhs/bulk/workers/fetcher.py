@@ -32,8 +32,9 @@ from mhs.bulk.output.bodies import FileTree, examine, keep_part, record_of
 from mhs.bulk.output.folder import PARTS
 from mhs.bulk.workers.links import LinkCheck
 from mhs.bulk.workers.robots import Robots, RobotsFile, next_hop
+from mhs.client.blocking_calls import BlockingCalls
 from mhs.client.download.resume import ResumableFile, may_continue
-from mhs.client.driver import BlockingCalls, Driver, embedded_driver, server_driver
+from mhs.client.driver import Driver, embedded_driver, server_driver
 from mhs.config import EngineSettings
 from mhs.errors import Error, RequestError, TransferError
 from mhs.heads import NOT_MODIFIED, PARTIAL_CONTENT

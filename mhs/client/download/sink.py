@@ -61,6 +61,7 @@ class OpenFile(FileSink):
     def _append(self, data: bytes) -> None:
         try:
             write_all(self._file.write, data)
+            self._file.flush()  # somebody may be reading it as it grows
         except OSError as error:
             self.error = error
             raise
