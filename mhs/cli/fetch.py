@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from mhs import settings as read
 from mhs.cli.common import host_and_port
 from mhs.errors import ConfigError, Error
+from mhs.garbage import tune_collector
 from mhs.request import UNLESS_ARCHIVE, Options
 from mhs.text import one_line, redact
 
@@ -135,6 +136,7 @@ def run(args: argparse.Namespace) -> int:
             print(f"mhs fetch: {one_line(text)}", file=sys.stderr)
 
     settings = _settings(args)
+    tune_collector()
     on_terminal = sys.stderr.isatty() and not args.quiet
     with ExitStack() as stack:
         sources = [stack.enter_context(closing(Source(path, args.encoding))) for path in args.input]

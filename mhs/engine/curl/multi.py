@@ -24,7 +24,8 @@ from mhs.net.loop import Loop, Timer
 
 _REMOVE = pycurl.POLL_REMOVE
 _IDLE_CONNECTIONS = 1024
-_BEHIND_BY_BATCHES = 4
+_LARGEST_BATCH = 96
+_BEHIND_BY_BATCHES = 3
 _SPARING_FOR = 1.0
 _IDLE_CHECK = 2.0
 
@@ -149,9 +150,13 @@ class Multi:
         if self._forks != _forks and what == _REMOVE:
             self._unregister(fd)
 
+    def _batch_size(self) -> int:
+        """Larger among many transfers, which is cheaper, and still leaves a client work to do."""
+        return max(self._batch, min(_LARGEST_BATCH, len(self._active) // 4))
+
     def _act_on_sockets(self) -> None:
         self._mind_forks()
-        self._sockets.serve(self._act_on_socket, self._batch)
+        self._sockets.serve(self._act_on_socket, self._batch_size())
         self.touch()
 
     def _act_on_socket(self, fd: int, events: int) -> None:
@@ -166,7 +171,7 @@ class Multi:
 
     def is_behind(self) -> bool:
         """Whether far more sockets are ready than a turn serves."""
-        return self._sockets.backlog > _BEHIND_BY_BATCHES * self._batch
+        return self._sockets.backlog > _BEHIND_BY_BATCHES * self._batch_size()
 
     def _mind_forks(self) -> None:
         if self._forks != _forks:
@@ -203,7 +208,7 @@ class Multi:
     def _settle(self) -> None:
         self._act_if_due()
         # Transfers finish in the timer's action too, so this comes after it.
-        more = self.collect(self._batch)
+        more = self.collect(self._batch_size())
         self._due = False
         if self._changes:
             self._apply_changes()

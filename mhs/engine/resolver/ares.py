@@ -115,11 +115,23 @@ class AresSource:
         self._servers = servers
         self._on_outcome = on_outcome
         self._channels: list[_Channel] = []  # the last takes new lookups
+        self._unsent: list[str] = []
         self._outcomes: list[tuple[str, Outcome]] = []
         self.under_way = 0
 
     def ask(self, name: str) -> None:
+        # Together, when the turn settles: a run of the same work is much cheaper.
+        if not self._unsent:
+            self._loop.call_soon(self._send_all)
+        self._unsent.append(name)
         self.under_way += 1
+
+    def _send_all(self) -> None:
+        names, self._unsent = self._unsent, []
+        for name in names:
+            self._send(name)
+
+    def _send(self, name: str) -> None:
         channels = self._channels
         try:
             if not channels or self._has_served(channels[-1]):
@@ -162,5 +174,6 @@ class AresSource:
         channel.close()
 
     def close(self) -> None:
+        self._unsent.clear()
         for channel in list(self._channels):
             self._close(channel)

@@ -12,12 +12,12 @@ from mhs.config import Config, EngineSettings, HostRule
 from mhs.engine.engine import Engine
 from mhs.engine.stats import shown
 from mhs.frontend import Frontend
+from mhs.garbage import collect_if_quiet, tune_collector
 from mhs.net.access import address_of, is_trusted
 from mhs.net.loop import Loop, Timer
 from mhs.net.sockets import Listener
 from mhs.server import messages
 from mhs.server.control import ControlSocket
-from mhs.server.instance.garbage import collect_if_quiet, tune_collector
 from mhs.server.instance.status import StatusQuery
 from mhs.server.instance.transport import ClientSocket
 from mhs.server.plugins import Plugin
@@ -118,7 +118,7 @@ class Instance:
                 if heartbeat:
                     for client in list(self._clients):
                         client.check()
-                    collect_if_quiet(self.engine.account)
+                    collect_if_quiet(self.engine.account.pages, self.engine.account.pinned_bytes)
             case messages.OwnPorts(listening):
                 self.engine.guard.set_own_ports(listening)
             case messages.ServerStatus(status):
