@@ -133,12 +133,8 @@ class Engine:
             self._watchdog.arm(transfer)
 
     def _start(self, queue: OriginQueue, count: int) -> None:
-        route, take, start, now = (
-            queue.route,
-            queue.waiting.popitem,
-            self._driver.start,
-            monotonic(),
-        )
+        route, now = queue.route, monotonic()
+        take, start = queue.waiting.popitem, self._driver.start
         self._driver.touch()
         if not route.handshake_done:
             self._gate.handshake_begins(route)

@@ -140,7 +140,9 @@ class FairQueue:
         queue.running -= 1
         queue.client.running -= 1
         queue.route.running -= 1
-        self.leases.note_end(host)
+        host.running -= 1
+        if host.limited and not host.starts:
+            self.leases.review(host)
         if host.waiting:
             self._freed[host] = None
         if not queue.waiting:

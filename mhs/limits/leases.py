@@ -113,11 +113,6 @@ class Leases:
             if not host.starts:
                 self.review(host)
 
-    def note_end(self, host: Host) -> None:
-        host.running -= 1
-        if host.limited and not host.starts:
-            self.review(host)
-
     def review(self, host: Host) -> None:
         """When the turn settles, ask for what `host` lacks and give back what it can't use."""
         if not self._changed:

@@ -76,6 +76,7 @@ class Handle:
     __slots__ = (
         "_address_changes",
         "_asked_for_certificate",
+        "_connect_timeout",
         "_drain_at_size",
         "_loop",
         "_number",
@@ -114,6 +115,7 @@ class Handle:
     def __init__(self, shared: Shared, route: Route) -> None:
         self._shared = shared
         self._loop = shared.loop
+        self._connect_timeout = shared.connect_timeout
         self.chunks: list[bytes] = []
         # libcurl bounds the headers, but not trailers or an FTP server's talk.
         self.lines: deque[bytes] = deque(maxlen=_MOST_HEADER_LINES)
@@ -197,17 +199,23 @@ class Handle:
         self._used_hard = True
         if not self.route.handshake_done:
             self.curl.setopt(pycurl.PREREQFUNCTION, self._before_request)
-        self._set_connect_timeout(self._shared.connect_timeout - transfer.lookup_seconds)
+        whole, spent = self._shared.connect_timeout, transfer.lookup_seconds
+        if spent > whole / 100:
+            self._set_connect_timeout(whole - spent)
 
     def _set_connect_timeout(self, seconds: float) -> None:
+        self._connect_timeout = seconds
         self.curl.setopt(pycurl.CONNECTTIMEOUT_MS, max(1, int(seconds * 1000)))
 
     def conclude(self) -> tuple[int, bytes]:
         """The status and head of a hop that has ended. Sets `failure` if they won't do."""
-        head, route = self.head(), self.route
-        status = _USUAL_STATUSES.get(head[:12]) or heads.status(head)
-        if not (status and self.size) and not self.failure and route.is_http:
-            self.failure = heads.defect(head)
+        head, route = b"".join(self.lines), self.route
+        status = _USUAL_STATUSES.get(head[:12])
+        if not (status and self.size and head.find(b"\n\r\n") + 3 == len(head)):
+            head = self.head()
+            status = heads.status(head)
+            if not (status and self.size) and not self.failure and route.is_http:
+                self.failure = heads.defect(head)
         if route.multiplexed is not False and head:
             route.note_protocol(multiplexed=not head.startswith(b"HTTP/1"))
         if len(head) > self._shared.max_header or len(self.lines) == _MOST_HEADER_LINES:
@@ -243,7 +251,8 @@ class Handle:
             if self.attended_at:
                 self.curl.setopt(pycurl.BUFFERSIZE, READ_SIZE)
             self.curl.unsetopt(pycurl.PREREQFUNCTION)
-            self._set_connect_timeout(self._shared.connect_timeout)
+            if self._connect_timeout != self._shared.connect_timeout:
+                self._set_connect_timeout(self._shared.connect_timeout)
             self._reset()
 
     def fail(self, failure: HopFailure) -> None:

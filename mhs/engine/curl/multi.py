@@ -63,8 +63,8 @@ class Multi:
         self._on_settled = on_settled
         self._changes: dict[int, int] = {}
         self._registered: dict[int, int] = {}  # epoch and events
-        self._withdrawn: set[int] = set()
-        self._sockets = Sockets(loop, selector, self._act_on_sockets)
+        self._sockets = Sockets(loop, selector, self._act_on_sockets, self._unregister)
+        self._withdrawn = self._sockets.withdrawn
         self._timer: Timer | None = None
         self._idle_timer: Timer | None = None
         self._used_at = 0.0
@@ -156,14 +156,9 @@ class Multi:
 
     def _act_on_sockets(self) -> None:
         self._mind_forks()
-        self._sockets.serve(self._act_on_socket, self._batch_size())
+        # The selectors' READ and WRITE are libcurl's IN and OUT.
+        self._sockets.serve(self._multi.socket_action, self._batch_size())
         self.touch()
-
-    def _act_on_socket(self, fd: int, events: int) -> None:
-        if fd in self._withdrawn:
-            self._unregister(fd)
-        else:
-            self._multi.socket_action(fd, events)  # READ and WRITE are libcurl's IN and OUT
 
     @property
     def sockets_ran_out_of_time(self) -> bool:
@@ -233,9 +228,9 @@ class Multi:
         for fd, what in self._changes.items():
             if what == _REMOVE or not what:
                 withdrawn.add(fd)
-                continue
-            withdrawn.discard(fd)
-            if registered.get(fd) != epoch | what:
+            elif registered.get(fd) == epoch | what:
+                withdrawn.discard(fd)
+            else:
                 self._unregister(fd)
                 self._sockets.watch(fd, what)
                 registered[fd] = epoch | what

@@ -17,8 +17,19 @@ _FEW = 256  # ready sockets, with which an extra poll costs little
 
 
 class Sockets:
-    def __init__(self, loop: Loop, kind: str, on_ready: Callable[[], None]) -> None:
-        """`on_ready` is called once in each turn in which a socket is ready."""
+    def __init__(
+        self,
+        loop: Loop,
+        kind: str,
+        on_ready: Callable[[], None],
+        on_withdrawn: Callable[[int], None],
+    ) -> None:
+        """`on_ready` is called once in each turn in which a socket is ready.
+
+        An event of a socket in `withdrawn` is not served, but goes to `on_withdrawn`.
+        """
+        self.withdrawn: set[int] = set()
+        self._on_withdrawn = on_withdrawn
         self._loop = loop
         self._on_ready = on_ready
         self._ready: dict[int, int] = {}  # reported, and yet to be served
@@ -50,12 +61,12 @@ class Sockets:
             self._told = True
             self._loop.call_soon(self._on_ready)
 
-    def serve(self, act: Callable[[int, int], None], most: int) -> None:
+    def serve(self, act: Callable[[int, int], object], most: int) -> None:
         """Call `act(fd, events)` for up to `most`, within a time slice. The rest keep their place.
 
         The events may be out of date.
         """
-        ready, self._told = self._ready, False
+        ready, withdrawn, self._told = self._ready, self.withdrawn, False
         order: list[int] = []
         if self.ran_out_of_time:
             # Behind costly sockets, such as those with tiny chunks, a cheap one would wait long.
@@ -67,6 +78,10 @@ class Sockets:
             self._poll()
         before, deadline = monotonic(), self._loop.deadline()
         for fd in order[:most] or list(islice(ready, most)):
+            if fd in withdrawn:
+                del ready[fd]
+                self._on_withdrawn(fd)
+                continue
             act(fd, ready.pop(fd))
             after = monotonic()
             if after - before > _COSTLY:
