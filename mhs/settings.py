@@ -174,6 +174,20 @@ def file(value: str) -> str:
     return path
 
 
+def output_file(value: str) -> str:
+    """The absolute path of a file that can be written to or made, or nothing."""
+    if not value:
+        return ""
+    path = os.path.abspath(os.path.expanduser(text(value)))
+    if os.path.isdir(path):
+        raise ValueError("expected a file, not a folder")
+    parent = os.path.dirname(path)
+    can_be_made = os.path.isdir(parent) and os.access(parent, os.W_OK)
+    if not (os.access(path, os.W_OK) if os.path.exists(path) else can_be_made):
+        raise ValueError("its folder doesn't exist, or it can't be written to")
+    return path
+
+
 def folder(value: str) -> str:
     """The absolute path of a folder that can be written to, or nothing."""
     if not value:

@@ -25,7 +25,9 @@ def one_line(text: str) -> str:
 
 def client_name(text: str) -> str:
     """`text`, fit to stand for a client in the status and the access log."""
-    return one_line(text.strip()[:LONGEST_NAME])[:LONGEST_NAME]
+    # Stricter than one_line: a mark that turns the writing direction would garble a whole table.
+    spelled = (c if c.isprintable() else ascii(c)[1:-1] for c in text.strip()[:LONGEST_NAME])
+    return "".join(spelled)[:LONGEST_NAME]
 
 
 def redact(url: str) -> str:

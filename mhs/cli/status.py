@@ -15,10 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--admin", metavar="HOST:PORT", type=host_and_port, help="the admin port, if not as in FILE"
     )
+    parser.add_argument("--hosts", action="store_true", help="show the busiest hosts and clients")
 
 
 def run(args: argparse.Namespace) -> int:
-    from mhs.client.admin import reachable_host, read_report
+    from mhs.client.admin import reachable_host, read_report, read_tables
     from mhs.client.handshake import Refused, no_server
     from mhs.config.file import load_config
 
@@ -28,7 +29,10 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError(f"{args.config}: admin_port is 0, so give the port with --admin")
     token = server.token or os.environ.get("MHS_TOKEN", "")
     try:
-        report = read_report(host, port, token, _REPORT_TIMEOUT)
+        if args.hosts:
+            text = read_tables(host, port, token, _REPORT_TIMEOUT)
+        else:
+            text = read_report(host, port, token, _REPORT_TIMEOUT).text
     except Refused as refusal:
         hint = "" if token else " (give the server's config with -c, or set MHS_TOKEN)"
         raise ServerError(f"{refusal}{hint}") from None
@@ -36,5 +40,5 @@ def run(args: argparse.Namespace) -> int:
         raise
     except (OSError, UnicodeError) as error:
         raise no_server(host, port, error) from None
-    sys.stdout.buffer.write(report.text)
+    sys.stdout.buffer.write(text)
     return 0

@@ -8,6 +8,8 @@ from mhs.client.handshake import Refused
 from mhs.errors import ServerError
 
 _LARGEST_REPORT = 1 << 20
+_TABLES = b"Busiest hosts:\n"
+_MOST_TRIES_FOR_TABLES = 20
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _REPORT = re.compile(
     rb"MultiHttpServer .*^Adminport is (?P<admin>\d+), userport is (?P<user>\d+)\.$"
@@ -28,10 +30,10 @@ def reachable_host(host: str) -> str:
     return _LOOPBACK_OF.get(host, host)
 
 
-def read_report(host: str, port: int, token: str, timeout: float) -> AdminReport:
+def read_report(host: str, port: int, token: str, timeout: float, request: str = "") -> AdminReport:
     """Raises Refused, ServerError if something else answers, or what connecting raises."""
     with socket.create_connection((host, port), timeout) as sock, sock.makefile("rb") as file:
-        sock.sendall(f"auth: {token}\n".encode())
+        sock.sendall(f"auth: {token}\n{request}".encode())
         text = file.read(_LARGEST_REPORT)
     if text.endswith(b"\n-Error-\n"):
         reason = text.decode(errors="replace").partition("\n")[0]
@@ -40,3 +42,13 @@ def read_report(host: str, port: int, token: str, timeout: float) -> AdminReport
     if not match:
         raise ServerError(f"{host}:{port} is not the admin port of an mhs server")
     return AdminReport(text, int(match["user"]), int(match["admin"]), int(match["pid"]))
+
+
+def read_tables(host: str, port: int, token: str, timeout: float) -> bytes:
+    """The busiest hosts and clients, as text. Raises like `read_report`."""
+    # The port waits for no request, so it may have answered before ours has reached it.
+    for _ in range(_MOST_TRIES_FOR_TABLES):
+        report = read_report(host, port, token, timeout, "hosts\n")
+        if tables := report.text.partition(b"\n" + _TABLES)[2]:
+            return _TABLES + tables
+    raise ServerError(f"the server at {host}:{port} lists no hosts; it may be an older version")

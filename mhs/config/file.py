@@ -17,6 +17,7 @@ from mhs.text import one_line, suggest
 _LARGEST = 1 << 20
 _TOP = "\x00top"  # the made-up section of the keys that stand before any header
 _HOST_KEYS = ("per_host", "per_host_rate")
+_PATHS = (settings.file, settings.output_file, settings.folder)
 _QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’"}
 _INVISIBLE = {0xFEFF: None, 0x200B: None, 0xA0: " ", 0x1A: None}
 # A secret without its "=", or on a line of its own. As an unknown key, it would be quoted.
@@ -154,7 +155,7 @@ def _with_paths_beside(path: str, section: Any, values: dict[str, str]) -> dict[
     """Make relative paths count from the config file, wherever the server was started."""
     placed = dict(values)
     for key, declaration in settings.declared(section).items():
-        if values.get(key) and declaration["read"] in (settings.file, settings.folder):
+        if values.get(key) and declaration["read"] in _PATHS:
             placed[key] = os.path.join(os.path.dirname(path), os.path.expanduser(values[key]))
     return placed
 

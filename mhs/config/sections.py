@@ -106,6 +106,7 @@ class ServerSettings:
         "", s.networks, "Clients here need no token. Without a token, all others are refused."
     )
     drain_timeout: float = setting("10", s.seconds, "How long sessions may go on after SIGTERM.")
+    access_log: str = setting("", s.output_file, "A file that gets a line for each transfer.")
 
     @property
     def loopback_only(self) -> bool:

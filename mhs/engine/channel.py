@@ -9,6 +9,7 @@ from mhs.engine.account import ClientAccount
 from mhs.engine.body.store import Body
 from mhs.engine.engine import Engine
 from mhs.engine.plan import Plan, make_plan
+from mhs.engine.queue import ClientQueue
 from mhs.engine.race import Race, cancel_in_steps
 from mhs.engine.sizes import options_overhead
 from mhs.engine.transfer import ClientState, Transfer
@@ -181,6 +182,15 @@ class Channel:
 
 class OwnedChannel(Channel):
     """A channel as the server sees it. A frontend gets to use only what Channel has."""
+
+    @property
+    def queue(self) -> ClientQueue:
+        return self._client.queue
+
+    @property
+    def pages(self) -> int:
+        """Those that are queued, running or held."""
+        return self._account.pages
 
     @property
     def has_transfers(self) -> bool:

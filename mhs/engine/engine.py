@@ -9,6 +9,7 @@ in those shows in the benchmarks. Other cases branch off early.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from time import monotonic
 
@@ -28,6 +29,7 @@ from mhs.engine.rules.base import Answer, Hop, HopRule, Parked, Reply, Resend, R
 from mhs.engine.rules.book import RuleBook
 from mhs.engine.stats import Stats
 from mhs.engine.transfer import ClientState, Transfer
+from mhs.engine.waiting import awaited
 from mhs.engine.watchdog import Watchdog
 from mhs.errors import FAILURES, TransferError
 from mhs.hops import HopFailure, HopRequest, Redirect, with_verbatim_url
@@ -35,7 +37,7 @@ from mhs.limits.messages import Coordinator
 from mhs.net.backlog import Backlog
 from mhs.net.descriptors import lacks_descriptors, raise_descriptor_limit
 from mhs.net.loop import Loop
-from mhs.result import Facts, Progress, RedirectResponse, Result, memory_of
+from mhs.result import Facts, Progress, RedirectResponse, Result, failed, memory_of
 
 _MOST_TRANSFERS = 20_000
 # Transfers to start, sockets to serve, and results to pass on, at a time. A longer run of the same
@@ -104,7 +106,16 @@ class Engine:
             end_hop=self._hop_ended,
             finish=self.finish,
         )
-        self._watchdog = Watchdog(loop, clock, self._driver, self._pumps, self._abort)
+        self._watchdog = Watchdog(
+            loop,
+            clock,
+            self._driver,
+            self._pumps,
+            self._abort,
+            partial(awaited, fair_queue=self.queue),
+        )
+        # Told of the end of every transfer, also of one that is cancelled.
+        self.on_result: Callable[[Transfer, Result], None] | None = None
 
     # The way of a request
 
@@ -216,9 +227,11 @@ class Engine:
             transfer.result, transfer.sink = result, None
             if result.error:
                 transfer.code = transfer.code or FAILURES[result.error].code
-                self.stats.note_failure(result)
+                self.stats.note_failure(result, transfer.host)
             else:
                 self.stats.succeeded += 1
+            if self.on_result:
+                self.on_result(transfer, result)
             transfer.on_done(transfer.tag, result, body)
         except Exception as error:
             transfer.client.on_error(error)
@@ -395,6 +408,8 @@ class Engine:
                 self.stats.note_failure(transfer.result)
             else:
                 self.stats.cancelled += 1
+            if self.on_result:
+                self.on_result(transfer, transfer.result or failed(transfer.url, "cancelled", ""))
 
     def count_deadline_from(self, transfer: Transfer, when: float) -> None:
         if transfer.timer:

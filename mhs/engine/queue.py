@@ -8,7 +8,7 @@ origin queues. One that can't start anything is parked at whatever it waits for,
 until that changes: at its host for a limit, or with the route gate for a lookup or a handshake.
 """
 
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -52,15 +52,26 @@ class ClientQueue:
 
 
 class OriginQueue:
-    __slots__ = ("client", "host", "placed", "route", "running", "waiting")
+    __slots__ = (
+        "client",
+        "host",
+        "met_per_origin",
+        "owner",
+        "placed",
+        "route",
+        "running",
+        "waiting",
+    )
 
     def __init__(self, client: ClientQueue, host: Host, route: Route) -> None:
         self.client = client
+        self.owner = client.identity  # which may change before this queue's starts are counted
         self.host = host
         self.route = route
         self.waiting: OrderedDict[Any, None] = OrderedDict()  # the transfers
         self.running = 0
         self.placed = False  # it is among its client's ready ones, or parked
+        self.met_per_origin = False  # its client's own limit has held it back
 
 
 class FairQueue:
@@ -84,12 +95,15 @@ class FairQueue:
         coordinator = coordinator or local_coordinator(loop, config.host_limits, self.receive)
         self.leases = Leases(loop, config.host_limits, coordinator, self._host_changed)
         self.running = 0
+        self.capacity = capacity
+        self.was_full = False  # when it last started what it could
+        # Counts the starts, if somebody puts a mapping here, and empties it now and then.
+        self.started: defaultdict[OriginQueue, int] | None = None
         self._loop = loop
         self._routes = Routes(config.engine)
         self._admit = admit
         self._start = start
         self._is_behind = is_behind
-        self._capacity = capacity
         self._batch = batch
         # The reserve is for hosts that have nothing running, and half of it for such clients
         # alone, so that neither a slow host nor a greedy client can shut the others out.
@@ -112,14 +126,15 @@ class FairQueue:
         transfer: object,
         client: ClientQueue,
         origin: Origin,
-        access: Access | None,
+        access: Access | None = None,
         first: bool = False,
     ) -> OriginQueue:
         key = (origin, access) if access else origin
         queue = client.origins.get(key)
         if queue is None:
-            host, route = self.leases.join(origin.host), self._routes.to(origin, access)
+            host, route = self.leases.get(origin.host), self._routes.to(origin, access)
             queue = client.origins[key] = OriginQueue(client, host, route)
+            host.queues.append(queue)
         queue.waiting[transfer] = None
         if first:
             queue.waiting.move_to_end(transfer, last=False)
@@ -188,7 +203,7 @@ class FairQueue:
         del queue.client.origins[(origin, access) if access else origin]
         queue.host.waiting.pop(queue, None)
         self._crowded.pop(queue, None)
-        self.leases.leave(queue.host)
+        self.leases.leave(queue.host, queue)
 
     def _host_changed(self, host: Host) -> None:
         if host.starts:
@@ -207,12 +222,12 @@ class FairQueue:
         budget = min(batch, 1 + batch * _FULL_BATCH_UP_TO // (self.running + 1))
         if self._is_behind():
             budget = min(budget, _BATCH_WHILE_BEHIND)
-        while budget > 0 and self.running < self._capacity:
+        while budget > 0 and self.running < self.capacity:
             if self._granted:
                 budget -= self._serve_host(self._granted.popleft(), budget)
             # A slot is kept for each host that the broker is being asked about. Without one, the
             # start that it grants would lapse.
-            elif self.running + len(unanswered) >= self._capacity:
+            elif self.running + len(unanswered) >= self.capacity:
                 break
             elif self._freed and (self._freed_goes_next or not turns):
                 self._freed_goes_next = False
@@ -224,6 +239,7 @@ class FairQueue:
                     break
                 self._freed_goes_next = True
                 budget -= self._serve_client(turns.popleft(), budget)
+        self.was_full = self.running >= self._common
         self._due = budget <= 0
         if self._due:
             self._loop.call_later(0, self._dispatch)
@@ -265,6 +281,7 @@ class FairQueue:
         wanted = min(len(queue.waiting), (client.per_origin or _UNLIMITED) - queue.running)
         if wanted <= 0:
             queue.placed = False  # until it gets a transfer, or one of its own ends
+            queue.met_per_origin = bool(queue.waiting)
             return 0
         if route.ready_until <= self._loop.now:
             wanted = min(wanted, self._admit(queue))
@@ -285,6 +302,8 @@ class FairQueue:
         client.running += count
         route.running += count
         self.leases.note_starts(host, count)
+        if self.started is not None:
+            self.started[queue] += count
         self._start(queue, count)
         queue.placed = bool(queue.waiting)
         return count

@@ -10,6 +10,7 @@ from mhs.text import one_line, redact
 
 RECENT_ERRORS = 20
 _LONGEST_URL_KEPT = 4096
+_MOST_FAILED_HOSTS = 1000
 
 
 def shown(url: str) -> str:
@@ -28,13 +29,16 @@ class Stats:
         self.cancelled = 0
         self.retries = 0
         self.bytes = 0  # of hops that have ended
+        self.failed_hosts: Counter[str] = Counter()  # since its reader last emptied it
         self._running = running
         self._bytes_shown = 0
         self._failed: Counter[str] = Counter()
         self._recent: deque[tuple[float, str, str, str]] = deque(maxlen=RECENT_ERRORS)
 
-    def note_failure(self, result: Result) -> None:
+    def note_failure(self, result: Result, host: str = "") -> None:
         assert result.error
+        if host and (len(self.failed_hosts) < _MOST_FAILED_HOSTS or host in self.failed_hosts):
+            self.failed_hosts[host] += 1
         self._failed[result.error] += 1
         # A URL that was refused for its length may have megabytes.
         url = shown(result.url) if len(result.url) > _LONGEST_URL_KEPT else result.url

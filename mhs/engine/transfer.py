@@ -118,6 +118,11 @@ class Transfer:
         self.result: Result | None = None
 
     @property
+    def host(self) -> str:
+        """That of the present hop. Empty if the request was refused before its first."""
+        return self.origin.host if hasattr(self, "origin") else ""
+
+    @property
     def lookup_seconds(self) -> float:
         """What the present hop's lookup took."""
         lookup = self.lookup

@@ -38,7 +38,10 @@ class Watchdog:
         driver: CurlDriver,
         pumps: Pumps,
         abort: Callable[[Transfer, HopFailure], None],
+        awaited: Callable[[Transfer], str],
     ) -> None:
+        """`awaited` says what a transfer that isn't running waits for."""
+        self._awaited = awaited
         self._loop = loop
         self._clock = clock
         self._driver = driver
@@ -85,6 +88,9 @@ class Watchdog:
             movement = self._latest_movement(transfer, movement, age)
             if age - movement.at_age >= plan.stall_timeout:
                 failure = HopFailure("stalled", f"no data for {plan.stall_timeout:g} s")
+        if failure and transfer not in self._driver.running:
+            message = f"{failure.message} while it waited for {self._awaited(transfer)}"
+            failure = failure._replace(message=message)
         if failure:
             self._abort(transfer, failure)
         else:

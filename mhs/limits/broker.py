@@ -107,7 +107,7 @@ class Broker:
             standing.next_turn = max(standing.next_turn, account.turn)
         self._serve(need.host)
         if need.wanted and standing.wanted:
-            member(Wait(need.host))
+            member(Wait(need.host, account.out_of_slots))
 
     def _pause(self, sender: Member, pause: Pause) -> None:
         host, until = pause.host, self._loop.now + pause.seconds

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from typing import Any
 
 from mhs.limits.broker import HostLimits
 from mhs.limits.messages import Coordinator, Grant, Need, Pause, Recall, ToEngine
@@ -16,12 +17,13 @@ class Host:
         "lease",
         "limited",
         "name",
+        "out_of_slots",
         "pause",
+        "queues",
         "running",
         "slots",
         "starts",
         "unused_starts",
-        "users",
         "waiting",
         "wanted",
     )
@@ -29,7 +31,7 @@ class Host:
     def __init__(self, name: str, limited: bool) -> None:
         self.name = name
         self.limited = limited
-        self.users = 0  # queues with transfers for it
+        self.queues: list[Any] = []  # that have transfers for it
         self.waiting: OrderedDict[object, None] = OrderedDict()  # those that it keeps waiting
         self.running = 0
         self.slots = 0
@@ -39,6 +41,7 @@ class Host:
         self.wanted = 0
         self.asking = False
         self.contended = False  # as far as is known, other engines wait for it
+        self.out_of_slots = False  # rather than of starts, when the broker last said to wait
         self.lease: Timer | None = None
         self.pause: Timer | None = None
 
@@ -53,30 +56,30 @@ class Leases:
     ) -> None:
         """`on_change` is told when the broker has answered for a host, or its pause has ended."""
         self.unanswered: set[Host] = set()  # asked for, and the broker hasn't yet said a word
+        self.paused: dict[Host, None] = {}
+        self.limits = limits
         self._loop = loop
-        self._limits = limits
         self._coordinator = coordinator
         self._on_change = on_change
         self._hosts: dict[str, Host] = {}
         self._changed: dict[Host, None] = {}
 
-    def join(self, name: str) -> Host:
-        """The record of a host, which is kept until as many calls of `leave`."""
-        host = self._get(name)
-        host.users += 1
-        return host
+    def find(self, name: str) -> Host | None:
+        """The record of a host, if it is in use or paused."""
+        return self._hosts.get(name)
 
-    def leave(self, host: Host) -> None:
-        host.users -= 1
-        if not (host.users or host.limited or host.pause or host in self._changed):
+    def leave(self, host: Host, queue: object) -> None:
+        host.queues.remove(queue)
+        if not (host.queues or host.limited or host.pause or host in self._changed):
             del self._hosts[host.name]
-        elif not host.users:
+        elif not host.queues:
             self.review(host)
 
-    def _get(self, name: str) -> Host:
+    def get(self, name: str) -> Host:
+        """The record of a host. It is kept while any queue is in its `queues`."""
         host = self._hosts.get(name)
         if host is None:
-            host = self._hosts[name] = Host(name, any(self._limits(name)))
+            host = self._hosts[name] = Host(name, any(self.limits(name)))
         return host
 
     def set_limits(self, limits: HostLimits) -> None:
@@ -84,7 +87,7 @@ class Leases:
 
         A host that loses its limit is still asked for while it is in use. The broker grants all.
         """
-        self._limits = limits
+        self.limits = limits
         for host in self._hosts.values():
             if host.limited:
                 self._end_lease(host)
@@ -133,7 +136,7 @@ class Leases:
                 host.asking = host.asking or wanted > 0
                 host.wanted = host.unused_starts = 0
                 self._coordinator(need)
-            if not (host.users or host.slots or host.asking or host.pause or host.lease):
+            if not (host.queues or host.slots or host.asking or host.pause or host.lease):
                 del self._hosts[host.name]
 
     def pause(self, name: str, seconds: float) -> None:
@@ -142,7 +145,7 @@ class Leases:
         self.receive(Pause(name, seconds))
 
     def receive(self, message: ToEngine) -> None:
-        host = self._get(message.host)
+        host = self.get(message.host)
         if isinstance(message, Pause):
             self._begin_pause(host, message.seconds)
         elif isinstance(message, Recall):
@@ -151,6 +154,8 @@ class Leases:
         else:
             if isinstance(message, Grant):
                 self._begin_lease(host, message)
+            else:
+                host.out_of_slots = message.out_of_slots
             self.unanswered.discard(host)
             self._on_change(host)
 
@@ -177,8 +182,10 @@ class Leases:
         if host.pause:
             host.pause.cancel()
         host.pause = self._loop.call_later(seconds, self._end_pause, host)
+        self.paused[host] = None
 
     def _end_pause(self, host: Host) -> None:
         host.pause = None
+        del self.paused[host]
         self._on_change(host)
         self.review(host)

@@ -30,6 +30,7 @@ class Wait(NamedTuple):
     """To an engine: the limit binds, so its Grant will come later."""
 
     host: str
+    out_of_slots: bool = False  # rather than out of starts
 
 
 class Recall(NamedTuple):

@@ -26,6 +26,12 @@ class NewHostLimits(NamedTuple):
     sections: Sequence[tuple[str, int | None, float | None]]  # the fields of each HostRule
 
 
+class OpenAccessLog(NamedTuple):
+    """Close the access log, and open the file that has this path now, if it isn't empty."""
+
+    path: str
+
+
 class StopSharing(NamedTuple):
     """Accept no more on the ports that all instances share."""
 
@@ -65,6 +71,13 @@ class Pong(NamedTuple):
     report: dict[str, Any]
 
 
+class Usage(NamedTuple):
+    """The instance's busiest hosts and clients. It comes before a Pong, but for a heartbeat's."""
+
+    hosts: list[dict[str, Any]]
+    clients: list[dict[str, Any]]
+
+
 class StatusWanted(NamedTuple):
     """Asks for a ServerStatus."""
 
@@ -74,6 +87,14 @@ class PortClosed(NamedTuple):
 
 
 ToInstance = (
-    Ping | OwnPorts | NewHostLimits | StopSharing | Retire | Drain | ServerStatus | ToEngine
+    Ping
+    | OwnPorts
+    | NewHostLimits
+    | OpenAccessLog
+    | StopSharing
+    | Retire
+    | Drain
+    | ServerStatus
+    | ToEngine
 )
-ToScheduler = Ready | Failed | Activity | Pong | StatusWanted | PortClosed | ToBroker
+ToScheduler = Ready | Failed | Activity | Pong | Usage | StatusWanted | PortClosed | ToBroker

@@ -1,5 +1,6 @@
 """The server's status in Prometheus's text format."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,6 +20,17 @@ _SUMS = {
     "held_bytes": ("held_bytes", "Bytes of held pages in memory."),
     "spilled_bytes": ("spilled_bytes", "Bytes of held pages on disk."),
 }
+_OF_A_HOST = {
+    "host_running": ("running", "Transfers in progress."),
+    "host_queued": ("queued", "Transfers that wait."),
+    "host_request_rate": ("rate", "Requests a second, over the last ten seconds."),
+    "host_recent_errors": ("errors", "Failures in the last minute."),
+    "host_paused_until_seconds": ("paused_until", "When its Retry-After ends, or 0."),
+}
+_OF_A_CLIENT = {
+    "client_pages": ("pages", "Pages that are queued, running or held."),
+    "client_request_rate": ("rate", "Requests a second, over the last ten seconds."),
+}
 
 
 def render(status: dict[str, Any]) -> bytes:
@@ -32,6 +44,7 @@ class _Snapshot(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _counters(self._status)
         yield from _gauges(self._status)
+        yield from _busiest(self._status)
 
 
 def _counters(status: dict[str, Any]) -> Iterator[Metric]:
@@ -43,6 +56,7 @@ def _counters(status: dict[str, Any]) -> Iterator[Metric]:
     yield _by(family, "failures", "Failed transfers.", "error", failures)
     yield family("mhs_retries", "Attempts after the first.", counters["retries"])
     yield family("mhs_received_bytes", "Bytes of bodies, after decoding.", counters["bytes"])
+    yield family("mhs_access_log_dropped", "Lines that were lost.", counters["log_dropped"])
     changes = {name: events[name] for name in ("started", "retired", "lost")}
     yield _by(family, "instance_events", "Instances that came or went.", "event", changes)
     yield family("mhs_reloads", "Times that a new config was taken on.", events["reloads"])
@@ -58,6 +72,19 @@ def _gauges(status: dict[str, Any]) -> Iterator[Metric]:
         yield family(f"mhs_{name}", help, sum(instance[key] for instance in instances))
     yield family("mhs_uptime_seconds", "Time since the server started.", status["uptime"])
     yield _by(family, "build_info", "Always 1.", "version", {status["version"]: 1})
+
+
+def _busiest(status: dict[str, Any]) -> Iterator[Metric]:
+    for rows, member, label, gauges in (
+        (status["hosts"], "host", "host", _OF_A_HOST),
+        (status["clients"], "name", "client", _OF_A_CLIENT),
+    ):
+        for name, (key, help) in gauges.items():
+            values: dict[str, float] = defaultdict(float)  # clients may share a name
+            for row in rows:
+                if row["in_metrics"]:
+                    values[row[member]] += row[key] or 0
+            yield _by(GaugeMetricFamily, name, help, label, values)
 
 
 def _by(

@@ -95,6 +95,25 @@ _INSTANCE = {
 }
 _TRANSFER = {"url": _TEXT, "instance": _count("Its port."), "seconds": _of("number"), **_PROGRESS}
 _FAILURE = {"time": _of("number", "Unix time."), "url": _TEXT, "error": _TEXT, "message": _TEXT}
+_RATE = _of("number", "Requests a second, over the last ten seconds.")
+_IN_METRICS = _of("boolean", "Whether it has a label in /metrics.")
+_HOST = {
+    "host": _TEXT,
+    **dict.fromkeys(("running", "queued"), _count()),
+    "rate": _RATE,
+    "limit": _output({"per_host": _count(), "per_host_rate": _of("number")}),
+    "errors": _count("Failures in the last minute."),
+    "paused_until": _of(["number", "null"], "The Unix time at which its Retry-After ends."),
+    "clients": _list(_TEXT, "Those that use it most."),
+    "in_metrics": _IN_METRICS,
+}
+_CLIENT = {
+    **dict.fromkeys(("name", "address"), _TEXT),
+    **dict.fromkeys(("connections", "pages", "running", "requests"), _count()),
+    "rate": _RATE,
+    "hosts": _list(_output({"host": _TEXT, "requests": _count()}), "Those that it has asked most."),
+    "in_metrics": _IN_METRICS,
+}
 _HEADERS = _map(_TEXT, "By lower-case name.")
 _REDIRECT = {"url": _TEXT, "status": _count(), "headers": _HEADERS}
 _TIMINGS = dict.fromkeys(("queued", "connect", "first_byte", "total"), _of("number", "Seconds."))
@@ -143,6 +162,8 @@ _SCHEMAS = {
             "counters": _map(_count()),
             "failures": _map(_count(), "By error."),
             "events": _map(_count()),
+            "hosts": _list(_output(_HOST), "The busiest first."),
+            "clients": _list(_output(_CLIENT), "The busiest first."),
             "transfers": _list(_output(_TRANSFER), "Those that have run longest."),
             "errors": _list(_output(_FAILURE), "The latest first."),
         }

@@ -27,6 +27,8 @@ function shape(tag, attributes, text = "") {
 const cell = (content, className = "") => element("td", className, content);
 const clipped = (text, className) => Object.assign(cell(text, `clipped ${className}`), { title: text });
 const count = (n) => n.toLocaleString("en", { maximumFractionDigits: n < 10 ? 1 : 0 });
+const figure = (n, kind = "", unit = "") => cell(count(n) + unit, `number ${n ? kind : "faint"}`);
+const clock = (unixTime) => new Date(1000 * unixTime).toLocaleTimeString("en-GB");
 
 function bytes(n) {
   const units = ["B", "kB", "MB", "GB", "TB", "PB"];
@@ -53,7 +55,8 @@ function bar(role, label, value, total) {
 }
 
 function fillTable(id, rows) {
-  if (!rows.length) rows = [[Object.assign(cell($(id).dataset.empty ?? "", "empty"), { colSpan: 5 })]];
+  const colSpan = $(id).parentElement.querySelectorAll("th").length;
+  if (!rows.length) rows = [[Object.assign(cell($(id).dataset.empty ?? "", "empty"), { colSpan })]];
   $(id).replaceChildren(...rows.map((cells) => element("tr", "", ...cells)));
 }
 
@@ -71,6 +74,35 @@ function showInstances({ instances, load, instance_max }) {
       cell(count(i.pages), "number"), cell(count(i.connections), "number"),
     ];
   }));
+}
+
+function limitOf({ per_host, per_host_rate }) {
+  const rate = per_host_rate.toLocaleString("en", { maximumSignificantDigits: 3 });
+  return [per_host && `${count(per_host)} at once`, per_host_rate && `${rate}/s`].filter(Boolean).join(", ");
+}
+
+function pauseOf({ paused_until }) {
+  const left = Math.ceil(paused_until - Date.now() / 1000);
+  return paused_until && clock(paused_until) + (left > 0 ? `, in ${duration(left)}` : "");
+}
+
+function showHosts({ hosts }) {
+  const optional = (text, kind = "") => cell(text || "–", text ? kind : "faint");
+  fillTable("hosts", hosts.map((h) => [
+    clipped(h.host, "url"),
+    figure(h.running), figure(h.queued, "waiting"), figure(h.rate, "", "/s"),
+    optional(limitOf(h.limit)), figure(h.errors, "error"), optional(pauseOf(h), "waiting"),
+    clipped(h.clients.join(", "), ""),
+  ]));
+}
+
+function showClients({ clients }) {
+  fillTable("clients", clients.map((c) => [
+    clipped(c.name || "no name", c.name && c.connections ? "" : "faint"), cell(c.address, "faint"),
+    figure(c.connections), figure(c.pages), figure(c.running), figure(c.rate, "", "/s"),
+    figure(c.requests),
+    clipped(c.hosts.map((h) => `${h.host} (${count(h.requests)})`).join(", "), "url"),
+  ]));
 }
 
 function showTransfers({ transfers }, running) {
@@ -91,7 +123,7 @@ function showErrors({ errors, failures }) {
   const commonest = Object.entries(failures).sort((a, b) => b[1] - a[1]).slice(0, 5);
   $("failures").textContent = commonest.map(([name, n]) => `${name} ${count(n)}`).join(" · ");
   fillTable("errors", errors.map((e) => [
-    cell(new Date(1000 * e.time).toLocaleTimeString("en-GB"), "faint"),
+    cell(clock(e.time), "faint"),
     cell(e.error, "error"), clipped(e.url, "url"), clipped(e.message, "faint"),
   ]));
 }
@@ -160,6 +192,8 @@ function show(status) {
   };
   for (const [id, text] of Object.entries(texts)) $(id).textContent = text;
   showInstances(status);
+  showHosts(status);
+  showClients(status);
   showTransfers(status, running);
   showErrors(status);
   drawChart();

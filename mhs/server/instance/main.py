@@ -18,8 +18,11 @@ from mhs.net.loop import Loop, Timer
 from mhs.net.sockets import Listener
 from mhs.server import messages
 from mhs.server.control import ControlSocket
+from mhs.server.instance.access_log import AccessLog
+from mhs.server.instance.garbage import collect_if_quiet, tune_collector
 from mhs.server.instance.status import StatusQuery
 from mhs.server.instance.transport import ClientSocket
+from mhs.server.instance.usage import Usage
 from mhs.server.plugins import Plugin
 
 log = logging.getLogger("mhs")
@@ -48,6 +51,9 @@ class Instance:
         self._link = ControlSocket(loop, link, self._obey, self._orphaned)
         self.engine = Engine(loop, config, self._link.send)
         self.engine.guard.set_own_ports(listening)
+        self._usage = Usage(self.engine)
+        self._access_log = AccessLog(self.engine)
+        self._access_log.open(config.server.access_log)
         self._clients: dict[ClientSocket, bool] = {}  # oldest first; true if on its own port
         self._refused: set[ClientSocket] = set()
         self._accepted = 0  # on its own port
@@ -74,6 +80,8 @@ class Instance:
         while not (self._done or (self._leaving and not self._clients)):
             self.loop.run_once()
             self._report_changes()
+            self._usage.attend()
+        self._access_log.close()
         self._send_report()
         self.loop.settle()
 
@@ -114,6 +122,9 @@ class Instance:
     def _obey(self, message: messages.ToInstance) -> None:
         match message:
             case messages.Ping(heartbeat):
+                if not heartbeat:
+                    channels = [client.owned_channel for client in self._clients]
+                    self._link.send(messages.Usage(**self._usage.report(channels)))
                 self._send_report()
                 if heartbeat:
                     for client in list(self._clients):
@@ -127,6 +138,8 @@ class Instance:
                 engine = EngineSettings(per_host=per_host, per_host_rate=per_host_rate)
                 config = Config(engine=engine, hosts=tuple(itertools.starmap(HostRule, sections)))
                 self.engine.queue.leases.set_limits(config.host_limits)
+            case messages.OpenAccessLog(path):
+                self._access_log.open(path)
             case messages.StopSharing():
                 self._close_shared()
             case messages.Retire():
@@ -199,7 +212,7 @@ class Instance:
             "running": len(engine.running),
             "held_bytes": engine.store.in_memory,
             "spilled_bytes": engine.store.on_disk,
-            "counters": engine.stats.counters(),
+            "counters": engine.stats.counters() | {"log_dropped": self._access_log.dropped},
             "failures": engine.stats.failures(),
             "errors": engine.stats.recent_errors(),
             "transfers": [

@@ -14,6 +14,7 @@ from time import monotonic
 
 from mhs.engine.channel import Channel, OwnedChannel
 from mhs.engine.engine import Engine
+from mhs.engine.queue import Identity
 from mhs.frontend import Connection, Frontend
 from mhs.net.access import is_token, is_trusted
 from mhs.net.backlog import Steps
@@ -39,6 +40,7 @@ class ClientSocket(BufferedSocket):
         super().__init__(engine.loop, sock)
         self.peer = peer
         self._channel = OwnedChannel(engine, self._fail)
+        self._channel.queue.identity = Identity(address=peer)
         self.channel: Channel = self._channel
         self.authorised = is_trusted(engine.config.server, peer)
         self._config = engine.config
@@ -109,6 +111,10 @@ class ClientSocket(BufferedSocket):
     def status(self, callback: OnStatus, on_silence: OnSilence | None = None) -> None:
         guarded = partial(self._call, on_silence) if on_silence else None
         self._status.ask(partial(self._call, callback), guarded)
+
+    @property
+    def owned_channel(self) -> OwnedChannel:
+        return self._channel
 
     @property
     def busy(self) -> bool:

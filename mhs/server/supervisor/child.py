@@ -40,6 +40,7 @@ class Child:
     pages: int = 0
     connections: int = 0
     report: dict[str, Any] = field(default_factory=dict)
+    usage: messages.Usage = field(default_factory=lambda: messages.Usage([], []))
     _accepted: int = 0
     _served: int = 0
     _handouts: deque[float] = field(default_factory=lambda: deque(maxlen=100_000))

@@ -106,6 +106,13 @@ class Pool:
                 child.link.send(message)
         self._broker.reconsider()
 
+    def reopen_access_log(self, spared: Generation | None = None) -> None:
+        """Have every instance open the current config's access log anew."""
+        message = messages.OpenAccessLog(self._current().config.server.access_log)
+        for child in self.children:
+            if child.generation is not spared:
+                child.link.send(message)
+
     def retire(self, child: Child, reason: str) -> None:
         log.info("retiring instance %d (pid %d): %s", child.port, child.pid, reason)
         child.leave()
@@ -171,6 +178,8 @@ class Pool:
                 child.leave()
             case messages.Activity():
                 child.note_load(message, self._loop.now)
+            case messages.Usage():
+                child.usage = message
             case messages.Pong(report):
                 child.report = report
                 self.census.heard_from(child)

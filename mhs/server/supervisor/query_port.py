@@ -3,7 +3,7 @@
 import re
 import socket
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from mhs.config import ServerSettings
 from mhs.net.access import address_of, is_token, is_trusted
@@ -13,9 +13,17 @@ from mhs.net.sockets import BufferedSocket, Listener
 _LONGEST_VISIT = 10.0
 _MOST_VISITORS = 512
 _AUTH = re.compile(rb"\s*auth:?\s+(\S+)\s*", re.IGNORECASE)
+_ASK_FOR_TABLES = re.compile(rb"^hosts\r?$", re.MULTILINE)
+_MOST_HEARD = 1024
+
+
+class Reply(Protocol):
+    def __call__(self, text: str, tables: str = "", /) -> None:
+        """The `tables` go only to a visitor who has sent the line `hosts` by now."""
+
 
 # Called with the visitor's address, and a function that takes the answer.
-Answer = Callable[[str, Callable[[str], None]], None]
+Answer = Callable[[str, Reply], None]
 
 
 class _Visitor(BufferedSocket):
@@ -24,6 +32,7 @@ class _Visitor(BufferedSocket):
         self._query_port = query_port
         self._peer = peer
         self._line: bytes | None = None  # what has come of its token, if it needs one
+        self._heard = b""
         self._timer = self.loop.call_later(_LONGEST_VISIT, self._give_up)
 
     def greet(self, admitted: bool) -> None:
@@ -35,10 +44,11 @@ class _Visitor(BufferedSocket):
             self._refuse(f"{self._peer} is not in trusted_networks")
 
     def on_data(self, data: bytes) -> None:
+        self._heard = (self._heard + data)[:_MOST_HEARD]
         if self._line is None:
             return
         self._line += data
-        if b"\n" in self._line or len(self._line) > 1024:
+        if b"\n" in self._line or len(self._line) > _MOST_HEARD:
             offered = _AUTH.fullmatch(self._line.partition(b"\n")[0])
             if offered and is_token(self._query_port.settings, offered[1].decode("latin-1")):
                 self._line = None
@@ -64,8 +74,10 @@ class _Visitor(BufferedSocket):
     def _refuse(self, reason: str) -> None:
         self._reply(f"{reason}\n-Error-\n")
 
-    def _reply(self, text: str) -> None:
+    def _reply(self, text: str, tables: str = "") -> None:
         self.write(text.encode())
+        if _ASK_FOR_TABLES.search(self._heard):
+            self.write(tables.encode())
         self.close()
 
 

@@ -28,9 +28,10 @@ from mhs.server.supervisor.child import HANDOUT_GRACE, Child, Generation
 from mhs.server.supervisor.notify import feed_watchdog, notify
 from mhs.server.supervisor.pool import Pool
 from mhs.server.supervisor.ports import FixedPorts
-from mhs.server.supervisor.query_port import QueryPort
+from mhs.server.supervisor.query_port import QueryPort, Reply
 from mhs.server.supervisor.spawn import SIGNALS, preload
 from mhs.server.supervisor.status import admin_report
+from mhs.server.supervisor.tables import usage_tables
 from mhs.text import one_line
 
 log = logging.getLogger("mhs")
@@ -84,6 +85,7 @@ class Scheduler:
             self._pool.reap()
         elif number == signal.SIGHUP:
             self._reload_wanted = True
+            self._pool.reopen_access_log(spared=self._candidate)  # even if the reload fails
         elif self._stopping:
             log.info("%s again: stopping at once", signal.Signals(number).name)
             self._loop.stop()
@@ -187,6 +189,7 @@ class Scheduler:
                 child.link.send(messages.StopSharing())
         self._pool.announce_ports(candidate)
         self._pool.announce_host_limits()
+        self._pool.reopen_access_log()
         self._plan_beat()
         self._pool.census.events["reloads"] += previous is not candidate
         self._hold_until = self._crashes = 0
@@ -263,8 +266,10 @@ class Scheduler:
             child = serving[policy.least_busy([child.load(now) for child in serving], most)]
             self._queue.popleft()(f"{child.hand_out(now)}\n")
 
-    def _ask_report(self, peer: str, reply: Callable[[str], None]) -> None:
-        self._pool.census.ask(lambda status: reply(admin_report(status, peer)))
+    def _ask_report(self, peer: str, reply: Reply) -> None:
+        self._pool.census.ask(
+            lambda status: reply(admin_report(status, peer), usage_tables(status))
+        )
 
     def _stop(self, cause: str) -> None:
         seconds = self._current.config.server.drain_timeout

@@ -9,6 +9,7 @@ from typing import Any
 from mhs.engine.stats import RECENT_ERRORS, Stats
 from mhs.net.loop import Loop, Timer
 from mhs.server import messages
+from mhs.server.busiest import Busiest
 from mhs.server.supervisor.child import Child, Generation
 from mhs.version import VERSION
 
@@ -29,7 +30,8 @@ class Census:
         self._children = children
         self._current = current
         self._begun = loop.now
-        self._counters = Counter(Stats().counters())
+        self._counters = Counter(Stats().counters() | {"log_dropped": 0})
+        self._busiest = Busiest()
         self._failures: Counter[str] = Counter()
         self._errors: deque[dict[str, Any]] = deque(maxlen=RECENT_ERRORS)
         self._waiters: list[Callable[[Status], None]] = []
@@ -85,6 +87,8 @@ class Census:
                 instances.append(
                     {"port": child.port, "pid": child.pid, "state": state, **load, **figures}
                 )
+        hosts = (row for child in self._children for row in child.usage.hosts)
+        clients = (row for child in self._children for row in child.usage.clients)
         return {
             "version": VERSION,
             "hostname": socket.gethostname(),
@@ -98,6 +102,8 @@ class Census:
             "counters": dict(counters),
             "failures": dict(failures),
             "events": dict(self.events),
+            "hosts": self._busiest.hosts(hosts, current.config.host_limits),
+            "clients": self._busiest.clients(clients),
             "transfers": sorted(transfers, key=lambda t: -t["seconds"])[:_TRANSFERS_SHOWN],
             "errors": sorted(errors, key=lambda e: -e["time"])[:RECENT_ERRORS],
         }

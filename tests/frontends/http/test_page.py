@@ -40,7 +40,11 @@ def test_the_page_shows_the_server_live(make_api, origin, page):
     expect(page.locator("#transfers")).to_have_text("Nothing is running.")
 
     api.fetch(origin.url(), origin.url(f"/status/404/{MARKUP}").replace("//", "//me:pa55word@"))
-    with api.open("/v1/fetch", {"urls": [gate.url, origin.url(f"/stall/{MARKUP}")]}):
+    with api.open(
+        "/v1/fetch", {"urls": [gate.url, origin.url(f"/stall/{MARKUP}")]}, {"MHS-Client": MARKUP}
+    ):
+        expect(page.locator("#clients")).to_contain_text(MARKUP)
+        expect(page.locator("#hosts")).to_contain_text(MARKUP)
         expect(page.locator("[role=progressbar][aria-valuenow='250']")).to_be_visible()
         expect(page.locator("#transfers")).to_contain_text(MARKUP)
         expect(page.locator("#instances .over")).to_have_attribute("aria-valuenow", "2")
