@@ -13,6 +13,7 @@ ALIVE = b"alive - 0 0\n\n"
 # Asks for `redirect` frames. A server that has none takes this line for a comment.
 ASK_FOR_REDIRECTS = "#frames redirect"
 GIVE_NAME = "#name "  # followed by the client's name; a comment likewise
+ASK_FOR_TRACE = "#trace"  # likewise
 
 _LARGEST_COPIED = 8 * 1024
 _FACTS = b"%d %d %d %d %d %d %d %b"
@@ -61,6 +62,11 @@ def progress(id: bytes, snapshot: Progress) -> bytes:
 
 def notice(text: str) -> bytes:
     return b"notice - 0 0 %b\n\n" % one_line(text).encode()
+
+
+def trace(text: str) -> bytes:
+    body = text.encode()
+    return b"trace - 0 %d\n%b\n" % (len(body), body)
 
 
 def read_result(url: str, words: list[bytes], head: bytes, body: bytes) -> Result:

@@ -1,6 +1,7 @@
 """A hop is one request and its response. What is sent, and how a redirect changes it."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from mhs import urls
@@ -44,6 +45,10 @@ _ENTITY_TAG_HEADERS = frozenset({"if-match", "if-none-match", "if-range"})
 _MOST_BYTES_IN_A_CHAIN = 32 * 1024  # of cookies
 
 
+# Given a head that was sent or received, as lines for people. It must neither raise nor cancel.
+OnTrace = Callable[[str], None]
+
+
 class Access(NamedTuple):
     """How a request wants its origins reached, where that is not as the config says."""
 
@@ -64,6 +69,7 @@ class HopRequest(NamedTuple):
     verbatim_url: str = ""  # the URL, if libcurl would otherwise change it
     resends: int = 0  # how often this hop has been sent before, in vain
     access: Access | None = None
+    on_trace: OnTrace | None = None
 
 
 class HopFailure(NamedTuple):

@@ -36,6 +36,7 @@ class Settings(NamedTuple):
     ca_file: str | None = None
     dns_servers: str | None = None
     server: tuple[str, int] | None = None
+    verbose: bool = False
 
 
 class Entry(NamedTuple):

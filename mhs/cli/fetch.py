@@ -51,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--format", choices=("files", "warc"), default="files", help="default: files")
     add("--no-body", action="store_true", help="check the links, and write only the manifest")
     add("-q", "--quiet", action="store_true", help="show neither progress nor a summary")
+    add("-v", "--verbose", action="store_true", help="show the heads that are sent and received")
 
     add = parser.add_argument_group("manners").add_argument
     count, seconds = _typed(read.count), _typed(read.seconds)
@@ -116,6 +117,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-A", "--user-agent", metavar="NAME", help="default: mhs/VERSION")
     add("--proxy", metavar="URL", help="an HTTP or SOCKS proxy, or env for http_proxy and its kin")
     add("--cacert", metavar="FILE", type=_typed(read.file), help="the certificates to trust")
+    add("-k", "--insecure", action="store_true", help="accept any certificate")
     add("--dns-servers", metavar="ADDRESS[:PORT],...", help="default: the system's name servers")
 
     add = parser.add_argument_group("where to run").add_mutually_exclusive_group().add_argument
@@ -137,7 +139,7 @@ def run(args: argparse.Namespace) -> int:
 
     settings = _settings(args)
     tune_collector()
-    on_terminal = sys.stderr.isatty() and not args.quiet
+    on_terminal = sys.stderr.isatty() and not (args.quiet or args.verbose)
     with ExitStack() as stack:
         sources = [stack.enter_context(closing(Source(path, args.encoding))) for path in args.input]
         entries = chain(
@@ -187,6 +189,8 @@ def _settings(args: argparse.Namespace) -> "Settings":
         raise ConfigError(
             "with --server, the proxy, ca_file and dns_servers are set in that server's config"
         )
+    if args.dask and args.verbose:
+        raise ConfigError("-v can't show what the workers of --dask send and receive")
     if args.no_body and args.format == "warc":
         raise ConfigError("--no-body leaves nothing to put in a WARC file")
     if args.format == "warc":
@@ -213,11 +217,13 @@ def _settings(args: argparse.Namespace) -> "Settings":
             stall_timeout=args.stall_timeout or None,
             max_body=args.max_size or None,
             decode=UNLESS_ARCHIVE,
+            insecure=args.insecure or None,
         ),
         proxy=args.proxy,
         ca_file=args.cacert,
         dns_servers=args.dns_servers,
         server=args.server,
+        verbose=args.verbose,
     )
 
 

@@ -27,12 +27,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--server", metavar="HOST:PORT", type=host_and_port, help="use a running server"
     )
+    parser.add_argument("-k", "--insecure", action="store_true", help="accept any certificate")
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="show the heads that are sent and received"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    options = Options(deadline=args.timeout)
+    options = Options(deadline=args.timeout, insecure=args.insecure or None)
     sink = OpenFile(sys.stdout.buffer)
-    driver = server_driver(*args.server) if args.server else embedded_driver({"proxy": "env"})
+    if args.server:
+        host, port = args.server
+        driver = server_driver(host, port, verbose=args.verbose)
+    else:
+        driver = embedded_driver({"proxy": "env"}, verbose=args.verbose)
     with closing(driver), BlockingCalls(driver) as calls:
         calls.add_race(args.urls, args.hedge, options, sink)
         page = calls.wait()[0].result

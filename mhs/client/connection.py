@@ -10,6 +10,7 @@ from typing import Any
 
 from mhs import frames
 from mhs.client.calls import Call
+from mhs.client.verbose import show_trace
 from mhs.net.loop import Loop
 from mhs.net.sockets import BufferedSocket
 from mhs.request import NO_OPTIONS, Options, Request, options_to_json
@@ -134,6 +135,8 @@ class InstanceConnection(BufferedSocket):
                 self._redirects += (frames.read_redirect(words, head),)
             elif kind == b"notice":
                 self._notice = b" ".join(words[4:]).decode(errors="replace")
+            elif kind == b"trace":
+                show_trace(body.decode(errors="replace"))
             elif id.isdigit() and (call := calls.get(int(id))):
                 if kind == b"chunk":
                     call.write(body)

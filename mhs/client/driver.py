@@ -308,9 +308,14 @@ class Driver:
 
 
 def server_driver(
-    host: str, port: int, token: str | None = None, instances: int = 1, name: str | None = None
+    host: str,
+    port: int,
+    token: str | None = None,
+    instances: int = 1,
+    name: str | None = None,
+    verbose: bool = False,
 ) -> Driver:
-    target = find_target(host, port, token, name)
+    target = find_target(host, port, token, name)._replace(verbose=verbose)
 
     def open_backend() -> Backend:
         remote = Remote(target, instances)
@@ -328,9 +333,9 @@ def server_driver(
 
 
 def embedded_driver(
-    settings: Mapping[str, Any], config: str | os.PathLike[str] | None = None
+    settings: Mapping[str, Any], config: str | os.PathLike[str] | None = None, verbose: bool = False
 ) -> Driver:
     from mhs.client.local import Local, local_config
 
     checked = local_config(config, settings)
-    return Driver(lambda: Local(checked))
+    return Driver(lambda: Local(checked, verbose))

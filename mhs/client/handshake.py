@@ -25,6 +25,7 @@ class Target(NamedTuple):
     token: str
     addresses: list[tuple[socket.AddressFamily, Any]]
     name: str = ""  # the client's own
+    verbose: bool = False  # whether to ask for `trace` frames
 
 
 class OpenStream(NamedTuple):
@@ -133,7 +134,7 @@ class Handshake:
         self._on_done(outcome)
 
     def _run(self, known: Container[int]) -> Steps:
-        host, user_port, token, addresses, name = self._target
+        host, user_port, token, addresses, name, verbose = self._target
         auth = f"auth: {token}\n".encode() if token else b""
         for index, (family, address) in enumerate(addresses):
             try:
@@ -148,6 +149,8 @@ class Handshake:
         if port in known:
             return None
         greeting = auth + f"stream 0\n{frames.GIVE_NAME}{name}\n".encode()
+        if verbose:
+            greeting += f"{frames.ASK_FOR_TRACE}\n".encode()
         yield from self._open(family, (address[0], port, *address[2:]), greeting)
         # The line that ends a reply is the server's to choose, so go by the one before it.
         yield from self._read(lambda lines: b"stream 1" in lines[:-1], True)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mhs.client.calls import Call
+from mhs.client.verbose import show_trace
 from mhs.config import Config
 from mhs.config.file import load_config
 from mhs.engine.body.store import Body
@@ -43,7 +44,7 @@ class _Window:
 
 
 class Local:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, verbose: bool = False) -> None:
         self.loop = Loop(config.engine.selector)
         try:
             self._engine = Engine(self.loop, config)
@@ -52,6 +53,8 @@ class Local:
             raise
         self._channel = Channel(self._engine, _reraise)
         self._windows: dict[Call, _Window] = {}
+        if verbose:
+            self._channel.trace(show_trace)
 
     def submit(self, call: Call) -> None:
         channel = self._channel

@@ -14,6 +14,7 @@ from mhs.engine.race import Race, cancel_in_steps
 from mhs.engine.sizes import options_overhead
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.errors import FAILURES, TransferError
+from mhs.hops import OnTrace
 from mhs.net.backlog import Steps
 from mhs.net.loop import Timer
 from mhs.request import NO_OPTIONS, Options, Request, with_defaults
@@ -65,7 +66,8 @@ class Channel:
         self._ticker: Timer | None = None
         self._options = NO_OPTIONS
         self._jar = CookieJar()
-        self._plan = make_plan(NO_OPTIONS, engine.config, engine.rule_book, self._jar)
+        self._on_trace: OnTrace | None = None
+        self._plan = self._make_plan(NO_OPTIONS)
 
     def fetch(
         self,
@@ -106,8 +108,12 @@ class Channel:
         self._account.add(1, size)
         return transfer
 
+    def _make_plan(self, options: Options) -> Plan:
+        engine = self._engine
+        return make_plan(options, engine.config, engine.rule_book, self._jar, self._on_trace)
+
     def _plan_for(self, options: Options) -> Plan:
-        plan = make_plan(options, self._engine.config, self._engine.rule_book, self._jar)
+        plan = self._make_plan(options)
         # The next request may share it. But a large one would stay uncounted with an idle client.
         if plan.request_bytes <= _LARGEST_KEPT_PLAN:
             self._options, self._plan = options, plan
@@ -160,12 +166,16 @@ class Channel:
         queue = self._client.queue
         queue.identity = queue.identity._replace(name=client_name(name))
 
+    def trace(self, on_trace: OnTrace) -> None:
+        """Pass on each head that later transfers send or receive, as text without secrets."""
+        self._on_trace = on_trace
+        self._plan = self._make_plan(self._options)
+
     def forget_cookies(self) -> None:
         """Give later transfers an empty cookie jar."""
         self._jar = CookieJar()
         if self._plan.request.jar:
-            engine = self._engine
-            self._plan = make_plan(self._options, engine.config, engine.rule_book, self._jar)
+            self._plan = self._make_plan(self._options)
 
     def hold(self, pages: int, size: int) -> None:
         """Count finished pages that are kept for the client, or with negatives, let them go."""

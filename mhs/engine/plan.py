@@ -8,7 +8,7 @@ from mhs.cookies import CookieJar
 from mhs.engine.rules.base import Rules
 from mhs.engine.rules.book import RuleBook
 from mhs.errors import TransferError
-from mhs.hops import Access, HopRequest
+from mhs.hops import Access, HopRequest, OnTrace
 from mhs.proxies import parse_proxy
 from mhs.request import Decode, Options, header_pairs, may_repeat
 
@@ -55,7 +55,13 @@ def _access(options: Options, engine: EngineSettings) -> Access | None:
     return Access(proxy, bool(options.insecure)) if proxy or options.insecure else None
 
 
-def make_plan(options: Options, config: Config, rule_book: RuleBook, jar: CookieJar) -> Plan:
+def make_plan(
+    options: Options,
+    config: Config,
+    rule_book: RuleBook,
+    jar: CookieJar,
+    on_trace: OnTrace | None = None,
+) -> Plan:
     """`jar` is the session's. Raises TransferError past a limit."""
     engine, limits = config.engine, config.limits
     headers = _headers(options)
@@ -77,6 +83,7 @@ def make_plan(options: Options, config: Config, rule_book: RuleBook, jar: Cookie
         bandwidth=_tightest(engine.bandwidth, options.bandwidth),
         repeatable=may_repeat(options),
         access=_access(options, engine),
+        on_trace=on_trace,
     )
     return Plan(
         request=request,

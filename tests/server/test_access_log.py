@@ -98,7 +98,8 @@ def test_lines_that_cant_be_written_are_counted(make_server, origin, tmp_path, t
     else:
         os.mkfifo(path)
     reader = os.open(path, os.O_RDONLY | os.O_NONBLOCK) if trouble == "idle reader" else None
-    api = Caller(make_server(server={"access_log": path, "frontends": "line, http"}))
+    settings = {"access_log": path, "frontends": "line, http"}
+    api = Caller(make_server(server=settings, scheduler={"instance_max": 1}))
     api.fetch(*[f"bad://{n}" for n in range(999)], origin.url())
     wait_for(lambda: api.status()["counters"]["log_dropped"])
     written = 0

@@ -84,6 +84,9 @@ class ScriptedChannel:
     def watch(self, job, on_progress):
         pass
 
+    def trace(self, on_trace):
+        pass
+
     def set_name(self, name):
         pass
 

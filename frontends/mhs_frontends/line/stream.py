@@ -18,6 +18,7 @@ from mhs_frontends.worker import SHORT_INPUT
 # Of a line that can't be parsed, at least the id can often be read.
 _LEADING_ID = re.compile(rb'\s*\{\s*"id"\s*:\s*(?:"([!#-\[\]-~]{1,64})"|(\d{1,18})\s*[,}])')
 _ASK_FOR_FRAMES = b"#frames "
+_ASK_FOR_TRACE = frames.ASK_FOR_TRACE.encode()
 _GIVE_NAME = frames.GIVE_NAME.encode()
 _MOST_VALUES = 100_000
 _ROOM_FOR_OPTIONS = 4096  # bytes of a line, besides its URL, headers and body
@@ -68,6 +69,9 @@ class StreamMode:
                 return self._take_object(line)
             if line.startswith(_ASK_FOR_FRAMES):
                 self._wants_redirects = b"redirect" in line.split()
+            elif line.rstrip() == _ASK_FOR_TRACE:
+                write = self._write
+                self._transport.channel.trace(lambda text: write(frames.trace(text)))
             elif line.startswith(_GIVE_NAME):
                 self._transport.channel.set_name(line[len(_GIVE_NAME) :].decode(errors="replace"))
             else:

@@ -376,7 +376,7 @@ def _open_output(settings: Settings) -> "FileTree | Archive | None":
 
 def _open_driver(settings: Settings) -> Driver:
     if settings.server:
-        return server_driver(*settings.server)
+        return server_driver(*settings.server, verbose=settings.verbose)
     return embedded_driver(
         {
             "max_transfers": settings.parallel,
@@ -387,7 +387,8 @@ def _open_driver(settings: Settings) -> Driver:
             "proxy": settings.proxy,
             "ca_file": settings.ca_file,
             "dns_servers": settings.dns_servers,
-        }
+        },
+        verbose=settings.verbose,
     )
 
 

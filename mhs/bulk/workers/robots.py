@@ -91,7 +91,10 @@ class Robots:
         """How to ask `origin` for its file. One that a redirect has led to gets no secrets."""
         _, first_origin, _ = urls.parse(item.target)
         request = hops.redirected(hop_request(self._options), _KEEPS_METHOD, first_origin, origin)
-        return _with_request(self._options, request)
+        options = _with_request(self._options, request)
+        if own := item.options:  # or the host would be reached past the item's own proxy
+            options = replace(options, proxy=own.proxy, insecure=own.insecure or options.insecure)
+        return options
 
     def learn(self, file: RobotsFile, result: Result) -> None:
         if old := self._known.pop(file.origin, None):

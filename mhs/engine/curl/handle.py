@@ -24,6 +24,7 @@ from mhs.engine.curl.addresses import AddressCache
 from mhs.engine.curl.multi import Multi
 from mhs.engine.curl.opener import SHORT_OF_DESCRIPTORS, SocketOpener
 from mhs.engine.curl.options import READ_SIZE, apply_request, apply_route, header_collector
+from mhs.engine.curl.tracer import Tracer
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Transfer
 from mhs.errors import TransferError
@@ -85,6 +86,7 @@ class Handle:
         "_sent",
         "_shared",
         "_taken",
+        "_tracer",
         "_used_hard",
         "attended_at",
         "began",
@@ -124,6 +126,7 @@ class Handle:
         self.reusable = True
         self._sent = False  # the server may have acted on a request that can't be repeated
         self._asked_for_certificate = False  # only known when a hop is sent again
+        self._tracer: Tracer | None = None
         self._reset()
         self.curl = curl = pycurl.Curl()
         self._number: Callable[[int], int] = curl.getinfo
@@ -194,6 +197,11 @@ class Handle:
         if request.resends or (not request.repeatable and route.multiplexed is not False):
             curl.setopt(pycurl.DEBUGFUNCTION, self._overhear)
             curl.setopt(pycurl.VERBOSE, 1)
+        if request.on_trace:
+            self._tracer = Tracer(self.transfer.target, request.on_trace, self._overhear)
+            self.reusable, self._used_hard = False, True
+            curl.setopt(pycurl.DEBUGFUNCTION, self._tracer.hear)
+            curl.setopt(pycurl.VERBOSE, 1)
 
     def _prepare_first_contact(self, transfer: Transfer) -> None:
         self._used_hard = True
@@ -242,6 +250,9 @@ class Handle:
         self.lines.clear()
         self.size = 0
         if self._used_hard or self.failure:
+            if self._tracer:
+                self._tracer.flush()
+                self._tracer = None
             if self._address_changes and self._shared.multi.acted_at <= self.began:
                 self._shared.addresses.undelivered(self._address_changes)
                 self._route_state = None

@@ -19,7 +19,6 @@ from mhs.net.sockets import Listener
 from mhs.server import messages
 from mhs.server.control import ControlSocket
 from mhs.server.instance.access_log import AccessLog
-from mhs.server.instance.garbage import collect_if_quiet, tune_collector
 from mhs.server.instance.status import StatusQuery
 from mhs.server.instance.transport import ClientSocket
 from mhs.server.instance.usage import Usage
