@@ -11,10 +11,12 @@ __version__ = VERSION
 __all__ = [
     "Client",
     "ConfigError",
+    "Cookie",
     "Error",
     "FetchError",
     "Headers",
     "Progress",
+    "Queue",
     "RedirectResponse",
     "Reply",
     "Request",
@@ -33,13 +35,15 @@ __all__ = [
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mhs import aio
-    from mhs.client.blocking import Client, Reply, connect, embedded
+    from mhs.client.blocking import Client, Queue, Reply, connect, embedded
+    from mhs.cookies import Cookie
     from mhs.errors import ConfigError, Error, FetchError, RequestError, ServerError
     from mhs.request import Request
     from mhs.result import Headers, Progress, RedirectResponse, Result, Timings
 else:
     _HOMES = {
-        "mhs.client.blocking": ("Client", "Reply", "connect", "embedded"),
+        "mhs.client.blocking": ("Client", "Queue", "Reply", "connect", "embedded"),
+        "mhs.cookies": ("Cookie",),
         "mhs.errors": ("ConfigError", "Error", "FetchError", "RequestError", "ServerError"),
         "mhs.request": ("Request",),
         "mhs.result": ("Headers", "Progress", "RedirectResponse", "Result", "Timings"),

@@ -1,5 +1,5 @@
 """The client for asyncio."""
 
-from mhs.client.aio import Client, Reply, connect, embedded
+from mhs.client.aio import Client, Queue, Reply, connect, embedded
 
-__all__ = ["Client", "Reply", "connect", "embedded"]
+__all__ = ["Client", "Queue", "Reply", "connect", "embedded"]

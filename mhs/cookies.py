@@ -12,13 +12,13 @@ import math
 import re
 import time
 from collections import OrderedDict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-import ada_url
+from mhs.errors import RequestError
 
 _MOST_COOKIES = 3000
 _MOST_BYTES = 4 << 20
@@ -34,6 +34,8 @@ _SHORT_PATH = 256
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _SET_COOKIE = re.compile(rb"\nset-cookie:([^\n]*)", re.I)
 _CONTROL = re.compile(rb"[\x00-\x1f\x7f]")
+_DOMAIN = re.compile(r"[^\x00-\x20\x7f/]+")
+_LATEST_TIME = 2**53
 _SECONDS = re.compile(r"-?[0-9]+")
 
 
@@ -50,11 +52,11 @@ class Place(NamedTuple):
 
 
 class Cookie(NamedTuple):
-    domain: str
-    subdomains: bool  # whether it is for those too
-    path: str
     name: str
     value: str
+    domain: str
+    path: str = "/"
+    subdomains: bool = False  # whether it is for those too
     secure: bool = False
     http_only: bool = False
     expires: float = math.inf  # Unix time
@@ -74,6 +76,8 @@ class CookieJar:
 
     def __init__(self, most_bytes: int = _MOST_BYTES) -> None:
         self.size = 0  # about the bytes of memory that it takes
+        self.evicted = 0  # cookies that had to make room
+        self.on_stored: Callable[[list[Cookie]], None] | None = None  # told what a response set
         self._most_bytes = most_bytes
         self._serial = 0
         self._by_age: OrderedDict[int, Cookie] = OrderedDict()
@@ -94,8 +98,12 @@ class CookieJar:
         names = self._by_place.setdefault(cookie.domain, {}).setdefault(cookie.path, {})
         names[cookie.name] = _Entry(self._serial, cookie)
         self.size += cookie.size
-        while len(self._by_age) > _MOST_COOKIES or self.size > self._most_bytes:
+        self.shrink_to(self._most_bytes)
+
+    def shrink_to(self, size: int) -> None:
+        while len(self._by_age) > _MOST_COOKIES or self.size > size:
             self._remove(next(iter(self._by_age.values())))
+            self.evicted += 1
 
     def _remove(self, namesake: Cookie) -> None:
         paths = self._by_place.get(namesake.domain, {})
@@ -117,6 +125,8 @@ class CookieJar:
             cookies = [cookie for cookie in cookies if cookie.name not in protected]
         for cookie in cookies:
             self.add(cookie)
+        if cookies and self.on_stored:
+            self.on_stored(cookies)
 
     def _secure_names(self, host: str) -> set[str]:
         now = time.time()
@@ -145,6 +155,52 @@ class CookieJar:
                 chosen.append(cookie)
         chosen.reverse()
         return sorted(chosen, key=lambda cookie: -len(cookie.path))
+
+
+def check_cookie(cookie: object) -> Cookie:
+    """A user's cookie, with its domain as URLs have it. Raises RequestError, without its text."""
+    import ada_url
+
+    if not isinstance(cookie, Cookie):
+        raise RequestError(f"expected an mhs.Cookie, not {type(cookie).__name__}")
+    name, value, domain, path, *flags, expires = cookie
+    if not all(isinstance(text, str) for text in (name, value, domain, path)):
+        raise RequestError("a cookie's name, value, domain and path must be strings")
+    if not all(isinstance(flag, bool) for flag in flags):
+        raise RequestError("a cookie's subdomains, secure and http_only must be true or false")
+    if not isinstance(expires, int | float) or expires != expires:
+        raise RequestError("a cookie's expiry must be a number of Unix seconds")
+    try:
+        pair = f"{name}={value}".encode(errors="surrogateescape")
+        path.encode(errors="surrogateescape")
+        host = domain.lower().removeprefix(".").strip("[]")
+        host = host if host.isascii() else ada_url.idna.encode(host).decode()
+    except ValueError:
+        raise RequestError("a cookie must be valid Unicode text") from None
+    if not name or "=" in name or b";" in pair or _CONTROL.search(pair):
+        raise RequestError("a cookie needs a name without '=', and no ';' or control character")
+    if len(pair) > _LONGEST_COOKIE:
+        raise RequestError(f"a cookie's name and value may have {_LONGEST_COOKIE} bytes")
+    if not _DOMAIN.fullmatch(host) or host.count(":") == 1 or not path.startswith("/"):
+        raise RequestError("a cookie's domain must be a host alone, and its path start with '/'")
+    return cookie._replace(domain=host, subdomains=cookie.subdomains or domain.startswith("."))
+
+
+def whole_seconds(expires: float) -> int | None:
+    """None for a cookie that lasts as long as its session."""
+    return None if expires == math.inf else int(max(0, min(expires, _LATEST_TIME)))
+
+
+def cookie_to_json(cookie: Cookie) -> dict[str, Any]:
+    return cookie._asdict() | {"expires": whole_seconds(cookie.expires)}
+
+
+def cookie_from_json(value: object) -> Cookie:
+    """It has yet to be checked."""
+    if isinstance(value, dict):
+        with suppress(TypeError):
+            return Cookie(**{key: item for key, item in value.items() if item is not None})
+    raise RequestError(f"a cookie is an object with the first three of {', '.join(Cookie._fields)}")
 
 
 def _domains_of(host: str) -> list[str]:
@@ -219,6 +275,8 @@ def _expiry(attributes: dict[str, Any]) -> float:
 @lru_cache(maxsize=64)
 def _shared_domains(host: str) -> list[str]:
     """Those that `host` may set cookies for. Not `com` or `co.uk`, where anybody has a name."""
+    import ada_url
+
     name = host
     with suppress(ValueError):
         name = ada_url.idna.decode(host)

@@ -3,15 +3,17 @@
 KIND ID HEAD_LENGTH BODY_LENGTH [FIELD...] LF head body LF
 """
 
+import json
 from collections.abc import Callable
 
+from mhs.cookies import Cookie, cookie_from_json, cookie_to_json
 from mhs.result import Facts, Progress, RedirectResponse, Result
 from mhs.text import one_line
 
 LARGEST_WHOLE_BODY = 256 * 1024
 ALIVE = b"alive - 0 0\n\n"
-# Asks for `redirect` frames. A server that has none takes this line for a comment.
-ASK_FOR_REDIRECTS = "#frames redirect"
+# Asks for frames of these kinds. A server that has none takes this line for a comment.
+ASK_FOR_FRAMES = "#frames redirect cookie"
 GIVE_NAME = "#name "  # followed by the client's name; a comment likewise
 ASK_FOR_TRACE = "#trace"  # likewise
 
@@ -40,6 +42,11 @@ def write_result(write: Callable[[bytes], None], id: bytes, result: Result) -> N
         write(b"\n")
 
 
+def done(id: bytes) -> bytes:
+    """The result of a line that has succeeded without fetching anything."""
+    return b"result %b 0 0 0 %b\n" % (id, _SUCCESS % Facts())
+
+
 def head(id: bytes, result: Result) -> bytes:
     block, url = result.head, result.facts.final_url
     return b"head %b %d 0 %d %b\n%b\n" % (id, len(block), result.status, url, block)
@@ -58,6 +65,15 @@ def progress(id: bytes, snapshot: Progress) -> bytes:
     state, received, total, rate = snapshot
     fields = (id, state.encode(), received, -1 if total is None else total, rate)
     return b"progress %b 0 0 %b %d %d %d\n\n" % fields
+
+
+def cookie(stored: Cookie) -> bytes:
+    body = json.dumps(cookie_to_json(stored)).encode()
+    return b"cookie - 0 %d\n%b\n" % (len(body), body)
+
+
+def read_cookie(body: bytes) -> Cookie:
+    return cookie_from_json(json.loads(body))
 
 
 def notice(text: str) -> bytes:

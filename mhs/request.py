@@ -6,11 +6,12 @@ Options are apart from the URL so that a million URLs can share one checked obje
 import base64
 import re
 from collections.abc import Iterable, Mapping, Sized
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, InitVar, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Final, Literal, TypeVar
 
 from mhs.errors import RequestError
+from mhs.shorthands import Fields, encode_body, encode_fields, with_query
 from mhs.text import suggest
 
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -85,14 +86,23 @@ class Request(Options):
     """A URL with its own options. It can go wherever a URL goes."""
 
     url: str
+    _: KW_ONLY
+    tag: Any = field(default=None, compare=False)  # the caller's own; it comes back in the result
+    params: InitVar[Fields | None] = None
+    json: InitVar[Any] = None
+    data: InitVar[Fields | None] = None
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, params: Fields | None, json: Any, data: Fields | None) -> None:
         if not isinstance(self.url, str):
             raise RequestError(f"url must be a string, not {type(self.url).__name__}")
+        if params is not None:
+            vars(self)["url"] = with_query(self.url, encode_fields("params", params))
+        if json is not None or data is not None:
+            vars(self).update(with_encoded_body(self, json, data))
         super().__post_init__()
 
 
-OPTION_NAMES = tuple(field.name for field in fields(Options))
+OPTION_NAMES = tuple(option.name for option in fields(Options))
 
 
 def check_seconds(name: str, value: object) -> float:
@@ -205,6 +215,17 @@ def header_pairs(options: Options) -> list[tuple[str, str]]:
         if option in options.given and name.lower() not in names:
             pairs.append((name, options.given[option]))
     return pairs
+
+
+def with_encoded_body(options: Options, json: Any, data: Fields | None) -> dict[str, Any]:
+    """The values of `body` and `headers` that `json` or `data` stands for."""
+    if json is None and data is None:
+        return {}
+    body, content_type = encode_body(options.body, json, data)
+    headers = _checked_headers(options.headers or ())
+    if all(name.lower() != "content-type" for name, _ in headers):
+        headers += (("Content-Type", content_type),)
+    return {"body": body, "headers": headers}
 
 
 def may_repeat(options: Options) -> bool:

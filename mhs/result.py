@@ -4,9 +4,10 @@ A Result is made for every page, so it keeps what arrived and parses only what i
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mhs.content.charset import find_charset
+from mhs.errors import FetchError
 from mhs.text import redact
 
 _BYTES_PER_REDIRECT = 200  # of memory, besides its URL and head
@@ -104,7 +105,7 @@ def memory_of(redirects: Iterable[RedirectResponse]) -> int:
 class Result:
     """The end of one request, whether it succeeded or not."""
 
-    __slots__ = ("body", "error", "facts", "head", "message", "redirects", "status", "url")
+    __slots__ = ("body", "error", "facts", "head", "message", "redirects", "status", "tag", "url")
 
     def __init__(
         self,
@@ -124,6 +125,7 @@ class Result:
         self.head = head  # the status line and the header lines, as received
         self.facts = facts  # not public: the properties below read it
         self.redirects: tuple[RedirectResponse, ...] = ()  # of the last attempt, in order
+        self.tag: Any = None  # of the Request, in a Python client
 
     @property
     def ok(self) -> bool:
@@ -164,6 +166,18 @@ class Result:
         """The body as text. Bytes that the charset lacks become U+FFFD."""
         charset = find_charset(self.headers.get("content-type", ""), self.body)
         return self.body.decode(charset.codec, "replace")
+
+    def json(self) -> Any:
+        """The body, parsed. Raises json.JSONDecodeError, a ValueError, if it isn't JSON."""
+        import json
+
+        return json.loads(self.text)
+
+    def raise_for_status(self) -> "Result":
+        """Raise FetchError unless `ok`: for an error status, and for any other failure."""
+        if self.error:
+            raise FetchError(self)
+        return self
 
     def __repr__(self) -> str:
         return f"<Result {self.error or 'ok'} {self.status} {redact(self.url)}>"

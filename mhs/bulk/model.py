@@ -3,6 +3,7 @@
 import re
 from typing import Any, NamedTuple, Protocol
 
+from mhs.cookies import Cookie
 from mhs.errors import Error
 from mhs.hops import HopRequest
 from mhs.request import NO_OPTIONS, Options, header_pairs
@@ -36,6 +37,7 @@ class Settings(NamedTuple):
     ca_file: str | None = None
     dns_servers: str | None = None
     server: tuple[str, int] | None = None
+    cookies: list[Cookie] | None = None  # to start with. None: keep no cookies
     verbose: bool = False
 
 

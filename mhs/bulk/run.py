@@ -28,6 +28,8 @@ from mhs.bulk.output.folder import OPEN, Lock
 from mhs.bulk.output.manifest import Manifest
 from mhs.bulk.output.names import item_for
 from mhs.bulk.scratch import scratch_database
+from mhs.client.cookies import SessionCookies
+from mhs.cookies import Cookie
 from mhs.errors import TransferError
 from mhs.files import listing
 from mhs.text import redact
@@ -73,6 +75,12 @@ class Run:
         self._settings = settings
         self._feed = feed
         self._dask = dask
+        self._session: SessionCookies | None = None
+
+    @property
+    def cookies(self) -> list[Cookie] | None:
+        """As they stand now. None on a cluster, where each worker has its own."""
+        return list(self._session.jar) if self._session else None
 
     def go(self, show: Callable[[list[Running]], None] | None, note: Callable[[str], None]) -> None:
         """Work until the list is done or `stopping` is set. `show` is called now and then."""
@@ -106,7 +114,9 @@ class Run:
             return Cluster(self._dask, self._settings, token, note)
         from mhs.bulk.workers.fetcher import Fetcher
 
-        return Fetcher(self._settings)
+        fetcher = Fetcher(self._settings)
+        self._session = fetcher.cookies
+        return fetcher
 
     def _work(self, fetcher: Fetching, show: Callable[[list[Running]], None] | None) -> None:
         tally, shown = self.tally, 0.0

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from mhs import settings as read
 from mhs.cli.common import host_and_port
+from mhs.cli.cookies import add_cookies_argument, save_if_changed, starting_cookies
 from mhs.errors import ConfigError, Error
 from mhs.garbage import tune_collector
 from mhs.request import UNLESS_ARCHIVE, Options
@@ -115,6 +116,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="add a request header; may be repeated",
     )
     add("-A", "--user-agent", metavar="NAME", help="default: mhs/VERSION")
+    add_cookies_argument(add)
     add("--proxy", metavar="URL", help="an HTTP or SOCKS proxy, or env for http_proxy and its kin")
     add("--cacert", metavar="FILE", type=_typed(read.file), help="the certificates to trust")
     add("-k", "--insecure", action="store_true", help="accept any certificate")
@@ -157,6 +159,9 @@ def run(args: argparse.Namespace) -> int:
             if fetch_run.tally.received or fetch_run.tally.failed:
                 note("stopped early; the same command goes on from here")
             raise
+        finally:
+            if fetch_run.cookies is not None:
+                save_if_changed(args.cookies, settings.cookies, fetch_run.cookies)
     tally = fetch_run.tally
     if not args.quiet and (on_terminal or tally.failed):
         print(summary(tally, args.output), file=sys.stderr)
@@ -223,6 +228,7 @@ def _settings(args: argparse.Namespace) -> "Settings":
         ca_file=args.cacert,
         dns_servers=args.dns_servers,
         server=args.server,
+        cookies=starting_cookies(args.cookies),
         verbose=args.verbose,
     )
 

@@ -6,6 +6,8 @@ from contextlib import closing
 
 from mhs import settings
 from mhs.cli.common import host_and_port
+from mhs.cli.cookies import add_cookies_argument, save_if_changed, starting_cookies
+from mhs.client.blocking import Client
 from mhs.client.blocking_calls import BlockingCalls
 from mhs.client.download.sink import OpenFile
 from mhs.client.driver import embedded_driver, server_driver
@@ -24,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", metavar="SECONDS", type=settings.seconds, help="give up after this long"
     )
+    add_cookies_argument(parser.add_argument)
     parser.add_argument(
         "--server", metavar="HOST:PORT", type=host_and_port, help="use a running server"
     )
@@ -35,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options = Options(deadline=args.timeout, insecure=args.insecure or None)
+    cookies = starting_cookies(args.cookies)
     sink = OpenFile(sys.stdout.buffer)
     if args.server:
         host, port = args.server
@@ -42,10 +46,14 @@ def run(args: argparse.Namespace) -> int:
     else:
         driver = embedded_driver({"proxy": "env"}, verbose=args.verbose)
     with closing(driver), BlockingCalls(driver) as calls:
+        if cookies is not None:
+            Client(driver).set_cookies(cookies)
         calls.add_race(args.urls, args.hedge, options, sink)
         page = calls.wait()[0].result
     if page.ok:
         sink.end(page)
+    save_if_changed(args.cookies, cookies, list(driver.cookies.jar))
+    if page.ok:
         return 0
     if not isinstance(sink.error, BrokenPipeError):
         print(f"mhs first: {one_line(page.message)}", file=sys.stderr)

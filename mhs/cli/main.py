@@ -12,6 +12,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     from mhs.cli import fetch, first, status
     from mhs.cli.common import run_command
+    from mhs.cli.cookies import keep_urls_apart
     from mhs.version import VERSION
 
     known = {
@@ -24,10 +25,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, (module, summary) in known.items():
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))
-    args, unplaced = parser.parse_known_args(argv)
+    words = keep_urls_apart(list(sys.argv[1:] if argv is None else argv))
+    args, unplaced = parser.parse_known_args(words)
     if unplaced:
         # URLs may stand on both sides of an option, which subcommands can't do by themselves.
-        words = list(sys.argv[1:] if argv is None else argv)
         words.remove(args.command)
         fresh = argparse.Namespace(command=args.command)
         args = commands.choices[args.command].parse_intermixed_args(words, fresh)

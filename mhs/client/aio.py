@@ -14,20 +14,26 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
+from mhs.client.arguments import Arguments, check_concurrency
 from mhs.client.buffered import StreamedCall
-from mhs.client.calls import Backend, Call, Calls, check_fetch_all, closed_error, many, split
+from mhs.client.calls import Backend, Call, Calls, closed_error
+from mhs.client.cookies import SessionCookies, check_cookies, note_answer
 from mhs.client.download.destination import Destination, Download
 from mhs.client.handshake import find_target
+from mhs.client.queue import QueueBase
 from mhs.client.remote import Remote
 from mhs.client.reply import LineCutter, ReplyBase
-from mhs.request import FOR_A_FILE, Options, Request, make_options, with_defaults
+from mhs.cookie_file import Path, read_cookies, write_cookies
+from mhs.cookies import Cookie
+from mhs.request import FOR_A_FILE, Options, Request, with_defaults
 from mhs.result import Progress, Result
 
 
 class _AsyncDriver:
     """Runs turns of a back end's loop whenever it has work."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, cookies: SessionCookies) -> None:
+        self.cookies = cookies
         self.backend = backend
         self.failure: BaseException | None = None  # set once no more turns will run
         self.waiters: set[asyncio.Event] = set()
@@ -163,6 +169,43 @@ class Reply(ReplyBase):
         return b"".join([chunk async for chunk in self])
 
 
+class Queue(QueueBase):
+    """`async for` gives results as they finish, until none is owed. Any task may add."""
+
+    def __init__(self, calls: _AsyncCalls, concurrency: int, arguments: Arguments) -> None:
+        self._calls = calls
+        super().__init__(calls, concurrency, arguments)
+
+    async def __aenter__(self) -> "Queue":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __del__(self) -> None:
+        self._calls.abandon_soon()
+
+    async def close(self) -> None:
+        """Cancel the requests that are left."""
+        self._closed = True
+        self._calls.abandon()
+
+    def __aiter__(self) -> "Queue":
+        return self
+
+    async def __anext__(self) -> Result:
+        while len(self):
+            if self._finished:
+                return self._finished.popleft().result
+            self._calls.check()
+            self._fill(self._calls)
+            self._finished.extend(await self._calls.wait())
+        raise StopAsyncIteration
+
+    def _wake_reader(self) -> None:
+        self._calls.notify()
+
+
 class Client:
     """Made by `mhs.aio.connect` or `mhs.aio.embedded`. Any number of tasks may share it."""
 
@@ -182,16 +225,16 @@ class Client:
     async def fetch(self, url: str | Request, **options: Any) -> Result:
         """Fetch one page. A failure is a Result too."""
         with _AsyncCalls(self._driver) as calls:
-            calls.add(url, make_options(options))
+            calls.add(*Arguments(options).for_one(url))
             return (await calls.wait())[0].result
 
     def stream(self, url: str | Request, **options: Any) -> "_Opening[Reply]":
         """Wait for the status and headers, and leave the body to be read as it arrives."""
-        url, checked = split(url, make_options(options))
+        request = Arguments(options).for_one(url)
 
         async def open_reply() -> Reply:
             calls = _AsyncCalls(self._driver)
-            call = StreamedCall(calls, url, checked)
+            call = StreamedCall(calls, *request)
             try:
                 while not (call.finished or call.head):
                     call.proceed(calls)
@@ -207,8 +250,9 @@ class Client:
         self, urls: Iterable[str | Request], hedge: float | None = None, **options: Any
     ) -> Result:
         """Race mirrors. With `hedge`, each starts that long after the last, or when one fails."""
+        arguments = Arguments(options)
         with _AsyncCalls(self._driver) as calls:
-            calls.add_race(list(many(urls)), hedge, make_options(options))
+            calls.add_race(list(arguments.apply_to_all(urls)), hedge, arguments.options)
             return (await calls.wait())[0].result
 
     def fetch_all(
@@ -218,10 +262,15 @@ class Client:
         **options: Any,
     ) -> AsyncIterator[Result]:
         """Yield one Result for each URL, as they finish. `urls` is read only as needed."""
-        checked = check_fetch_all(urls, concurrency, options)
+        check_concurrency(concurrency)
+        arguments = Arguments(options)
         if isinstance(urls, AsyncIterable):
-            return self._fetch_awaited(urls, concurrency, checked)
-        return self._fetch_all(urls, concurrency, checked)
+            return self._fetch_awaited(urls, concurrency, arguments)
+        return self._fetch_all(arguments.apply_to_all(urls), concurrency, arguments.options)
+
+    def queue(self, concurrency: int = 100, **options: Any) -> Queue:
+        """Like `fetch_all`, for requests that are added while the results are read."""
+        return Queue(_AsyncCalls(self._driver), concurrency, Arguments(options))
 
     async def download(
         self,
@@ -231,15 +280,41 @@ class Client:
         **options: Any,
     ) -> Result:
         """Stream a body to a path or an open binary file."""
-        url, checked = split(url, make_options(options))
+        url, checked, tag = Arguments(options).for_one(url)
         checked = with_defaults(checked, FOR_A_FILE)
         download = Download(destination, progress, checked)
         try:
             with _AsyncCalls(self._driver) as calls:
-                calls.add(url, checked, None, download.sink, progress)
+                calls.add(url, checked, tag, download.sink, progress)
                 return download.finish((await calls.wait())[0].result)
         finally:
             download.close()
+
+    async def cookies(self) -> list[Cookie]:
+        """The session's cookies, oldest first."""
+        await self._probe_cookies()
+        return list(self._driver.cookies.jar)
+
+    async def set_cookies(self, cookies: Iterable[Cookie]) -> None:
+        """Add these to the session's. From now on, the option `cookies` is true by default."""
+        checked = check_cookies(cookies)
+        await self._probe_cookies()
+        self._driver.backend.set_cookies(checked)
+        self._driver.kick()
+
+    async def load_cookies(self, path: Path) -> None:
+        """`set_cookies`, from a file in the Netscape format."""
+        await self.set_cookies(await asyncio.to_thread(read_cookies, path))
+
+    async def save_cookies(self, path: Path) -> None:
+        """Write the session's cookies to a file in the Netscape format."""
+        await asyncio.to_thread(write_cookies, path, await self.cookies())
+
+    async def _probe_cookies(self) -> None:
+        with _AsyncCalls(self._driver) as calls:
+            calls.backend.probe_cookies(calls)
+            if calls:
+                note_answer(await calls.wait(), self._driver.cookies)
 
     async def _fetch_all(
         self, urls: Iterable[str | Request], concurrency: int, options: Options
@@ -256,7 +331,7 @@ class Client:
                     yield call.result
 
     async def _fetch_awaited(
-        self, urls: AsyncIterable[str | Request], concurrency: int, options: Options
+        self, urls: AsyncIterable[str | Request], concurrency: int, arguments: Arguments
     ) -> AsyncIterator[Result]:
         """The input has a task of its own, so that waiting for it never holds back a result."""
         room = asyncio.Semaphore(concurrency)
@@ -265,7 +340,7 @@ class Client:
             await room.acquire()
             async for request in urls:
                 calls.check()
-                calls.add(request, options)
+                calls.add(arguments.apply(request), arguments.options)
                 self._driver.kick()
                 await room.acquire()
 
@@ -313,8 +388,10 @@ def connect(
     """Like `mhs.connect`."""
 
     async def open_client() -> Client:
-        remote = Remote(await asyncio.to_thread(find_target, host, port, token, name), instances)
-        driver, turned = _AsyncDriver(remote), asyncio.Event()
+        cookies = SessionCookies()
+        target = await asyncio.to_thread(find_target, host, port, token, name)
+        remote = Remote(target, instances, cookies)
+        driver, turned = _AsyncDriver(remote, cookies), asyncio.Event()
         driver.after_turn = turned.set
         driver.kick()
         try:
@@ -339,6 +416,7 @@ def embedded(config: str | os.PathLike[str] | None = None, **settings: Any) -> _
     checked = local_config(config, settings)
 
     async def open_client() -> Client:
-        return Client(_AsyncDriver(Local(checked)))
+        cookies = SessionCookies()
+        return Client(_AsyncDriver(Local(checked, cookies), cookies))
 
     return _Opening(open_client)

@@ -7,13 +7,18 @@ from itertools import islice
 from time import monotonic
 from typing import Any, TypeVar
 
+from mhs.client.arguments import Arguments, check_concurrency
 from mhs.client.blocking_calls import BlockingCalls
 from mhs.client.buffered import BufferedCall, StreamedCall
-from mhs.client.calls import Calls, check_fetch_all, many, split
+from mhs.client.calls import Calls
+from mhs.client.cookies import check_cookies, note_answer
 from mhs.client.download.destination import Destination, Download
 from mhs.client.driver import Driver, embedded_driver, server_driver
+from mhs.client.queue import QueueBase
 from mhs.client.reply import LineCutter, ReplyBase
-from mhs.request import FOR_A_FILE, Options, Request, make_options, with_defaults
+from mhs.cookie_file import Path, read_cookies, write_cookies
+from mhs.cookies import Cookie
+from mhs.request import FOR_A_FILE, Options, Request, with_defaults
 from mhs.result import Progress, Result, failed
 from mhs.sink import Sink
 
@@ -62,6 +67,47 @@ class Reply(ReplyBase):
         return b"".join(self)
 
 
+class Queue(QueueBase):
+    """Iterating over it gives results as they finish, until none is owed. Any thread may add."""
+
+    def __init__(self, calls: BlockingCalls, concurrency: int, arguments: Arguments) -> None:
+        self._calls = calls
+        self._reader_waits = False
+        super().__init__(calls.calls, concurrency, arguments)
+
+    def __enter__(self) -> "Queue":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        self._calls.close()
+
+    def close(self) -> None:
+        """Cancel the requests that are left."""
+        self._closed = True
+        self._calls.close()
+
+    def __iter__(self) -> "Queue":
+        return self
+
+    def __next__(self) -> Result:
+        while len(self):
+            if self._finished:
+                return self._finished.popleft().result
+            self._reader_waits = True
+            try:
+                self._finished.extend(self._calls.wait(after=self._fill))
+            finally:
+                self._reader_waits = False
+        raise StopIteration
+
+    def _wake_reader(self) -> None:
+        if self._reader_waits:
+            self._calls.wake()
+
+
 class Client:
     """Made by `mhs.connect` or `mhs.embedded`. Any number of threads may share it."""
 
@@ -80,13 +126,13 @@ class Client:
 
     def fetch(self, url: str | Request, **options: Any) -> Result:
         """Fetch one page. A failure is a Result too."""
-        checked = make_options(options)
-        return self._result_of(lambda calls: calls.add(url, checked))
+        request = Arguments(options).for_one(url)
+        return self._result_of(lambda calls: calls.add(*request))
 
     def stream(self, url: str | Request, **options: Any) -> Reply:
         """Wait for the status and headers, and leave the body to be read as it arrives."""
         calls = BlockingCalls(self._driver)
-        call = StreamedCall(calls.calls, *split(url, make_options(options)))
+        call = StreamedCall(calls.calls, *Arguments(options).for_one(url))
         try:
             while not (call.finished or call.head):
                 calls.wait(after=call.proceed_to_head)
@@ -99,15 +145,21 @@ class Client:
         self, urls: Iterable[str | Request], hedge: float | None = None, **options: Any
     ) -> Result:
         """Race mirrors. With `hedge`, each starts that long after the last, or when one fails."""
-        mirrors, checked = list(many(urls)), make_options(options)
+        arguments = Arguments(options)
+        mirrors, checked = list(arguments.apply_to_all(urls)), arguments.options
         return self._result_of(lambda calls: calls.add_race(mirrors, hedge, checked))
 
     def fetch_all(
         self, urls: Iterable[str | Request], concurrency: int = 100, **options: Any
     ) -> Iterator[Result]:
         """Yield one Result for each URL, as they finish. `urls` is read only as needed."""
-        checked = check_fetch_all(urls, concurrency, options)
-        return self._fetch_all(iter(urls), concurrency, checked)
+        check_concurrency(concurrency)
+        arguments = Arguments(options)
+        return self._fetch_all(iter(arguments.apply_to_all(urls)), concurrency, arguments.options)
+
+    def queue(self, concurrency: int = 100, **options: Any) -> Queue:
+        """Like `fetch_all`, for requests that are added while the results are read."""
+        return Queue(BlockingCalls(self._driver), concurrency, Arguments(options))
 
     def download(
         self,
@@ -117,16 +169,42 @@ class Client:
         **options: Any,
     ) -> Result:
         """Stream a body to a path or an open binary file."""
-        url, checked = split(url, make_options(options))
+        url, checked, tag = Arguments(options).for_one(url)
         checked = with_defaults(checked, FOR_A_FILE)
         download = Download(destination, progress, checked)
         try:
             with BlockingCalls(self._driver) as calls:
-                call = BufferedCall(calls.calls, url, checked, progress)
+                call = BufferedCall(calls.calls, url, checked, tag, progress)
                 result = _write_out(calls, call, download.sink)
             return download.finish(result)
         finally:
             download.close()
+
+    def cookies(self) -> list[Cookie]:
+        """The session's cookies, oldest first."""
+        self._probe_cookies()
+        found: list[Cookie] = []
+        self._driver.run(lambda _: found.extend(self._driver.cookies.jar))
+        return found
+
+    def set_cookies(self, cookies: Iterable[Cookie]) -> None:
+        """Add these to the session's. From now on, the option `cookies` is true by default."""
+        checked = check_cookies(cookies)
+        self._probe_cookies()
+        self._driver.run(lambda backend: backend.set_cookies(checked))
+
+    def load_cookies(self, path: Path) -> None:
+        """`set_cookies`, from a file in the Netscape format."""
+        self.set_cookies(read_cookies(path))
+
+    def save_cookies(self, path: Path) -> None:
+        """Write the session's cookies to a file in the Netscape format."""
+        write_cookies(path, self.cookies())
+
+    def _probe_cookies(self) -> None:
+        with BlockingCalls(self._driver) as calls:
+            probes = calls.wait(after=lambda calls: calls.backend.probe_cookies(calls))
+        note_answer(probes, self._driver.cookies)
 
     def _result_of(self, add_call: Callable[[Calls], object]) -> Result:
         with BlockingCalls(self._driver) as calls:

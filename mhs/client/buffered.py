@@ -5,6 +5,7 @@ many bytes as it has been granted, and the reader grants more as it takes them.
 """
 
 from collections import deque
+from typing import Any
 
 from mhs import heads
 from mhs.client.calls import Call, Calls, OnProgress
@@ -22,9 +23,14 @@ class BufferedCall(Call):
     window = 4 << 20
 
     def __init__(
-        self, calls: Calls, url: str, options: Options, on_progress: OnProgress | None = None
+        self,
+        calls: Calls,
+        url: str,
+        options: Options,
+        tag: Any,
+        on_progress: OnProgress | None = None,
     ) -> None:
-        super().__init__(calls, url, options, None, None, on_progress)
+        super().__init__(calls, url, options, tag, None, on_progress)
         self.events: deque[Result | bytes] = deque()
         self.unseen_progress: deque[Progress] = deque(maxlen=1)
         self.finished = False
@@ -79,7 +85,7 @@ class BufferedCall(Call):
     def finish(self, result: Result) -> None:
         if self in self.calls.pending:
             self._take_end(result)
-            result.body = b""
+            result.body, result.tag = b"", self.tag
             self.result = result
             self.finished = True
             super().finish(result)

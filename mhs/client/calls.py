@@ -1,11 +1,12 @@
 """What fronts and back ends share: a call, and a set of calls."""
 
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
+from mhs.cookies import Cookie
 from mhs.errors import Error, RequestError
 from mhs.net.loop import Loop, Timer
-from mhs.request import Options, Request, check_race, make_options, may_repeat, with_defaults
+from mhs.request import Options, Request, check_race, may_repeat, with_defaults
 from mhs.result import Progress, Result, failed
 from mhs.sink import Sink
 
@@ -32,6 +33,12 @@ class Backend(Protocol):
 
     def grant(self, call: "Call", count: int) -> None:
         """Let a call that has a `window` receive that many more bytes."""
+
+    def set_cookies(self, cookies: list[Cookie]) -> None:
+        """Put them into the session's jar, and make using it the default."""
+
+    def probe_cookies(self, calls: "Calls") -> None:
+        """Add a call to `calls`, if it has yet to be found out whether cookies can be shared."""
 
     def note_suspension(self, seconds: float) -> None:
         """The loop wasn't run for this long, which is no transfer's fault."""
@@ -163,7 +170,10 @@ class Call:
         if self.parts is not None:
             self._join(result, self.parts)
         if self.race:
-            result.url = split(self.race.requests[result.mirror], self.options)[0]
+            mirror = self.race.requests[result.mirror]
+            result.url, self.tag = split(mirror, self.options)[0], getattr(mirror, "tag", None)
+        if self.tag is not None:
+            result.tag = self.tag
         calls = self.calls
         if self in calls.pending:
             self.result = result
@@ -222,6 +232,7 @@ class Calls:
         on_progress: OnProgress | None = None,
     ) -> None:
         if not isinstance(request, str):
+            tag = getattr(request, "tag", None) if tag is None else tag
             request, options = split(request, options)
         call = Call(self, request, options, tag, sink, on_progress)
         self.backend.submit(call)
@@ -274,13 +285,6 @@ def many(requests: Any) -> Any:
     if isinstance(requests, str | bytes) or not isinstance(requests, Iterable | AsyncIterable):
         raise RequestError("expected several URLs; put a single one in a list")
     return requests
-
-
-def check_fetch_all(requests: object, concurrency: object, options: Mapping[str, Any]) -> Options:
-    many(requests)
-    if not isinstance(concurrency, int) or concurrency < 1:
-        raise RequestError("concurrency must be a whole number, 1 or more")
-    return make_options(options)
 
 
 def closed_error() -> Error:

@@ -5,12 +5,14 @@ import json
 import re
 import socket
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from mhs import frames
 from mhs.client.calls import Call
+from mhs.client.cookies import CookieProbe
 from mhs.client.verbose import show_trace
+from mhs.cookies import Cookie, cookie_to_json
 from mhs.net.loop import Loop
 from mhs.net.sockets import BufferedSocket
 from mhs.request import NO_OPTIONS, Options, Request, options_to_json
@@ -28,6 +30,7 @@ class InstanceConnection(BufferedSocket):
         sock: socket.socket,
         port: int,
         on_lost: Callable[["InstanceConnection"], None],
+        on_cookie: Callable[["InstanceConnection", Cookie], None],
     ) -> None:
         super().__init__(loop, sock)
         with contextlib.suppress(OSError):  # it may be gone already
@@ -40,10 +43,11 @@ class InstanceConnection(BufferedSocket):
         self.calls: dict[int, Call] = {}
         self.heard_at = loop.now
         self._on_lost = on_lost
+        self._on_cookie = on_cookie
         self._reader = frames.FrameReader()
         self._count = 0
         self._defaults = NO_OPTIONS
-        self._lines: list[str] = [frames.ASK_FOR_REDIRECTS]
+        self._lines: list[str] = [frames.ASK_FOR_FRAMES]
         self._redirects: tuple[RedirectResponse, ...] = ()  # for the result that comes next
         self._notice = ""  # the latest
         loop.call_soon(self._send_lines)
@@ -70,6 +74,15 @@ class InstanceConnection(BufferedSocket):
 
     def grant(self, id: int, count: int) -> None:
         self._send_line(f"#credit {id} {count}")
+
+    def send_cookies(self, cookies: Iterable[Cookie], switch_on: bool = False) -> None:
+        """One a line, to be within any limit. Each gets a result, which nobody waits for."""
+        entries: list[dict[str, Any]] = [{"jar": [cookie_to_json(each)]} for each in cookies]
+        if switch_on:
+            entries.append({"jar": [], "cookies": True})
+        for entry in entries:
+            self._count += 1
+            self._send_line(json.dumps(entry))
 
     def cancel(self, id: int) -> None:
         if self.calls.pop(id, None):
@@ -133,6 +146,8 @@ class InstanceConnection(BufferedSocket):
                 self._redirects = ()
             elif kind == b"redirect":
                 self._redirects += (frames.read_redirect(words, head),)
+            elif kind == b"cookie":
+                self._on_cookie(self, frames.read_cookie(body))
             elif kind == b"notice":
                 self._notice = b" ".join(words[4:]).decode(errors="replace")
             elif kind == b"trace":
@@ -160,6 +175,8 @@ class InstanceConnection(BufferedSocket):
 
 
 def _as_json(call: Call, options: Options) -> dict[str, Any]:
+    if isinstance(call, CookieProbe):
+        return {"jar": []}
     fields = options_to_json(options)
     if call.on_progress:
         fields["progress"] = True

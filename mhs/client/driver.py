@@ -17,6 +17,7 @@ from time import monotonic
 from typing import Any
 
 from mhs.client.calls import Backend, Calls, closed_error
+from mhs.client.cookies import SessionCookies
 from mhs.client.handshake import find_target
 from mhs.client.remote import Remote
 from mhs.errors import Error
@@ -85,7 +86,8 @@ class Driver:
 
     latest: Backend  # the one opened last. It may have been dropped since.
 
-    def __init__(self, open_backend: Callable[[], Backend]) -> None:
+    def __init__(self, open_backend: Callable[[SessionCookies], Backend]) -> None:
+        self.cookies = SessionCookies()
         self._open_backend = open_backend
         self._closed = False
         self._start_afresh()
@@ -287,7 +289,7 @@ class Driver:
 
     def _open(self) -> Backend:
         self._bell = bell = _Bell()
-        self._backend = self.latest = backend = self._open_backend()
+        self._backend = self.latest = backend = self._open_backend(self.cookies)
         backend.loop.watch(bell.reader, READ, bell.silence)
         return backend
 
@@ -317,8 +319,8 @@ def server_driver(
 ) -> Driver:
     target = find_target(host, port, token, name)._replace(verbose=verbose)
 
-    def open_backend() -> Backend:
-        remote = Remote(target, instances)
+    def open_backend(cookies: SessionCookies) -> Backend:
+        remote = Remote(target, instances, cookies)
         try:
             while not (remote.established or remote.failure):
                 remote.loop.run_once()
@@ -338,4 +340,4 @@ def embedded_driver(
     from mhs.client.local import Local, local_config
 
     checked = local_config(config, settings)
-    return Driver(lambda: Local(checked, verbose))
+    return Driver(lambda cookies: Local(checked, cookies, verbose))

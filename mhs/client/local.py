@@ -4,10 +4,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from mhs.client.calls import Call
+from mhs.client.calls import Call, Calls
+from mhs.client.cookies import SessionCookies
 from mhs.client.verbose import show_trace
 from mhs.config import Config
 from mhs.config.file import load_config
+from mhs.cookies import Cookie
 from mhs.engine.body.store import Body
 from mhs.engine.channel import Channel
 from mhs.engine.engine import Engine
@@ -44,7 +46,7 @@ class _Window:
 
 
 class Local:
-    def __init__(self, config: Config, verbose: bool = False) -> None:
+    def __init__(self, config: Config, cookies: SessionCookies, verbose: bool = False) -> None:
         self.loop = Loop(config.engine.selector)
         try:
             self._engine = Engine(self.loop, config)
@@ -55,6 +57,10 @@ class Local:
         self._windows: dict[Call, _Window] = {}
         if verbose:
             self._channel.trace(show_trace)
+        cookies.rebuild()
+        self._cookies = cookies
+        self._channel.set_cookies(cookies.jar, cookies.switched_on)
+        self._channel.watch_cookies(cookies.jar.add)
 
     def submit(self, call: Call) -> None:
         channel = self._channel
@@ -81,6 +87,15 @@ class Local:
         job, call.job = call.job, None
         if job:
             job.cancel()
+
+    def set_cookies(self, cookies: list[Cookie]) -> None:
+        self._cookies.switched_on = True
+        for cookie in cookies:
+            self._cookies.jar.add(cookie)
+        self._channel.set_cookies(cookies, switch_on=True)
+
+    def probe_cookies(self, calls: Calls) -> None:
+        pass
 
     def note_suspension(self, seconds: float) -> None:
         self._engine.clock.note_suspension(seconds)

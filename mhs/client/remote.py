@@ -8,9 +8,11 @@ one result.
 from dataclasses import replace
 from time import monotonic
 
-from mhs.client.calls import Call
+from mhs.client.calls import Call, Calls
 from mhs.client.connection import InstanceConnection
+from mhs.client.cookies import CookieProbe, SessionCookies
 from mhs.client.handshake import Handshake, NotListening, OpenStream, Refused, Silent, Target
+from mhs.cookies import Cookie
 from mhs.errors import RequestError, ServerError
 from mhs.net.loop import Loop, Timer
 
@@ -24,12 +26,14 @@ _SILENT_DIAL_COST = 3  # so a first connection to a port that says nothing gets 
 
 
 class Remote:
-    def __init__(self, target: Target, instances: int) -> None:
+    def __init__(self, target: Target, instances: int, cookies: SessionCookies) -> None:
         if not isinstance(instances, int) or instances < 1:
             raise RequestError("instances must be a whole number, 1 or more")
         self.loop = Loop()
         self.failure: ServerError | None = None  # why dialling has given up
         self.established = False
+        cookies.rebuild()
+        self._cookies = cookies
         self._target = target
         self._instances = instances
         self._connections: dict[int, InstanceConnection] = {}
@@ -70,6 +74,24 @@ class Remote:
     def grant(self, call: Call, count: int) -> None:
         if connection := self._connections.get(call.instance_port):
             connection.grant(call.request_id, count)
+
+    def set_cookies(self, cookies: list[Cookie]) -> None:
+        self._cookies.switched_on = True
+        for cookie in cookies:
+            self._cookies.jar.add(cookie)
+        for connection in self._connections.values():
+            connection.send_cookies(cookies, switch_on=True)
+
+    def probe_cookies(self, calls: Calls) -> None:
+        if not self._cookies.server_has_them:
+            calls.start(CookieProbe(calls))
+
+    def _got_cookie(self, source: InstanceConnection, cookie: Cookie) -> None:
+        self._cookies.server_has_them = True
+        self._cookies.jar.add(cookie)
+        for connection in self._connections.values():
+            if connection is not source:
+                connection.send_cookies([cookie])
 
     def note_suspension(self, seconds: float) -> None:
         pass
@@ -115,7 +137,10 @@ class Remote:
     def _dialled(self, outcome: OpenStream | ServerError | None) -> None:
         self._dialling = None
         if isinstance(outcome, OpenStream):
-            connection = InstanceConnection(self.loop, outcome.sock, outcome.port, self._lost)
+            connection = InstanceConnection(
+                self.loop, outcome.sock, outcome.port, self._lost, self._got_cookie
+            )
+            connection.send_cookies(self._cookies.jar, self._cookies.switched_on)
             self._connections[outcome.port] = connection
             self._only = connection if self._instances == 1 else None
             self.established = True

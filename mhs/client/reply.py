@@ -19,6 +19,7 @@ class ReplyBase:
         self._closed = False
         self._first = head
         self.url = call.url
+        self.tag = call.tag
         self.status = head.status
         self.head = head.head
 

@@ -1,8 +1,8 @@
 """The one account of the memory that clients and origins make an engine hold.
 
-Pinned bytes can't go anywhere else: requests, unfinished input, heads, decoders, and what a paused
-transfer has buffered. Held bodies get whatever those leave of max_memory, and yield to them by
-going to disk.
+Pinned bytes can't go anywhere else: requests, unfinished input, heads, cookies, decoders, and what
+a paused transfer has buffered. Held bodies get whatever those leave of max_memory, and yield to
+them by going to disk.
 """
 
 from mhs.config import LimitSettings
@@ -12,6 +12,7 @@ ORDINARY_HEAD = 2048  # bytes. Up to this size, a head is never refused for want
 NO_ROOM_FOR_HEAD = HopFailure("storage", "max_memory has no room left for such large headers")
 # However full the account is, each client may use its share of a quarter more, and at least this.
 _SMALLEST_ALLOWANCE = 256 * 1024
+_SMALLEST_JAR = 64 * 1024
 _RECORD_OF_A_PAGE = 1024  # bytes. One session's max_pages of them are left out of the account.
 
 
@@ -47,6 +48,7 @@ class ClientAccount:
         self._whole = whole
         self._bytes = 0
         self._input_bytes = 0
+        self._cookie_bytes = 0
         self._decoder_bytes = 0
 
     @property
@@ -67,7 +69,8 @@ class ClientAccount:
 
     def has_room(self, size: int) -> bool:
         whole = self._whole
-        return size <= whole.room or self._bytes + self._input_bytes + size <= whole.allowance
+        held = self._bytes + self._input_bytes + self._cookie_bytes
+        return size <= whole.room or held + size <= whole.allowance
 
     def claim(self, size: int) -> bool:
         """Like `add`, but only if there is room."""
@@ -100,7 +103,20 @@ class ClientAccount:
         self._input_bytes = size
         return True
 
+    def fit_cookies(self, size: int) -> int:
+        """Declare the size of the cookie jar. Returns how much of that there is room for.
+
+        It doesn't count towards `full`, since no result would ever make room again.
+        """
+        growth = size - self._cookie_bytes
+        if growth > 0 and not self.has_room(growth):
+            size = min(size, max(self._cookie_bytes, _SMALLEST_JAR))
+        self._whole.pinned_bytes += size - self._cookie_bytes
+        self._cookie_bytes = size
+        return size
+
     def close(self) -> None:
+        self.fit_cookies(0)
         self.set_input(0)
         self.add(-self.pages, -self._bytes)
         self._whole.clients -= 1

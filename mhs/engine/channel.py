@@ -1,10 +1,10 @@
 """One client's door to the engine: its transfers, its turn in the queue, its cookies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-from mhs.cookies import CookieJar
+from mhs.cookies import Cookie, CookieJar
 from mhs.engine.account import ClientAccount
 from mhs.engine.body.store import Body
 from mhs.engine.engine import Engine
@@ -28,6 +28,7 @@ OnDone = Callable[[Any, Result, Body | None], None]
 OnProgress = Callable[[Any, Progress], None]
 
 _PROGRESS_EVERY = 0.25
+_WITH_COOKIES = Options(cookies=True)
 _LARGEST_KEPT_PLAN = 32 * 1024
 
 
@@ -66,6 +67,8 @@ class Channel:
         self._ticker: Timer | None = None
         self._options = NO_OPTIONS
         self._jar = CookieJar()
+        self._cookie_default = NO_OPTIONS
+        self._on_cookie: Callable[[Cookie], None] | None = None
         self._on_trace: OnTrace | None = None
         self._plan = self._make_plan(NO_OPTIONS)
 
@@ -109,8 +112,11 @@ class Channel:
         return transfer
 
     def _make_plan(self, options: Options) -> Plan:
-        engine = self._engine
-        return make_plan(options, engine.config, engine.rule_book, self._jar, self._on_trace)
+        engine, options = self._engine, with_defaults(options, self._cookie_default)
+        plan = make_plan(options, engine.config, engine.rule_book, self._jar, self._on_trace)
+        if plan.request.jar:
+            self._jar.on_stored = self._cookies_stored
+        return plan
 
     def _plan_for(self, options: Options) -> Plan:
         plan = self._make_plan(options)
@@ -173,9 +179,37 @@ class Channel:
 
     def forget_cookies(self) -> None:
         """Give later transfers an empty cookie jar."""
+        self._jar.on_stored = None
         self._jar = CookieJar()
+        self._account.fit_cookies(0)
         if self._plan.request.jar:
             self._plan = self._make_plan(self._options)
+
+    def set_cookies(self, cookies: Iterable[Cookie], switch_on: bool = False) -> None:
+        """Put checked cookies into the jar. `switch_on` makes `cookies` true by default."""
+        for cookie in cookies:
+            self._jar.add(cookie)
+        self._count_cookies()
+        if switch_on and self._cookie_default is not _WITH_COOKIES:
+            self._cookie_default = _WITH_COOKIES
+            self._plan = self._make_plan(self._options)
+
+    def watch_cookies(self, on_cookie: Callable[[Cookie], None] | None) -> None:
+        """Call `on_cookie` for each cookie that a response puts into the jar."""
+        self._on_cookie = on_cookie
+
+    def _cookies_stored(self, cookies: list[Cookie]) -> None:
+        self._count_cookies()
+        if self._on_cookie and not self._client.closed:
+            try:
+                for cookie in cookies:
+                    self._on_cookie(cookie)
+            except Exception as error:  # later, since the engine is in the middle of a hop
+                self._engine.loop.call_soon(partial(self._client.on_error, error))
+
+    def _count_cookies(self) -> None:
+        self._jar.shrink_to(self._account.fit_cookies(self._jar.size))
+        self._account.fit_cookies(self._jar.size)
 
     def hold(self, pages: int, size: int) -> None:
         """Count finished pages that are kept for the client, or with negatives, let them go."""
@@ -230,6 +264,7 @@ class OwnedChannel(Channel):
     def _cancel_all(self) -> Steps:
         yield from cancel_in_steps(list(self._client.transfers))
         self.forget_cookies()
+        self._jar.on_stored = self._on_cookie = None  # which would be cycles
         self._account.close()
 
 

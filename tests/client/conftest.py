@@ -30,6 +30,9 @@ class Awaited:
     def stream(self, *args, **options):
         return AwaitedReply(self, self._run(self._client.stream(*args, **options).__aenter__()))
 
+    def queue(self, *args, **options):
+        return AwaitedReply(self, self._client.queue(*args, **options))
+
     def _pages(self, pages):
         try:
             while page := self._run(anext(pages, None)):
@@ -52,6 +55,8 @@ class Awaited:
 
 
 class AwaitedReply:
+    """A reply or a queue."""
+
     def __init__(self, client, reply):
         self._run, self._reply = client._run, reply
 
@@ -64,6 +69,9 @@ class AwaitedReply:
 
     def __iter__(self):
         return self._each(aiter(self._reply))
+
+    def __len__(self):
+        return len(self._reply)
 
     def iter_lines(self):
         return self._each(self._reply.iter_lines())

@@ -5,11 +5,20 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 from mhs import RequestError, frames
+from mhs.cookies import Cookie, check_cookie, cookie_from_json
 from mhs.frontend import Body, Job, LimitSettings, Transport
 from mhs.request import NO_OPTIONS, Options
 from mhs.result import Progress, Result, failed
 from mhs.text import one_line
-from mhs_frontends.entries import InSteps, RaceEntry, is_id, read_entry, read_options, take_id
+from mhs_frontends.entries import (
+    InSteps,
+    RaceEntry,
+    is_id,
+    read_entry,
+    read_options,
+    take_flag,
+    take_id,
+)
 from mhs_frontends.json_reader import BadJson, TooManyValues, read_json
 from mhs_frontends.line.credit import Credits
 from mhs_frontends.line.lines import KEPT, MARK, Line, TooLong
@@ -20,6 +29,7 @@ _LEADING_ID = re.compile(rb'\s*\{\s*"id"\s*:\s*(?:"([!#-\[\]-~]{1,64})"|(\d{1,18
 _ASK_FOR_FRAMES = b"#frames "
 _ASK_FOR_TRACE = frames.ASK_FOR_TRACE.encode()
 _GIVE_NAME = frames.GIVE_NAME.encode()
+_MOST_COOKIES = 100  # in one line, which is taken in one step
 _MOST_VALUES = 100_000
 _ROOM_FOR_OPTIONS = 4096  # bytes of a line, besides its URL, headers and body
 
@@ -69,6 +79,8 @@ class StreamMode:
                 return self._take_object(line)
             if line.startswith(_ASK_FOR_FRAMES):
                 self._wants_redirects = b"redirect" in line.split()
+                wants_cookies = b"cookie" in line.split()
+                self._transport.channel.watch_cookies(self._cookie if wants_cookies else None)
             elif line.rstrip() == _ASK_FOR_TRACE:
                 write = self._write
                 self._transport.channel.trace(lambda text: write(frames.trace(text)))
@@ -107,6 +119,8 @@ class StreamMode:
                 self.cancel(fields["cancel"])
             elif fields.keys() == {"defaults"}:
                 yield from self._set_defaults(fields["defaults"])
+            elif "jar" in fields:
+                self._set_cookies(fields)
             else:
                 yield from self._take_entry(fields)
         self._reserve(0)
@@ -144,6 +158,25 @@ class StreamMode:
             self._refuse(b"%d" % self._count, str(error))
             return
         yield from self._start(str(self._count if own_id is None else own_id).encode(), fields)
+
+    def _set_cookies(self, fields: dict[str, Any]) -> None:
+        self._count += 1
+        id = b"%d" % self._count
+        try:
+            cookies, switch_on = fields.pop("jar"), take_flag(fields, "cookies")
+            if fields or not isinstance(cookies, list) or len(cookies) > _MOST_COOKIES:
+                raise RequestError(
+                    f'jar is a list of up to {_MOST_COOKIES} cookies, with only "cookies" beside it'
+                )
+            checked = [check_cookie(cookie_from_json(cookie)) for cookie in cookies]
+        except RequestError as error:
+            self._refuse(id, str(error))
+            return
+        self._transport.channel.set_cookies(checked, switch_on)
+        self._write(frames.done(id))
+
+    def _cookie(self, cookie: Cookie) -> None:
+        self._write(frames.cookie(cookie))
 
     def _set_defaults(self, value: object) -> InSteps[None]:
         try:

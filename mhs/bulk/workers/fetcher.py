@@ -32,6 +32,7 @@ from mhs.bulk.output.bodies import FileTree, examine, keep_part, record_of
 from mhs.bulk.output.folder import PARTS
 from mhs.bulk.workers.links import LinkCheck
 from mhs.bulk.workers.robots import Robots, RobotsFile, next_hop
+from mhs.client.blocking import Client
 from mhs.client.blocking_calls import BlockingCalls
 from mhs.client.download.resume import ResumableFile, may_continue
 from mhs.client.driver import Driver, embedded_driver, server_driver
@@ -72,6 +73,9 @@ class Fetcher:
         self._output = _open_output(settings)
         self._writer = self._output.writer if isinstance(self._output, FileTree) else None
         self._driver = _open_driver(settings)
+        self.cookies = self._driver.cookies
+        if settings.cookies is not None:
+            Client(self._driver).set_cookies(settings.cookies)
         self._calls = BlockingCalls(self._driver, reraises=False)
         self._window = settings.parallel
         per_host = min(settings.per_host or settings.parallel, settings.parallel)
