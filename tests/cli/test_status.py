@@ -46,3 +46,11 @@ def test_another_port_is_not_taken_for_the_admin_port(server, status):
 def test_a_port_left_to_chance_must_be_given(server, status):
     code, _, err = status("-c", server.config)
     assert code == 2 and "give the port with --admin" in err
+
+
+def test_hosts_are_shown_only_for_the_token(make_server, status):
+    server = make_server(server={"token": "secret"})
+    address = f"127.0.0.1:{server.admin_port}"
+    code, out, _ = status("--hosts", "--admin", address, "-c", server.config)
+    assert (code, out.splitlines()[0]) == (0, "Busiest hosts:")
+    assert status("--hosts", "--admin", address)[:2] == (1, "")

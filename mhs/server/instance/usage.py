@@ -8,7 +8,7 @@ However many hosts there are, only the busiest are remembered, and only so many 
 import heapq
 import time
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TypeVar
@@ -37,6 +37,7 @@ class _Second:
     """What was collected in one second."""
 
     began: float
+    ended: float = 0.0
     starts: Counter[tuple[Identity, str]] = field(default_factory=Counter)  # by client and host
     client_starts: Counter[Identity] = field(default_factory=Counter)
     failures: Counter[str] = field(default_factory=Counter)  # by host
@@ -61,19 +62,24 @@ class Usage:
         self._seconds: deque[_Second] = deque(maxlen=ERROR_SECONDS)
         self._histories: OrderedDict[Identity, _History] = OrderedDict()  # the latest last
         self._timer: Timer | None = None
+        self._uncollected_since = 0.0
 
     def attend(self) -> None:
         """Call after each turn of the loop."""
         if not self._timer and (self._started or self._failed):
+            self._uncollected_since = self._loop.now
             self._timer = self._loop.call_later(_COLLECT_EVERY, self._collect)
 
     def _collect(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+        self.attend()
+        if not self._timer:  # nothing has happened
+            return
+        self._timer.cancel()
         self._timer, now = None, self._loop.now
-        if not self._seconds or now - self._seconds[-1].began >= 1:
-            self._seconds.append(_Second(now))
+        if not self._seconds or self._uncollected_since - self._seconds[-1].began >= 1:
+            self._seconds.append(_Second(self._uncollected_since))
         second = self._seconds[-1]
+        second.ended = now
         by_client: defaultdict[Identity, defaultdict[str, int]] = defaultdict(
             lambda: defaultdict(int)
         )
@@ -105,8 +111,14 @@ class Usage:
             histories.popitem(last=False)
         return history
 
-    def _last(self, seconds: float) -> list[_Second]:
-        return [second for second in self._seconds if second.began > self._loop.now - seconds]
+    def _last(self, seconds: float) -> Iterator[tuple[_Second, float]]:
+        """Each with the share of it that lies within that time, so that a steady rate shows so."""
+        since = self._loop.now - seconds
+        for second in self._seconds:
+            if second.began >= since:
+                yield second, 1.0
+            elif second.ended > since:
+                yield second, (second.ended - since) / (second.ended - second.began)
 
     def report(self, channels: Collection[OwnedChannel]) -> dict[str, Any]:
         """The busiest hosts and clients. `channels` are those of the open connections."""
@@ -114,12 +126,12 @@ class Usage:
         return {"hosts": self._hosts(channels), "clients": self._clients(channels)}
 
     def _hosts(self, channels: Collection[OwnedChannel]) -> list[Row]:
-        starts: defaultdict[str, dict[Identity, int]] = defaultdict(dict)
-        for second in self._last(RATE_SECONDS):
+        starts: defaultdict[str, dict[Identity, float]] = defaultdict(dict)
+        for second, share in self._last(RATE_SECONDS):
             for (identity, name), count in second.starts.items():
-                starts[name][identity] = starts[name].get(identity, 0) + count
+                starts[name][identity] = starts[name].get(identity, 0) + count * share
         failures: Counter[str] = Counter()
-        for second in self._last(ERROR_SECONDS):
+        for second, _ in self._last(ERROR_SECONDS):
             failures.update(second.failures)
         leases = self._engine.queue.leases
         names = {
@@ -143,11 +155,11 @@ class Usage:
             lengths[queue.host.name] += queue.running + len(queue.waiting)
         return heapq.nlargest(_REPORTED, lengths, key=lengths.__getitem__)
 
-    def _host(self, name: str, starts: dict[Identity, int], errors: int) -> Row:
+    def _host(self, name: str, starts: dict[Identity, float], errors: int) -> Row:
         host = self._engine.queue.leases.find(name)
         users: Counter[str] = Counter()
         for identity, count in starts.items():
-            users[identity.name or identity.address] += count
+            users[identity.name or identity.address] += round(count)
         queued = 0
         for queue in host.queues if host else ():
             queued += len(queue.waiting)
@@ -167,9 +179,10 @@ class Usage:
         connected: defaultdict[Identity, list[OwnedChannel]] = defaultdict(list)
         for channel in channels:
             connected[channel.queue.identity].append(channel)
-        starts: Counter[Identity] = Counter()
-        for second in self._last(RATE_SECONDS):
-            starts.update(second.client_starts)
+        starts: defaultdict[Identity, float] = defaultdict(float)
+        for second, share in self._last(RATE_SECONDS):
+            for identity, count in second.client_starts.items():
+                starts[identity] += count * share
         since = self._loop.now - _CLIENT_REMEMBERED_FOR
         histories = {
             identity: history
