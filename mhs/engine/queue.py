@@ -10,6 +10,7 @@ until that changes: at its host for a limit, or with the route gate for a lookup
 
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
+from time import monotonic
 from typing import Any, NamedTuple, cast
 
 from mhs.config import Config
@@ -222,7 +223,11 @@ class FairQueue:
         budget = min(batch, 1 + batch * _FULL_BATCH_UP_TO // (self.running + 1))
         if self._is_behind():
             budget = min(budget, _BATCH_WHILE_BEHIND)
+        deadline = self._loop.deadline()
         while budget > 0 and self.running < self.capacity:
+            if monotonic() > deadline:  # requests with many headers are slow to start
+                budget = 0
+                break
             if self._granted:
                 budget -= self._serve_host(self._granted.popleft(), budget)
             # A slot is kept for each host that the broker is being asked about. Without one, the

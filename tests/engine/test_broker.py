@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 import random
 from collections import Counter, defaultdict
 from functools import partial
@@ -41,6 +42,9 @@ class FakeLoop:
 
     def call_later(self, delay, callback, *args):
         return self.call_at(self.now + delay, callback, *args)
+
+    def deadline(self):
+        return math.inf
 
     def call_soon(self, callback):
         self.call_later(0, callback)

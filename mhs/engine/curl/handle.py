@@ -82,6 +82,7 @@ class Handle:
         "_loop",
         "_number",
         "_obstacle",
+        "_ordinary_head",
         "_route_state",
         "_sent",
         "_shared",
@@ -117,6 +118,8 @@ class Handle:
     def __init__(self, shared: Shared, route: Route) -> None:
         self._shared = shared
         self._loop = shared.loop
+        # Below this length, a head needs no closer look.
+        self._ordinary_head = min(shared.max_header, 2 * _MOST_HEADER_LINES)
         self._connect_timeout = shared.connect_timeout
         self.chunks: list[bytes] = []
         # libcurl bounds the headers, but not trailers or an FTP server's talk.
@@ -187,6 +190,8 @@ class Handle:
         curl, route = self.curl, self.route
         bulky = len(request.body or b"") > _LARGEST_POOLED_BODY
         marked = request.auth or request.jar or request.verbatim_url or request.resends
+        if request.jar:  # the handle isn't used again
+            self._ordinary_head = 0
         self.reusable = request.repeatable and not (marked or bulky or request.access)
         apply_request(curl, self.transfer.target, request, route)
         write = self._write_paced if request.bandwidth else self._write
@@ -218,12 +223,14 @@ class Handle:
     def conclude(self) -> tuple[int, bytes]:
         """The status and head of a hop that has ended. Sets `failure` if they won't do."""
         head, route = b"".join(self.lines), self.route
-        status = _USUAL_STATUSES.get(head[:12])
-        if not (status and self.size and head.find(b"\n\r\n") + 3 == len(head)):
+        status, length = _USUAL_STATUSES.get(head[:12]), len(head)
+        if not (status and self.size and head.find(b"\n\r\n") + 3 == length):
             head = self.head()
             status = heads.status(head)
             if not (status and self.size) and not self.failure and route.is_http:
                 self.failure = heads.defect(head)
+        elif length < self._ordinary_head and route.multiplexed is False:
+            return status, head
         if route.multiplexed is not False and head:
             route.note_protocol(multiplexed=not head.startswith(b"HTTP/1"))
         if len(head) > self._shared.max_header or len(self.lines) == _MOST_HEADER_LINES:
