@@ -8,7 +8,6 @@ A page that simply arrives takes `submit`, `_start`, `_hop_ended` and `finish` a
 in those shows in the benchmarks. Other cases branch off early.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
@@ -24,8 +23,9 @@ from mhs.engine.curl.driver import CurlDriver
 from mhs.engine.curl.handle import Handle
 from mhs.engine.gate import RouteGate
 from mhs.engine.guard import Guard
+from mhs.engine.outcomes import hop_of, keep_redirects, qualify, result_without_hop
 from mhs.engine.queue import FairQueue, OriginQueue
-from mhs.engine.rules.base import Answer, Hop, HopRule, Parked, Reply, Resend, Retry
+from mhs.engine.rules.base import Answer, HopRule, Parked, Reply, Resend, Retry
 from mhs.engine.rules.book import RuleBook
 from mhs.engine.stats import Stats
 from mhs.engine.transfer import ClientState, Transfer
@@ -37,7 +37,7 @@ from mhs.limits.messages import Coordinator
 from mhs.net.backlog import Backlog
 from mhs.net.descriptors import lacks_descriptors, raise_descriptor_limit
 from mhs.net.loop import Loop
-from mhs.result import Facts, Progress, RedirectResponse, Result, failed, memory_of
+from mhs.result import Facts, Progress, RedirectResponse, Result, failed
 
 _MOST_TRANSFERS = 20_000
 # Transfers to start, sockets to serve, and results to pass on, at a time. A longer run of the same
@@ -198,7 +198,7 @@ class Engine:
         self._release(transfer, handle, size)
         result = Result(transfer.url, status, None, "", head, body, _new_tuple(Facts, facts))
         if failure or status > 399 or plan.discard_body:
-            _qualify(transfer, result, failure)
+            qualify(transfer, result, failure)
         self.finish(transfer, result)
 
     def _release(self, transfer: Transfer, handle: Handle, size: int) -> None:
@@ -253,7 +253,7 @@ class Engine:
 
     def _ask_before(self, transfer: Transfer, first: bool) -> None:
         """Queue the present hop, unless a rule wants otherwise."""
-        hop, resume = _hop_of(transfer), partial(self._resume_parked, transfer, first)
+        hop, resume = hop_of(transfer), partial(self._resume_parked, transfer, first)
         for rule in transfer.plan.rules.before:
             verdict = rule.before(hop, resume)
             if isinstance(verdict, Parked):
@@ -275,7 +275,7 @@ class Engine:
         self, transfer: Transfer, rules: tuple[HopRule, ...], reply: Reply
     ) -> tuple[bool, HopFailure | None]:
         """Whether the request goes on with another hop. If not, its failure, if any."""
-        hop = _hop_of(transfer)
+        hop = hop_of(transfer)
         for rule in rules:
             verdict = rule.after(hop, reply)
             if isinstance(verdict, Redirect):
@@ -298,7 +298,7 @@ class Engine:
 
     def _follow(self, transfer: Transfer, reply: Reply, redirect: Redirect) -> None:
         response = RedirectResponse(transfer.target, reply.status, reply.head)
-        _keep_redirects(transfer, (*transfer.redirects, response))
+        keep_redirects(transfer, (*transfer.redirects, response))
         self._send_next(transfer, *redirect)
 
     def _send_next(
@@ -318,7 +318,7 @@ class Engine:
         self.stats.retries += 1
         transfer.attempts += 1
         transfer.seconds_spent = 0.0
-        _keep_redirects(transfer, ())
+        keep_redirects(transfer, ())
         transfer.queued_at = monotonic()
         if transfer.holds_body:
             transfer.sink = None
@@ -342,29 +342,20 @@ class Engine:
         """The hop has ended without reaching libcurl: in the queue, in a lookup, or at a rule."""
         if transfer not in transfer.client.transfers:
             return
-        now, plan = monotonic(), transfer.plan
+        plan = transfer.plan
         head, body = outcome if isinstance(outcome, Answer) else (b"", b"")
         failure = outcome if isinstance(outcome, HopFailure) else None
         if len(body) > plan.max_body:
             failure = HopFailure("too_large", f"the body exceeds max_body ({plan.max_body})")
         if not (transfer.started or (failure and failure.name == "deadline")):
-            transfer.started = now
+            transfer.started = monotonic()
         reply = Reply(heads.status(head), head, failure)
         rules = plan.rules.after if failure or reply.status > 299 else plan.rules.after_success
         goes_on, failure = self._ask_after(transfer, rules, reply)
         if goes_on:
             return
         self._leave(transfer)
-        facts = Facts(
-            size=len(body),
-            attempts=transfer.attempts if transfer.started else 0,
-            queued=((transfer.started or now) - transfer.submitted) * 1e6,
-            total=(now - transfer.submitted) * 1e6,
-            final_url=transfer.target.encode(),
-        )
-        result = Result(transfer.url, reply.status, None, "", head, body, facts)
-        _qualify(transfer, result, failure)
-        self.finish(transfer, result)
+        self.finish(transfer, result_without_hop(transfer, reply.head, body, failure))
 
     def _is_our_fault(self, failure: HopFailure, handle: Handle | None) -> bool:
         """Whether a hop failed for a reason that lies on this side, and can simply be redone."""
@@ -444,33 +435,3 @@ class Engine:
         self._gate.close()
         self._driver.close()
         self.store.close()
-
-
-def _hop_of(transfer: Transfer) -> Hop:
-    deadline = transfer.plan.deadline
-    return Hop(
-        transfer.target,
-        transfer.origin,
-        transfer.request,
-        transfer.attempts,
-        len(transfer.redirects),
-        transfer.submitted + deadline - monotonic() if deadline else math.inf,
-    )
-
-
-def _keep_redirects(transfer: Transfer, redirects: tuple[RedirectResponse, ...]) -> None:
-    """They count against the client's account until the transfer ends."""
-    growth = memory_of(redirects) - memory_of(transfer.redirects)
-    transfer.redirects = redirects
-    transfer.request_bytes += growth
-    transfer.client.account.add(0, growth)
-
-
-def _qualify(transfer: Transfer, result: Result, failure: HopFailure | None) -> None:
-    """Give a result its error, if any, and take away a body that isn't wanted."""
-    if failure:
-        result.error, result.message, transfer.code = failure.name, failure.message, failure.code
-    elif result.status > 399:
-        result.error, result.message = "http_status", f"HTTP status {result.status}"
-    if failure or transfer.plan.discard_body:
-        result.body = b""

@@ -14,7 +14,8 @@ from mhs.engine.body.pump import BodyPump
 from mhs.engine.body.readers import SlowReaders
 from mhs.engine.body.store import Store
 from mhs.engine.curl.driver import CurlDriver
-from mhs.engine.curl.handle import LARGEST_PORTION, Handle
+from mhs.engine.curl.handle import Handle
+from mhs.engine.curl.shared import LARGEST_PORTION
 from mhs.engine.queue import OriginQueue
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.errors import TransferError

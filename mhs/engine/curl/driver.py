@@ -7,10 +7,11 @@ import pycurl
 
 from mhs.config import Config
 from mhs.engine.clock import Clock
-from mhs.engine.curl.handle import Handle, Shared
+from mhs.engine.curl.handle import Handle
 from mhs.engine.curl.multi import Multi
 from mhs.engine.curl.opener import SocketOpener, blocked
 from mhs.engine.curl.options import common_options
+from mhs.engine.curl.shared import Shared
 from mhs.engine.guard import Guard
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Transfer

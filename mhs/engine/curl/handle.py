@@ -2,15 +2,9 @@
 
 Handles are pooled, and keep their options from one hop to the next, so a plain GET costs one
 setopt. A handle that could carry something over to another client (cookies, a password, Digest
-state) is closed instead.
-
-The write callback only collects chunks. When there is more to do, it flags the handle for its body
-pump, and past twice its portion it pauses until the pump has taken them.
+state) is closed instead. What arrives is collected by its base class, in receiver.py.
 """
 
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from socket import SocketType
 from typing import Any
 
@@ -18,121 +12,52 @@ import pycurl
 
 from mhs import heads
 from mhs.cookies import CookieJar
-from mhs.engine.clock import Clock
 from mhs.engine.curl import codes
-from mhs.engine.curl.addresses import AddressCache
-from mhs.engine.curl.multi import Multi
-from mhs.engine.curl.opener import SHORT_OF_DESCRIPTORS, SocketOpener
+from mhs.engine.curl.opener import SHORT_OF_DESCRIPTORS
 from mhs.engine.curl.options import READ_SIZE, apply_request, apply_route, header_collector
+from mhs.engine.curl.receiver import MOST_HEADER_LINES, Receiver
+from mhs.engine.curl.shared import Shared
 from mhs.engine.curl.tracer import Tracer
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Transfer
 from mhs.errors import TransferError
 from mhs.hops import HopFailure, HopRequest, place_of
-from mhs.net.loop import Loop
 
-LARGEST_PORTION = 256 * 1024
 # No failure that a user sees: libcurl's entry for the host was taken out just as the hop began.
 ADDRESSES_LOST = HopFailure("dns", "libcurl has lost the host's addresses")
 
-_MOST_HEADER_LINES = 2000
 _LARGEST_POOLED_BODY = 4096
-# libcurl calls back for every chunk in what it has read, be they of one byte each. Once the hop is
-# paused it joins them itself, and reads no further.
-_MOST_CHUNKS = 256
-_SHORT_READ = 16 * 1024
-_FEW_STREAMS = 8
-_MOST_HEADS = 4  # in one hop: interim ones, a challenge, a proxy's, trailers
-_LINE_OVERHEAD = 100  # bytes, in Python and libcurl together
-_PLAIN_GET = HopRequest()
 _UNANSWERED = HopFailure("reset", "the connection closed before a response came")
 _USUAL_STATUSES = {b"HTTP/1.1 200": 200, b"HTTP/2 200 \r": 200}  # quicker than parsing
 _URL = pycurl.URL
-_CONNECT_TIME = pycurl.PRETRANSFER_TIME_T
-_FIRST_BYTE_TIME = pycurl.STARTTRANSFER_TIME_T
 
 
-@dataclass(slots=True)
-class Shared:
-    """What all of an engine's handles have in common."""
-
-    loop: Loop
-    clock: Clock
-    multi: Multi
-    opener: SocketOpener
-    options: list[tuple[int, Any]]
-    max_header: int
-    connect_timeout: float
-    on_handshake: Callable[[Route], None]
-    # Asked before an HTTP/2 stream is paused. True: its chunks have been taken instead.
-    overflow: "Callable[[Handle], bool]" = lambda handle: False
-    addresses: AddressCache = field(default_factory=AddressCache)
-    flagged: "deque[Handle]" = field(default_factory=deque)
-    portion: int = LARGEST_PORTION  # what a hop may collect before it is passed on
-
-
-class Handle:
+class Handle(Receiver):
     """Others read its fields, and change them through its methods only."""
 
     __slots__ = (
         "_address_changes",
         "_asked_for_certificate",
         "_connect_timeout",
-        "_drain_at_size",
-        "_loop",
-        "_number",
         "_obstacle",
         "_ordinary_head",
         "_route_state",
         "_sent",
-        "_shared",
-        "_taken",
         "_tracer",
-        "_used_hard",
-        "attended_at",
-        "began",
-        "chunks",
         "connects",
-        "curl",
-        "failure",
-        "flagged",
-        "last_write_at",
-        "lines",
-        "paused",
-        "request",
         "reusable",
-        "route",
-        "size",
-        "suspended_before",
-        "transfer",
     )
 
-    # Set for each hop.
-    transfer: Transfer
-    route: Route
-    began: float
-    suspended_before: float  # the clock's suspended_seconds when it began
-    last_write_at: float
-    _drain_at_size: int  # past this size, the next write flags the handle
-
     def __init__(self, shared: Shared, route: Route) -> None:
-        self._shared = shared
-        self._loop = shared.loop
+        super().__init__(shared, route)
         # Below this length, a head needs no closer look.
-        self._ordinary_head = min(shared.max_header, 2 * _MOST_HEADER_LINES)
+        self._ordinary_head = min(shared.max_header, 2 * MOST_HEADER_LINES)
         self._connect_timeout = shared.connect_timeout
-        self.chunks: list[bytes] = []
-        # libcurl bounds the headers, but not trailers or an FTP server's talk.
-        self.lines: deque[bytes] = deque(maxlen=_MOST_HEADER_LINES)
-        self.size = 0  # of the body so far, as it came over the wire
-        self.request = _PLAIN_GET
         self.reusable = True
         self._sent = False  # the server may have acted on a request that can't be repeated
         self._asked_for_certificate = False  # only known when a hop is sent again
         self._tracer: Tracer | None = None
-        self._reset()
-        self.curl = curl = pycurl.Curl()
-        self._number: Callable[[int], int] = curl.getinfo
+        curl = self.curl
         for option, value in shared.options:
             curl.setopt(option, value)
         curl.setopt(pycurl.WRITEFUNCTION, self._write)
@@ -141,18 +66,11 @@ class Handle:
         curl.setopt(pycurl.SOCKOPTFUNCTION, shared.opener.adopted)
         curl.setopt(pycurl.RESOLVER_START_FUNCTION, self._before_lookup)
         apply_route(curl, route, None)
-        self.route = route
         self._route_state: object = None  # as of the last `_set_route`
 
     def _reset(self) -> None:
-        """Undo what only a connecting, long, large or failed hop changes."""
+        super()._reset()
         self.connects = False  # rather than using a kept-alive connection
-        self.failure: HopFailure | None = None
-        self.flagged = False
-        self.paused = False
-        self.attended_at = 0  # the number of lines plus the size, when its pump last looked
-        self._used_hard = False  # whether this method is due
-        self._taken = 0  # how much of `size` has left `chunks`
         self._obstacle: HopFailure | None = None  # why the latest address wasn't tried
         self._address_changes: list[str] = []
 
@@ -233,7 +151,7 @@ class Handle:
             return status, head
         if route.multiplexed is not False and head:
             route.note_protocol(multiplexed=not head.startswith(b"HTTP/1"))
-        if len(head) > self._shared.max_header or len(self.lines) == _MOST_HEADER_LINES:
+        if len(head) > self._shared.max_header or len(self.lines) == MOST_HEADER_LINES:
             self.failure, head = self._head_too_large(), b""
         if self.request.jar:
             self._store_cookies(self.request.jar, head)
@@ -245,10 +163,6 @@ class Handle:
         place = place_of(self.transfer.target, self.route.origin, self.request)
         for response in (*heads.challenges(block), head) if self.request.auth else (head,):
             jar.store(place, response)
-
-    def _head_too_large(self) -> HopFailure:
-        bounds = f"max_header ({self._shared.max_header}) or {_MOST_HEADER_LINES} lines"
-        return HopFailure("too_large", f"the headers exceed {bounds}")
 
     def end(self) -> None:
         """Make it ready for another hop."""
@@ -304,8 +218,6 @@ class Handle:
             return False
         return self.request.repeatable or not self._number(pycurl.REQUEST_SIZE)
 
-    # What is known of the hop
-
     @property
     def may_repeat(self) -> bool:
         return self.request.repeatable or not self._sent
@@ -313,134 +225,6 @@ class Handle:
     @property
     def lacked_resources(self) -> bool:
         return self.failure is SHORT_OF_DESCRIPTORS or self.failure is ADDRESSES_LOST
-
-    def age(self) -> float:
-        """Seconds that the engine has had for this hop."""
-        return self._shared.clock.now() - (self.began - self.suspended_before)
-
-    def head(self) -> bytes:
-        """The last response's head. An interim one, a challenge or a proxy's may come before."""
-        block = b"".join(self.lines)
-        if self.failure and not self._number(pycurl.RESPONSE_CODE):
-            return b""  # at most a proxy has answered
-        if block.find(b"\n\r\n") + 3 == len(block) and block[:5] == b"HTTP/":
-            return block
-        return heads.last_head(block)
-
-    @property
-    def has_final_head(self) -> bool:
-        """Whether a head has come to its end, and libcurl won't go on to another."""
-        if self.size or not self.lines or self.lines[-1].strip():
-            return self.size > 0
-        status = self._number(pycurl.RESPONSE_CODE)  # 0 after a proxy's answer to CONNECT
-        answers_it = {401: self.request.auth, 407: self.route.proxy}.get(status)
-        return status >= 200 and self.route.is_http and not answers_it
-
-    def bytes_kept_for_head(self) -> int:
-        """Here, and in libcurl's own copy. Raises TransferError if that passes max_header."""
-        size = sum(map(len, self.lines))
-        if size > _MOST_HEADS * self._shared.max_header or len(self.lines) == _MOST_HEADER_LINES:
-            failure = self._head_too_large()
-            raise TransferError(failure.name, failure.message)
-        return 2 * size + _LINE_OVERHEAD * len(self.lines)
-
-    def bytes_kept_while_paused(self) -> int:
-        """About what would pile up here and in libcurl, if nobody took the body."""
-        most, length = READ_SIZE + 2 * self._shared.portion, self.announced_length()
-        return most if length is None else min(most, length - self._taken)
-
-    @property
-    def is_connected(self) -> bool:
-        # Until libcurl has looked at a pooled handle, it shows the previous hop's figures.
-        return self._shared.multi.acted_at > self.began and self._number(_CONNECT_TIME) > 0
-
-    def microseconds_to_connect(self) -> int:
-        return self._number(_CONNECT_TIME)
-
-    def microseconds_to_first_byte(self) -> int:
-        return self._number(_FIRST_BYTE_TIME)
-
-    def received(self) -> int:
-        return self._number(pycurl.SIZE_DOWNLOAD_T)
-
-    def announced_length(self) -> int | None:
-        length = self._number(pycurl.CONTENT_LENGTH_DOWNLOAD_T)
-        return None if length < 0 else length
-
-    def activity(self) -> int:
-        """A number that changes whenever a byte moves."""
-        return len(self.lines) + self.received() + self._number(pycurl.SIZE_UPLOAD_T)
-
-    def retry_after(self) -> int:
-        return self._number(pycurl.RETRY_AFTER)
-
-    # The body
-
-    def _write(self, data: bytes) -> int | None:
-        self.last_write_at = self._loop.now
-        size, chunks = self.size + len(data), self.chunks
-        if size > self._drain_at_size or len(chunks) >= _MOST_CHUNKS:
-            if size > self.transfer.plan.max_body and size > self.most_on_the_wire():
-                self.failure = self.too_large()
-                return 0
-            self.flag()
-            if self.size - self._taken > 2 * self._shared.portion or len(chunks) >= _MOST_CHUNKS:
-                if not (self._shares_connection() and self._shared.overflow(self)):
-                    self.paused = True
-                    return pycurl.WRITEFUNC_PAUSE
-                if self.failure:
-                    return 0
-                chunks = self.chunks
-        self.size = size
-        chunks.append(data)
-        return None
-
-    def _shares_connection(self) -> bool:
-        if self.route.multiplexed is None:
-            self.route.note_protocol(multiplexed=not self.head().startswith(b"HTTP/1"))
-        return bool(self.route.multiplexed)
-
-    def _write_paced(self, data: bytes) -> int | None:
-        # libcurl's own limiter works in bursts of a second, and starts afresh after each pause.
-        if self.lead() <= 0:
-            return self._write(data)
-        self.flag()
-        self.paused = True
-        return pycurl.WRITEFUNC_PAUSE
-
-    def lead(self) -> float:
-        """Seconds by which this hop is ahead of its bandwidth."""
-        bandwidth = self.request.bandwidth
-        return self.size / bandwidth - self.age() if bandwidth else 0
-
-    def most_on_the_wire(self) -> int:
-        """Compression can add a little, and max_body counts a body without it."""
-        most = self.transfer.plan.max_body
-        return most + most // 8 + 1024 if heads.encodings(self.head()) else most
-
-    def too_large(self) -> HopFailure:
-        return HopFailure("too_large", f"the body exceeds max_body ({self.transfer.plan.max_body})")
-
-    def flag(self) -> None:
-        """Ask for the body pump's attention."""
-        if not self.flagged:
-            self.flagged = self._used_hard = True
-            self._shared.flagged.append(self)
-
-    def unflag(self) -> None:
-        """Its pump attends to it."""
-        crowded = self.route.multiplexed and self.route.running > _FEW_STREAMS
-        if crowded or len(self.chunks) >= _MOST_CHUNKS:
-            # libcurl works through all that it reads, and for every stream, in a single call.
-            self.curl.setopt(pycurl.BUFFERSIZE, _SHORT_READ)
-        self.flagged = False
-        self.attended_at = len(self.lines) + self.size
-
-    def take_chunks(self) -> list[bytes]:
-        chunks, self.chunks = self.chunks, []
-        self._taken, self._used_hard = self.size, True
-        self._drain_at_size = min(self.size + self._shared.portion, self.transfer.plan.max_body)
-        return chunks
 
     def resume(self) -> None:
         """Let libcurl deliver again, which it does before this returns. Raises TransferError."""
