@@ -205,9 +205,9 @@ class LimitSettings:
     max_pages: int = setting("50000", s.positive(s.count), "Pages at once in a session.")
     max_connections: int = setting("1000", s.positive(s.count), "Clients at once in an instance.")
     max_memory: int = setting(
-        "128MiB", s.positive(s.size), "Memory for held pages in an instance. More goes to disk."
+        "128MiB", s.positive(s.size), "Memory for pages, requests and decoders in an instance."
     )
-    max_disk: int = setting("8GiB", s.size, "Disk for held pages in an instance.")
+    max_disk: int = setting("8GiB", s.size, "Disk for bodies beyond max_memory.")
     idle_timeout: float = setting(
         "3600", s.seconds, "Close a connection after this long with no traffic or transfer."
     )

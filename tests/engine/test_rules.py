@@ -5,6 +5,7 @@ import pytest
 from mhs.engine.rules.base import Answer, HopRule, Parked
 from mhs.hops import HopFailure
 from tests.support import content
+from tests.test_docs import blocks
 
 
 class Scripted(HopRule):
@@ -67,6 +68,15 @@ def test_a_rule_is_asked_at_every_hop(ruled, origin):
     rule.verdicts[origin.url("/echo")] = [HopFailure("blocked", "not there")]
     page = rig.wait_for(channel.fetch(origin.url("/redirect", to="/echo"), rig.keep))
     assert (page.error, page.message, len(origin.requests)) == ("blocked", "not there", 1)
+
+
+def test_the_rule_in_the_docs_works(make_engine, origin):
+    [code], names = blocks("docs/architecture.md", "python"), {}
+    exec(code, names)
+    rig = make_engine()
+    rig.engine.rule_book.rules_for = lambda options: [names["HttpsOnlyRule"]()]
+    assert rig.wait_for(rig.channel().fetch(origin.url(), rig.keep)).error == "blocked"
+    assert not origin.requests
 
 
 def test_pausing_one_transfer_holds_back_its_sink_alone(make_engine, origin):
