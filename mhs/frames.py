@@ -18,33 +18,28 @@ GIVE_NAME = "#name "  # followed by the client's name; a comment likewise
 ASK_FOR_TRACE = "#trace"  # likewise
 
 _LARGEST_COPIED = 8 * 1024
-_FACTS = b"%d %d %d %d %d %d %d %b"
-_SUCCESS = b"ok " + _FACTS + b"\n"
+_RESULT = b"result %b %d %d %d %b %d %d %d %d %d %d %d %b%b\n"
 _FIRST_BUFFER = 1 << 20
 
 
 def write_result(write: Callable[[bytes], None], id: bytes, result: Result) -> None:
     head, body = result.head, result.body
-    opening = b"result %b %d %d %d " % (id, len(head), len(body), result.status)
     if result.error:
-        line = b"%b %b %b\n" % (
-            result.error.encode(),
-            _FACTS % result.facts,
-            result.message.encode(),
-        )
+        outcome, message = result.error.encode(), b" " + result.message.encode()
     else:
-        line = _SUCCESS % result.facts
+        outcome, message = b"ok", b""
+    line = _RESULT % (id, len(head), len(body), result.status, outcome, *result.facts, message)
     if len(body) <= _LARGEST_COPIED:
-        write(b"".join((opening, line, head, body, b"\n")))
+        write(b"".join((line, head, body, b"\n")))
     else:
-        write(opening + line + head)
+        write(line + head)
         write(body)
         write(b"\n")
 
 
 def done(id: bytes) -> bytes:
     """The result of a line that has succeeded without fetching anything."""
-    return b"result %b 0 0 0 %b\n" % (id, _SUCCESS % Facts())
+    return _RESULT % (id, 0, 0, 0, b"ok", *Facts(), b"") + b"\n"
 
 
 def head(id: bytes, result: Result) -> bytes:

@@ -42,7 +42,7 @@ def parse(url: str) -> tuple[str, Origin, Credentials | None]:
     return parse_fully(url)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _normal_origin(prefix: str) -> Origin | None:
     if named := _PLAIN_NAME(prefix):
         scheme, host, port = named.groups()

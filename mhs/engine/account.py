@@ -46,6 +46,7 @@ class ClientAccount:
         self.pages = 0
         self.read_ahead_bytes = 0  # on disk, of bodies that it has yet to read
         self._whole = whole
+        self._max_pages = whole.limits.max_pages
         self._bytes = 0
         self._input_bytes = 0
         self._cookie_bytes = 0
@@ -54,7 +55,7 @@ class ClientAccount:
     @property
     def full(self) -> bool:
         pages = self.pages
-        if pages >= self._whole.limits.max_pages:
+        if pages >= self._max_pages:
             return True
         size = self._bytes + pages * _RECORD_OF_A_PAGE
         return size > _SMALLEST_ALLOWANCE and self._whole.room < 0 and size > self._whole.allowance

@@ -11,7 +11,7 @@ from mhs.config import EngineSettings
 from mhs.hops import Access
 from mhs.urls import Origin
 
-_REMEMBERED = 10_000
+_REMEMBERED = 2048  # more than have a connection kept alive
 _IPV4 = re.compile(r"\d+\.\d+\.\d+\.\d+").fullmatch
 
 

@@ -86,7 +86,8 @@ class Timer:
 
 
 class Loop:
-    def __init__(self, selector: str = "selectors2") -> None:
+    def __init__(self, selector: str = "selectors2", time_slice: float = TIME_SLICE) -> None:
+        self.time_slice = time_slice
         _keep_freed_memory()
         self.now = monotonic()  # as of the latest wake-up or settling
         self.turns = 0
@@ -121,7 +122,7 @@ class Loop:
 
     def deadline(self) -> float:
         """When a piece of work that begins now should stop, and leave the rest to a later turn."""
-        return monotonic() + TIME_SLICE
+        return monotonic() + self.time_slice
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         self._soon.append(callback)

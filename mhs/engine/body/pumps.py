@@ -20,7 +20,7 @@ from mhs.engine.queue import OriginQueue
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.errors import TransferError
 from mhs.hops import HopFailure
-from mhs.net.loop import TIME_SLICE, Loop, Timer
+from mhs.net.loop import Loop, Timer
 from mhs.result import Progress, Result
 
 _SMALLEST_PORTION = 16 * 1024
@@ -91,14 +91,14 @@ class Pumps:
             self._turn, self._seconds_spent = self._loop.turns, 0.0
         # Sockets that wait to be served may be anybody's, while here clients take turns.
         share = 0.25 if self._shared.multi.sockets_ran_out_of_time else 1
-        return self._seconds_spent < TIME_SLICE * share
+        return self._seconds_spent < self._loop.time_slice * share
 
     def _rest(self) -> float:
         """How long to leave the loop to others, after a step that was longer than the slice.
 
         Brotli fills its window in one step, which can take 30 ms.
         """
-        overrun = self._seconds_spent - 2 * TIME_SLICE
+        overrun = self._seconds_spent - 2 * self._loop.time_slice
         return max(0.0, self._worked_until + overrun / 2 - monotonic()) if overrun > 0 else 0.0
 
     def _note_work(self, began: float) -> None:

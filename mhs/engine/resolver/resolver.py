@@ -53,14 +53,15 @@ class Resolver:
         self._on_room = on_room
         self._timeout = min(settings.dns_timeout, settings.connect_timeout)
         self._sources: dict[str, Source] = {}  # made on first use, so after any fork
-        self._cache: OrderedDict[str, Resolution] = OrderedDict()
+        self._cache: OrderedDict[str, tuple[tuple[str, ...], float, HopFailure | None]]
+        self._cache = OrderedDict()  # of plain tuples, which the garbage collector can pass over
         self._lookups: OrderedDict[str, _Lookup] = OrderedDict()  # oldest first
         self._recent: OrderedDict[str, float] = OrderedDict()  # when each began
         self._ticker: Timer | None = None
 
     def known(self, name: str) -> Resolution | None:
         """The answer for `name`, if that needs no lookup."""
-        resolution = self._cache.get(name)
+        resolution = self._remembered(name)
         if resolution and resolution.expires > self._loop.now:
             self._cache.move_to_end(name)
             return resolution
@@ -68,6 +69,10 @@ class Resolver:
         if len(name) > _LONGEST_NAME or name.endswith((".onion", ".onion.")):
             return _failed(name, Problem.NO_SUCH_NAME, self._loop.now)
         return None
+
+    def _remembered(self, name: str) -> Resolution | None:
+        fields = self._cache.get(name)
+        return Resolution(*fields) if fields else None
 
     def is_under_way(self, name: str) -> bool:
         return name in self._lookups
@@ -144,11 +149,11 @@ class Resolver:
         self._recent.pop(name, None)
         if resolution.failure and resolution.failure.transient:
             # Old addresses are better than none (RFC 8767), and may have open connections.
-            old = cache.get(name)
+            old = self._remembered(name)
             if old and old.addresses and now < old.expires + _STALE_UP_TO:
                 resolution = Resolution(old.addresses, now + _STALE_TTL)
         else:
-            cache[name] = resolution
+            cache[name] = resolution[:]
             cache.move_to_end(name)
             if len(cache) > _REMEMBERED:
                 cache.popitem(last=False)
