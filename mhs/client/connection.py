@@ -57,7 +57,7 @@ class InstanceConnection(BufferedSocket):
             self.loop.call_soon(self._send_lines)
         url = call.url
         plain = (
-            not (call.race or call.sink or call.window or call.on_progress)
+            not (call.race or call.sink or call.on_progress)
             and url[:4] == "http"
             and url.isprintable()
         )

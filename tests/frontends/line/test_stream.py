@@ -278,3 +278,38 @@ def test_a_reset_cancels_everything(stream, origin):
     gate.wait(2)
     reset(stream.line)
     gate.wait_for_hangup(2)
+
+
+def test_credit_pauses_one_request_alone(stream, origin):
+    gate = origin.gate(300_000, after=0)
+    stream.send(gate.url + "&drip=0.05&piece=100000", "#credit 1 0")
+    gate.wait()
+    gate.release()
+    stream.send(origin.url("/delay/0.3"))
+    frames = [stream.frame()]
+    while (frames[-1].kind, frames[-1].id) != ("result", "2"):
+        frames.append(stream.frame())
+    assert "chunk" not in [frame.kind for frame in frames if frame.id == "1"]
+    stream.send("#credit 1 1000000")
+    while ("result", "1") not in [(frame.kind, frame.id) for frame in frames]:
+        frames.append(stream.frame())
+    assert b"".join(frame.body for frame in frames if frame.id == "1") == gate.body
+
+
+def test_a_half_close_ends_the_need_for_credit(stream, origin):
+    stream.send(origin.url("/bytes/3000000"), "#credit 1 1")
+    stream.line.half_close()
+    assert stream.result().body == content(3000000)
+
+
+def test_cookies_are_set_and_reported_only_when_asked_for(stream, origin):
+    cookie = {"name": "a", "value": "1", "domain": "127.0.0.1"}
+    assert stream.ask({"jar": [cookie], "cookies": True}).error == "ok"
+    for bad in {"name": "a"}, cookie | {"value": "1\r\nHost: x"}, cookie | {"expires": "soon"}, 7:
+        assert stream.ask({"jar": [bad]}).error == "bad_request"
+    stream.send(origin.url("/set-cookie", b=2))
+    while (kind := stream.frame().kind) != "result":
+        assert kind != "cookie"
+    stream.send("#frames cookie", origin.url("/set-cookie", c=3))
+    assert b'"name": "c"' in stream.next("cookie").body
+    assert origin.requests[-1].headers["cookie"] == "a=1; b=2"
