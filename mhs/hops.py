@@ -69,6 +69,7 @@ class HopRequest(NamedTuple):
     verbatim_url: str = ""  # the URL, if libcurl would otherwise change it
     resends: int = 0  # how often this hop has been sent before, in vain
     access: Access | None = None
+    exact_headers: bool = False  # libcurl adds none but Host and Content-Length
     on_trace: OnTrace | None = None
 
 

@@ -20,9 +20,9 @@ _FRAMING = frozenset({"content-length", "transfer-encoding"})
 _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE", "TRACE"})
 _MOST_MIRRORS = 1000
 _MOST_HEADERS = 1000  # each start of a transfer goes through them all
-_SECONDS = ("timeout", "deadline", "stall_timeout")
+_SECONDS = ("timeout", "deadline", "stall_timeout", "connect_timeout")
 _COUNTS = ("max_body", "retries", "bandwidth")
-_FLAGS = ("follow_redirects", "discard_body", "retry_post", "cookies", "insecure")
+_FLAGS = ("follow_redirects", "discard_body", "retry_post", "cookies", "insecure", "exact_headers")
 _HEADER_OPTIONS = {
     "user_agent": "User-Agent",
     "etag": "If-None-Match",
@@ -46,6 +46,7 @@ class Options:
     timeout: float | None = None
     deadline: float | None = None
     stall_timeout: float | None = None
+    connect_timeout: float | None = None
     max_body: int | None = None
     follow_redirects: bool | None = None
     discard_body: bool | None = None
@@ -59,6 +60,7 @@ class Options:
     decode: Decode | None = None
     proxy: str | None = None
     insecure: bool | None = None
+    exact_headers: bool | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.given.items():

@@ -140,7 +140,7 @@ class Engine:
 
     def _lookup_begins(self, transfer: Transfer) -> None:
         transfer.started = transfer.started or monotonic()
-        if transfer.plan.timeout or transfer.plan.stall_timeout:
+        if transfer.plan.times_hops:
             self._watchdog.arm(transfer)
 
     def _start(self, queue: OriginQueue, count: int) -> None:
@@ -154,7 +154,7 @@ class Engine:
             if not transfer.started:
                 transfer.started = now
             start(transfer, route, now)
-            if transfer.plan.timeout or transfer.plan.stall_timeout:
+            if transfer.plan.times_hops:
                 self._watchdog.arm(transfer)
 
     def _hop_ended(self, handle: Handle) -> None:

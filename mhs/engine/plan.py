@@ -26,6 +26,8 @@ class Plan:
     timeout: float
     deadline: float
     stall_timeout: float
+    connect_timeout: float | None  # the request's own; libcurl keeps the config's
+    times_hops: bool  # whether one of the clocks runs during a hop
     max_body: int
     follow_redirects: bool
     discard_body: bool
@@ -39,10 +41,19 @@ def _tightest(limit: N, asked: N | None) -> N:
 
 def _headers(options: Options) -> tuple[tuple[str, str], ...]:
     pairs = header_pairs(options)
+    if options.exact_headers:
+        return tuple(pair if pair[1].isascii() else _as_bytes(*pair) for pair in pairs)
     names = {name.lower() for name, _ in pairs}
     if "range" in names and "accept-encoding" not in names:
         pairs.append(("Accept-Encoding", "identity"))  # or it would be a range of compressed bytes
     return tuple(pairs)
+
+
+def _as_bytes(name: str, value: str) -> tuple[str, str]:
+    """A header whose characters each go out as one byte."""
+    if max(value) > "\xff":
+        raise TransferError("bad_request", f"with exact_headers, the header {name} must be Latin-1")
+    return name, value.encode("latin-1").decode("ascii", "surrogateescape")
 
 
 def _access(options: Options, engine: EngineSettings) -> Access | None:
@@ -83,14 +94,19 @@ def make_plan(
         bandwidth=_tightest(engine.bandwidth, options.bandwidth),
         repeatable=may_repeat(options),
         access=_access(options, engine),
+        exact_headers=bool(options.exact_headers),
         on_trace=on_trace,
     )
+    timeout = _tightest(engine.timeout, options.timeout)
+    stall_timeout = _tightest(engine.stall_timeout, options.stall_timeout)
     return Plan(
         request=request,
         rules=Rules(*rule_book.rules_for(options)),
-        timeout=_tightest(engine.timeout, options.timeout),
+        timeout=timeout,
         deadline=options.deadline or 0,
-        stall_timeout=_tightest(engine.stall_timeout, options.stall_timeout),
+        stall_timeout=stall_timeout,
+        connect_timeout=options.connect_timeout,
+        times_hops=bool(timeout or stall_timeout or options.connect_timeout),
         max_body=_tightest(engine.max_body, options.max_body) or NO_LIMIT,
         follow_redirects=options.follow_redirects is not False,
         discard_body=bool(options.discard_body),

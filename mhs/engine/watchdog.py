@@ -1,9 +1,9 @@
-"""A transfer's three clocks, on one timer.
+"""A transfer's clocks, on one timer.
 
 `deadline` runs from submission. `timeout` runs only while an attempt's lookups and hops do, so time
 in the queue doesn't count. `stall_timeout` runs while no byte moves, unless the client is the
 cause. libcurl's own clocks can do none of this: they restart at each hop, and are seconds late to a
-stall.
+stall. A request's own `connect_timeout` stands in for `stall_timeout` until a hop is connected.
 """
 
 from collections.abc import Callable
@@ -28,6 +28,7 @@ class _Movement(NamedTuple):
 
 
 _NO_MOVEMENT = _Movement()
+_CONNECTING = _Movement(activity=-1)  # so that the connection itself counts as movement
 
 
 class Watchdog:
@@ -58,11 +59,13 @@ class Watchdog:
         plan, waits = transfer.plan, []
         if plan.deadline:
             waits.append(transfer.submitted + plan.deadline - monotonic())
-        if (plan.timeout or plan.stall_timeout) and (age := self._age(transfer)) is not None:
+        if plan.times_hops and (age := self._age(transfer)) is not None:
             if plan.timeout:
                 waits.append(plan.timeout - transfer.seconds_spent - age)
             if plan.stall_timeout:
                 waits.append(plan.stall_timeout / _STALL_CHECKS)
+            if plan.connect_timeout and self._is_connecting(transfer):
+                waits.append(plan.connect_timeout - age)
         if waits:
             transfer.timer = self._loop.call_later(min(waits), self._check, transfer, movement)
 
@@ -72,6 +75,10 @@ class Watchdog:
         if handle:
             return transfer.lookup_seconds + handle.age()
         return self._clock.now() - lookup.began if lookup and not lookup.ended else None
+
+    def _is_connecting(self, transfer: Transfer) -> bool:
+        handle = self._driver.running.get(transfer)
+        return not (handle and handle.is_connected)
 
     def _check(self, transfer: Transfer, movement: _Movement) -> None:
         # A page that has arrived in this very turn is collected first.
@@ -84,6 +91,10 @@ class Watchdog:
             failure = HopFailure("deadline", f"the deadline of {plan.deadline:g} s passed")
         elif age is not None and plan.timeout and transfer.seconds_spent + age >= plan.timeout:
             failure = HopFailure("timeout", f"timed out after {plan.timeout:g} s")
+        elif age is not None and plan.connect_timeout is not None and self._is_connecting(transfer):
+            movement = _CONNECTING
+            if 0 < plan.connect_timeout <= age:
+                failure = HopFailure("timeout", f"no connection within {plan.connect_timeout:g} s")
         elif age is not None and plan.stall_timeout:
             movement = self._latest_movement(transfer, movement, age)
             if age - movement.at_age >= plan.stall_timeout:

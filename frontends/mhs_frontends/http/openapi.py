@@ -56,6 +56,8 @@ _OPTIONS = {
     "timeout": _seconds("For one attempt."),
     "deadline": _seconds("For everything, waiting and retries included."),
     "stall_timeout": _seconds("The longest that no byte may move."),
+    "connect_timeout": _seconds("The longest that lookup, connecting and TLS may take."),
+    "exact_headers": _of("boolean", "Add no default headers, and send values as Latin-1."),
     "max_body": _count("The largest body, after decoding."),
     "follow_redirects": _of("boolean", default=True),
     "discard_body": _of("boolean", default=False),

@@ -190,7 +190,9 @@ class Pumps:
         False if the transfer has been cancelled meanwhile.
         """
         transfer, failure = handle.transfer, handle.failure
-        broke_off = failure and failure.name in _BREAKS and handle.size >= _SMALLEST_PORTION
+        # Whoever wants the bytes as sent gets them all, however few.
+        least = _SMALLEST_PORTION if transfer.plan.decode else 1
+        broke_off = failure and failure.name in _BREAKS and handle.size >= least
         if broke_off and not transfer.holds_body:
             try:
                 pump = self._pump_of(handle)

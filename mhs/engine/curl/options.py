@@ -21,6 +21,10 @@ _OLDEST_LIBCURL = (7, 88)
 _FIRST_THAT_UNFOLDS = (8, 24)  # as far as has been tried
 _FIRST_THAT_MATCHES_PROXY_LOGINS = (8, 24)  # likewise
 _LIBCURL = tuple(pycurl.version_info()[2].to_bytes(3, "big"))
+_WITHOUT_OWN_HEADERS = {
+    name: f"{name}:".encode()
+    for name in ("accept", "accept-encoding", "content-type", "proxy-connection", "user-agent")
+}
 _VERSIONS = {
     "1.1": pycurl.CURL_HTTP_VERSION_1_1,
     "2": pycurl.CURL_HTTP_VERSION_2TLS,
@@ -98,6 +102,9 @@ def apply_request(curl: pycurl.Curl, url: str, request: HopRequest, route: Route
         lines.append(_header_line("Cookie", cookies))
     if body is not None:
         lines.append(b"Expect:")  # many servers never answer it, which costs a second
+    if request.exact_headers:
+        given = {name.lower() for name, _ in request.headers}
+        lines += [line for name, line in _WITHOUT_OWN_HEADERS.items() if name not in given]
     if lines:
         curl.setopt(pycurl.HTTPHEADER, lines)
     else:
