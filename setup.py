@@ -7,7 +7,11 @@ HERE = Path(__file__).parent
 VERSION = re.findall(r'VERSION = "(.+)"', (HERE / "mhs/version.py").read_text())[0]
 WARC = ["warcio>=1.7.5"]
 DASK = ["dask[distributed]>=2024.8"]
+HTTPX = ["httpx>=0.28"]
+REQUESTS = ["requests>=2.32.2", "urllib3>=2.3"]
+SCRAPY = ["scrapy>=2.19"]
 TEST = [
+    "httpx2; python_version >= '3.11'",
     "pytest>=8",
     "pytest-timeout",
     "pytest-xdist",
@@ -51,7 +55,10 @@ setup(
     extras_require={
         "warc": WARC,
         "dask": DASK,
-        "test": [*TEST, *WARC, *DASK],
+        "httpx": HTTPX,
+        "requests": REQUESTS,
+        "scrapy": SCRAPY,
+        "test": [*TEST, *HTTPX, *REQUESTS, *SCRAPY, *WARC, *DASK],
     },
     entry_points={
         "console_scripts": [
