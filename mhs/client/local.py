@@ -17,9 +17,6 @@ from mhs.frames import LARGEST_WHOLE_BODY
 from mhs.net.loop import Loop
 from mhs.result import Result
 
-# Longer than a server's, which is cheaper. There is no other client to keep waiting.
-_TIME_SLICE = 0.015
-
 
 def local_config(path: str | os.PathLike[str] | None, settings: Mapping[str, Any]) -> Config:
     return load_config(path).overridden(settings).for_embedding()
@@ -50,7 +47,7 @@ class _Window:
 
 class Local:
     def __init__(self, config: Config, cookies: SessionCookies, verbose: bool = False) -> None:
-        self.loop = Loop(config.engine.selector, _TIME_SLICE)
+        self.loop = Loop(config.engine.selector)
         try:
             self._engine = Engine(self.loop, config)
         except BaseException:

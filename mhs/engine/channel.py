@@ -62,6 +62,7 @@ class Channel:
         """`on_error` is told when one of this client's callbacks raises."""
         self._engine = engine
         self._account = ClientAccount(engine.account)
+        engine.note_clients()
         self._client = ClientState(engine, self._account, on_error)
         self._max_line = engine.config.limits.max_line
         self._ticker: Timer | None = None
@@ -266,6 +267,7 @@ class OwnedChannel(Channel):
         self.forget_cookies()
         self._jar.on_stored = self._on_cookie = None  # which would be cycles
         self._account.close()
+        self._engine.note_clients()
 
 
 def _ignore(tag: Any, result: Result, body: Body | None) -> None:

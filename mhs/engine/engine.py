@@ -36,7 +36,7 @@ from mhs.hops import HopFailure, HopRequest, Redirect, with_verbatim_url
 from mhs.limits.messages import Coordinator
 from mhs.net.backlog import Backlog
 from mhs.net.descriptors import lacks_descriptors, raise_descriptor_limit
-from mhs.net.loop import Loop
+from mhs.net.loop import TIME_SLICE, Loop
 from mhs.result import Facts, Progress, RedirectResponse, Result, failed
 
 _MOST_TRANSFERS = 20_000
@@ -45,6 +45,7 @@ _MOST_TRANSFERS = 20_000
 # take turns where they can overlap.
 _BATCH_ALONE = 128
 _BATCH_IN_A_SERVER = 34
+_SLICE_FOR_ONE_CLIENT = 0.015
 _SHORTAGE_DELAY = 0.1
 _FAILURES_OF_A_SHORTAGE = ("dns", "connect", "certificate", "internal")
 _ENCODED = b"\ncontent-encoding:"
@@ -81,7 +82,7 @@ class Engine:
             coordinator,
             gate.admit,
             self._start,
-            lambda: self._driver.is_behind(),
+            lambda: self.account.clients > 1 and self._driver.is_behind(),
         )
         self._driver: CurlDriver = CurlDriver(
             loop,
@@ -389,6 +390,10 @@ class Engine:
         transfer.queue = transfer.parked = transfer.lookup = None
 
     # For a transfer's owner
+
+    def note_clients(self) -> None:
+        """Their number has changed. Longer slices are cheaper, while they keep no other waiting."""
+        self.loop.time_slice = TIME_SLICE if self.account.clients > 1 else _SLICE_FOR_ONE_CLIENT
 
     def cancel(self, transfer: Transfer) -> None:
         if self._close_books(transfer):

@@ -86,8 +86,8 @@ class Timer:
 
 
 class Loop:
-    def __init__(self, selector: str = "selectors2", time_slice: float = TIME_SLICE) -> None:
-        self.time_slice = time_slice
+    def __init__(self, selector: str = "selectors2") -> None:
+        self.time_slice = TIME_SLICE
         _keep_freed_memory()
         self.now = monotonic()  # as of the latest wake-up or settling
         self.turns = 0
