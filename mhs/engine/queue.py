@@ -225,9 +225,6 @@ class FairQueue:
             budget = min(budget, _BATCH_WHILE_BEHIND)
         deadline = self._loop.deadline()
         while budget > 0 and self.running < self.capacity:
-            if monotonic() > deadline:  # requests with many headers are slow to start
-                budget = 0
-                break
             if self._granted:
                 budget -= self._serve_host(self._granted.popleft(), budget)
             # A slot is kept for each host that the broker is being asked about. Without one, the
@@ -244,6 +241,8 @@ class FairQueue:
                     break
                 self._freed_goes_next = True
                 budget -= self._serve_client(turns.popleft(), budget)
+            if monotonic() > deadline:  # requests with many headers are slow to start
+                budget = 0
         self.was_full = self.running >= self._common
         self._due = budget <= 0
         if self._due:

@@ -25,11 +25,11 @@ from tests.support.helpers import wait_for
     ],
 )
 def test_a_page_that_raises_fails_alone(tmp_path, monkeypatch, origin, output, owner, step, size):
-    good, bad = (item_for(Entry(1, origin.url(f"/bytes/{size}/{name}"))) for name in "ab")
+    good, *bad = (item_for(Entry(1, origin.url(f"/bytes/{size}/{name}"))) for name in "abc")
     original = getattr(owner, step)
 
     def breaking(*arguments):
-        if any(getattr(each, "url", None) == bad.url for each in arguments):
+        if any(getattr(each, "url", None) in (bad[0].url, bad[1].url) for each in arguments):
             raise ValueError("unforeseen")
         return original(*arguments)
 
@@ -37,11 +37,11 @@ def test_a_page_that_raises_fails_alone(tmp_path, monkeypatch, origin, output, o
     lock, records = Lock(str(tmp_path)), []
     # With one slot, the good page gets its turn only if the bad one gives it back.
     with closing(fetcher.Fetcher(Settings(str(tmp_path), output, per_host=1))) as pages:
-        for item in bad, bad, good:
+        for item in *bad, good:
             pages.add(item)
         wait_for(lambda: records.extend(pages.wait(0.01)) or not len(pages))
     lock.release()
     assert {(record["url"], record["error"], record.get("message")) for record in records} == {
-        (bad.url, "internal", "ValueError: unforeseen"),
+        *((item.url, "internal", "ValueError: unforeseen") for item in bad),
         (good.url, None, None),
     }
