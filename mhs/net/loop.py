@@ -21,7 +21,7 @@ from typing import Any
 READ = selectors.EVENT_READ
 WRITE = selectors.EVENT_WRITE
 
-TIME_SLICE = 0.005
+TIME_SLICE = 0.002
 # Work that keeps asking for more must not keep the loop from its descriptors.
 _SETTLE_ROUNDS = 6
 _LONGEST_WAIT = 3600.0

@@ -99,7 +99,7 @@ class Pumps:
         Brotli fills its window in one step, which can take 30 ms.
         """
         overrun = self._seconds_spent - 2 * self._loop.time_slice
-        return max(0.0, self._worked_until + overrun / 2 - monotonic()) if overrun > 0 else 0.0
+        return max(0.0, self._worked_until + overrun - monotonic()) if overrun > 0 else 0.0
 
     def _note_work(self, began: float) -> None:
         self._worked_until = monotonic()
