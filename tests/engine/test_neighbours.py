@@ -130,6 +130,27 @@ def test_decoders_wait_for_room_and_every_page_is_right(make_engine, origin):
     assert_nothing_is_held(rig)
 
 
+def test_a_transfer_that_is_paused_while_its_decoder_waits_goes_on_when_resumed(
+    make_engine, origin, monkeypatch
+):
+    monkeypatch.setattr(multi, "_IDLE_CHECK", 1000)  # which would wake it, for half a minute
+    body, rig = content(50_000) * 60, make_engine(max_memory="1MiB")
+    packed = brotli.compress(body, quality=1, lgwin=22)
+    url = origin.page("/br", packed, headers={"Content-Encoding": "br"})
+    channel, jobs = rig.channel(), []
+    for _ in range(2):  # the first takes all the room, and the second finds none
+        sink, transfer = collect(rig, channel, url)
+        sink.write = lambda data, sink=sink, job=transfer: (sink.append(data), job.pause())
+        rig.run_until(sink.__len__)
+        del sink.write
+        jobs.append((sink, transfer))
+    for sink, transfer in jobs:
+        rig.run_until(lambda: (rig.loop.next_wait() or 0) > 0.1)  # nothing else is to wake it
+        transfer.resume()
+        assert body_of(rig, sink, transfer) == body
+    assert_nothing_is_held(rig)
+
+
 def test_a_window_larger_than_max_memory_is_decoded_all_the_same(embed, origin):
     body = content(50_000) * 60
     url = origin.page("/br", brotli.compress(body, lgwin=24), headers={"Content-Encoding": "br"})

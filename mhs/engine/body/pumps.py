@@ -226,9 +226,12 @@ class Pumps:
                 del self._short_of_memory[client]
 
     def _try_memory_again(self, client: ClientState) -> None:
-        """Only the first in line that is read from. If it gets its room, the next is tried."""
+        """Only the first in line. If it gets its room, the next is tried.
+
+        Those that wait for their reader are passed over: they are attended to when that wait ends.
+        """
         for handle in self._short_of_memory[client]:
-            if not handle.transfer.paused:
+            if not self.readers.is_stalled(handle):
                 self._attend_soon(handle)
                 return
 

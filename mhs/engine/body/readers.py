@@ -117,6 +117,10 @@ class SlowReaders:
             self._review_later()
         return False
 
+    def is_stalled(self, handle: Handle) -> bool:
+        reader = self._readers.get(handle.transfer.client)
+        return reader is not None and handle in reader.stalls
+
     def _is_overdue(self, handle: Handle, stall: _Stall) -> bool:
         long = self._loop.now - stall.since > _LONGEST_STALL_WHILE_OTHERS_WAIT
         return long and self._others_wait(handle)
