@@ -65,6 +65,10 @@ def test_a_temporary_failure_is_asked_again_without_any_retries(client, origin):
     assert (page.body, page.attempts) == (b"ok", 1)
 
 
+def test_a_failure_for_ipv4_alone_is_not_taken_for_a_name_without_addresses(client, origin):
+    assert not errors(client.fetch_all(origin.url(host=f"half-{n}.a.test") for n in (1, 2)))
+
+
 def test_a_lasting_failure_is_transient_and_floods_nobody(client, origin, names):
     page = client.fetch(origin.url(host="again-3.a.test"), retries=1)
     assert (page.body, page.attempts, len(names.queries)) == (b"ok", 2, 4)
@@ -167,6 +171,37 @@ def test_some_names_are_never_sent_to_a_name_server(embed, origin, names):
     assert client.fetch(origin.url(host="hidden.onion")).error == "dns"
     proxied = embed(proxy=f"127.0.0.1:{origin.port}").fetch("http://behind.test/")
     assert proxied.status and not names.queries
+
+
+@pytest.mark.parametrize("name", ["-a.b.test", "a-.b.test", "_a.b.test", "a.b.test."])
+def test_odd_names_reach_libcurl(client, origin, name):
+    assert not errors([client.fetch(origin.url(host=name), deadline=5)])
+
+
+def test_the_longest_name(client, origin, names):
+    longest = ("a" * 60 + ".") * 4 + "aaaa.test"
+    assert not errors(client.fetch_all(origin.url(host=longest + end) for end in ("", ".")))
+    page = client.fetch(origin.url(host="a" + longest), deadline=5)
+    assert page.message.endswith("no such name") and set(names.queries) == {longest}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts descriptors in /proc")
+def test_a_forked_child_keeps_no_socket_of_a_closed_client(origin, names):
+    source = """
+        import os, sys, warnings, mhs
+        warnings.simplefilter("ignore")  # about forking with threads
+        def descriptors_after_a_fetch():
+            with mhs.embedded(dns_servers=sys.argv[1]) as client:
+                assert client.fetch(sys.argv[2]).ok
+            return len(os.listdir("/proc/self/fd"))
+        descriptors_after_a_fetch()
+        if os.fork():
+            os.wait()
+        else:
+            counts = [descriptors_after_a_fetch() for _ in range(4)]
+            print(counts[-1] - counts[0])
+    """
+    assert run_script(source, names.address, origin.url(host="a.test")) == 0
 
 
 def test_search_domains_apply_unless_the_name_ends_in_a_dot(origin, names):

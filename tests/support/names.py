@@ -3,6 +3,7 @@
 slow-MS    answers after that many milliseconds     missing   doesn't exist
 again-N    fails for the moment, N times            silent    never answers
 ttl-S      may be remembered for S seconds          empty     exists, without an address
+half-N     like again-N, but for IPv4 alone
 
 `addresses` gives a name other addresses than 127.0.0.1. With `failing`, every query fails.
 """
@@ -64,7 +65,8 @@ class NameServer:
             return None
         response = dns.message.make_response(query, recursion_available=True)
         addresses = [a for a in self.addresses.get(name, ["127.0.0.1"]) if ("." in a) == wants_4]
-        if self.failing or (word == "again" and asked <= int(number)):
+        falters = word == "again" or (word == "half" and wants_4)
+        if self.failing or (falters and asked <= int(number)):
             response.set_rcode(dns.rcode.SERVFAIL)
         elif word == "missing" or not name.endswith(".test"):
             response.set_rcode(dns.rcode.NXDOMAIN)

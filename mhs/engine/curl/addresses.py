@@ -43,7 +43,8 @@ class AddressCache:
                 self._users[key] = self._users.get(key, 0) + 1
             if named.addresses:
                 listed = ",".join([f"[{a}]" if ":" in a else a for a in named.addresses])
-                changes.append(f"{key}:{listed}")
+                # A leading "-" would mean removal. "+" lets the entry expire, and does no harm.
+                changes.append(f"+{key}:{listed}" if key[0] == "-" else f"{key}:{listed}")
         return changes
 
     def undelivered(self, changes: list[str]) -> None:

@@ -55,23 +55,34 @@ class _Channel:
             sock_state_cb=self._watch,
             socket_receive_buffer_size=_RECEIVE_BUFFER,
         )
-        flags = pycares.ARES_FLAG_STAYOPEN  # and no EDNS: as with glibc, a long answer comes by TCP
+        # No EDNS: as with glibc, a long answer comes by TCP. And no STAYOPEN: after a fork, pycares
+        # lacks the thread that destroys channels, so their sockets would stay open for ever.
         # With no other server to turn to, c-ares would answer a refusal with all its tries at once.
-        self._ares = open_channel(flags=flags | pycares.ARES_FLAG_NOCHECKRESP)
+        self._ares = open_channel(flags=pycares.ARES_FLAG_NOCHECKRESP)
         if len(self._ares.servers) > 1:
             self._ares.close()
-            self._ares = open_channel(flags=flags)
+            self._ares = open_channel(flags=0)
 
     def ask(self, name: str) -> None:
         self.asked += 1
         self.under_way += 1
-        done = partial(self._collect, name)
-        self._ares.getaddrinfo(name, None, type=socket.SOCK_STREAM, flags=_UNSORTED, callback=done)
+        self._query(name, socket.AF_UNSPEC)
 
-    def _collect(self, name: str, result: Any, error: int | None) -> None:
-        self.under_way -= 1
+    def _query(self, name: str, family: socket.AddressFamily) -> None:
+        if not self._closed:
+            done = partial(self._collect, name, family)
+            self._ares.getaddrinfo(
+                name, None, family=family, type=socket.SOCK_STREAM, flags=_UNSORTED, callback=done
+            )
+
+    def _collect(self, name: str, family: int, result: Any, error: int | None) -> None:
         if self._closed:
             return
+        if error == errno.ARES_ENODATA and family == socket.AF_UNSPEC:
+            # c-ares reports the later of its two answers, so "no IPv6 address" can hide a failure.
+            self._loop.call_soon(partial(self._query, name, socket.AF_INET))
+            return
+        self.under_way -= 1
         outcome: Outcome
         if error is None and result.nodes:
             addresses = tuple([node.addr[0].decode() for node in result.nodes])

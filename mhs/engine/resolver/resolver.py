@@ -23,7 +23,7 @@ _TICK = 0.05
 # server sets the pace, and yet names that it never answers hold up no others.
 _MOST_RECENT = 512
 _RECENT_FOR = 0.25
-_LONGEST_NAME = 254
+_LONGEST_NAME = 253  # without a final dot
 
 
 class Resolution(NamedTuple):
@@ -66,7 +66,7 @@ class Resolver:
             self._cache.move_to_end(name)
             return resolution
         # RFC 7686 keeps Tor's names away from DNS.
-        if len(name) > _LONGEST_NAME or name.endswith((".onion", ".onion.")):
+        if len(name.removesuffix(".")) > _LONGEST_NAME or name.endswith((".onion", ".onion.")):
             return _failed(name, Problem.NO_SUCH_NAME, self._loop.now)
         return None
 
