@@ -16,7 +16,7 @@ from mhs.engine.resolver.source import Addresses, OnOutcome, Outcome, Problem
 from mhs.net.loop import READ, WRITE, Loop
 
 # c-ares fits its timeout to the answers so far, down to a quarter of a second, and doubles it with
-# each try. A late answer only counts while its query lives, so there must be tries for ten seconds.
+# each try. It drops an answer to an earlier try, so a slow name needs the long, later ones.
 _TRIES = 7
 _FIRST_TIMEOUT = 1.0
 _RECEIVE_BUFFER = 4 << 20
