@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import paired, throughput, tools
+from benchmarks import adapters, paired, throughput, tools
 from benchmarks.checkout import THIS
 from benchmarks.neighbours import section as neighbours
 from benchmarks.report import BenchmarkError, note
@@ -27,6 +27,7 @@ SECTIONS = {
     "hedging": "tail latency over three mirrors that stall",
     "idle": "the CPU that an idle server uses",
     "fetch": "mhs fetch beside aria2c, wget2 and curl",
+    "adapters": "httpx, requests and Scrapy on mhs, beside their stock transports",
     "neighbours": "what one hostile client or origin costs another client",
     "soak": "1,000,000 requests under faults; runs only when named",
     "paired": "a plain GET against another checkout; runs only when named",
@@ -37,7 +38,12 @@ MODULES = {"wide": "wide.section", "neighbours": "neighbours.section"}
 
 # What each section accepts for an option. A section skips the names that only others know.
 CHOICES = {
-    "cases": {"wide": wide.CASES, "throughput": throughput.CASES, "neighbours": neighbours.CASES},
+    "cases": {
+        "wide": wide.CASES,
+        "throughput": throughput.CASES,
+        "neighbours": neighbours.CASES,
+        "adapters": adapters.PROGRAMS,
+    },
     "contenders": {
         "wide": wide.CONTENDERS,
         "throughput": throughput.CONTENDERS,

@@ -53,6 +53,7 @@ _CONNECTION_HEADERS = frozenset(
     b"connection keep-alive proxy-connection te trailers transfer-encoding upgrade".split()
 )
 _STATUSES_WITHOUT_BODY = (204, 304)
+_TOO_LARGE = "{} {} bytes, more than the download {} size ({}), in request {}."
 _VERIFY = "DOWNLOAD_VERIFY_CERTIFICATES"
 
 # Scrapy makes a handler for each scheme. They share a client, and so its host limits.
@@ -129,7 +130,7 @@ class DownloadHandler(BaseDownloadHandler):
             request.method,
             [
                 (name.decode("latin-1"), value.decode("latin-1"))
-                for name, values in request.headers.items()
+                for name, values in dict.items(request.headers)  # its own `items` is slow
                 for value in values
                 if not (proxy and name == b"Proxy-Authorization")
             ],
@@ -164,17 +165,18 @@ class _Download:
         self._warn_size = self._setting("download_warnsize", crawler.settings.getint)
         head = parse_head(reply.head)
         self._protocol = {b"HTTP/2": "h2", b"HTTP/3": "h3"}.get(head.version, head.version.decode())
-        self._headers = Headers()
-        chunked = False
+        fields: dict[bytes, list[bytes]] = {}  # much quicker to fill than Headers
         for name, value in head.headers:
-            if name.lower() not in _CONNECTION_HEADERS:
-                self._headers.appendlist(name, value)
-            chunked = chunked or name.lower() == b"transfer-encoding"
-        length = self._headers.get(b"Content-Length") or b""
+            fields.setdefault(name.lower(), []).append(value)
+        chunked = b"transfer-encoding" in fields
+        length = fields.get(b"content-length", [b""])[-1]
         self._length = int(length) if length.isdigit() and not chunked else None
         if request.method == "HEAD" or reply.status in _STATUSES_WITHOUT_BODY:
             self._length = 0
-            self._headers.setdefault(b"Content-Length", b"0")
+            fields.setdefault(b"content-length", [b"0"])
+        self._headers = Headers(
+            pair for pair in fields.items() if pair[0] not in _CONNECTION_HEADERS
+        )
         # Then a lost connection looks like the body's end.
         self._ends_with_close = self._length is None and not chunked and b"/1" in head.version
 
@@ -206,13 +208,12 @@ class _Download:
         return self._response("partial") if self._ends_with_close else self._response()
 
     def _check_size(self, size: int, verb: str) -> None:
-        message = "{} {} bytes, more than the download {} size ({}), in request {}."
         if self._max_size and size > self._max_size:
-            message = message.format(verb, size, "max", self._max_size, self._request)
+            message = _TOO_LARGE.format(verb, size, "max", self._max_size, self._request)
             logger.warning(message)
             raise exceptions.DownloadCancelledError(message)
         if self._warn_size and size > self._warn_size:
-            logger.warning(message.format(verb, size, "warn", self._warn_size, self._request))
+            logger.warning(_TOO_LARGE.format(verb, size, "warn", self._warn_size, self._request))
             self._warn_size = 0
 
     def _signal(self, signal: object, **facts: Any) -> exceptions.StopDownload | None:
