@@ -69,7 +69,12 @@ def test_the_two_forms_of_a_request_are_the_same():
     assert eval(python) == request_from_json(json.loads(text))
 
 
-@pytest.mark.parametrize("code", blocks("README.md", "python") + blocks("docs/python.md", "python"))
+@pytest.mark.parametrize(
+    "code",
+    blocks("README.md", "python")
+    + blocks("docs/python.md", "python")
+    + blocks("docs/adapters.md", "python")[:2],
+)
 def test_python_examples_run(code, server, origin, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     url = origin.url("/text", body="hello")

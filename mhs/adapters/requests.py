@@ -7,6 +7,7 @@ exceptions, and urllib3 still decodes bodies and decides on retries.
 import io
 import os
 from collections.abc import Generator, Mapping
+from functools import cached_property
 from http.client import HTTPMessage
 from typing import Any
 
@@ -67,14 +68,20 @@ class _Body:
     """A reply, as far as urllib3 and requests use an `http.client.HTTPResponse`."""
 
     def __init__(self, reply: Reply, lease: Lease, headers: list[tuple[str, str]]) -> None:
-        self.msg = HTTPMessage()  # requests reads the cookies here
-        for name, value in headers:
-            self.msg.set_raw(name, value)
+        self._headers = headers
         self._reply = reply
         self._lease: Lease | None = lease
         self._chunks = iter(reply)
         self._chunk = io.BytesIO()
         self._failure: Exception | None = None
+
+    @cached_property
+    def msg(self) -> HTTPMessage:
+        """requests reads the cookies here."""
+        message = HTTPMessage()
+        for name, value in self._headers:
+            message.set_raw(name, value)
+        return message
 
     def read1(self, size: int = -1) -> bytes:
         if self._failure:
@@ -216,7 +223,8 @@ class _Pool:
             reason=_text(head.reason),
             preload_content=False,
             decode_content=False,
-            original_response=body,
+            # Without it, requests spares itself two slow searches for cookies.
+            original_response=body if b"set-cookie" in reply.head.lower() else None,
             retries=retries,
             request_method=options["method"],
             request_url=target,
@@ -259,8 +267,11 @@ class Adapter(HTTPAdapter):
         proxies: Any = None,
         cert: Any = None,
     ) -> Any:
-        url = urldefragauth(request.url or "")
-        is_tls, proxy = url[:6].lower() == "https:", select_proxy(url, proxies)
+        url = request.url or ""
+        if "@" in url:  # requests has made a header of any login
+            url = urldefragauth(url)
+        is_tls = url[:6].lower() == "https:"
+        proxy = select_proxy(url, proxies) if proxies else None
         return _Pool(
             self._clients,
             url,
