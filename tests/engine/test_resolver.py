@@ -102,8 +102,9 @@ def test_the_second_name_server_stands_in(embed, origin, names):
     assert page.error == "dns" and "the name server didn't answer" in page.message
 
 
-def test_a_slow_name_succeeds_after_many_quick_ones(client, origin):
+def test_a_slow_name_succeeds_after_many_quick_ones(embed, origin):
     """By then c-ares has shortened its timeout to fit the quick ones."""
+    client = embed(dns_timeout=3.8)  # too short for its own tries to reach 2.5 s
     assert not errors(client.fetch_all([origin.url(host=f"n{n}.test") for n in range(30)], 1))
     assert client.fetch(origin.url(host="slow-2500.a.test")).ok
 

@@ -16,9 +16,13 @@ from mhs.engine.resolver.source import Addresses, OnOutcome, Outcome, Problem
 from mhs.net.loop import READ, WRITE, Loop
 
 # c-ares fits its timeout to the answers so far, down to a quarter of a second, and doubles it with
-# each try. It drops an answer to an earlier try, so a slow name needs the long, later ones.
+# each try. It drops an answer to an earlier try. So a name that is slow is also asked for on a
+# patient channel: one that is too new to have shortened its timeout, and never tries again.
 _TRIES = 7
 _FIRST_TIMEOUT = 1.0
+_SLOW_AFTER = 0.5
+_PATIENT_TIMEOUT = 5.0  # the most that c-ares allows. It only looks when another answer comes.
+_SECONDS_PER_PATIENT_CHANNEL = 0.5
 _RECEIVE_BUFFER = 4 << 20
 _UNSORTED = 1 << 7  # ARES_AI_NOSORT: sorting opens a socket for each address
 # A channel has an unbounded cache of its own, reads resolv.conf only once, and keeps one source
@@ -39,19 +43,21 @@ _PROBLEMS = {
 class _Channel:
     """A c-ares channel and its sockets. Outcomes are only collected, since it forbids much more."""
 
-    def __init__(self, loop: Loop, servers: Sequence[str], source: "AresSource") -> None:
+    def __init__(
+        self, loop: Loop, servers: Sequence[str], on_outcome: OnOutcome, patient: bool = False
+    ) -> None:
         self.asked = 0
         self.under_way = 0
         self.opened_at = loop.now
         self._loop = loop
-        self._source = source
+        self._on_outcome = on_outcome
         self._sockets: set[int] = set()
         self._closed = False
         open_channel = partial(
             pycares.Channel,
             servers=list(servers),
-            tries=_TRIES,
-            timeout=_FIRST_TIMEOUT,
+            tries=1 if patient else _TRIES,
+            timeout=_PATIENT_TIMEOUT if patient else _FIRST_TIMEOUT,
             sock_state_cb=self._watch,
             socket_receive_buffer_size=_RECEIVE_BUFFER,
         )
@@ -89,7 +95,7 @@ class _Channel:
             outcome = Addresses(addresses, min([r.ttl for r in (*result.nodes, *result.cnames)]))
         else:
             outcome = _PROBLEMS.get(error or errno.ARES_ENODATA, Problem.SERVER_FAILED)
-        self._source.collect(name, outcome)
+        self._on_outcome(name, outcome)
 
     def _watch(self, fd: int, readable: bool, writable: bool) -> None:
         if self._closed:  # pycares destroys a channel later, and in a thread of its own
@@ -121,11 +127,16 @@ class AresSource:
     capacity = 4096
     retry_delays: tuple[float, ...] = (0.2, 1.0)
 
-    def __init__(self, loop: Loop, servers: Sequence[str], on_outcome: OnOutcome) -> None:
+    def __init__(
+        self, loop: Loop, servers: Sequence[str], longest_wait: float, on_outcome: OnOutcome
+    ) -> None:
+        self._longest_wait = longest_wait
         self._loop = loop
         self._servers = servers
         self._on_outcome = on_outcome
         self._channels: list[_Channel] = []  # the last takes new lookups
+        self._patient_channels: list[_Channel] = []
+        self._not_yet_slow: dict[str, float] = {}  # when each was sent
         self._unsent: list[str] = []
         self._outcomes: list[tuple[str, Outcome]] = []
         self.under_way = 0
@@ -146,17 +157,33 @@ class AresSource:
         channels = self._channels
         try:
             if not channels or self._has_served(channels[-1]):
-                channels.append(_Channel(self._loop, self._servers, self))
+                channels.append(_Channel(self._loop, self._servers, self._collect))
         except pycares.AresError:  # such as for want of a descriptor
-            self.collect(name, Problem.UNREACHABLE)
+            self._collect(name, Problem.UNREACHABLE)
         else:
+            self._not_yet_slow.setdefault(name, self._loop.now)
             channels[-1].ask(name)
 
     def _has_served(self, channel: _Channel) -> bool:
         age = self._loop.now - channel.opened_at
         return channel.asked >= _LOOKUPS_PER_CHANNEL or age > _SECONDS_PER_CHANNEL
 
-    def collect(self, name: str, outcome: Outcome) -> None:
+    def _ask_patiently(self, name: str) -> None:
+        channels = self._patient_channels
+        if not channels or self._loop.now - channels[-1].opened_at > _SECONDS_PER_PATIENT_CHANNEL:
+            try:
+                channels.append(_Channel(self._loop, self._servers, self._collect_late, True))
+            except pycares.AresError:
+                return
+        channels[-1].ask(name)
+
+    def _collect_late(self, name: str, outcome: Outcome) -> None:
+        # Failures are left to the name's first lookup, which is still trying.
+        if isinstance(outcome, Addresses) or outcome is Problem.NO_SUCH_NAME:
+            self._loop.call_soon(partial(self._on_outcome, name, outcome))
+
+    def _collect(self, name: str, outcome: Outcome) -> None:
+        self._not_yet_slow.pop(name, None)
         if not self._outcomes:
             self._loop.call_soon(self._pass_on)
         self._outcomes.append((name, outcome))
@@ -172,8 +199,19 @@ class AresSource:
             channel.check_timeouts()
             if not channel.under_way and channel is not self._channels[-1]:
                 self._close(channel)
+        now, patient = self._loop.now, self._patient_channels
+        while patient and now - patient[0].opened_at > min(
+            self._longest_wait, _SECONDS_PER_CHANNEL
+        ):
+            patient.pop(0).close()
+        for name in [name for name, sent in self._not_yet_slow.items() if now - sent > _SLOW_AFTER]:
+            del self._not_yet_slow[name]
+            self._ask_patiently(name)
 
     def rest(self) -> None:
+        self._not_yet_slow.clear()
+        while self._patient_channels:
+            self._patient_channels.pop().close()
         # What is still under way has been given up, and can't be cancelled one by one.
         for channel in list(self._channels):
             if channel.under_way or channel is not self._channels[-1]:
@@ -186,5 +224,6 @@ class AresSource:
 
     def close(self) -> None:
         self._unsent.clear()
+        self.rest()
         for channel in list(self._channels):
             self._close(channel)

@@ -121,7 +121,9 @@ class Resolver:
             else:
                 from mhs.engine.resolver.ares import AresSource
 
-                self._sources[kind] = AresSource(self._loop, self._settings.dns_servers, self._hear)
+                self._sources[kind] = AresSource(
+                    self._loop, self._settings.dns_servers, self._timeout, self._hear
+                )
         return self._sources[kind]
 
     def _hear(self, name: str, outcome: Outcome) -> None:

@@ -23,7 +23,7 @@ OnOutcome = Callable[[str, Outcome], None]
 
 
 class Source(Protocol):
-    """Made with an OnOutcome, which it calls from the loop, once for each `ask`."""
+    """Made with an OnOutcome, which it calls from the loop, at least once for each `ask`."""
 
     capacity: int  # lookups at once
     under_way: int
