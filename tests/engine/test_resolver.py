@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 import mhs
+from mhs.engine.resolver import ares
 from tests.engine.helpers import errors, run_script
 from tests.support import require, wait_for
 from tests.support.helpers import missing
@@ -107,6 +108,24 @@ def test_a_slow_name_succeeds_after_many_quick_ones(embed, origin):
     client = embed(dns_timeout=3.8)  # too short for its own tries to reach 2.5 s
     assert not errors(client.fetch_all([origin.url(host=f"n{n}.test") for n in range(30)], 1))
     assert client.fetch(origin.url(host="slow-2500.a.test")).ok
+
+
+def test_a_dead_name_does_not_keep_its_channel_and_a_slow_one_outlives_it(
+    make_engine, origin, names, monkeypatch
+):
+    """A channel's cache grows with every answer, and can only be dropped with the channel."""
+    monkeypatch.setattr(ares, "_LOOKUPS_PER_CHANNEL", 5)
+    rig = make_engine(dns_servers=names.address, dns_timeout=60)
+    fetch = rig.channel().fetch
+    hosts = [
+        "slow-800.a.test",
+        *(f"{kind}.n{n}.test" for n in range(20) for kind in ("silent", "a")),
+    ]
+    for host in hosts:
+        fetch(origin.url(host=host), rig.keep, host)
+    rig.run_until(lambda: len(rig.results) == 21)
+    assert not errors(rig.results.values())
+    assert len(rig.engine._gate._resolver._sources["ares"]._channels) == 1
 
 
 def test_dead_names_take_no_slot_and_delay_no_other(embed, origin, names):

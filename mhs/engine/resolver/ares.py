@@ -5,6 +5,7 @@ nsswitch.conf names.
 """
 
 import socket
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -47,8 +48,8 @@ class _Channel:
         self, loop: Loop, servers: Sequence[str], on_outcome: OnOutcome, patient: bool = False
     ) -> None:
         self.asked = 0
-        self.under_way = 0
-        self.opened_at = loop.now
+        self.pending: Counter[str] = Counter()
+        self.opened_at = self.asked_at = loop.now
         self._loop = loop
         self._on_outcome = on_outcome
         self._sockets: set[int] = set()
@@ -71,7 +72,8 @@ class _Channel:
 
     def ask(self, name: str) -> None:
         self.asked += 1
-        self.under_way += 1
+        self.asked_at = self._loop.now
+        self.pending[name] = self.pending.get(name, 0) + 1
         self._query(name, socket.AF_UNSPEC)
 
     def _query(self, name: str, family: socket.AddressFamily) -> None:
@@ -88,7 +90,8 @@ class _Channel:
             # c-ares reports the later of its two answers, so "no IPv6 address" can hide a failure.
             self._loop.call_soon(partial(self._query, name, socket.AF_INET))
             return
-        self.under_way -= 1
+        if others := self.pending.pop(name) - 1:
+            self.pending[name] = others
         outcome: Outcome
         if error is None and result.nodes:
             addresses = tuple([node.addr[0].decode() for node in result.nodes])
@@ -135,6 +138,7 @@ class AresSource:
         self._servers = servers
         self._on_outcome = on_outcome
         self._channels: list[_Channel] = []  # the last takes new lookups
+        self._leftover_channels: list[_Channel] = []  # for names that outlast their channel
         self._patient_channels: list[_Channel] = []
         self._not_yet_slow: dict[str, float] = {}  # when each was sent
         self._unsent: list[str] = []
@@ -151,17 +155,16 @@ class AresSource:
     def _send_all(self) -> None:
         names, self._unsent = self._unsent, []
         for name in names:
-            self._send(name)
+            self._not_yet_slow.setdefault(name, self._loop.now)
+            self._send(name, self._channels)
 
-    def _send(self, name: str) -> None:
-        channels = self._channels
+    def _send(self, name: str, channels: list[_Channel]) -> None:
         try:
             if not channels or self._has_served(channels[-1]):
                 channels.append(_Channel(self._loop, self._servers, self._collect))
         except pycares.AresError:  # such as for want of a descriptor
             self._collect(name, Problem.UNREACHABLE)
         else:
-            self._not_yet_slow.setdefault(name, self._loop.now)
             channels[-1].ask(name)
 
     def _has_served(self, channel: _Channel) -> bool:
@@ -195,11 +198,20 @@ class AresSource:
             self._on_outcome(name, outcome)
 
     def tick(self) -> None:
-        for channel in list(self._channels):
-            channel.check_timeouts()
-            if not channel.under_way and channel is not self._channels[-1]:
-                self._close(channel)
         now, patient = self._loop.now, self._patient_channels
+        for channel in self._channels[:-1]:
+            # Its cache takes megabytes, which a few dead names must not keep for half a minute.
+            if now - channel.asked_at > _SLOW_AFTER:
+                self._channels.remove(channel)
+                channel.close()
+                for name in channel.pending.elements():
+                    self._send(name, self._leftover_channels)
+        for channel in self._leftover_channels[:-1]:
+            if not channel.pending:
+                self._leftover_channels.remove(channel)
+                channel.close()
+        for channel in (*self._channels, *self._leftover_channels):
+            channel.check_timeouts()
         while patient and now - patient[0].opened_at > min(
             self._longest_wait, _SECONDS_PER_CHANNEL
         ):
@@ -209,21 +221,19 @@ class AresSource:
             self._ask_patiently(name)
 
     def rest(self) -> None:
-        self._not_yet_slow.clear()
-        while self._patient_channels:
-            self._patient_channels.pop().close()
         # What is still under way has been given up, and can't be cancelled one by one.
-        for channel in list(self._channels):
-            if channel.under_way or channel is not self._channels[-1]:
-                self._close(channel)
-
-    def _close(self, channel: _Channel) -> None:
-        self._channels.remove(channel)
-        self.under_way -= channel.under_way
-        channel.close()
+        current = self._channels[-1] if self._channels else None
+        self._close_all_but(None if current is None or current.pending else current)
 
     def close(self) -> None:
         self._unsent.clear()
-        self.rest()
-        for channel in list(self._channels):
-            self._close(channel)
+        self._close_all_but(None)
+
+    def _close_all_but(self, kept: _Channel | None) -> None:
+        for channel in (*self._channels, *self._leftover_channels):
+            self.under_way -= channel.pending.total()
+        for channel in (*self._channels, *self._leftover_channels, *self._patient_channels):
+            if channel is not kept:
+                channel.close()
+        self._channels = [kept] if kept else []
+        self._leftover_channels, self._patient_channels, self._not_yet_slow = [], [], {}
