@@ -46,6 +46,7 @@ _MOST_TRANSFERS = 20_000
 _BATCH_ALONE = 128
 _BATCH_IN_A_SERVER = 34
 _SLICE_FOR_ONE_CLIENT = 0.015
+_FEW_TRANSFERS = 4
 _SHORTAGE_DELAY = 0.1
 _FAILURES_OF_A_SHORTAGE = ("dns", "connect", "certificate", "internal")
 _ENCODED = b"\ncontent-encoding:"
@@ -150,11 +151,14 @@ class Engine:
         self._driver.touch()
         if not route.handshake_done:
             self._gate.handshake_begins(route)
+        # A client with a few transfers must not wait until others' thousands have been served.
+        own = queue.client.running + len(queue.waiting) - count
+        favoured = own <= _FEW_TRANSFERS and self.account.clients > 1
         for _ in range(count):
             transfer = take(False)[0]
             if not transfer.started:
                 transfer.started = now
-            start(transfer, route, now)
+            start(transfer, route, now, favoured)
             if transfer.plan.times_hops:
                 self._watchdog.arm(transfer)
 

@@ -196,7 +196,9 @@ class FairQueue:
     def _give_turn(self, client: ClientQueue) -> None:
         if not client.has_turn:
             client.has_turn = True
-            self._turns.append(client)
+            # While slots are free, everyone's turn comes soon. One with nothing running goes first.
+            idle = not client.running and self.running < self._common
+            self._turns.insert(0 if idle else len(self._turns), client)
             self._schedule()
 
     def _drop(self, queue: OriginQueue) -> None:

@@ -82,6 +82,27 @@ def test_bombs_that_end_together_are_decoded_over_several_turns(make_engine, ori
     assert len(set(ended)) > 2
 
 
+def test_a_client_with_one_transfer_does_not_wait_behind_a_backlog_of_sockets(make_engine, origin):
+    rig, gate, answered = make_engine(), origin.gate(), []
+
+    def answer(exchange):
+        gate.hold(exchange)
+        exchange.pause(0.3 if "last" in exchange.query else 0)
+        exchange.reply(200, "ok")
+        answered.append(exchange)
+
+    url, crowd, single = origin.route("/burst", answer), rig.channel(), rig.channel()
+    for n in range(400):
+        crowd.fetch(url, rig.keep, n)
+    rig.run_until(lambda: len(gate.arrived) == 400)
+    single.fetch(f"{url}?last=1", rig.keep, "single")
+    rig.run_until(lambda: len(gate.arrived) == 401)
+    gate.release()
+    wait_for(lambda: len(answered) == 401)
+    rig.run_until(lambda: len(rig.results) == 401)
+    assert list(rig.results).index("single") < 200  # with the first batch, not the last
+
+
 def test_trailers_without_end_are_refused(client, origin):
     def answer(exchange):
         exchange.send(CHUNKED + b"1\r\nx\r\n0\r\n")

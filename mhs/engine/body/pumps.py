@@ -89,9 +89,7 @@ class Pumps:
     def _has_time(self) -> bool:
         if self._turn != self._loop.turns and not self._rest():
             self._turn, self._seconds_spent = self._loop.turns, 0.0
-        # Sockets that wait to be served may be anybody's, while here clients take turns.
-        share = 0.25 if self._shared.multi.sockets_ran_out_of_time else 1
-        return self._seconds_spent < self._loop.time_slice * share
+        return self._seconds_spent < self._loop.time_slice
 
     def _rest(self) -> float:
         """How long to leave the loop to others, after a step that was longer than the slice.

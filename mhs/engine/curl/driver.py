@@ -56,14 +56,15 @@ class CurlDriver:
         )
         self._in_libcurl: dict[pycurl.Curl, Handle] = {}
         self._pool: list[Handle] = []
+        self._favoured: dict[Handle, Transfer] = {}  # yet to be added to libcurl
         self._used_proxy = False
         self.touch = multi.touch
         self.is_behind = multi.is_behind
         self.collect = multi.collect
         self.spare_descriptors = multi.spare_descriptors
 
-    def start(self, transfer: Transfer, route: Route, now: float) -> None:
-        """Call `touch` after a run of these."""
+    def start(self, transfer: Transfer, route: Route, now: float, favoured: bool) -> None:
+        """Call `touch` after a run of these. A `favoured` hop is served ahead of a backlog."""
         # A client's own proxy or `insecure` gets a new handle, which is never pooled. So no
         # proxy's login, and no lax setting, can pass from one request to another.
         handle = self._pool.pop() if self._pool and not route.access else Handle(self.shared, route)
@@ -73,11 +74,26 @@ class CurlDriver:
             if route.proxy and (refusal := self._judge_behind_proxy(route)):
                 self._fail_soon(handle, refusal)
                 return
+            if favoured:
+                self._favour(transfer, handle)
+                return
             self._multi.add(handle.curl)
         except pycurl.error as error:
             self._fail_soon(handle, HopFailure("internal", str(error)))
         else:
             self._in_libcurl[handle.curl] = handle
+
+    def _favour(self, transfer: Transfer, handle: Handle) -> None:
+        if not self._favoured:
+            self._loop.call_soon(self._add_favoured)
+        self._favoured[handle] = transfer
+
+    def _add_favoured(self) -> None:
+        favoured, self._favoured = self._favoured, {}
+        # Any may have been cancelled meanwhile.
+        live = {h.curl: h for h, transfer in favoured.items() if self.running.get(transfer) is h}
+        self._in_libcurl |= live
+        self._multi.add_favoured(list(live))
 
     def _judge_behind_proxy(self, route: Route) -> HopFailure | None:
         # Where the proxy resolves names, only an address in the URL itself can be judged here.

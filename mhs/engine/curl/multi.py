@@ -160,9 +160,21 @@ class Multi:
         self._sockets.serve(self._multi.socket_action, self._batch_size())
         self.touch()
 
-    @property
-    def sockets_ran_out_of_time(self) -> bool:
-        return self._sockets.ran_out_of_time
+    def add_favoured(self, curls: list[pycurl.Curl]) -> None:
+        """Add handles whose sockets are not to wait behind others'.
+
+        libcurl doesn't tell whose a socket is. But those that it now announces are theirs.
+        """
+        self._act_if_due()
+        self._apply_changes()
+        for curl in curls:
+            self.add(curl)
+        self._act_on_timer()
+        announced = [fd for fd, what in self._changes.items() if what != _REMOVE]
+        self._apply_changes()
+        for fd in announced:
+            self._sockets.favour(fd)
+        self.touch()
 
     def is_behind(self) -> bool:
         """Whether far more sockets are ready than a turn serves."""

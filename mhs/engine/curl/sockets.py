@@ -6,14 +6,14 @@ report again all those that still wait. So they have their own selector, which t
 Under gevent a selector has no descriptor to watch. The sockets are then in the loop's after all.
 """
 
+from collections import deque
 from collections.abc import Callable
 from itertools import islice
 from time import monotonic
 
 from mhs.net.loop import READ, Loop, new_selector
 
-_COSTLY = 0.001  # seconds for one event
-_FEW = 256  # ready sockets, with which an extra poll costs little
+_MOST_FAVOURED = 8
 
 
 class Sockets:
@@ -35,9 +35,7 @@ class Sockets:
         self._ready: dict[int, int] = {}  # reported, and yet to be served
         self._told = False
         self.backlog = 0  # how many the latest poll left to be served
-        self._costly: dict[int, None] = {}  # the latest that were
-        self.ran_out_of_time = False  # with few left to serve
-        self._newcomers_first = False
+        self._favoured: deque[int] = deque(maxlen=_MOST_FAVOURED)
         self._selector = new_selector(kind)
         self._nested = self._selector.fileno() if hasattr(self._selector, "fileno") else None
         if self._nested is not None:
@@ -67,42 +65,33 @@ class Sockets:
         The events may be out of date.
         """
         ready, withdrawn, self._told = self._ready, self.withdrawn, False
-        order: list[int] = []
-        if self.ran_out_of_time:
-            # Behind costly sockets, such as those with tiny chunks, a cheap one would wait long.
-            # So in every other turn, those that have just become ready go first.
-            self._newcomers_first = not self._newcomers_first
-            if self._newcomers_first:
-                order = [fd for fd in self._poll() if fd not in self._costly]
-        elif len(ready) < most:
-            self._poll()
-        before, deadline = monotonic(), self._loop.deadline()
-        for fd in order[:most] or list(islice(ready, most)):
+        if self._nested is not None and len(ready) < most:
+            for key, events in self._selector.select(0):
+                ready[key[1]] = events
+            self.backlog = len(ready)
+        if self._favoured and len(ready) > len(self._favoured):
+            # Ready or not: a poll would report all the others again.
+            for fd in list(self._favoured):
+                if fd in withdrawn:
+                    self._favoured.remove(fd)
+                else:
+                    act(fd, ready.pop(fd, 0))
+        deadline = self._loop.deadline()
+        for fd in list(islice(ready, most)):
             if fd in withdrawn:
                 del ready[fd]
                 self._on_withdrawn(fd)
                 continue
             act(fd, ready.pop(fd))
-            after = monotonic()
-            if after - before > _COSTLY:
-                self._costly[fd] = None
-                if len(self._costly) > _FEW:
-                    del self._costly[next(iter(self._costly))]
-            before = after
-            if after > deadline:
+            if monotonic() > deadline:
                 break
         if not ready:
             self.backlog = 0
-        self.ran_out_of_time = (bool(order) or before > deadline) and 0 < len(ready) <= _FEW
 
-    def _poll(self) -> list[int]:
-        """Note those that have become ready, and give them."""
-        ready, known = self._ready, len(self._ready)
-        if self._nested is not None:
-            for key, events in self._selector.select(0):
-                ready[key[1]] = events
-        self.backlog = len(ready)
-        return list(islice(ready, known, None))
+    def favour(self, fd: int) -> None:
+        """Serve it in every turn, however many others wait, until a few more are favoured."""
+        if fd not in self._favoured:
+            self._favoured.append(fd)
 
     def close(self) -> None:
         if self._nested is not None:
