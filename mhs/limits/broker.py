@@ -81,8 +81,11 @@ class Broker:
                 self._serve(host)
 
     def reconsider(self) -> None:
-        """The limits have changed, so those who wait may have room now."""
-        for host in list(self._accounts):
+        """The limits have changed, so leases must end, and those who wait may have room now."""
+        for host, account in list(self._accounts.items()):
+            for member, standing in account.engines.items():
+                if standing.slots:
+                    member(Recall(host))
             self._serve(host)
 
     def receive(self, member: Member, message: ToBroker) -> None:
@@ -135,7 +138,8 @@ class Broker:
             slots = min(standing.wanted, max(1, min(free_slots, free_starts) // len(waiting)))
             waiting.remove(member)
             starts = slots if waiting else free_starts
-            seconds = BURST_SECONDS if pace or waiting else _LONG_LEASE
+            renewable = not (pace or waiting)
+            seconds = _LONG_LEASE if renewable else BURST_SECONDS
             free_slots -= slots
             free_starts -= starts
             if pace:
@@ -146,7 +150,9 @@ class Broker:
             account.turn = max(account.turn, standing.next_turn)
             standing.next_turn += slots / standing.clients
             account.last_grant = next(self._grant_numbers)
-            member(Grant(host, account.last_grant, slots, starts, seconds, bool(waiting)))
+            member(
+                Grant(host, account.last_grant, slots, starts, seconds, bool(waiting), renewable)
+            )
         account.out_of_slots = bool(waiting) and free_slots <= 0
         if account.out_of_slots:
             self._recall(host, account, waiting)

@@ -166,7 +166,17 @@ class Leases:
         host.starts, host.unused_starts, host.grant_number = grant.starts, 0, grant.number
         host.contended = grant.contended
         host.asking = False
-        host.lease = self._loop.call_later(grant.seconds, self._end_lease, host)
+        self._run_lease(host, grant)
+
+    def _run_lease(self, host: Host, grant: Grant) -> None:
+        host.lease = self._loop.call_later(grant.seconds, self._lease_due, host, grant, host.starts)
+
+    def _lease_due(self, host: Host, grant: Grant, starts_before: int) -> None:
+        # A steady client would otherwise wait for the broker once a second.
+        if grant.renewable and starts_before - host.starts > 1 and host.starts:
+            self._run_lease(host, grant)
+        else:
+            self._end_lease(host)
 
     def _end_lease(self, host: Host) -> None:
         if host.lease:

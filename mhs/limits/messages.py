@@ -24,6 +24,7 @@ class Grant(NamedTuple):
     starts: int  # count against per_host_rate, and lapse after `seconds`
     seconds: float
     contended: bool  # whether other engines wait for this host
+    renewable: bool  # whether it goes on for as long as it is used, until a Recall
 
 
 class Wait(NamedTuple):

@@ -251,3 +251,15 @@ def test_a_client_gets_the_same_share_on_a_crowded_engine_as_on_its_own(limit):
     world.loop.run()
     counts = [sum(5 < job.started < 30 for job in jobs) for jobs in lists]
     assert max(counts) < 1.3 * min(counts), counts
+
+
+def test_a_steady_client_keeps_its_lease_until_another_needs_it():
+    world, late = World(0, engines=2), Job("10.0.0.1", 0.01)
+    for n in range(200):
+        world.loop.call_at(n / 10, world.engines[0].submit, Job("10.0.0.1", 0.01))
+    messages = []
+    world.loop.call_at(15, lambda: messages.append(world.messages))
+    world.loop.call_at(15, world.engines[1].submit, late)
+    world.loop.run()
+    world.check_at_rest()
+    assert messages == [2] and late.started < 15.2
