@@ -20,7 +20,7 @@ import pycurl
 
 from mhs.engine.curl import options
 from mhs.engine.curl.sockets import Sockets
-from mhs.net.loop import Loop, Timer
+from mhs.net.loop import TIME_SLICE, Loop, Timer
 
 _REMOVE = pycurl.POLL_REMOVE
 _IDLE_CONNECTIONS = 1024
@@ -152,6 +152,8 @@ class Multi:
 
     def _batch_size(self) -> int:
         """Larger among many transfers, which is cheaper, and still leaves a client work to do."""
+        if self._loop.time_slice <= TIME_SLICE:  # other clients would wait for it
+            return self._batch
         return max(self._batch, min(_LARGEST_BATCH, len(self._active) // 4))
 
     def _act_on_sockets(self) -> None:
