@@ -10,7 +10,11 @@ DASK = ["dask[distributed]>=2024.8"]
 HTTPX = ["httpx>=0.28"]
 REQUESTS = ["requests>=2.32.2", "urllib3>=2.3"]
 SCRAPY = ["scrapy>=2.19"]
+MCP = ["mcp>=2.4"]
+PDF = ["pypdfium2>=5"]
+PARQUET = ["pyarrow>=18"]
 TEST = [
+    "webdataset",
     "httpx2; python_version >= '3.11'",
     "pytest>=8",
     "pytest-timeout",
@@ -46,6 +50,7 @@ setup(
         "ada-url>=1.15",
         "brotli>=1.2",
         "h11>=0.16",
+        "lmdb>=1.6",
         "prometheus-client>=0.20",
         "protego>=0.4",
         "publicsuffixlist>=1.0",
@@ -58,7 +63,10 @@ setup(
         "httpx": HTTPX,
         "requests": REQUESTS,
         "scrapy": SCRAPY,
-        "test": [*TEST, *HTTPX, *REQUESTS, *SCRAPY, *WARC, *DASK],
+        "mcp": MCP,
+        "pdf": PDF,
+        "parquet": PARQUET,
+        "test": [*TEST, *HTTPX, *REQUESTS, *SCRAPY, *WARC, *DASK, *MCP, *PDF, *PARQUET],
     },
     entry_points={
         "console_scripts": [

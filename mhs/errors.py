@@ -48,6 +48,7 @@ FAILURES = {
     "tls": Failure(35, True),
     "certificate": Failure(60, False),
     "blocked": Failure(7, False),
+    "robots": Failure(9, False),
     "reset": Failure(56, True),
     "truncated": Failure(18, True),
     "protocol": Failure(8, False),

@@ -20,9 +20,18 @@ _FRAMING = frozenset({"content-length", "transfer-encoding"})
 _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE", "TRACE"})
 _MOST_MIRRORS = 1000
 _MOST_HEADERS = 1000  # each start of a transfer goes through them all
-_SECONDS = ("timeout", "deadline", "stall_timeout", "connect_timeout")
+_SECONDS = ("timeout", "deadline", "stall_timeout", "connect_timeout", "max_age")
 _COUNTS = ("max_body", "retries", "bandwidth")
-_FLAGS = ("follow_redirects", "discard_body", "retry_post", "cookies", "insecure", "exact_headers")
+_FLAGS = (
+    "follow_redirects",
+    "discard_body",
+    "retry_post",
+    "cookies",
+    "insecure",
+    "exact_headers",
+    "robots",
+    "cache",
+)
 _HEADER_OPTIONS = {
     "user_agent": "User-Agent",
     "etag": "If-None-Match",
@@ -61,6 +70,10 @@ class Options:
     proxy: str | None = None
     insecure: bool | None = None
     exact_headers: bool | None = None
+    robots: bool | None = None
+    cache: bool | None = None
+    max_age: float | None = None
+    egress: Literal["public", "any"] | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.given.items():
@@ -137,6 +150,9 @@ def _checked(name: str, value: Any) -> object:
     elif name == "decode":
         if not isinstance(value, bool) and value != UNLESS_ARCHIVE:
             raise RequestError(f'decode must be true, false or "{UNLESS_ARCHIVE}"')
+    elif name == "egress":
+        if value not in ("public", "any"):
+            raise RequestError('egress must be "public" or "any"')
     elif name == "method":
         if not isinstance(value, str) or not _TOKEN.fullmatch(value) or value.upper() == "CONNECT":
             raise RequestError("method must be an HTTP method other than CONNECT, such as GET")

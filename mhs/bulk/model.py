@@ -49,6 +49,8 @@ class Entry(NamedTuple):
     options: Options | None = None
     checksum: str | None = None
     problem: str | None = None
+    mirrors: tuple[str, ...] = ()  # further URLs of the same file, to try after `url`
+    columns: dict[str, Any] | None = None  # the row's other values, as JSON values, if asked for
 
 
 class Redirected(NamedTuple):

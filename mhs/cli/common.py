@@ -4,12 +4,15 @@ import argparse
 import os
 import sys
 from collections.abc import Callable
+from typing import TypeVar
 
 from mhs.cli.startup import INTERRUPTED
 from mhs.errors import ConfigError, Error, RequestError
 from mhs.text import one_line
 
 _HIGHEST_PORT = 65535
+
+T = TypeVar("T")
 
 
 def run_command(name: str, command: Callable[[], int]) -> int:
@@ -40,3 +43,15 @@ def host_and_port(text: str) -> tuple[str, int]:
     if not (colon and port.isascii() and port.isdigit() and 0 < int(port) <= _HIGHEST_PORT):
         raise argparse.ArgumentTypeError("expected HOST:PORT, such as 127.0.0.1:2000")
     return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def typed(reader: Callable[[str], T]) -> Callable[[str], T]:
+    """`reader`, with its own message in argparse's complaint."""
+
+    def convert(text: str) -> T:
+        try:
+            return reader(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"{text[:80]!r}: {error}") from None
+
+    return convert

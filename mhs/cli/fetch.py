@@ -4,14 +4,14 @@ import argparse
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from itertools import chain
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from mhs import settings as read
-from mhs.cli.common import host_and_port
+from mhs.cli.common import host_and_port, typed
 from mhs.cli.cookies import add_cookies_argument, save_if_changed, starting_cookies
+from mhs.cli.lists import add_list_arguments, open_lists
 from mhs.errors import ConfigError, Error
 from mhs.garbage import tune_collector
 from mhs.request import UNLESS_ARCHIVE, Options
@@ -21,31 +21,13 @@ if TYPE_CHECKING:
     from mhs.bulk.model import Settings
     from mhs.bulk.run import Run
 
-T = TypeVar("T")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = (
         "Fetch URLs into a folder, with a line for each in its manifest.jsonl. "
         "After an interruption or failures, the same command finishes the job."
     )
-    add = parser.add_argument_group("input").add_argument
-    add("urls", nargs="*", metavar="URL")
-    add(
-        "-i",
-        "--input",
-        metavar="FILE",
-        action="append",
-        default=[],
-        help="a list of URLs: plain, CSV, TSV or JSON Lines, also gzipped; - for standard input",
-    )
-    add(
-        "--input-format",
-        choices=("plain", "csv", "tsv", "jsonl"),
-        help="default: by the list's name and content",
-    )
-    add("--column", metavar="NAME", help="the URL column's name or number, or the JSON key")
-    add("--encoding", type=_typed(_encoding), help="of a list that is not UTF-8 or UTF-16")
+    add_list_arguments(parser)
 
     add = parser.add_argument_group("output").add_argument
     add("-o", "--output", metavar="DIR", required=True, help="the folder to fill")
@@ -55,12 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-v", "--verbose", action="store_true", help="show the heads that are sent and received")
 
     add = parser.add_argument_group("manners").add_argument
-    count, seconds = _typed(read.count), _typed(read.seconds)
+    count, seconds = typed(read.count), typed(read.seconds)
     add(
         "-j",
         "--parallel",
         metavar="N",
-        type=_typed(read.positive(read.count)),
+        type=typed(read.positive(read.count)),
         default=100,
         help="transfers at once (default: 100)",
     )
@@ -74,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--rate",
         metavar="N",
-        type=_typed(_rate),
+        type=typed(_rate),
         default=0,
         help="requests to one host: N a second, or N/m, N/h (default: no limit)",
     )
@@ -102,7 +84,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--max-size",
         metavar="SIZE",
-        type=_typed(read.size),
+        type=typed(read.size),
         default=0,
         help="fail a larger body, such as 20M (default: no limit)",
     )
@@ -118,7 +100,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-A", "--user-agent", metavar="NAME", help="default: mhs/VERSION")
     add_cookies_argument(add)
     add("--proxy", metavar="URL", help="an HTTP or SOCKS proxy, or env for http_proxy and its kin")
-    add("--cacert", metavar="FILE", type=_typed(read.file), help="the certificates to trust")
+    add("--cacert", metavar="FILE", type=typed(read.file), help="the certificates to trust")
     add("-k", "--insecure", action="store_true", help="accept any certificate")
     add("--dns-servers", metavar="ADDRESS[:PORT],...", help="default: the system's name servers")
 
@@ -129,9 +111,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mhs.bulk.input.feed import Feed
-    from mhs.bulk.input.lists import read_list
-    from mhs.bulk.input.source import Source
-    from mhs.bulk.model import Entry
     from mhs.bulk.run import Run
     from mhs.cli.progress import Display, summary
 
@@ -143,11 +122,7 @@ def run(args: argparse.Namespace) -> int:
     tune_collector()
     on_terminal = sys.stderr.isatty() and not (args.quiet or args.verbose)
     with ExitStack() as stack:
-        sources = [stack.enter_context(closing(Source(path, args.encoding))) for path in args.input]
-        entries = chain(
-            (Entry(None, url) for url in args.urls),
-            *(read_list(source, args.input_format, args.column, note) for source in sources),
-        )
+        sources, entries = open_lists(args, stack, note)
         fetch_run = Run(
             settings, Feed(entries, any(source.may_block for source in sources)), args.dask
         )
@@ -265,18 +240,6 @@ def _stopped_by_signals(fetch_run: "Run") -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def _typed(reader: Callable[[str], T]) -> Callable[[str], T]:
-    """`reader`, with its own message in argparse's complaint."""
-
-    def convert(text: str) -> T:
-        try:
-            return reader(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(f"{text[:80]!r}: {error}") from None
-
-    return convert
-
-
 def _rate(text: str) -> float:
     number, _, unit = text.lower().partition("/")
     expected = "a number of requests, such as 5, 0.5 or 30/m"
@@ -284,11 +247,3 @@ def _rate(text: str) -> float:
     if not seconds:
         raise ValueError(f"expected {expected}")
     return read.number(number, expected) / seconds
-
-
-def _encoding(name: str) -> str:
-    try:
-        b"test".decode(name, "replace")
-    except LookupError:
-        raise ValueError("expected an encoding, such as cp1252 or shift_jis") from None
-    return name

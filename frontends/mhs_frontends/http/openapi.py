@@ -75,6 +75,10 @@ _OPTIONS = {
     "modified_since": _of("string", "Sent as If-Modified-Since."),
     "proxy": _of("string", "The URL of an HTTP or SOCKS proxy. It needs allow_proxy."),
     "insecure": _of("boolean", "Accept any certificate. It needs allow_insecure.", default=False),
+    "robots": _of("boolean", "Obey robots.txt. False doesn't undo the config's yes."),
+    "cache": _of("boolean", "False bypasses the cache.", default=True),
+    "max_age": _seconds("Accept a stored copy this young, whatever its origin said."),
+    "egress": _of("string", "With public, reach public addresses only.", enum=["public", "any"]),
 }
 _ID = _of(["string", "integer"], "The caller's name for an entry.")
 _ENTRY = {"id": _ID, "progress": _of("boolean", "Send progress lines.", default=False)}
