@@ -51,6 +51,7 @@ class Entry(NamedTuple):
     problem: str | None = None
     mirrors: tuple[str, ...] = ()  # further URLs of the same file, to try after `url`
     columns: dict[str, Any] | None = None  # the row's other values, as JSON values, if asked for
+    sitemap: bool = False  # whether the URL is a sitemap, whose URLs are wanted in its place
 
 
 class Redirected(NamedTuple):

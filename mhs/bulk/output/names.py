@@ -39,7 +39,7 @@ _PERSONAL = frozenset({"authorization", "cookie", "referer", "user-agent"})
 
 def item_for(entry: Entry) -> WorkItem:
     """Raises TransferError for a URL that can't be fetched."""
-    line, url, options, checksum, _ = entry
+    line, url, options, checksum = entry.line, entry.url, entry.options, entry.checksum
     if not url.isascii() and re.search("[\ud800-\udfff]", url):
         raise TransferError("bad_url", "the URL is not UTF-8; give the list's --encoding")
     target, origin, credentials = urls.parse(url)
