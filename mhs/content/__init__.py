@@ -1,1 +1,1 @@
-"""What a body says: its charset and its text. No I/O."""
+"""What a body says: its charset, its text, its links and its Markdown. No I/O."""

@@ -1,0 +1,58 @@
+"""What kind of content a body has, and its text."""
+
+import re
+from typing import TYPE_CHECKING, Literal
+
+from mhs.content.charset import find_charset, is_binary
+
+if TYPE_CHECKING:
+    from turbohtml import Document
+
+Kind = Literal["html", "css", "text", "pdf", "other"]
+
+_KINDS: dict[str, Kind] = {
+    "text/html": "html",
+    "application/xhtml+xml": "html",
+    "text/css": "css",
+    "application/pdf": "pdf",
+    "application/x-pdf": "pdf",
+}
+_TEXT_TYPE = re.compile(
+    r"text/.*|.*\+(json|xml|yaml)"
+    r"|application/(x-)?(json|jsonl|ndjson|xml|javascript|yaml|toml|markdown|sh|sql)"
+)
+_MEDIA_TYPE = re.compile(r"\s*([\w.+-]{1,127}/[\w.+-]{1,127})", re.ASCII)
+_HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--)", re.IGNORECASE)
+
+
+def media_type(content_type: str) -> str:
+    """Such as `text/html`, without parameters. Empty if the header is missing or malformed."""
+    found = _MEDIA_TYPE.match(content_type)
+    return found[1].lower() if found else ""
+
+
+def kind_of(body: bytes, content_type: str) -> Kind:
+    """What the header says. The body's start counts only where the header says nothing."""
+    named = media_type(content_type)
+    if named in _KINDS:
+        return _KINDS[named]
+    if _TEXT_TYPE.fullmatch(named):
+        return "text"
+    if body.startswith(b"%PDF-") and (not named or named.endswith("/octet-stream")):
+        return "pdf"
+    if named or is_binary(body):
+        return "other"
+    return "html" if _HTML_START.match(body) else "text"
+
+
+def text_of(body: bytes, content_type: str) -> str:
+    """Bytes that the charset lacks become U+FFFD."""
+    return body.decode(find_charset(content_type, body).codec, "replace")
+
+
+def parse_html(body: bytes, content_type: str) -> "Document":
+    import turbohtml
+
+    # As shadow roots, such templates would be out of sight of the searches and of the Markdown.
+    text = text_of(body, content_type)
+    return turbohtml.parse(text, positions=False, allow_declarative_shadow_roots=False)
