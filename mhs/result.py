@@ -167,6 +167,21 @@ class Result:
         charset = find_charset(self.headers.get("content-type", ""), self.body)
         return self.body.decode(charset.codec, "replace")
 
+    @property
+    def markdown(self) -> str:
+        """A page's main part as Markdown. Other text is as it is, and a PDF gives its text."""
+        from mhs.content.markdown import page_markdown
+
+        content_type = self.headers.get("content-type", "")
+        return page_markdown(self.body, content_type, self.final_url).markdown
+
+    @property
+    def links(self) -> list[str]:
+        """The absolute URLs that a page links to, in order, each once."""
+        from mhs.content.links import linked_urls
+
+        return linked_urls(self.body, self.headers.get("content-type", ""), self.final_url)
+
     def json(self) -> Any:
         """The body, parsed. Raises json.JSONDecodeError, a ValueError, if it isn't JSON."""
         import json
