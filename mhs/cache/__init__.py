@@ -1,0 +1,12 @@
+"""An HTTP cache in a folder that several processes share.
+
+`policy` and `answers` decide, as pure functions. `store` keeps the entries. `Cache` joins the two.
+"""
+
+from mhs.cache.answers import Hit
+from mhs.cache.bodies import BodyFile
+from mhs.cache.facade import Cache
+from mhs.cache.miss import Fate, Miss
+from mhs.cache.query import Query, is_private_header
+
+__all__ = ["BodyFile", "Cache", "Fate", "Hit", "Miss", "Query", "is_private_header"]

@@ -1,0 +1,70 @@
+"""A stored response, and its bytes in a file. docs/cache.md describes the format."""
+
+import struct
+from typing import NamedTuple
+from zlib import crc32
+
+LARGEST_INLINE_BODY = 32 * 1024
+LARGEST_HEAD = 64 * 1024
+LARGEST_FILE = LARGEST_INLINE_BODY + 3 * LARGEST_HEAD  # a head's values are repeated before it
+
+_CHECKSUM = struct.Struct("<I")
+_NUMBERS = struct.Struct("<6dQH3?I")
+_LINES = 7
+
+
+class Entry(NamedTuple):
+    """All that a lookup needs is worked out beforehand, so that a hit parses no header."""
+
+    born: float  # the time at which its age was 0
+    stored: float  # when it was whole, or last validated
+    lifetime: float
+    stale_while_revalidate: float
+    stale_if_error: float
+    modified: float  # by Last-Modified, or else by Date
+    size: int  # of the body
+    status: int
+    no_cache: bool
+    never_stale: bool
+    set_cookie: bool  # whether it came with one
+    address: str  # that it came from
+    vary: bytes  # header names, sorted, with commas between
+    variant: str  # a keyed hash of the request's values for them
+    codings: bytes  # with commas between
+    etag: bytes
+    last_modified: bytes
+    body_id: str  # names the file of a body that is too large to be here
+    head: bytes  # without Age and the final empty line
+    body: bytes
+
+
+def encode(entry: Entry, name: str) -> bytes:
+    """The checksum covers the file's `name`, so that no entry can pass for another."""
+    numbers = _NUMBERS.pack(*entry[: Entry._fields.index("address")], len(entry.head))
+    lines = (
+        entry.address.encode(),
+        entry.vary,
+        entry.variant.encode(),
+        entry.codings,
+        entry.etag,
+        entry.last_modified,
+        entry.body_id.encode(),
+    )
+    data = numbers + b"\n".join((*lines, entry.head + entry.body))
+    return _CHECKSUM.pack(crc32(data, crc32(name.encode()))) + data
+
+
+def decode(data: bytes, name: str) -> Entry | None:
+    """None if the data is damaged."""
+    if data[: _CHECKSUM.size] != _CHECKSUM.pack(
+        crc32(data[_CHECKSUM.size :], crc32(name.encode()))
+    ):
+        return None
+    try:
+        *numbers, head_size = _NUMBERS.unpack_from(data, _CHECKSUM.size)
+        lines = data[_CHECKSUM.size + _NUMBERS.size :].split(b"\n", _LINES)
+        address, vary, variant, codings, etag, last_modified, body_id, rest = lines
+        texts = address.decode(), vary, variant.decode(), codings, etag, last_modified
+        return Entry._make((*numbers, *texts, body_id.decode(), rest[:head_size], rest[head_size:]))
+    except (struct.error, ValueError):
+        return None

@@ -1,0 +1,107 @@
+"""The thread that keeps the folder in order: within its size, and with its key."""
+
+import errno
+import fcntl
+import os
+import threading
+import time
+from contextlib import suppress
+
+from mhs.cache import space
+from mhs.cache.folder import Folder
+
+_SWEEP_ABOVE, _SWEEP_DOWN_TO = 0.9, 0.7  # of the size. The gap pays for measuring the folder.
+_ROUND = 1.0  # seconds
+_PATIENCE = 1.0  # how long writes wait for a sweep, before they are dropped instead
+_MOST_USES, _USES_IN_A_ROUND = 20_000, 1000
+
+
+class Keeper:
+    def __init__(self, folder: Folder, max_size: int) -> None:
+        self._folder, self._max_size = folder, max_size
+        self._tally = space.Tally(folder)
+        self._uses: dict[str, int] = {}  # each file's time of change, which has to be kept
+        self._wanted = 0  # the room that a write is waiting for
+        self._full_since: float | None = None
+        self._wake, self._swept = threading.Event(), threading.Event()
+        self._closing = self._stopped = False
+        self._thread = threading.Thread(target=self._run, name="mhs-cache-keeper", daemon=True)
+        self._thread.start()
+
+    def note_use(self, path: str, changed_ns: int) -> None:
+        if len(self._uses) < _MOST_USES:
+            self._uses[path] = changed_ns
+
+    def reserve(self, size: int) -> None:
+        """Take room for a write, which may block for a moment. Raises OSError if there is none."""
+        while (total := self._tally.total() + size) > self._max_size:
+            self._full_since = self._full_since or time.monotonic()
+            self._wanted = size
+            self._swept.clear()
+            self._wake.set()
+            patience = self._full_since + _PATIENCE - time.monotonic()
+            if patience <= 0 or not self._swept.wait(patience):
+                raise OSError(errno.ENOSPC, "the cache is full")
+        self._full_since, self._wanted = None, 0
+        self._tally.add(size)
+        if total > self._max_size * _SWEEP_ABOVE:
+            self._wake.set()
+
+    def close(self, timeout: float) -> None:
+        """A sweep for room gets time to finish, or short programs would never make any."""
+        self._closing = True
+        self._wake.set()
+        self._thread.join(timeout)
+        self._stopped = True
+
+    def _run(self) -> None:
+        while True:
+            is_last, started = self._closing, time.monotonic()
+            try:
+                self._tidy()
+            except OSError:  # as on a full disk, where measuring again at once wouldn't help
+                if not self._closing:
+                    time.sleep(min(time.monotonic() - started, _ROUND))
+            self._swept.set()
+            if is_last:
+                return
+            self._wake.wait(_ROUND)
+            self._wake.clear()
+
+    def _tidy(self) -> None:
+        self._record_uses()
+        with suppress(OSError):
+            self._folder.agree_on_key()
+        if self._needs_room() or (not self._closing and self._tally.is_doubtful()):
+            self._sweep()
+
+    def _needs_room(self) -> bool:
+        return self._tally.total() + self._wanted > self._max_size * _SWEEP_ABOVE
+
+    def _record_uses(self) -> None:
+        for path in list(self._uses)[:_USES_IN_A_ROUND]:
+            changed_ns = self._uses.pop(path)
+            with suppress(OSError):
+                os.utime(path, ns=(time.time_ns(), changed_ns))
+
+    def _sweep(self) -> None:
+        lock = os.open(self._folder.root, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError:
+                if not self._wanted:  # leave it to the other, who may be frozen, while we can
+                    return
+            self._tally.recount(self._shrink)
+        finally:
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_UN)  # closing isn't enough after a fork
+            os.close(lock)
+
+    def _shrink(self) -> int:
+        for_room = self._needs_room()
+        target = self._max_size * _SWEEP_DOWN_TO
+        limit = target if for_room else self._max_size * _SWEEP_ABOVE
+        return space.shrink(
+            self._folder, limit, target, lambda: self._stopped or (self._closing and not for_room)
+        )

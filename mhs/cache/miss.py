@@ -1,0 +1,222 @@
+"""One hop that goes to the origin, and what its response does to the cache."""
+
+import enum
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from mhs import heads
+from mhs.cache import policy
+from mhs.cache.answers import Hit, answer
+from mhs.cache.bodies import BLOCK
+from mhs.cache.entry import LARGEST_INLINE_BODY, Entry
+from mhs.cache.fields import Head
+from mhs.cache.query import Query
+from mhs.cache.store import Store
+from mhs.cache.writer import Upload
+
+Trusts = Callable[[str], bool]
+
+
+class Fate(enum.Enum):
+    STORE = enum.auto()  # the body is to be given to `write`
+    PASS = enum.auto()  # the response isn't kept
+    REPLACE = enum.auto()  # the client gets the Hit of `finish` instead
+
+
+class Context(NamedTuple):
+    """What all the misses of one cache share."""
+
+    store: Store
+    clock: Callable[[], float]
+    on_loop: Callable[[Callable[[], None]], None]
+
+
+class _Arrival(NamedTuple):
+    head: Head
+    address: str
+    time: float
+    seconds_taken: float
+
+
+def is_usable(entry: Entry, query: Query, trusts: Trusts | None) -> bool:
+    """An entry that isn't doesn't exist for this request, even to be validated."""
+    return (trusts is None or trusts(entry.address)) and policy.accepts(query, entry)
+
+
+class Miss:
+    def __init__(
+        self,
+        context: Context,
+        url: str,
+        query: Query,
+        trusts: Trusts | None,
+        validators: tuple[tuple[str, str], ...] = (),
+        flight_key: str | None = None,
+    ) -> None:
+        self.validators = validators  # headers to add to the request
+        self.flight_key = flight_key  # equal for requests that could share one answer
+        self._context, self._store = context, context.store
+        self._url, self._query, self._trusts = url, query, trusts
+        self._asked_at = time.time()  # like the times of invalidations, by the real clock
+        self._not_modified: _Arrival | None = None
+        self._is_failure = False  # whether a stale answer is to replace an error
+        self._entry: Entry | None = None  # while its body is wanted
+        self._buffer = bytearray()
+        self._size = 0
+        self._upload: Upload | None = None
+
+    def begin(self, head: bytes, address: str, seconds_taken: float) -> Fate:
+        """The final head has come from `address`, so long after the request went out."""
+        self.abandon()
+        parsed, query, now = Head.parse(head), self._query, self._context.clock()
+        if query.is_unsafe:
+            for url in policy.invalidated_urls(self._url, parsed):
+                self._store.invalidate(url)
+            return Fate.PASS
+        self._asked_at = max(self._asked_at, time.time() - seconds_taken)
+        if parsed.status == heads.NOT_MODIFIED:
+            self._not_modified = _Arrival(parsed, address, now, seconds_taken)
+            return Fate.REPLACE if self.validators else Fate.PASS
+        name, old = self._find()
+        if old and parsed.status in policy.SERVER_FAILURES:
+            self._is_failure = policy.stands_in_for_error(old, query, now)
+            if self._is_failure:
+                return Fate.REPLACE
+        if not query.is_head and policy.may_store(parsed, query) and self._may_fit(parsed):
+            self._entry = policy.entry_for(parsed, address, now, seconds_taken)
+            return Fate.STORE
+        if old and policy.supersedes(parsed, old, query):
+            self._store.remove(name)
+        return Fate.PASS
+
+    def write(self, data: bytes) -> bool:
+        """False once it has given up, because the body is too large or can't be written."""
+        if self._entry is None:
+            return False
+        self._size += len(data)
+        if self._size > self._store.largest_body:
+            return self._give_up()
+        self._buffer += data
+        while len(self._buffer) >= BLOCK:
+            if not self._send_block():
+                return self._give_up()
+        return True
+
+    def finish(self, on_stored: Callable[[bool], None]) -> Hit | None:
+        """The response is whole. After REPLACE, this gives the Hit, unless its entry has gone.
+
+        `on_stored` is called once, on the loop, when other processes can see the outcome. It is
+        told whether those who waited will find an answer.
+        """
+
+        def report(shareable: bool) -> None:
+            self._context.on_loop(partial(on_stored, shareable))
+
+        hit = None
+        if self._not_modified:
+            hit = self._freshen(self._not_modified, report)
+        elif entry := self._whole_entry():
+            upload, self._upload = self._upload, None
+            name = self._store.name_of(self._url, self._query)
+            entry = entry._replace(variant=self._store.variant_of(name, self._query, entry.vary))
+            self._put(self._store.place_for(name, entry), entry, upload, report)
+        else:
+            hit = self.stale_for_failure() if self._is_failure else None
+            report(False)
+        self.abandon()
+        return hit
+
+    def stale_for_failure(self) -> Hit | None:
+        """The origin can't be reached: a stale answer, if stale-if-error allows one."""
+        if self._query.is_unsafe:
+            return None
+        name, entry = self._find()
+        if entry and policy.stands_in_for_error(entry, self._query, self._context.clock()):
+            return self._hit(name, entry, "stale")
+        return None
+
+    def abandon(self) -> None:
+        """Drop whatever hasn't been finished."""
+        if self._upload:
+            self._store.discard(self._upload)
+        self._entry = self._upload = self._not_modified = None
+        self._is_failure, self._size = False, 0
+        self._buffer.clear()
+
+    def _find(self) -> tuple[str, Entry | None]:
+        name, entry, _ = self._store.find(self._store.name_of(self._url, self._query), self._query)
+        return name, entry if entry and is_usable(entry, self._query, self._trusts) else None
+
+    def _may_fit(self, head: Head) -> bool:
+        length = head.first(b"content-length")
+        return not length.isdigit() or float(length) <= self._store.largest_body
+
+    def _send_block(self) -> bool:
+        if self._upload is None:
+            name = self._store.name_of(self._url, self._query)
+            self._upload = Upload(name.partition("/")[0])
+        block = bytes(self._buffer[:BLOCK])
+        del self._buffer[:BLOCK]
+        return self._store.add_block(self._upload, block)
+
+    def _give_up(self) -> bool:
+        """What is stored must go all the same, since there is something newer."""
+        name, old = self._find()
+        if old:
+            self._store.remove(name)
+        self.abandon()
+        return False
+
+    def _whole_entry(self) -> Entry | None:
+        entry = self._entry and policy.with_length(self._entry, self._size)
+        if entry is None:
+            return None
+        if self._size > LARGEST_INLINE_BODY and self._buffer and not self._send_block():
+            self._give_up()
+            return None
+        body_id = self._upload.id if self._upload else ""
+        return entry._replace(
+            stored=self._context.clock(), body_id=body_id, body=bytes(self._buffer)
+        )
+
+    def _freshen(self, arrival: _Arrival, report: Callable[[bool], None]) -> Hit | None:
+        name, old = self._find()
+        if old is None or not self._is_confirmed(old, arrival.head):
+            report(False)
+            return None
+        head = policy.updated_head(old, arrival.head)
+        entry = policy.entry_for(
+            head, arrival.address, arrival.time, arrival.seconds_taken, old.set_cookie
+        )._replace(size=old.size, body_id=old.body_id, body=old.body, stored=self._context.clock())
+        if old.address != arrival.address and self._trusts is None:
+            # Both addresses had a part in it now, and only the guard knows which is the stricter.
+            entry = entry._replace(address=old.address)
+        first_name = self._store.name_of(self._url, self._query)
+        entry = entry._replace(variant=self._store.variant_of(first_name, self._query, entry.vary))
+        if policy.may_store(head, self._query) and (name == first_name or entry.vary == old.vary):
+            self._put(name, entry, None, report)
+        else:
+            self._store.remove(name)
+            report(False)
+        if not self.validators:
+            return None  # the conditions were the client's own, and so is the 304
+        cookies = b"".join(f.line + b"\r\n" for f in head.only(policy.COOKIE_FIELDS).fields)
+        return self._hit(name, entry._replace(head=entry.head + cookies), "revalidated")
+
+    def _is_confirmed(self, entry: Entry, not_modified: Head) -> bool:
+        """Another response may have taken the place of the one that we asked about."""
+        if self.validators:
+            return policy.validators(entry) == self.validators
+        return bool(policy.validators(entry)) and policy.is_same_version(entry, not_modified)
+
+    def _put(
+        self, name: str, entry: Entry, upload: Upload | None, report: Callable[[bool], None]
+    ) -> None:
+        shareable = policy.is_shareable(entry) and policy.accepts(self._query, entry)
+        self._store.put(name, entry, upload, self._asked_at, lambda ok: report(ok and shareable))
+
+    def _hit(self, name: str, entry: Entry, source: str) -> Hit:
+        body_file = partial(self._store.body_file, name)
+        return Hit(*answer(entry, self._query, self._context.clock(), body_file), source, False)

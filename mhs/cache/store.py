@@ -1,0 +1,242 @@
+"""Entries by name, for a caller that mustn't block.
+
+A name is a URL's hash, a slash, and a hash of the request's private part. That file holds the first
+variant to be stored, and so tells which headers the others vary by. Each of those has the same name
+with its variant's hash added. So the usual page takes one look, even if it has a Vary header.
+"""
+
+import errno
+import os
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from mhs.cache.bodies import BodyFile
+from mhs.cache.entry import LARGEST_FILE, Entry, decode
+from mhs.cache.folder import Folder, remove_file, remove_url_folder
+from mhs.cache.keeper import Keeper
+from mhs.cache.query import Query
+from mhs.cache.writer import Upload, Writer
+
+_MOST_REMEMBERED = 16 * 1024 * 1024  # bytes
+_ENTRY_OVERHEAD = 1024
+_MOST_DAMAGED = 1024
+_LONGEST_WAIT = 5.0  # for the threads, in seconds
+
+
+class _Remembered(NamedTuple):
+    """A decoded entry, which holds for as long as its file is the same."""
+
+    inode: int
+    changed_ns: int
+    size: int
+    entry: Entry
+
+
+@dataclass
+class _Change:
+    """What this process sees under a name until the writer has put it on disk."""
+
+    entry: Entry | None
+    asked_at: float = 0
+    cancelled: bool = False
+    done: threading.Event = field(default_factory=threading.Event)
+
+
+class Store:
+    def __init__(self, path: str, max_size: int) -> None:
+        self.largest_body = max_size // 4
+        self._folder = Folder(path)
+        self._folder.prepare()
+        self._keeper = Keeper(self._folder, max_size)
+        self._writer = Writer(self._folder, self._keeper)
+        self._changes: dict[str, _Change] = {}
+        self._lock = threading.Lock()  # for writing to _changes and _damaged; never held in I/O
+        self._remembered: OrderedDict[str, _Remembered] = OrderedDict()
+        self._remembered_size = 0
+        self._damaged: dict[str, None] = {}  # bodies, by id
+
+    def name_of(self, url: str, query: Query) -> str:
+        url_hash = self._folder.url_hash(url)
+        return f"{url_hash}/{self._folder.hash(url_hash.encode() + query.partition)}"
+
+    def variant_of(self, name: str, query: Query, vary: bytes) -> str:
+        return self._folder.hash(name.encode() + query.variant(vary)) if vary else ""
+
+    def find(self, name: str, query: Query) -> tuple[str, Entry | None, str]:
+        """The name of the request's entry, that entry if there is one, and its variant."""
+        entry, variant = self._read(name), ""
+        if entry and entry.vary:
+            variant = self.variant_of(name, query, entry.vary)
+            if variant != entry.variant:
+                name = f"{name}-{variant}"
+                entry = self._read(name)
+        if entry and entry.body_id in self._damaged:
+            entry = None
+        return name, entry, variant
+
+    def place_for(self, name: str, entry: Entry) -> str:
+        """The name under which `find` will look for `entry`."""
+        first = self._read(name)
+        if first and first.vary == entry.vary and first.variant != entry.variant:
+            return f"{name}-{entry.variant}"
+        return name
+
+    def add_block(self, upload: Upload, block: bytes) -> bool:
+        upload.blocks.append(block)
+        job = partial(self._writer.write_blocks, upload)
+        return not upload.failed and self._writer.submit(job, len(block))
+
+    def discard(self, upload: Upload) -> None:
+        upload.failed = True
+        self._writer.submit(partial(self._writer.discard, upload))
+
+    def put(
+        self,
+        name: str,
+        entry: Entry,
+        upload: Upload | None,
+        asked_at: float,
+        on_done: Callable[[bool], None],
+    ) -> None:
+        """`on_done` is told, in any thread, whether other processes can now find the entry."""
+        change = _Change(entry, asked_at)
+
+        def commit() -> None:
+            stored = False
+            try:
+                old = self._read_file(name)
+                self._writer.commit(name, entry, upload, partial(self._is_outdated, name, change))
+                stored = True
+                if old and old.entry.body_id not in ("", entry.body_id):
+                    self._writer.remove_body(name, old.entry.body_id)
+            finally:
+                self._end(name, change)
+                on_done(stored)
+
+        if not self._begin(name, change, commit, len(entry.head) + len(entry.body)):
+            if upload:
+                self.discard(upload)
+            on_done(False)
+
+    def remove(self, name: str) -> None:
+        change = _Change(None)
+
+        def delete() -> None:
+            try:
+                self._delete(name, None)
+            finally:
+                self._end(name, change)
+
+        self._begin(name, change, delete, 0)
+
+    def invalidate(self, url: str) -> None:
+        """Every process misses at once, whatever its request's private part or variant."""
+        url_hash = self._folder.url_hash(url)
+        with self._lock:
+            for name, change in self._changes.items():
+                change.cancelled |= name.startswith(url_hash)
+        try:
+            gone = self._folder.invalidate(url_hash)
+        except OSError:
+            return  # nothing can be done with a folder that takes no change
+        if gone:
+            self._writer.submit(partial(remove_url_folder, gone))
+
+    def body_file(self, name: str, entry: Entry, part: range) -> BodyFile:
+        body_id = entry.body_id
+        on_damage = partial(self._forget_body, name, body_id)
+        return BodyFile(body_id, part, partial(self._open, name, body_id), self._close, on_damage)
+
+    def close(self) -> None:
+        deadline = time.monotonic() + _LONGEST_WAIT
+        self._writer.close(_LONGEST_WAIT)
+        self._keeper.close(max(0, deadline - time.monotonic()))
+
+    def _read(self, name: str) -> Entry | None:
+        if change := self._changes.get(name):
+            return None if self._is_outdated(name, change) else change.entry
+        path = f"{self._folder.entries}/{name}"
+        known = self._remembered.get(name)
+        if known:
+            try:
+                found = os.stat(path)
+            except OSError:
+                return None
+            if found.st_mtime_ns != known.changed_ns or found.st_ino != known.inode:
+                known = None
+        if not known:
+            known = self._read_file(name)
+            if not known:
+                return None
+            self._remember(name, known)
+        self._keeper.note_use(path, known.changed_ns)
+        return known.entry
+
+    def _read_file(self, name: str) -> _Remembered | None:
+        try:
+            descriptor = os.open(f"{self._folder.entries}/{name}", os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                found = os.fstat(descriptor)
+                data = os.read(descriptor, min(found.st_size, LARGEST_FILE))
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return None
+        entry = decode(data, name)
+        size = len(data) + _ENTRY_OVERHEAD
+        return _Remembered(found.st_ino, found.st_mtime_ns, size, entry) if entry else None
+
+    def _remember(self, name: str, new: _Remembered) -> None:
+        if old := self._remembered.pop(name, None):
+            self._remembered_size -= old.size
+        self._remembered[name] = new
+        self._remembered_size += new.size
+        while self._remembered_size > _MOST_REMEMBERED:
+            self._remembered_size -= self._remembered.popitem(last=False)[1].size
+
+    def _begin(self, name: str, change: _Change, job: Callable[[], None], size: int) -> bool:
+        with self._lock:
+            accepted = self._writer.submit(job, size)
+            if accepted:
+                self._changes[name] = change
+        return accepted
+
+    def _end(self, name: str, change: _Change) -> None:
+        with self._lock:
+            if self._changes.get(name) is change:
+                del self._changes[name]
+        change.done.set()
+
+    def _is_outdated(self, name: str, change: _Change) -> bool:
+        url_hash = name.partition("/")[0]
+        return change.cancelled or self._folder.was_invalidated(url_hash, change.asked_at)
+
+    def _delete(self, name: str, only_with_body: str | None) -> None:
+        old = self._read_file(name)
+        body_id = old.entry.body_id if old else ""
+        if only_with_body in (None, body_id):
+            remove_file(f"{self._folder.entries}/{name}")
+            self._writer.remove_body(name, body_id)
+
+    def _open(self, name: str, body_id: str) -> int:
+        change = self._changes.get(name)
+        if change and not change.done.wait(_LONGEST_WAIT):
+            raise OSError(errno.ETIMEDOUT, "the body is still being written")
+        return os.open(f"{self._folder.entries}/{name}.{body_id}.body", os.O_RDONLY | os.O_NONBLOCK)
+
+    def _close(self, descriptor: int) -> None:
+        # Closing a file that has been deleted frees its blocks, which takes long for a large one.
+        if os.fstat(descriptor).st_nlink or not self._writer.submit(partial(os.close, descriptor)):
+            os.close(descriptor)
+
+    def _forget_body(self, name: str, body_id: str) -> None:
+        with self._lock:
+            self._damaged[body_id] = None
+            if len(self._damaged) > _MOST_DAMAGED:
+                del self._damaged[next(iter(self._damaged))]
+        self._writer.submit(partial(self._delete, name, body_id))
