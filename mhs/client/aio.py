@@ -11,6 +11,7 @@ from collections.abc import (
     Iterable,
 )
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
@@ -18,14 +19,16 @@ from mhs.client.arguments import Arguments, check_concurrency
 from mhs.client.buffered import StreamedCall
 from mhs.client.calls import Backend, Call, Calls, closed_error
 from mhs.client.cookies import SessionCookies, check_cookies, note_answer
-from mhs.client.download.destination import Destination, Download
+from mhs.client.download.destination import Destination
+from mhs.client.download.in_asyncio import run_job
+from mhs.client.download.job import Sources, make_job
 from mhs.client.handshake import find_target
 from mhs.client.queue import QueueBase
 from mhs.client.remote import Remote
 from mhs.client.reply import LineCutter, ReplyBase
 from mhs.cookie_file import Path, read_cookies, write_cookies
 from mhs.cookies import Cookie
-from mhs.request import FOR_A_FILE, Options, Request, with_defaults
+from mhs.request import Options, Request
 from mhs.result import Progress, Result
 
 
@@ -108,9 +111,11 @@ class _AsyncCalls(Calls):
         if self._driver.failure:
             raise closed_error() from self._driver.failure
 
-    async def wait(self) -> list[Call]:
+    async def wait(self, after: Callable[[Calls], object] | None = None) -> list[Call]:
         """The calls that have finished. Empty if someone else has set `news`."""
         self.check()
+        if after:
+            after(self)
         self._driver.kick()
         self._driver.waiters.add(self.news)
         try:
@@ -148,9 +153,7 @@ class Reply(ReplyBase):
 
     async def __anext__(self) -> bytes:
         while (chunk := self._next_chunk()) is None:
-            self._calls.check()
-            self._call.proceed(self._calls)
-            await self._calls.wait()
+            await self._calls.wait(self._call.proceed)
         if not chunk:
             raise StopAsyncIteration
         return chunk
@@ -197,9 +200,7 @@ class Queue(QueueBase):
         while len(self):
             if self._finished:
                 return self._finished.popleft().result
-            self._calls.check()
-            self._fill(self._calls)
-            self._finished.extend(await self._calls.wait())
+            self._finished.extend(await self._calls.wait(self._fill))
         raise StopAsyncIteration
 
     def _wake_reader(self) -> None:
@@ -237,8 +238,7 @@ class Client:
             call = StreamedCall(calls, *request)
             try:
                 while not (call.finished or call.head):
-                    call.proceed(calls)
-                    await calls.wait()
+                    await calls.wait(call.proceed)
                 return Reply(calls, call)
             except BaseException:
                 calls.abandon()
@@ -274,21 +274,21 @@ class Client:
 
     async def download(
         self,
-        url: str | Request,
+        url: Sources,
         destination: Destination,
         progress: Callable[[Progress], object] | None = None,
+        *,
+        sha256: str | None = None,
+        split: int | None = None,
         **options: Any,
     ) -> Result:
-        """Stream a body to a path or an open binary file."""
-        url, checked, tag = Arguments(options).for_one(url)
-        checked = with_defaults(checked, FOR_A_FILE)
-        download = Download(destination, progress, checked)
-        try:
-            with _AsyncCalls(self._driver) as calls:
-                calls.add(url, checked, tag, download.sink, progress)
-                return download.finish((await calls.wait())[0].result)
-        finally:
-            download.close()
+        """Stream a body to a path or an open binary file. `url` may be a list of mirrors.
+
+        With `split`, up to that many ranges come at once, and an interrupted download resumes.
+        """
+        with _AsyncCalls(self._driver) as calls:
+            job = make_job(url, destination, progress, sha256, split, Arguments(options), calls)
+            return await run_job(job, partial(calls.wait, job.proceed))
 
     async def cookies(self) -> list[Cookie]:
         """The session's cookies, oldest first."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from itertools import islice
 from time import monotonic
@@ -9,18 +10,18 @@ from typing import Any, TypeVar
 
 from mhs.client.arguments import Arguments, check_concurrency
 from mhs.client.blocking_calls import BlockingCalls
-from mhs.client.buffered import BufferedCall, StreamedCall
+from mhs.client.buffered import StreamedCall
 from mhs.client.calls import Calls
 from mhs.client.cookies import check_cookies, note_answer
-from mhs.client.download.destination import Destination, Download
+from mhs.client.download.destination import Destination
+from mhs.client.download.job import Sources, make_job
 from mhs.client.driver import Driver, embedded_driver, server_driver
 from mhs.client.queue import QueueBase
 from mhs.client.reply import LineCutter, ReplyBase
 from mhs.cookie_file import Path, read_cookies, write_cookies
 from mhs.cookies import Cookie
-from mhs.request import FOR_A_FILE, Options, Request, with_defaults
-from mhs.result import Progress, Result, failed
-from mhs.sink import Sink
+from mhs.request import Options, Request
+from mhs.result import Progress, Result
 
 _SLOW_INPUT = 0.01  # seconds spent on drawing URLs, after which those drawn are started
 
@@ -163,22 +164,27 @@ class Client:
 
     def download(
         self,
-        url: str | Request,
+        url: Sources,
         destination: Destination,
         progress: Callable[[Progress], object] | None = None,
+        *,
+        sha256: str | None = None,
+        split: int | None = None,
         **options: Any,
     ) -> Result:
-        """Stream a body to a path or an open binary file."""
-        url, checked, tag = Arguments(options).for_one(url)
-        checked = with_defaults(checked, FOR_A_FILE)
-        download = Download(destination, progress, checked)
-        try:
-            with BlockingCalls(self._driver) as calls:
-                call = BufferedCall(calls.calls, url, checked, tag, progress)
-                result = _write_out(calls, call, download.sink)
-            return download.finish(result)
-        finally:
-            download.close()
+        """Stream a body to a path or an open binary file. `url` may be a list of mirrors.
+
+        With `split`, up to that many ranges come at once, and an interrupted download resumes.
+        """
+        calls = BlockingCalls(self._driver)
+        job = make_job(url, destination, progress, sha256, split, Arguments(options), calls.calls)
+        with closing(job), calls:
+            while True:
+                job.work()
+                job.report()
+                if job.result:
+                    return job.result
+                calls.wait(after=job.proceed)
 
     def cookies(self) -> list[Cookie]:
         """The session's cookies, oldest first."""
@@ -227,26 +233,6 @@ def _add_all(requests: list[str | Request], options: Options, calls: Calls) -> N
     add = calls.add
     for request in requests:
         add(request, options)
-
-
-def _write_out(calls: BlockingCalls, call: BufferedCall, sink: Sink) -> Result:
-    """In the caller's own thread, so that a slow file or callback holds up no other."""
-    finished = False
-    while not finished:
-        calls.wait(after=call.proceed)
-        finished = call.finished
-        try:
-            while call.events:
-                event = call.take()
-                if isinstance(event, bytes):
-                    sink.write(event)
-                else:
-                    sink.begin(event)
-        except OSError as error:
-            return failed(call.url, "storage", f"can't write the body: {error.strerror or error}")
-        if call.on_progress and call.unseen_progress:
-            call.on_progress(call.unseen_progress.pop())
-    return call.result
 
 
 def _draw(source: Iterator[T], count: int) -> tuple[list[T], bool]:

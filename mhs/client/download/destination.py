@@ -1,84 +1,101 @@
-"""The file's side of the clients' `download`."""
+"""The file's side of the clients' `download`: a path, or a file that the caller has opened."""
 
+import hashlib
 import io
 import os
 import shutil
+import stat
 from contextlib import ExitStack, suppress
 from typing import IO
 
-from mhs.client.calls import OnProgress
 from mhs.client.download.sink import FileSink, OpenFile, PartialFile
 from mhs.errors import Error, RequestError
-from mhs.files import new_token
-from mhs.heads import NOT_MODIFIED
-from mhs.request import Options
-from mhs.result import Progress, Result
+from mhs.files import new_token, write_all
 
 Destination = str | os.PathLike[str] | IO[bytes]
 
 _NAME_KEPT = 50  # characters of the destination's name in that of its partial file
-_SHORTEST_TIME = 1e-6  # seconds, so that a rate is never divided by zero
+_COPY_SIZE = 1 << 20
 
 
-class Download:
-    """A path gets its file only when the body is whole. An open file is written as data comes."""
+class Target:
+    """A path gets its file only when the body is whole. A pipe or a device counts as open."""
 
-    sink: FileSink
-
-    def __init__(
-        self, destination: Destination, on_progress: OnProgress | None, options: Options
-    ) -> None:
-        if options.discard_body or options.method == "HEAD":
-            raise RequestError("a download needs a body: leave out discard_body and HEAD")
-        self._on_progress = on_progress
-        self._cleanup = ExitStack()
+    def __init__(self, destination: Destination, cleanup: ExitStack) -> None:
+        self._cleanup = cleanup
+        self._file: IO[bytes] | None = None
         if isinstance(destination, str | os.PathLike):
-            self.sink = self._open(os.fspath(destination))
+            self._given = path = os.fspath(destination)
+            if not os.path.basename(path):
+                raise RequestError("destination must name a file, not a folder")
+            self._path = os.path.realpath(path)
+            if os.path.exists(path) and not os.path.isfile(path):
+                try:
+                    self._file = cleanup.enter_context(open(path, "wb"))  # noqa: SIM115
+                except OSError as error:
+                    raise self._unwritable(error) from None
         elif isinstance(destination, io.TextIOBase) or not hasattr(destination, "write"):
             raise RequestError("destination must be a path, or a file open for writing bytes")
         else:
-            self.sink = OpenFile(destination)
+            self._file = destination
 
-    def finish(self, result: Result) -> Result:
-        if result.ok:
-            try:
-                self._keep(result)
-            except OSError as error:
-                result.error, result.message = "storage", f"can't write the body: {error.strerror}"
-        result.body = b""
-        if result.ok and self._on_progress:
-            rate = round(result.size / max(result.timings.total, _SHORTEST_TIME))
-            self._on_progress(Progress("received", result.size, result.size, rate))
-        return result
+    @property
+    def is_open(self) -> bool:
+        return self._file is not None
 
-    def close(self) -> None:
-        with suppress(OSError):
-            self._cleanup.close()
-
-    def _open(self, path: str) -> FileSink:
-        if not os.path.basename(path):
-            raise RequestError("destination must name a file, not a folder")
-        self._path = os.path.realpath(path)
-        folder, name = os.path.split(self._path)
-        partial = os.path.join(folder, f".{name[:_NAME_KEPT]}.{new_token()}.part")
-        exists = os.path.exists(path)
+    def make_sink(self) -> FileSink:
+        """For a body that comes in order."""
+        if self._file is not None:
+            return OpenFile(self._file)
+        sink = PartialFile(self._beside(new_token()))
+        # A file that replaces another is private until it gets that one's mode.
+        mode = 0o600 if os.path.exists(self._path) else 0o666
         try:
-            if exists and not os.path.isfile(path):  # a pipe or a device can't be replaced
-                return OpenFile(self._cleanup.enter_context(open(path, "wb")))
-            # A file that replaces another is private until it gets that one's mode.
-            mode = 0o600 if exists else 0o666
-            os.close(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))
+            os.close(os.open(sink.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))
         except OSError as error:
-            raise Error(f"can't write {path}: {error.strerror}") from None
-        sink = PartialFile(partial)
+            raise self._unwritable(error) from None
         self._cleanup.callback(sink.discard)
         return sink
 
-    def _keep(self, result: Result) -> None:
-        sink = self.sink
-        sink.end(result)
-        sink.flush()
-        if isinstance(sink, PartialFile) and result.status != NOT_MODIFIED:
+    def make_folder(self, lasting: bool) -> str:
+        """The name of a folder for a MirroredFile. A lasting one is the same for each download."""
+        if self._file is not None:
+            from tempfile import TemporaryDirectory
+
+            return self._cleanup.enter_context(TemporaryDirectory(prefix="mhs-")) + "/file"
+        name = os.fsencode(os.path.basename(self._path))
+        folder = self._beside(hashlib.sha256(name).hexdigest()[:12] if lasting else new_token())
+        try:
+            with suppress(FileExistsError):
+                os.mkdir(folder, 0o700)
+            found = os.lstat(folder)
+        except OSError as error:
+            raise self._unwritable(error) from None
+        # In a place such as /tmp, anybody could have prepared it.
+        if lasting and not (stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()):
+            raise Error(f"can't write {self._given}: {folder} is not a folder of this user's")
+        self._cleanup.callback(_remove_if_empty, folder)
+        return f"{folder}/file"
+
+    def put(self, whole_file: str) -> None:
+        if self._file is None:
             with suppress(OSError):
-                shutil.copymode(self._path, sink.path)
-            os.replace(sink.path, self._path)
+                shutil.copymode(self._path, whole_file)
+            os.replace(whole_file, self._path)
+            return
+        with open(whole_file, "rb") as source:
+            while data := source.read(_COPY_SIZE):
+                write_all(self._file.write, data)
+        self._file.flush()
+
+    def _beside(self, token: str) -> str:
+        folder, name = os.path.split(self._path)
+        return os.path.join(folder, f".{name[:_NAME_KEPT]}.{token}.part")
+
+    def _unwritable(self, error: OSError) -> Error:
+        return Error(f"can't write {self._given}: {error.strerror}")
+
+
+def _remove_if_empty(folder: str) -> None:
+    with suppress(OSError):
+        os.rmdir(folder)

@@ -30,13 +30,15 @@ class Digests:
         self._lock = threading.Lock()
 
     def grown_to(self, size: int) -> None:
-        if size - self._asked >= _WORTH_A_THREAD and (not self._reading or self._reading.done()):
+        worth_it = self._hashes and size - self._asked >= _WORTH_A_THREAD
+        if worth_it and (not self._reading or self._reading.done()):
             self._asked = size
             self._reading = self._in_thread(self._read_up_to, size)
 
     def result(self, size: int) -> dict[str, str]:
         """The hex digits for each algorithm. This reads the rest, so it may take long."""
-        self._read_up_to(size)
+        if self._hashes:
+            self._read_up_to(size)
         return {name: digest.hexdigest() for name, digest in self._hashes.items()}
 
     def _read_up_to(self, size: int) -> None:

@@ -21,7 +21,7 @@ from mhs.heads import OK, PARTIAL_CONTENT, RANGE_NOT_SATISFIABLE, location
 from mhs.request import Options, header_pairs, with_defaults
 from mhs.result import Headers, Progress, Result
 
-_HEAD = "head"
+HEAD_FILE = "head"
 _WORTH_KEEPING = 64 << 10
 _CONTENT_RANGE = re.compile(r"bytes (?P<first>\d{1,19})-\d+/(?P<total>\d{1,19})")
 
@@ -130,18 +130,18 @@ class ResumableFile(PartialFile):
         if self.path:
             super().discard()
             # Any other name in there belongs to whoever has taken over.
-            if listing(self._folder) in ([], [_HEAD]):
+            if listing(self._folder) in ([], [HEAD_FILE]):
                 self._clear_folder()
 
     def _claim(self, max_size: int | None) -> str | None:
         """Make the folder's file this one's, if it can be continued. Gives its validator."""
-        names = [name for name in listing(self._folder) if name != _HEAD]
+        names = [name for name in listing(self._folder) if name != HEAD_FILE]
         if len(names) != 1:
             return None
         path = f"{self._folder}/{new_token()}"
         try:
             os.rename(f"{self._folder}/{names[0]}", path)
-            with open(f"{self._folder}/{_HEAD}", "rb") as file:
+            with open(f"{self._folder}/{HEAD_FILE}", "rb") as file:
                 head = file.read()
             # Ask for the last byte again: a file that is whole already then needs no 416.
             offset = os.path.getsize(path) - 1
@@ -197,7 +197,7 @@ class ResumableFile(PartialFile):
         self._clear_folder()
         os.makedirs(self._folder, exist_ok=True)
         if self._resumable:
-            with open(f"{self._folder}/{_HEAD}", "wb") as file:
+            with open(f"{self._folder}/{HEAD_FILE}", "wb") as file:
                 file.write(self.head)
         path = f"{self._folder}/{new_token()}"
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
