@@ -4,8 +4,10 @@ turbohtml writes the Markdown. This module picks the part of the page, and first
 Markdown can't nest, such as a link in code or a heading in a table, so that it isn't lost.
 """
 
+import re
 from typing import TYPE_CHECKING, NamedTuple
 
+from mhs.content.charset import WINDOW, is_binary
 from mhs.content.links import BaseURL, is_address
 from mhs.content.media import kind_of, media_type, parse_html, text_of
 from mhs.content.pdf import UnreadablePDF, read_pdf
@@ -15,18 +17,22 @@ if TYPE_CHECKING:
 
 _MAIN = 'main:not([hidden]), [role~="main" i]:not([hidden])'
 _NAVIGATION = 'nav, [role~="navigation" i]'
-_NEVER_SHOWN = "script, style, template:not([shadowrootmode])"
+_NEVER_SHOWN = "script, style, template"
 _HEADINGS = "h1, h2, h3, h4, h5, h6"
 _BLOCKS = f"{_HEADINGS}, pre, table"  # what a link or a table's cell can't hold in Markdown
-_TABLE_PARTS = ("caption", "thead", "tbody", "tfoot", "tr", "th", "td")
+_CELLS = ("caption", "th", "td")
+# In front matter, or a top-level heading that opens the text or follows the front matter.
+_MARKDOWN_TITLE = re.compile(
+    r"---\r?\n(?:(?!---).*\n)*?title:(.+)|(?:---\r?\n(?:(?!---).*\n)*---)?\s*# (.+)"
+)
 
 
-class Page(NamedTuple):
+class PageText(NamedTuple):
     title: str  # empty if it has none
     markdown: str
 
 
-def page_markdown(body: bytes, content_type: str, url: str) -> Page:
+def page_markdown(body: bytes, content_type: str, url: str) -> PageText:
     """HTML is converted, other text passes through, and the rest gives its type and size."""
     kind = kind_of(body, content_type)
     if kind == "html":
@@ -35,25 +41,37 @@ def page_markdown(body: bytes, content_type: str, url: str) -> Page:
         try:
             pdf = read_pdf(body)
         except UnreadablePDF as reason:
-            return Page("", f"[{describe(body, 'application/pdf')}. {reason}]")
-        return Page(" ".join(pdf.title.split()), "\n\n".join(filter(None, pdf.pages)))
+            return PageText("", f"[{_describe(body, 'application/pdf')}. {reason}]")
+        return PageText(" ".join(pdf.title.split()), "\n\n".join(filter(None, pdf.pages)))
     if kind == "other":
-        return Page("", f"[{describe(body, content_type)}]")
-    return Page("", text_of(body, content_type))
+        return PageText("", f"[{_describe(body, content_type)}]")
+    text = text_of(body, content_type)
+    heading = _MARKDOWN_TITLE.match(text[:WINDOW]) if "markdown" in content_type.lower() else None
+    return PageText((heading[1] or heading[2]).strip(" \t\r\"'") if heading else "", text)
 
 
-def describe(body: bytes, content_type: str) -> str:
+def page_source(body: bytes, content_type: str) -> PageText:
+    """Any text as it is, whatever its type. Only its start is parsed, for a title."""
+    kind = kind_of(body, content_type)
+    if kind == "pdf" or (kind == "other" and is_binary(body)):
+        return PageText("", f"[{_describe(body, content_type)}]")
+    title = _title_of(parse_html(body[:WINDOW], content_type)) if kind == "html" else ""
+    return PageText(title, text_of(body, content_type))
+
+
+def _describe(body: bytes, content_type: str) -> str:
     return f"{media_type(content_type) or 'unknown type'}, {len(body)} bytes"
 
 
-def title_of(page: "Document") -> str:
+def _title_of(page: "Document") -> str:
     title = page.select_one("title:not(svg *)")
     return " ".join(title.text.split()) if title else ""
 
 
-def _from_html(page: "Document", url: str) -> Page:
-    title = title_of(page)
+def _from_html(page: "Document", url: str) -> PageText:
+    title = _title_of(page)
     base = BaseURL(page.base_url(url))
+    _open_shadow_roots(page)
     page.remove(_NEVER_SHOWN)
     texts = []
     for part in _content(page):
@@ -62,7 +80,15 @@ def _from_html(page: "Document", url: str) -> Page:
         _move_links_into_headings(part)
         _move_links_out_of_code(part)
         texts.append(part.to_markdown())
-    return Page(title, "\n\n".join(filter(None, texts)))
+    return PageText(title, "\n\n".join(filter(None, texts)))
+
+
+def _open_shadow_roots(page: "Document") -> None:
+    """Unlike other templates, these are shown. The innermost go first."""
+    from turbohtml import parse_fragment
+
+    for template in reversed(page.select("template[shadowrootmode]")):
+        template.replace_with(parse_fragment(template.inner_html, positions=False))
 
 
 def _content(page: "Document") -> list["Element"]:
@@ -111,12 +137,14 @@ def _make_absolute(part: "Element", base: BaseURL) -> None:
 
 def _flatten_layout_tables(part: "Element") -> None:
     """A table that holds whole blocks becomes a sequence of its cells."""
+    from turbohtml import Element
+
     for table in part.select(f"table:has({_BLOCKS})"):
         pending = [table]
         while pending:
             element = pending.pop()
-            if element.tag not in ("caption", "th", "td"):
-                pending += element.select(f":scope > :is({', '.join(_TABLE_PARTS)})")
+            if element.tag not in _CELLS:
+                pending += [child for child in element.children if isinstance(child, Element)]
             element.tag = "div"
 
 
