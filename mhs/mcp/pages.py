@@ -1,0 +1,69 @@
+"""What a read yields, and the store from which a cut answer is continued."""
+
+import sys
+from typing import NamedTuple
+
+from mhs.mcp.worker import Converted
+
+_BYTES_PER_ENTRY = 1000  # besides its text and URLs
+
+
+class Page(NamedTuple):
+    url: str  # as it was asked for
+    final_url: str
+    status: int
+    raw: bool
+    content: Converted
+
+
+class Failure(NamedTuple):
+    url: str
+    error: str  # a name from mhs.errors.FAILURES, or conversion, busy or server
+    message: str
+    final_url: str = ""
+    status: int = 0
+    retry_after: str = ""
+    error_page: Converted | None = None
+
+
+class PageStore:
+    """The pages that were read last, up to a number of bytes.
+
+    It is no HTTP cache: an index into a text holds only for that very text, however stale.
+    """
+
+    def __init__(self, capacity: int = 128 << 20) -> None:
+        self._capacity = capacity
+        self._size = 0
+        self._pages: dict[tuple[str, bool], Page] = {}  # the least recently used first
+
+    def get(self, url: str, raw: bool) -> Page | None:
+        key = _key(url, raw)
+        page = self._pages.pop(key, None)
+        if page:
+            self._pages[key] = page
+        return page
+
+    def add(self, page: Page) -> None:
+        self._put(page)
+        # A model may continue with either URL. But what a login opened stays under that login.
+        if "@" not in page.url:
+            self._put(page._replace(url=page.final_url))
+
+    def _put(self, page: Page) -> None:
+        key = _key(page.url, page.raw)
+        if key in self._pages:
+            self._size -= _size_of(self._pages.pop(key))
+        self._pages[key] = page
+        self._size += _size_of(page)
+        while self._size > self._capacity:
+            self._size -= _size_of(self._pages.pop(next(iter(self._pages))))
+
+
+def _key(url: str, raw: bool) -> tuple[str, bool]:
+    return url.partition("#")[0], raw
+
+
+def _size_of(page: Page) -> int:
+    texts = page.content.text, page.url, page.final_url
+    return _BYTES_PER_ENTRY + sum(map(sys.getsizeof, texts))
