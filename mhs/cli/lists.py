@@ -22,14 +22,21 @@ def add_list_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         action="append",
         default=[],
-        help="a list of URLs: plain, CSV, TSV or JSON Lines, also gzipped; - for standard input",
+        help="a list of URLs in any --input-format, also gzipped; - for standard input",
     )
     add(
         "--input-format",
-        choices=("plain", "csv", "tsv", "jsonl"),
+        choices=("plain", "csv", "tsv", "jsonl", "parquet", "aria2", "sitemap", "bookmarks"),
         help="default: by the list's name and content",
     )
     add("--column", metavar="NAME", help="the URL column's name or number, or the JSON key")
+    add("--keep-columns", action="store_true", help="carry a row's other values into the output")
+    add(
+        "--default-scheme",
+        type=lambda text: text.lower().rstrip(":/"),
+        choices=("https", "http", "ftp", "ftps"),
+        help="for URLs that start with their host, such as example.org/a",
+    )
     add("--encoding", type=typed(_encoding), help="of a list that is not UTF-8 or UTF-16")
 
 
@@ -38,13 +45,22 @@ def open_lists(
 ) -> "tuple[list[Source], Iterator[Entry]]":
     """The lists, which `stack` closes, and their entries after those of the command line."""
     from mhs.bulk.input.lists import read_list
+    from mhs.bulk.input.options import ListOptions
+    from mhs.bulk.input.schemes import with_scheme
     from mhs.bulk.input.source import Source
     from mhs.bulk.model import Entry
 
+    options = ListOptions(
+        format=args.input_format,
+        column=args.column,
+        keep_columns=args.keep_columns,
+        default_scheme=args.default_scheme,
+        note=note,
+    )
     sources = [stack.enter_context(closing(Source(path, args.encoding))) for path in args.input]
     entries = chain(
-        (Entry(None, url) for url in args.urls),
-        *(read_list(source, args.input_format, args.column, note) for source in sources),
+        with_scheme((Entry(None, url) for url in args.urls), args.default_scheme, note),
+        *(read_list(source, options) for source in sources),
     )
     return sources, entries
 

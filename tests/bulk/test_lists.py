@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mhs.bulk.input.lists import read_list
+from mhs.bulk.input.options import ListOptions
 from mhs.bulk.input.source import MAX_LINE, Source
 from mhs.bulk.output.names import item_for
 from mhs.errors import ConfigError, TransferError
@@ -22,7 +23,7 @@ def read(tmp_path_factory):
     def read(data, name="list.txt", encoding=None, **options):
         (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
         with contextlib.closing(Source(str(folder / name), encoding)) as source:
-            return list(read_list(source, **options))
+            return list(read_list(source, ListOptions(**options)))
 
     return read
 

@@ -1,7 +1,15 @@
 """Reading lists of URLs.
 
-source  bytes to numbered lines
-lists   lines to entries: tells the format, and reads plain lists and JSON Lines
-tables  the same for CSV and TSV
-feed    entries in slices, without waiting for a slow pipe
+source      a file or a pipe as bytes, text or numbered lines
+lists       tells a list's format, and gives its entries
+plain       a URL on each line, and aria2's input format
+tables      CSV and TSV
+json_lines  JSON Lines
+parquet     Parquet
+markup      XML sitemaps and bookmark exports
+sitemap     the parser of sitemaps, also for those that a run fetches
+options     what the user has said about the lists
+schemes     URLs that lack their scheme
+columns     a row's other values
+feed        entries in slices, without waiting for a slow pipe
 """

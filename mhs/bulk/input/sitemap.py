@@ -16,12 +16,12 @@ from xml.parsers import expat
 
 from mhs.encoding import encoding_of
 
-MAX_SIZE = 50 << 20  # bytes when unpacked; the protocol's own limit
-CHUNK_SIZE = 1 << 20
+_MAX_SIZE = 50 << 20  # bytes when unpacked; the protocol's own limit
+_CHUNK_SIZE = 1 << 20
 
 _MAX_DEPTH = 32
 _MAX_ELEMENTS = 2_000_000  # 40 for each of the protocol's 50,000 URLs
-_MAX_TAG = 2 * CHUNK_SIZE  # bytes of one tag or comment, which the parser holds whole
+_MAX_TAG = 2 * _CHUNK_SIZE  # bytes of one tag or comment, which the parser holds whole
 _MAX_URL = 1 << 16  # characters
 _GZIP = b"\x1f\x8b"
 _CHILD_OF = {"urlset": "url", "sitemapindex": "sitemap"}
@@ -66,10 +66,10 @@ def _unpacked(body: bytes) -> Iterator[bytes]:
     read = gzip.GzipFile(fileobj=stream).read if body.startswith(_GZIP) else stream.read
     size = 0
     try:
-        while chunk := read(CHUNK_SIZE):
+        while chunk := read(_CHUNK_SIZE):
             size += len(chunk)
-            if size > MAX_SIZE:
-                raise SitemapError(f"the sitemap is larger than {MAX_SIZE >> 20} MiB")
+            if size > _MAX_SIZE:
+                raise SitemapError(f"the sitemap is larger than {_MAX_SIZE >> 20} MiB")
             yield chunk
     except (OSError, EOFError, zlib.error) as error:
         raise SitemapError(f"the sitemap's gzip data is damaged: {error}") from None
@@ -86,9 +86,12 @@ def _read_text(text: str) -> Iterator[SitemapEntry]:
         raise SitemapError("not a sitemap: it is neither XML nor lines of URLs")
 
 
-def read_xml(chunks: Iterable[bytes]) -> Iterator[NumberedEntry]:
-    """The entries of an XML sitemap or index, as its bytes arrive. Raises SitemapError."""
-    reader = _XmlReader()
+def read_xml(chunks: Iterable[bytes], encoding: str | None = None) -> Iterator[NumberedEntry]:
+    """The entries of an XML sitemap or index, as its bytes arrive. Raises SitemapError.
+
+    `encoding` overrides the one that the document declares.
+    """
+    reader = _XmlReader(encoding)
     for chunk in chain(filter(None, chunks), [b""]):
         try:
             reader.feed(chunk)
@@ -99,9 +102,9 @@ def read_xml(chunks: Iterable[bytes]) -> Iterator[NumberedEntry]:
 
 
 class _XmlReader:
-    def __init__(self) -> None:
+    def __init__(self, encoding: str | None) -> None:
         # Namespaces are not resolved: many sitemaps misspell theirs, or use a prefix undeclared.
-        self._parser = expat.ParserCreate()
+        self._parser = expat.ParserCreate(encoding)
         self._parser.buffer_text = True
         self._parser.StartDoctypeDeclHandler = self._doctype
         self._parser.StartElementHandler = self._start

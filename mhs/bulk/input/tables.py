@@ -10,23 +10,26 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import zip_longest
 from typing import NamedTuple
 
-from mhs.bulk.input.source import BLANKS, MAX_LINE, NumberedLine
+from mhs.bulk.input.columns import check_encoding, column_names
+from mhs.bulk.input.options import ListOptions
+from mhs.bulk.input.plain import unquoted
+from mhs.bulk.input.schemes import URL_START
+from mhs.bulk.input.source import BLANKS, MAX_LINE, TOO_LONG, NumberedLine
 from mhs.bulk.model import ALGORITHMS, Entry, parse_checksum
 from mhs.errors import ConfigError
 from mhs.text import one_line
 
 DELIMITERS = "\t,;|"
-TOO_LONG = f"the line is longer than {MAX_LINE} characters"
-URL_START = re.compile(r"""["'<“‘]?[A-Za-z][A-Za-z0-9+.-]*://""")
 
 _URL_NAME = re.compile(r"[\w -]*(?:ur[li]|link|href|address|website)s?(?:[ _(-].*)?", re.I)
 _BARE_NAME = re.compile(r"(?:ur[li]|link|href|address|website)s?", re.I)
 _SUM_NAME = re.compile(r"sha\d|md5|hash|sum$|digest")
-_FILE_ENDING = re.compile(r"://[^/]*/.*\.[A-Za-z]\w{0,7}\Z")
+_FILE_ENDING = re.compile(r"(?:://|\A(?!.*://))[^/]*/.*\.[A-Za-z]\w{0,7}\Z")
 _URL_TAIL = re.compile(r"[^\s/&:]+[/&]\S*")
-_QUOTES = {'"': '"', "'": "'", "<": ">", "“": "”", "‘": "’"}
+_WELL_QUOTED = re.compile(r'\s*"[^"]*(?:""[^"]*)*"\s*')
 _MAX_ROW_LINES = 200
 
 
@@ -43,10 +46,8 @@ class Layout(NamedTuple):
     width: int
 
 
-def unquoted(text: str) -> str:
-    if len(text) > 2 and _QUOTES.get(text[0]) == text[-1]:
-        return text[1:-1].strip(BLANKS)
-    return text
+class NoSuchColumn(ConfigError):
+    pass
 
 
 def key_of(name: str) -> str:
@@ -54,7 +55,9 @@ def key_of(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold()) or name
 
 
-def rows(lines: Iterable[NumberedLine], delimiter: str) -> Iterator[Row]:
+def rows(
+    lines: Iterable[NumberedLine], delimiter: str, url_start: re.Pattern[str]
+) -> Iterator[Row]:
     """The rows that hold anything, comments included."""
     source = iter(lines)
     again: deque[NumberedLine] = deque()
@@ -69,10 +72,10 @@ def rows(lines: Iterable[NumberedLine], delimiter: str) -> Iterator[Row]:
             cells = text.split(delimiter)
         else:
             further: list[NumberedLine] = []
-            cells = _quoted_row(text, delimiter, next_line, further)
+            cells = _quoted_row(text, delimiter, url_start, next_line, further)
             if not cells:
                 again.extendleft(reversed(further))
-                cells = _sloppy_row(text, delimiter)
+                cells = _sloppy_row(text, delimiter, url_start)
         cells = [cell.strip(BLANKS) for cell in cells]
         if any(cells):
             yield Row(number, cells, text)
@@ -81,6 +84,7 @@ def rows(lines: Iterable[NumberedLine], delimiter: str) -> Iterator[Row]:
 def _quoted_row(
     text: str,
     delimiter: str,
+    url_start: re.Pattern[str],
     next_line: Callable[[], NumberedLine | None],
     further: list[NumberedLine],
 ) -> list[str]:
@@ -99,21 +103,29 @@ def _quoted_row(
     if further:
         # Two stray quotes look like one long cell, and would swallow the rows between them.
         pieces = [line.split(delimiter) for line in (text, *(line for _, line in further))]
-        if sum(len(piece) == len(cells) and bool(_url_columns(piece)) for piece in pieces) > 1:
+        whole_rows = [piece for piece in pieces if len(piece) == len(cells)]
+        if sum(bool(_url_columns(piece, url_start)) for piece in whole_rows) > 1:
             return []
     return cells
 
 
-def _sloppy_row(text: str, delimiter: str) -> list[str]:
+def _sloppy_row(text: str, delimiter: str, url_start: re.Pattern[str]) -> list[str]:
     try:
         cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
         cells = []
-    return cells if _url_columns(cells) else text.split(delimiter)
+    pieces = text.split(delimiter)
+    if not _url_columns(cells, url_start):
+        return pieces
+    if len(pieces) != len(cells):
+        return cells
+    # Quotes that don't enclose their cell are part of its text.
+    pairs = zip(cells, pieces, strict=True)
+    return [cell if _WELL_QUOTED.fullmatch(piece) else piece for cell, piece in pairs]
 
 
-def _url_columns(cells: list[str]) -> list[int]:
-    return [index for index, cell in enumerate(cells) if URL_START.match(cell.lstrip(BLANKS))]
+def _url_columns(cells: list[str], url_start: re.Pattern[str]) -> list[int]:
+    return [index for index, cell in enumerate(cells) if url_start.match(cell.lstrip(BLANKS))]
 
 
 def _is_comment(row: Row) -> bool:
@@ -128,29 +140,35 @@ def _filled(cells: list[str]) -> int:
 class _Reading:
     """The start of a list as it looks with one delimiter."""
 
-    def __init__(self, sample: list[NumberedLine], delimiter: str, wanted: str | None) -> None:
+    def __init__(self, sample: list[NumberedLine], delimiter: str, options: ListOptions) -> None:
         self.delimiter = delimiter
-        self.rows = list(rows(sample, delimiter))
-        self.data = [r for r in self.rows if not _is_comment(r) and _url_columns(r.cells)]
-        self.header = self._named_header(wanted)
+        self._url_start = options.url_start
+        self.rows = list(rows(sample, delimiter, options.url_start))
+        self.data = [r for r in self.rows if not _is_comment(r) and self.url_columns(r)]
+        self.header = self._named_header(options.column)
         if self.header:
             self.data = [row for row in self.data if row.line > self.header.line]
-        self.columns = sorted({index for row in self.data for index in _url_columns(row.cells)})
+        self.columns = sorted({index for row in self.data for index in self.url_columns(row)})
         widths = Counter(len(row.cells) for row in self.data)
         self.width, self.agreeing = widths.most_common(1)[0] if widths else (1, 0)
         if self.header:
             self.width = len(self.header.cells)
 
+    def url_columns(self, row: Row) -> list[int]:
+        return _url_columns(row.cells, self._url_start)
+
     def _named_header(self, wanted: str | None) -> Row | None:
         def names_urls(row: Row) -> bool:
-            if _url_columns(row.cells) or (_is_comment(row) and len(row.cells) == 1):
+            if _url_columns(row.cells, URL_START) or (_is_comment(row) and len(row.cells) == 1):
                 return False
             if wanted and not wanted.isdecimal():
                 return key_of(wanted) in map(key_of, row.cells)
+            if self.url_columns(row):
+                return False
             below = [r for r in self.data if r.line > row.line]
             if self.data and len(below) * 2 < len(self.data):
                 return False
-            held = {index for r in below for index in _url_columns(r.cells)}
+            held = {index for r in below for index in self.url_columns(r)}
             return any(
                 _URL_NAME.fullmatch(cell.lstrip("# ")) and (index in held or not self.data)
                 for index, cell in enumerate(row.cells)
@@ -190,13 +208,14 @@ class _Reading:
 
 
 def find_layout(
-    sample: list[NumberedLine], name: str, delimiters: str, wanted: str | None, declared: bool
+    sample: list[NumberedLine], name: str, delimiters: str, options: ListOptions, declared: bool
 ) -> Layout | None:
     """How to read the list that starts with `sample`; None if it has just a URL on each line.
 
     `declared` says that the file's name or an option calls it a table.
     """
-    readings = [_Reading(sample, delimiter, wanted) for delimiter in delimiters]
+    wanted = options.column
+    readings = [_Reading(sample, delimiter, options) for delimiter in delimiters]
     reading = max(readings, key=lambda reading: reading.merit)
     header = reading.header
     if header and not wanted and len(header.cells) == 1:
@@ -209,7 +228,7 @@ def find_layout(
             return None
         # One line is one URL, commas and all, unless something shows that this is a table.
         ends_at_delimiter = reading.delimiter == "\t" or reading.data[0].text.startswith('"')
-        leading = sum(_url_columns(row.cells)[0] == 0 for row in reading.data)
+        leading = sum(reading.url_columns(row)[0] == 0 for row in reading.data)
         if not ends_at_delimiter and leading * 2 >= len(reading.data):
             if not declared:
                 return None
@@ -219,7 +238,8 @@ def find_layout(
             return None
     if not header and reading.data:
         header = reading.other_header()
-    column = _choose_column(reading, header, name, wanted)
+    widest = max((len(row.cells) for row in reading.rows), default=MAX_LINE)
+    column = choose_column(name, header.cells if header else [], widest, reading.columns, wanted)
     width = reading.width
     if wanted and not header:
         width = MAX_LINE  # the user has said where the URL ends
@@ -240,8 +260,10 @@ def _refuse_split_urls(reading: _Reading, name: str) -> None:
         )
 
 
-def _choose_column(reading: _Reading, header: Row | None, name: str, wanted: str | None) -> int:
-    names = header.cells if header else []
+def choose_column(
+    name: str, names: list[str], width: int, holding_urls: list[int], wanted: str | None
+) -> int:
+    """The URL column of the list `name`, from 0. `names` is empty if it has no header."""
     keys = [key_of(cell) for cell in names]
 
     def listed(columns: Iterable[int]) -> str:
@@ -253,16 +275,15 @@ def _choose_column(reading: _Reading, header: Row | None, name: str, wanted: str
     if wanted:
         found = [index for index, key in enumerate(keys) if key == key_of(wanted)]
         if wanted.isdecimal():
-            last = max((len(row.cells) for row in reading.rows), default=int(wanted))
-            found = [int(wanted) - 1] if 0 < int(wanted) <= last else []
+            found = [int(wanted) - 1] if 0 < int(wanted) <= width else []
         if not found:
             has = f"its columns are {listed(range(len(names)))}" if names else "it has no header"
-            raise ConfigError(f"{name} has no column {wanted!r}; {has}")
+            raise NoSuchColumn(f"{name} has no column {wanted!r}; {has}")
     else:
         found = [index for index, key in enumerate(keys) if key == "url"]
-        if not found or (reading.columns and not set(found) & set(reading.columns)):
+        if not found or (holding_urls and not set(found) & set(holding_urls)):
             named = [index for index, cell in enumerate(names) if _URL_NAME.fullmatch(cell)]
-            found = reading.columns or named or [0]
+            found = holding_urls or named or [0]
     if len(found) > 1:
         raise ConfigError(f"{name} has URLs in the columns {listed(found)}; choose with --column")
     return found[0]
@@ -278,32 +299,57 @@ def _unnamed_checksum(cells: list[str], keys: list[str]) -> int | None:
     return None
 
 
+def checksum_columns(names: list[str]) -> list[tuple[int, str | None]]:
+    """Each column of checksums with its algorithm, if its name tells that. Strongest first."""
+    keys = [re.sub(r"(?<=\d)(?:sum|hash|checksum)$", "", key_of(name)) for name in names]
+    return [
+        (keys.index(key), key if key in ALGORITHMS else None)
+        for key in (*ALGORITHMS, "checksum")
+        if key in keys
+    ]
+
+
+def _other_cells(row: Row, layout: Layout, names: list[str]) -> dict[str, str]:
+    """By name. Cells that a short row lacks are empty, and empty ones without a name left out."""
+    given = layout.header.cells if layout.header else []
+    if len(row.cells) > len(names):
+        names = column_names(given + [""] * (len(row.cells) - len(given)))
+    cells = {
+        name: cell
+        for index, (name, cell, title) in enumerate(
+            zip_longest(names, row.cells, given, fillvalue="")
+        )
+        if index != layout.column and (cell or title)
+    }
+    check_encoding("".join([*cells, *cells.values()]))
+    return cells
+
+
 def read_table(
-    lines: Iterable[NumberedLine], layout: Layout, note: Callable[[str], None]
+    lines: Iterable[NumberedLine], layout: Layout, options: ListOptions
 ) -> Iterator[Entry]:
     header, column = layout.header, layout.column
+    note, url_start = options.note, options.url_start
     names = header.cells if header else []
-    keys = [re.sub(r"(?<=\d)(?:sum|hash|checksum)$", "", key_of(name)) for name in names]
-    sums = [(keys.index(name), name) for name in ALGORITHMS if name in keys]
-    sum_columns: list[tuple[int, str | None]] = [*sums]
-    if "checksum" in keys:
-        sum_columns.append((keys.index("checksum"), None))
+    keys = [key_of(name) for name in names]
+    kept_names = column_names(names)
+    sum_columns = checksum_columns(names)
     unchecked = not sum_columns
     doubtful = first_doubtful = 0
-    for row in rows(lines, layout.delimiter):
+    for row in rows(lines, layout.delimiter, url_start):
         number, cells, text = row
         url = unquoted(cells[column]) if column < len(cells) else ""
         if header and cells == header.cells:
             continue
         if _is_comment(row):
             # A caption such as "#1" or "#cats" can open a row too. Quotes settle it.
-            if not URL_START.match(url) or (header and number < header.line):
+            if not url_start.match(url) or (header and number < header.line):
                 continue
             if not text.lstrip(" ").startswith('"'):
                 if cells[0][1:2].strip():
                     doubtful, first_doubtful = doubtful + 1, first_doubtful or number
                 continue
-        if header and number < header.line and not URL_START.match(url):
+        if header and number < header.line and not url_start.match(url):
             continue  # a title
         if len(text) > MAX_LINE:
             yield Entry(number, url[:200], problem=TOO_LONG)
@@ -324,7 +370,9 @@ def read_table(
             unchecked = False
             given = [(cells[at], name) for at, name in sum_columns if at < len(cells) and cells[at]]
             try:
-                yield Entry(number, url, None, parse_checksum(*given[0]) if given else None)
+                checksum = parse_checksum(*given[0]) if given else None
+                columns = _other_cells(row, layout, kept_names) if options.keep_columns else None
+                yield Entry(number, url, None, checksum, columns=columns)
             except ValueError as error:
                 yield Entry(number, url, problem=str(error))
     if doubtful:
