@@ -50,7 +50,6 @@ setup(
         "ada-url>=1.15",
         "brotli>=1.2",
         "h11>=0.16",
-        "lmdb>=1.6",
         "prometheus-client>=0.20",
         "protego>=0.4",
         "publicsuffixlist>=1.0",

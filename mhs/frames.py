@@ -13,7 +13,7 @@ from mhs.text import one_line
 LARGEST_WHOLE_BODY = 256 * 1024
 ALIVE = b"alive - 0 0\n\n"
 # Asks for frames of these kinds. A server that has none takes this line for a comment.
-ASK_FOR_FRAMES = "#frames redirect cookie"
+ASK_FOR_FRAMES = "#frames redirect cookie cache"
 GIVE_NAME = "#name "  # followed by the client's name; a comment likewise
 ASK_FOR_TRACE = "#trace"  # likewise
 
@@ -50,6 +50,10 @@ def head(id: bytes, result: Result) -> bytes:
 def redirect(id: bytes, response: RedirectResponse) -> bytes:
     block, url = response.head, response.url.encode()
     return b"redirect %b %d 0 %d %b\n%b\n" % (id, len(block), response.status, url, block)
+
+
+def cache(id: bytes, source: str) -> bytes:
+    return b"cache %b 0 0 %b\n\n" % (id, source.encode())
 
 
 def chunk(id: bytes, data: bytes) -> tuple[bytes, bytes, bytes]:

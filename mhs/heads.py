@@ -59,6 +59,11 @@ def status(head: bytes) -> int:
     return int(match[1]) if match else 0
 
 
+def is_encoded(head: bytes) -> bool:
+    """A quick test, for whether `encodings` is worth asking."""
+    return b"\ncontent-encoding:" in head.lower()
+
+
 def encodings(head: bytes) -> list[bytes]:
     """The content codings, in the order in which they were applied.
 

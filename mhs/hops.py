@@ -54,6 +54,7 @@ class Access(NamedTuple):
 
     proxy: Proxy | None
     insecure: bool  # the origin's certificate goes unchecked
+    public_only: bool = False  # whatever the config's egress allows
 
 
 class HopRequest(NamedTuple):
@@ -85,6 +86,10 @@ class Redirect(NamedTuple):
     url: str
     origin: Origin
     request: HopRequest
+
+
+def too_large(max_body: int) -> HopFailure:
+    return HopFailure("too_large", f"the body exceeds max_body ({max_body})")
 
 
 def with_verbatim_url(request: HopRequest, url: str) -> HopRequest:

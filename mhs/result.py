@@ -105,7 +105,18 @@ def memory_of(redirects: Iterable[RedirectResponse]) -> int:
 class Result:
     """The end of one request, whether it succeeded or not."""
 
-    __slots__ = ("body", "error", "facts", "head", "message", "redirects", "status", "tag", "url")
+    __slots__ = (
+        "body",
+        "cache",
+        "error",
+        "facts",
+        "head",
+        "message",
+        "redirects",
+        "status",
+        "tag",
+        "url",
+    )
 
     def __init__(
         self,
@@ -125,6 +136,7 @@ class Result:
         self.head = head  # the status line and the header lines, as received
         self.facts = facts  # not public: the properties below read it
         self.redirects: tuple[RedirectResponse, ...] = ()  # of the last attempt, in order
+        self.cache: str | None = None  # hit, revalidated, shared or stale, if the cache answered
         self.tag: Any = None  # of the Request, in a Python client
 
     @property

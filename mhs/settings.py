@@ -196,3 +196,15 @@ def folder(value: str) -> str:
     if not os.path.isdir(path) or not os.access(path, os.W_OK):
         raise ValueError("no such folder, or it can't be written to")
     return path
+
+
+def own_folder(value: str) -> str:
+    """The absolute path of a folder that is made when it is needed, or nothing."""
+    if not value:
+        return ""
+    path = existing = os.path.abspath(os.path.expanduser(text(value)))
+    while not os.path.lexists(existing):
+        existing = os.path.dirname(existing)
+    if not os.path.isdir(existing) or not os.access(existing, os.W_OK):
+        raise ValueError(f"{existing} is no folder, or it can't be written to")
+    return path

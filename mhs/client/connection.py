@@ -49,6 +49,7 @@ class InstanceConnection(BufferedSocket):
         self._defaults = NO_OPTIONS
         self._lines: list[str] = [frames.ASK_FOR_FRAMES]
         self._redirects: tuple[RedirectResponse, ...] = ()  # for the result that comes next
+        self._cache: tuple[bytes, str] | None = None  # likewise: its id, and its source
         self._notice = ""  # the latest
         loop.call_soon(self._send_lines)
 
@@ -140,10 +141,14 @@ class InstanceConnection(BufferedSocket):
                         call.timer.cancel()
                     result = frames.read_result(call.url, words, head, body)
                     result.redirects = self._redirects
+                    if self._cache and self._cache[0] == id:
+                        result.cache, self._cache = self._cache[1], None
                     if result.error == "bad_request":
                         self._explain_refusal(result)
                     call.finish(result)
                 self._redirects = ()
+            elif kind == b"cache":
+                self._cache = id, words[4].decode()
             elif kind == b"redirect":
                 self._redirects += (frames.read_redirect(words, head),)
             elif kind == b"cookie":

@@ -73,7 +73,7 @@ class Local:
         else:
             call.job = channel.fetch(call.url, _done, call, call.options, sink=call)
         if call.on_progress:
-            channel.watch(call.job, Call.progress)
+            channel.watch(call.job, type(call).progress)
 
     def grant(self, call: Call, count: int) -> None:
         self._windows[call].add(count)

@@ -1,14 +1,12 @@
 """Reading a config file as people really save it, in the ini format or that of 1999."""
 
 import configparser
-import ipaddress
 import os
 import re
 from typing import Any
 
-import ada_url
-
 from mhs import settings
+from mhs.config.hosts import host_pattern
 from mhs.config.sections import SECTIONS, Config, EngineSettings, HostRule
 from mhs.encoding import decode_file
 from mhs.errors import ConfigError
@@ -17,7 +15,7 @@ from mhs.text import one_line, suggest
 _LARGEST = 1 << 20
 _TOP = "\x00top"  # the made-up section of the keys that stand before any header
 _HOST_KEYS = ("per_host", "per_host_rate")
-_PATHS = (settings.file, settings.output_file, settings.folder)
+_PATHS = (settings.file, settings.output_file, settings.folder, settings.own_folder)
 _QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’"}
 _INVISIBLE = {0xFEFF: None, 0x200B: None, 0xA0: " ", 0x1A: None}
 # A secret without its "=", or on a line of its own. As an unknown key, it would be quoted.
@@ -165,24 +163,8 @@ def _host_rule(pattern: str, values: dict[str, str], where: str) -> HostRule:
         if key not in _HOST_KEYS:
             raise ConfigError(f"{where}unknown key {key[:40]!r}{suggest(key, _HOST_KEYS)}")
     try:
-        pattern = _host_pattern(pattern)
+        pattern = host_pattern(pattern)
     except ValueError:
         expected = "one host or a pattern like *.example.org, with no port"
         raise ConfigError(f"{where}expected {expected}") from None
     return HostRule(pattern, **settings.read_values(EngineSettings, values, where))
-
-
-def _host_pattern(pattern: str) -> str:
-    """`pattern`, spelled as the engine spells hosts."""
-    if pattern.count(":") > 1:
-        bare = pattern.removeprefix("[").removesuffix("]")
-        if re.fullmatch(r"[0-9a-f:]*[*?][0-9a-f:*?]*", bare):
-            return bare
-        return ada_url.URL(f"http://[{ipaddress.IPv6Address(bare)}]").hostname.strip("[]")
-    labels = pattern.rstrip(".").split(".")
-    for index, label in enumerate(labels):
-        if not label.isascii() and not set(label) & set("*?["):
-            labels[index] = label = ada_url.idna.encode(label).decode()
-        if not re.fullmatch(r"[a-z0-9_*?\[\]!-]+", label):
-            raise ValueError(label)
-    return ".".join(labels)

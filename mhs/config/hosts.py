@@ -1,11 +1,30 @@
-"""Finding the [host:PATTERN] sections that apply to a host, however many there are."""
+"""Patterns of host names, and finding those that match a host, however many there are."""
 
 import fnmatch
+import ipaddress
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 
+import ada_url
+
 _WILDCARD = re.compile(r"[*?\[\]]")
+
+
+def host_pattern(pattern: str) -> str:
+    """`pattern`, spelled as the engine spells hosts. Raises ValueError."""
+    if pattern.count(":") > 1:
+        bare = pattern.removeprefix("[").removesuffix("]")
+        if re.fullmatch(r"[0-9a-f:]*[*?][0-9a-f:*?]*", bare):
+            return bare
+        return ada_url.URL(f"http://[{ipaddress.IPv6Address(bare)}]").hostname.strip("[]")
+    labels = pattern.rstrip(".").split(".")
+    for index, label in enumerate(labels):
+        if not label.isascii() and not set(label) & set("*?["):
+            labels[index] = label = ada_url.idna.encode(label).decode()
+        if not re.fullmatch(r"[a-z0-9_*?\[\]!-]+", label):
+            raise ValueError(label)
+    return ".".join(labels)
 
 
 class PatternIndex:

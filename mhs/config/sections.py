@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from mhs import settings as s
-from mhs.config.hosts import PatternIndex
+from mhs.config.hosts import PatternIndex, host_pattern
 from mhs.errors import ConfigError
 from mhs.settings import Network, setting
 from mhs.text import suggest
@@ -88,6 +88,13 @@ def _name_servers(value: str) -> tuple[str, ...]:
         raise ValueError(
             "expected addresses, such as 192.0.2.53, 127.0.0.1:5353, [::1]:53"
         ) from None
+
+
+def _host_patterns(value: str) -> tuple[str, ...]:
+    try:
+        return tuple(host_pattern(word.lower()) for word in s.words(value))
+    except ValueError:
+        raise ValueError("expected hosts or patterns like *.example.org, with no port") from None
 
 
 @dataclass(frozen=True)
@@ -192,6 +199,13 @@ class EngineSettings:
     )
     egress_allow: tuple[Network, ...] = setting("", s.networks, "Allowed although not public.")
     egress_deny: tuple[Network, ...] = setting("", s.networks, "Refused in every case.")
+    allow_hosts: tuple[str, ...] = setting(
+        "", _host_patterns, "The only hosts that may be fetched, such as *.example.org. Empty: all."
+    )
+    deny_hosts: tuple[str, ...] = setting("", _host_patterns, "Hosts that are refused.")
+    robots: bool = setting("no", s.boolean, "Obey robots.txt, in every request.")
+    cache_dir: str = setting("", s.own_folder, "The cache's folder. Empty: no cache.")
+    cache_size: int = setting("1GiB", s.positive(s.size), "The most disk that the cache takes.")
     spill_dir: str = setting("", s.folder, "Where held pages spill to. Empty: the temp folder.")
 
 

@@ -41,8 +41,8 @@ class Account:
 class ClientAccount:
     """One client's part. Once it is closed, all that it held is free."""
 
-    def __init__(self, whole: Account) -> None:
-        whole.clients += 1
+    def __init__(self, whole: Account, counts_as_client: bool = True) -> None:
+        whole.clients += counts_as_client
         self.pages = 0
         self.read_ahead_bytes = 0  # on disk, of bodies that it has yet to read
         self._whole = whole

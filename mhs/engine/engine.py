@@ -15,28 +15,33 @@ from time import monotonic
 from mhs import heads, urls
 from mhs.config import Config
 from mhs.engine.account import NO_ROOM_FOR_HEAD, ORDINARY_HEAD, Account
+from mhs.engine.asking import Asker
 from mhs.engine.body.pump import deliver_end, head_so_far
 from mhs.engine.body.pumps import Pumps
+from mhs.engine.body.replay import Replays
 from mhs.engine.body.store import Store
 from mhs.engine.clock import Clock
 from mhs.engine.curl.driver import CurlDriver
 from mhs.engine.curl.handle import Handle
+from mhs.engine.errands import Errands
 from mhs.engine.gate import RouteGate
 from mhs.engine.guard import Guard
-from mhs.engine.outcomes import hop_of, keep_redirects, qualify, result_without_hop
+from mhs.engine.outcomes import end_recording, hop_of, keep_redirects, qualify, result_without_hop
 from mhs.engine.queue import FairQueue, OriginQueue
-from mhs.engine.rules.base import Answer, HopRule, Parked, Reply, Resend, Retry
+from mhs.engine.rules.base import Answer, HopRule, Reply, Resend, Retry, Services
 from mhs.engine.rules.book import RuleBook
 from mhs.engine.stats import Stats
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.engine.waiting import awaited
 from mhs.engine.watchdog import Watchdog
 from mhs.errors import FAILURES, TransferError
-from mhs.hops import HopFailure, HopRequest, Redirect, with_verbatim_url
-from mhs.limits.messages import Coordinator
+from mhs.hops import HopFailure, HopRequest, Redirect, too_large, with_verbatim_url
+from mhs.limits.flights import Flights
+from mhs.limits.messages import Coordinator, FromBoard, FromBroker
 from mhs.net.backlog import Backlog
 from mhs.net.descriptors import lacks_descriptors, raise_descriptor_limit
 from mhs.net.loop import TIME_SLICE, Loop
+from mhs.net.threads import Threads
 from mhs.result import Facts, Progress, RedirectResponse, Result, failed
 
 _MOST_TRANSFERS = 20_000
@@ -49,6 +54,7 @@ _SLICE_FOR_ONE_CLIENT = 0.015
 _FEW_TRANSFERS = 4
 _SHORTAGE_DELAY = 0.1
 _FAILURES_OF_A_SHORTAGE = ("dns", "connect", "certificate", "internal")
+_NO_ANSWER = Answer(b"", b"")
 _ENCODED = b"\ncontent-encoding:"
 _new_tuple = tuple.__new__  # makes a named tuple in half the time
 
@@ -98,7 +104,19 @@ class Engine:
         )
         self.running = self._driver.running
         self.stats = Stats(self.running.values())
-        self.rule_book = RuleBook(config.engine, self.queue.leases.pause)
+        self._threads = Threads(loop)
+        self._flights = Flights(loop, coordinator)
+        self._replays = Replays(
+            loop,
+            self._threads,
+            self.store,
+            on_end=self._answered,
+            on_lost=self._queue_again,
+            on_room=lambda client: self._asker.resume(client),
+        )
+        self._asker: Asker = Asker(
+            loop, self.queue, batch, self._end_without_hop, self._replays.is_behind
+        )
         self._pumps: Pumps = Pumps(
             loop,
             self._driver,
@@ -118,6 +136,23 @@ class Engine:
         )
         # Told of the end of every transfer, also of one that is cancelled.
         self.on_result: Callable[[Transfer, Result], None] | None = None
+        services = Services(
+            loop,
+            self._threads,
+            self._flights,
+            Errands(self).fetch,
+            self.queue.leases.pause,
+            self.guard.refusal,
+            self.stats.add_to_counter,
+        )
+        self.rule_book: RuleBook = RuleBook(config.engine, services)
+
+    def receive(self, message: FromBroker | FromBoard) -> None:
+        """A message from the coordinator."""
+        if isinstance(message, FromBoard):
+            self._flights.receive(message)
+        else:
+            self.queue.receive(message)
 
     # The way of a request
 
@@ -134,7 +169,7 @@ class Engine:
             request = with_verbatim_url(request, target)
         transfer.target, transfer.origin, transfer.request = target, origin, request
         if plan.rules.before:
-            self._ask_before(transfer, first=False)
+            self._asker.submit(transfer, first=False)
         else:
             transfer.queue = self.queue.add(transfer, transfer.client.queue, origin, request.access)
         if plan.deadline:
@@ -179,12 +214,12 @@ class Engine:
             body = b"".join(handle.chunks)
         failure = handle.failure
         rules = plan.rules.after if failure or status > 299 else plan.rules.after_success
-        if rules:
+        if rules or transfer.recorder:
             if failure and self._is_our_fault(failure, handle):
                 self._redo_after_shortage(transfer)
                 return
             reply = Reply(status, head, failure, handle.retry_after() if status else 0)
-            goes_on, failure = self._ask_after(transfer, rules, reply)
+            goes_on, failure = self._ask_after(transfer, rules, reply, handle)
             if goes_on:
                 return
         submitted, before_hop = transfer.submitted, 0.0
@@ -256,30 +291,25 @@ class Engine:
 
     # The rules
 
-    def _ask_before(self, transfer: Transfer, first: bool) -> None:
-        """Queue the present hop, unless a rule wants otherwise."""
-        hop, resume = hop_of(transfer), partial(self._resume_parked, transfer, first)
-        for rule in transfer.plan.rules.before:
-            verdict = rule.before(hop, resume)
-            if isinstance(verdict, Parked):
-                transfer.parked = verdict
-                return
-            if verdict is not None:  # later, since no result may come from inside `submit`
-                self.loop.call_soon(partial(self._end_without_hop, transfer, verdict))
-                return
-        transfer.queued_at = monotonic()
-        client, access = transfer.client.queue, transfer.request.access
-        transfer.queue = self.queue.add(transfer, client, transfer.origin, access, first)
-
-    def _resume_parked(self, transfer: Transfer, first: bool) -> None:
-        if transfer.parked:
-            transfer.parked = None
-            self._ask_before(transfer, first)
-
     def _ask_after(
+        self, transfer: Transfer, rules: tuple[HopRule, ...], reply: Reply, handle: Handle | None
+    ) -> tuple[bool, HopFailure | None]:
+        """Whether the request goes on, with another hop or an answer. If not, its failure."""
+        stand_in = end_recording(transfer, reply, handle) if transfer.recorder else None
+        if isinstance(stand_in, Resend):
+            self._send_next(transfer, transfer.target, transfer.origin, stand_in.request)
+            return True, None
+        goes_on, failure = self._follow_rules(transfer, rules, reply)
+        if stand_in and not goes_on:
+            self._leave(transfer)
+            self._watchdog.arm(transfer)
+            self._end_without_hop(transfer, stand_in)
+            return True, None
+        return goes_on, failure
+
+    def _follow_rules(
         self, transfer: Transfer, rules: tuple[HopRule, ...], reply: Reply
     ) -> tuple[bool, HopFailure | None]:
-        """Whether the request goes on with another hop. If not, its failure, if any."""
         hop = hop_of(transfer)
         for rule in rules:
             verdict = rule.after(hop, reply)
@@ -316,7 +346,7 @@ class Engine:
         self._queue_again(transfer)
 
     def _queue_again(self, transfer: Transfer) -> None:
-        self._ask_before(transfer, first=True)
+        self._asker.submit(transfer, first=True)
         self._watchdog.arm(transfer)
 
     def _retry(self, transfer: Transfer) -> None:
@@ -348,19 +378,29 @@ class Engine:
         if transfer not in transfer.client.transfers:
             return
         plan = transfer.plan
-        head, body = outcome if isinstance(outcome, Answer) else (b"", b"")
-        failure = outcome if isinstance(outcome, HopFailure) else None
-        if len(body) > plan.max_body:
-            failure = HopFailure("too_large", f"the body exceeds max_body ({plan.max_body})")
+        answer, failure = (outcome, None) if isinstance(outcome, Answer) else (_NO_ANSWER, outcome)
         if not (transfer.started or (failure and failure.name == "deadline")):
             transfer.started = monotonic()
-        reply = Reply(heads.status(head), head, failure)
-        rules = plan.rules.after if failure or reply.status > 299 else plan.rules.after_success
-        goes_on, failure = self._ask_after(transfer, rules, reply)
-        if goes_on:
-            return
-        self._leave(transfer)
-        self.finish(transfer, result_without_hop(transfer, reply.head, body, failure))
+        status = heads.status(answer.head)
+        rules = plan.rules.after if failure or status > 299 else plan.rules.after_success
+        if rules or transfer.recorder:
+            reply = Reply(status, answer.head, failure)
+            goes_on, failure = self._ask_after(transfer, rules, reply, None)
+            if goes_on:
+                return
+        if failure:
+            self._leave(transfer)
+            self._answered(transfer, answer, b"", 0, failure)
+        elif not self._replays.take(transfer, answer):
+            body = answer.body
+            assert isinstance(body, bytes)
+            failure = too_large(plan.max_body) if len(body) > plan.max_body else None
+            self._answered(transfer, answer, body, len(body), failure)
+
+    def _answered(
+        self, transfer: Transfer, answer: Answer, end: bytes, size: int, failure: HopFailure | None
+    ) -> None:
+        self.finish(transfer, result_without_hop(transfer, answer, end, size, failure))
 
     def _is_our_fault(self, failure: HopFailure, handle: Handle | None) -> bool:
         """Whether a hop failed for a reason that lies on this side, and can simply be redone."""
@@ -389,9 +429,14 @@ class Engine:
             self._driver.touch()
         elif transfer.queue:
             self.queue.withdraw(transfer, transfer.queue)
-        elif transfer.parked:
-            transfer.parked.on_cancel()
-        transfer.queue = transfer.parked = transfer.lookup = None
+        elif transfer.asking:
+            transfer.asking.cancel()
+        elif transfer in self._replays.of:
+            self._replays.drop(transfer)
+        if recorder := transfer.recorder:
+            transfer.request = recorder.asked
+            recorder.abandon()
+        transfer.queue = transfer.asking = transfer.lookup = transfer.recorder = None
 
     # For a transfer's owner
 
@@ -419,17 +464,24 @@ class Engine:
     def set_transfer_paused(self, transfer: Transfer, paused: bool) -> None:
         transfer.paused = paused
         if not paused:
-            self._pumps.readers.resume(transfer.client)
+            self._reads_again(transfer.client)
 
     def set_client_paused(self, client: ClientState, paused: bool) -> None:
         self.queue.set_paused(client.queue, paused)
         if not paused:
-            self._pumps.readers.resume(client)
+            self._reads_again(client)
+
+    def _reads_again(self, client: ClientState) -> None:
+        self._pumps.readers.resume(client)
+        self._replays.resume(client)
+        self._asker.resume(client)
 
     def progress(self, transfer: Transfer) -> Progress:
         handle = self.running.get(transfer)
         if handle:
             return self._pumps.progress(handle)
+        if replay := self._replays.of.get(transfer):
+            return replay.progress()
         return Progress("connecting" if transfer.lookup else "queued", 0, None, 0)
 
     def trend(self, transfer: Transfer) -> str:
@@ -438,9 +490,12 @@ class Engine:
 
     def head(self, transfer: Transfer) -> Result | None:
         handle = self.running.get(transfer)
-        return head_so_far(handle) if handle and handle.has_final_head else None
+        return head_so_far(transfer, handle.head()) if handle and handle.has_final_head else None
 
     def close(self) -> None:
         self._gate.close()
         self._driver.close()
+        self._replays.close()
+        self.rule_book.close()
+        self._threads.close()
         self.store.close()

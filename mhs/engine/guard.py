@@ -7,6 +7,7 @@ every redirect and every answer from DNS meets the same test.
 import errno
 import socket
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_network
 
 from mhs.config import Config
@@ -81,22 +82,27 @@ class Guard:
         mode = config.engine.egress
         self._public_only = mode == "public" or (mode == "auto" and not config.server.loopback_only)
         self._own: dict[int, list[Address]] = {}
+        self._by_ranges = lru_cache(maxsize=1024)(self._judge_by_ranges)  # asked at each cache hit
 
     def set_own_ports(self, listening: Collection[tuple[str, int]]) -> None:
         self._own = {}
         for host, port in listening:
             self._own.setdefault(port, []).append(address_of(host))
 
-    def refusal(self, host: str, port: int) -> str | None:
+    def refusal(self, host: str, port: int, public_only: bool = False) -> str | None:
         """Why a connection to the numeric address `host` is refused, or None."""
-        engine = self._engine
-        if not (self._public_only or engine.egress_deny or port in self._own):
-            return None
-        address = destination(host)
         for own in self._own.get(port, ()):
+            address = destination(host)
             if address == own or (own.is_unspecified and _is_local(address)):
                 return f"port {port} of {address} is this server's own"
-        return refusal(address, self._public_only, engine.egress_allow, engine.egress_deny)
+        public_only = public_only or self._public_only
+        return (
+            self._by_ranges(host, public_only) if public_only or self._engine.egress_deny else None
+        )
+
+    def _judge_by_ranges(self, host: str, public_only: bool) -> str | None:
+        engine = self._engine
+        return refusal(destination(host), public_only, engine.egress_allow, engine.egress_deny)
 
 
 def _is_local(address: Address) -> bool:

@@ -4,7 +4,8 @@ import math
 from time import monotonic
 
 from mhs import heads
-from mhs.engine.rules.base import Hop
+from mhs.engine.curl.handle import Handle
+from mhs.engine.rules.base import Answer, Hop, Reply, Resend
 from mhs.engine.transfer import Transfer
 from mhs.hops import HopFailure
 from mhs.result import Facts, RedirectResponse, Result, memory_of
@@ -30,6 +31,19 @@ def keep_redirects(transfer: Transfer, redirects: tuple[RedirectResponse, ...]) 
     transfer.client.account.add(0, growth)
 
 
+def end_recording(
+    transfer: Transfer, reply: Reply, handle: Handle | None
+) -> Answer | Resend | None:
+    """Give the hop's recorder what it has yet to see. What it puts in the reply's place, if any."""
+    recorder, transfer.recorder = transfer.recorder, None
+    assert recorder
+    if handle and reply.status and not heads.defect(reply.head):
+        recorder.begin(reply.head, handle.contact())
+        recorder.write(b"".join(handle.chunks))
+    transfer.request = recorder.asked
+    return recorder.end(reply)
+
+
 def qualify(transfer: Transfer, result: Result, failure: HopFailure | None) -> None:
     """Give a result its error, if any, and take away a body that isn't wanted."""
     if failure:
@@ -41,17 +55,18 @@ def qualify(transfer: Transfer, result: Result, failure: HopFailure | None) -> N
 
 
 def result_without_hop(
-    transfer: Transfer, head: bytes, body: bytes, failure: HopFailure | None
+    transfer: Transfer, answer: Answer, body: bytes, size: int, failure: HopFailure | None
 ) -> Result:
-    """For a request whose last hop never reached libcurl."""
+    """For a request whose last hop never reached libcurl, or was answered in its place."""
     now = monotonic()
     facts = Facts(
-        size=len(body),
+        size=size,
         attempts=transfer.attempts if transfer.started else 0,
         queued=((transfer.started or now) - transfer.submitted) * 1e6,
         total=(now - transfer.submitted) * 1e6,
         final_url=transfer.target.encode(),
     )
-    result = Result(transfer.url, heads.status(head), None, "", head, body, facts)
+    result = Result(transfer.url, heads.status(answer.head), None, "", answer.head, body, facts)
+    result.cache = answer.source
     qualify(transfer, result, failure)
     return result

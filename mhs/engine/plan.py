@@ -63,7 +63,8 @@ def _access(options: Options, engine: EngineSettings) -> Access | None:
         message = "the option insecure needs allow_insecure = yes in the config"
         raise TransferError("blocked", message)
     proxy = parse_proxy(options.proxy) if options.proxy else None
-    return Access(proxy, bool(options.insecure)) if proxy or options.insecure else None
+    access = Access(proxy, bool(options.insecure), options.egress == "public")
+    return access if any(access) else None
 
 
 def make_plan(
@@ -72,6 +73,7 @@ def make_plan(
     rule_book: RuleBook,
     jar: CookieJar,
     on_trace: OnTrace | None = None,
+    is_errand: bool = False,
 ) -> Plan:
     """`jar` is the session's. Raises TransferError past a limit."""
     engine, limits = config.engine, config.limits
@@ -101,7 +103,7 @@ def make_plan(
     stall_timeout = _tightest(engine.stall_timeout, options.stall_timeout)
     return Plan(
         request=request,
-        rules=Rules(*rule_book.rules_for(options)),
+        rules=Rules(*rule_book.rules_for(options, is_errand)),
         timeout=timeout,
         deadline=options.deadline or 0,
         stall_timeout=stall_timeout,

@@ -18,7 +18,7 @@ from mhs.engine.routes import Route, RouteKey, Routes
 from mhs.hops import Access
 from mhs.limits.broker import local_coordinator
 from mhs.limits.leases import Host, Leases
-from mhs.limits.messages import Coordinator, ToEngine
+from mhs.limits.messages import Coordinator, FromBroker
 from mhs.net.loop import Loop
 from mhs.urls import Origin
 
@@ -93,8 +93,8 @@ class FairQueue:
         it keeps the origin queue, and gives it back through `unpark`. While `is_behind()`, few
         start: the running ones have more ready than can be served, and more would only wait.
         """
-        coordinator = coordinator or local_coordinator(loop, config.host_limits, self.receive)
-        self.leases = Leases(loop, config.host_limits, coordinator, self._host_changed)
+        to_broker = coordinator or local_coordinator(loop, config.host_limits, self.receive)
+        self.leases = Leases(loop, config.host_limits, to_broker, self._host_changed)
         self.running = 0
         self.capacity = capacity
         self.was_full = False  # when it last started what it could
@@ -118,7 +118,7 @@ class FairQueue:
         self._freed_goes_next = False
         self._due = False
 
-    def receive(self, message: ToEngine) -> None:
+    def receive(self, message: FromBroker) -> None:
         """A message from the broker."""
         self.leases.receive(message)
 

@@ -28,6 +28,7 @@ class Route:
         "needs_addresses",
         "origin",
         "proxy",
+        "public_only",
         "ready_until",
         "running",
         "state",
@@ -41,6 +42,7 @@ class Route:
         host = origin.host
         self.access = access
         self.via = via
+        self.public_only = bool(access and access.public_only)
         self.origin = origin
         self.proxy = proxy
         self.is_http = origin.scheme.startswith("http")

@@ -9,6 +9,7 @@ from mhs.result import Result
 from mhs.text import one_line, redact
 
 RECENT_ERRORS = 20
+CACHE_COUNTERS = ("cache_hit", "cache_revalidated", "cache_shared", "cache_stale", "cache_miss")
 _LONGEST_URL_KEPT = 4096
 _MOST_FAILED_HOSTS = 1000
 
@@ -30,10 +31,14 @@ class Stats:
         self.retries = 0
         self.bytes = 0  # of hops that have ended
         self.failed_hosts: Counter[str] = Counter()  # since its reader last emptied it
+        self.cache = dict.fromkeys(CACHE_COUNTERS, 0)
         self._running = running
         self._bytes_shown = 0
         self._failed: Counter[str] = Counter()
         self._recent: deque[tuple[float, str, str, str]] = deque(maxlen=RECENT_ERRORS)
+
+    def add_to_counter(self, name: str) -> None:
+        self.cache[name] += 1
 
     def note_failure(self, result: Result, host: str = "") -> None:
         assert result.error
@@ -54,6 +59,7 @@ class Stats:
             "cancelled": self.cancelled,
             "retries": self.retries,
             "bytes": self._bytes_shown,
+            **self.cache,
         }
 
     def failures(self) -> dict[str, int]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from mhs.engine.account import ClientAccount
 from mhs.engine.plan import Plan
 from mhs.engine.queue import ClientQueue, OriginQueue
-from mhs.engine.rules.base import Parked
+from mhs.engine.rules.base import Recorder
 from mhs.hops import HopRequest
 from mhs.net.loop import Timer
 from mhs.result import Progress, RedirectResponse, Result
@@ -44,6 +44,15 @@ class ClientState:
         self.closed = False
 
 
+class RuleWait(Protocol):
+    """A hop that has yet to get past the rules."""
+
+    @property
+    def waits_for(self) -> str: ...
+
+    def cancel(self) -> None: ...
+
+
 class Lookup(NamedTuple):
     """The lookup that was made for a hop. Times are the engine's clock's."""
 
@@ -55,6 +64,7 @@ class Transfer:
     """One request, over all its attempts and hops. The engine alone writes to it."""
 
     __slots__ = (
+        "asking",
         "attempts",
         "client",
         "code",
@@ -62,11 +72,11 @@ class Transfer:
         "lookup",
         "on_done",
         "origin",
-        "parked",
         "paused",
         "plan",
         "queue",
         "queued_at",
+        "recorder",
         "redirects",
         "request",
         "request_bytes",
@@ -111,7 +121,8 @@ class Transfer:
         self.redirects: tuple[RedirectResponse, ...] = ()  # in this attempt
         self.seconds_spent = 0.0  # by this attempt's earlier hops
         self.lookup: Lookup | None = None
-        self.parked: Parked | None = None
+        self.asking: RuleWait | None = None
+        self.recorder: Recorder | None = None
         self.queue: OriginQueue | None = None  # while it waits there or runs
         self.timer: Timer | None = None
         self.code = 0  # after a failure, the nearest libcurl code

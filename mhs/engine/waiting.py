@@ -11,7 +11,7 @@ def awaited(transfer: Transfer, fair_queue: FairQueue) -> str:
     """The words that follow "it waited for"."""
     queue = transfer.queue
     if queue is None:
-        return "its turn"
+        return (transfer.asking and transfer.asking.waits_for) or "its turn"
     host = queue.host
     if queue.client.paused:
         return "its own client to read earlier results"
@@ -19,6 +19,8 @@ def awaited(transfer: Transfer, fair_queue: FairQueue) -> str:
         left = max(0.0, host.pause.when - monotonic())
         return f"a Retry-After from {host.name}, which has {left:.0f} s to go"
     if host.limited and queue in host.waiting:
+        if (delay := fair_queue.leases.crawl_delay(host)) and not host.out_of_slots:
+            return f"the Crawl-delay ({delay:g} s) of {host.name}"
         return _host_limit(host, *fair_queue.leases.limits(host.name))
     return _obstacle(queue, fair_queue)
 

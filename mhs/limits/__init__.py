@@ -1,1 +1,1 @@
-"""Host limits: the broker that keeps them, and the leases that engines hold."""
+"""What engines agree on: host limits, and who fetches what several of them want."""

@@ -12,11 +12,11 @@ import itertools
 from collections.abc import Callable
 from functools import partial
 
-from mhs.limits.messages import Coordinator, Grant, Need, Pause, Recall, ToBroker, ToEngine, Wait
+from mhs.limits.messages import FromBroker, Grant, Need, Pause, Recall, ToBroker, Wait
 from mhs.limits.pace import BURST_SECONDS, Pace
 from mhs.net.loop import Loop, Timer
 
-Member = Callable[[ToEngine], None]  # an engine, known by the function that sends to it
+Member = Callable[[FromBroker], None]  # an engine, known by the function that sends to it
 HostLimits = Callable[[str], tuple[int, float]]  # per_host and per_host_rate, by the host's name
 
 _PLENTY = 1 << 29
@@ -26,12 +26,13 @@ _LONG_LEASE = 1.0
 class _Standing:
     """How one engine stands at one host."""
 
-    __slots__ = ("clients", "knows_of_others", "next_turn", "slots", "wanted")
+    __slots__ = ("clients", "crawl_delay", "knows_of_others", "next_turn", "slots", "wanted")
 
     def __init__(self) -> None:
         self.slots = 0
         self.wanted = 0
         self.clients = 1
+        self.crawl_delay = 0.0
         # The lowest is served first. It rises with each start, the slower the more clients wait.
         self.next_turn = 0.0
         self.knows_of_others = False
@@ -40,15 +41,19 @@ class _Standing:
 class _Account:
     """The use of one host."""
 
-    __slots__ = ("engines", "last_grant", "out_of_slots", "pace", "timer", "turn")
+    __slots__ = ("engines", "last_grant", "next_crawl_at", "out_of_slots", "pace", "timer", "turn")
 
     def __init__(self) -> None:
         self.engines: dict[Member, _Standing] = {}
         self.pace: Pace | None = None
         self.turn = 0.0
         self.last_grant = 0
+        self.next_crawl_at = 0.0  # the earliest start for an engine that keeps a Crawl-delay
         self.out_of_slots = False  # rather than out of starts
         self.timer: Timer | None = None
+
+    def crawl_wait(self, member: Member, now: float) -> float:
+        return max(0.0, self.next_crawl_at - now) if self.engines[member].crawl_delay else 0.0
 
     def next_in_line(self, waiting: list[Member]) -> Member:
         """Scarce slots are shared out evenly over the clients. For starts, they take turns."""
@@ -102,6 +107,7 @@ class Broker:
         if standing is None:
             standing = account.engines[member] = _Standing()
         standing.slots -= need.unused_slots
+        standing.crawl_delay = need.crawl_delay
         # After a later grant, taking them back would let two requests start too close together.
         if account.pace and need.grant_number == account.last_grant:
             account.pace.give_back(need.unused_starts)
@@ -133,12 +139,18 @@ class Broker:
         free_slots = (at_once or _PLENTY) - sum([standing.slots for standing in engines.values()])
         waiting = [member for member, standing in engines.items() if standing.wanted]
         while waiting and free_slots > 0 and free_starts > 0:
-            member = account.next_in_line(waiting)
+            ready = [member for member in waiting if not account.crawl_wait(member, now)]
+            if not ready:
+                break
+            member = account.next_in_line(ready)
             standing = engines[member]
             slots = min(standing.wanted, max(1, min(free_slots, free_starts) // len(waiting)))
             waiting.remove(member)
             starts = slots if waiting else free_starts
-            renewable = not (pace or waiting)
+            if standing.crawl_delay:
+                slots = starts = 1
+                account.next_crawl_at = now + standing.crawl_delay
+            renewable = not (pace or waiting or standing.crawl_delay)
             seconds = _LONG_LEASE if renewable else BURST_SECONDS
             free_slots -= slots
             free_starts -= starts
@@ -150,13 +162,12 @@ class Broker:
             account.turn = max(account.turn, standing.next_turn)
             standing.next_turn += slots / standing.clients
             account.last_grant = next(self._grant_numbers)
-            member(
-                Grant(host, account.last_grant, slots, starts, seconds, bool(waiting), renewable)
-            )
+            terms = seconds, bool(waiting), renewable, standing.crawl_delay
+            member(Grant(host, account.last_grant, slots, starts, *terms))
         account.out_of_slots = bool(waiting) and free_slots <= 0
         if account.out_of_slots:
             self._recall(host, account, waiting)
-        self._wait_or_forget(host, account, bool(waiting))
+        self._wait_or_forget(host, account, waiting)
 
     def _recall(self, host: str, account: _Account, waiting: list[Member]) -> None:
         for member, standing in account.engines.items():
@@ -164,24 +175,28 @@ class Broker:
                 standing.knows_of_others = True
                 member(Recall(host))
 
-    def _wait_or_forget(self, host: str, account: _Account, anyone_waits: bool) -> None:
+    def _wait_or_forget(self, host: str, account: _Account, waiting: list[Member]) -> None:
         if account.timer:
             account.timer.cancel()
-        pace, delay = account.pace, 0.0
-        if anyone_waits:
-            delay = pace.seconds_until_next() if pace and not account.out_of_slots else 0.0
+        pace, now, delay = account.pace, self._loop.now, 0.0
+        if waiting:
+            if not account.out_of_slots:
+                crawl_wait = min(account.crawl_wait(member, now) for member in waiting)
+                delay = max(crawl_wait, pace.seconds_until_next() if pace else 0.0)
         elif not any(standing.slots for standing in account.engines.values()):
-            delay = pace.seconds_until_full() if pace else 0.0
+            delay = max(account.next_crawl_at - now, pace.seconds_until_full() if pace else 0.0)
             if not delay:
                 del self._accounts[host]
         account.timer = self._loop.call_later(delay, self._serve, host) if delay else None
 
 
-def local_coordinator(loop: Loop, limits: HostLimits, receive: Member) -> Coordinator:
+def local_coordinator(
+    loop: Loop, limits: HostLimits, receive: Member
+) -> Callable[[ToBroker], None]:
     """A broker for one engine alone, in that engine's process."""
     broker = Broker(loop, limits)
 
-    def member(message: ToEngine) -> None:
+    def member(message: FromBroker) -> None:
         loop.call_soon(partial(receive, message))
 
     broker.attach(member)

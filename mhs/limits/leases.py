@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mhs.limits.broker import HostLimits
-from mhs.limits.messages import Coordinator, Grant, Need, Pause, Recall, ToEngine
+from mhs.limits.messages import FromBroker, Grant, Need, Pause, Recall, ToBroker
 from mhs.net.loop import Loop, Timer
 
 
@@ -51,7 +51,7 @@ class Leases:
         self,
         loop: Loop,
         limits: HostLimits,
-        coordinator: Coordinator,
+        coordinator: Callable[[ToBroker], None],
         on_change: Callable[[Host], None],
     ) -> None:
         """`on_change` is told when the broker has answered for a host, or its pause has ended."""
@@ -63,6 +63,7 @@ class Leases:
         self._on_change = on_change
         self._hosts: dict[str, Host] = {}
         self._changed: dict[Host, None] = {}
+        self._crawl_delays: dict[Host, dict[object, float]] = {}  # by the queue that keeps it
 
     def find(self, name: str) -> Host | None:
         """The record of a host, if it is in use or paused."""
@@ -70,6 +71,12 @@ class Leases:
 
     def leave(self, host: Host, queue: object) -> None:
         host.queues.remove(queue)
+        if host.limited and (delays := self._crawl_delays.get(host)):
+            delays.pop(queue, None)
+            if not delays:
+                del self._crawl_delays[host]
+                if host.asking:  # others must not wait out the delay
+                    self._coordinator(Need(host.name, 0, 0, 0, 0, 0))
         if not (host.queues or host.limited or host.pause or host in self._changed):
             del self._hosts[host.name]
         elif not host.queues:
@@ -92,9 +99,24 @@ class Leases:
             if host.limited:
                 self._end_lease(host)
             elif any(limits(host.name)):
-                host.limited, host.slots = True, host.running
-                if host.running:  # they take their slots unasked, as negative unused ones
-                    self._coordinator(Need(host.name, 0, 0, -host.running, 0, 0))
+                self._begin_to_limit(host)
+
+    def _begin_to_limit(self, host: Host) -> None:
+        host.limited, host.slots = True, host.running
+        if host.running:  # they take their slots unasked, as negative unused ones
+            self._coordinator(Need(host.name, 0, 0, -host.running, 0, 0))
+
+    def keep_crawl_delay(self, host: Host, queue: object, seconds: float) -> None:
+        """Space this engine's starts at the host, for as long as `queue` has transfers."""
+        is_new = host not in self._crawl_delays
+        self._crawl_delays.setdefault(host, {})[queue] = seconds
+        if not host.limited:
+            self._begin_to_limit(host)
+        elif is_new and host.starts:
+            self._end_lease(host)
+
+    def crawl_delay(self, host: Host) -> float:
+        return max(self._crawl_delays[host].values()) if host in self._crawl_delays else 0.0
 
     def allowance(self, host: Host, wanted: int) -> int:
         """How many of `wanted` transfers may start now. If none, the broker is asked."""
@@ -130,7 +152,13 @@ class Leases:
                 clients = len(host.waiting)
                 wanted = max(host.wanted, clients) if host.wanted else 0
                 need = Need(
-                    host.name, wanted, clients, unused, host.unused_starts, host.grant_number
+                    host.name,
+                    wanted,
+                    clients,
+                    unused,
+                    host.unused_starts,
+                    host.grant_number,
+                    self.crawl_delay(host),
                 )
                 host.slots -= unused
                 host.asking = host.asking or wanted > 0
@@ -144,7 +172,7 @@ class Leases:
         self._coordinator(Pause(name, seconds))
         self.receive(Pause(name, seconds))
 
-    def receive(self, message: ToEngine) -> None:
+    def receive(self, message: FromBroker) -> None:
         host = self.get(message.host)
         if isinstance(message, Pause):
             self._begin_pause(host, message.seconds)
@@ -167,6 +195,8 @@ class Leases:
         host.contended = grant.contended
         host.asking = False
         self._run_lease(host, grant)
+        if host in self._crawl_delays and not grant.crawl_delay:  # it was asked for before that
+            self._end_lease(host)
 
     def _run_lease(self, host: Host, grant: Grant) -> None:
         host.lease = self._loop.call_later(grant.seconds, self._lease_due, host, grant, host.starts)

@@ -1,6 +1,6 @@
-"""What engines and the broker say to each other, within one process or over a socket."""
+"""What engines say to the broker and the board, and back, within one process or over a socket."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 
@@ -13,6 +13,7 @@ class Need(NamedTuple):
     unused_slots: int
     unused_starts: int
     grant_number: int  # of the grant that those starts came with
+    crawl_delay: float = 0  # seconds that each of these starts keeps from the one before
 
 
 class Grant(NamedTuple):
@@ -25,6 +26,7 @@ class Grant(NamedTuple):
     seconds: float
     contended: bool  # whether other engines wait for this host
     renewable: bool  # whether it goes on for as long as it is used, until a Recall
+    crawl_delay: float = 0  # that was kept before this start
 
 
 class Wait(NamedTuple):
@@ -47,8 +49,42 @@ class Pause(NamedTuple):
     seconds: float
 
 
+class Join(NamedTuple):
+    """To the board: an engine wants this flight's outcome. See flights.py."""
+
+    key: str
+
+
+class Lead(NamedTuple):
+    """To an engine: it is to do the flight's work."""
+
+    key: str
+
+
+class Awaited(NamedTuple):
+    """To the engine that leads a flight: another waits for it."""
+
+    key: str
+
+
+class Leave(NamedTuple):
+    """To the board: the engine that leads a flight gives it up."""
+
+    key: str
+
+
+class Outcome(NamedTuple):
+    """In both directions: a flight has ended."""
+
+    key: str
+    texts: Sequence[str]  # none: there is nothing to share, so each does the work by itself
+    seconds: float  # for which it also holds for those who come later
+
+
 ToBroker = Need | Pause
-ToEngine = Grant | Wait | Recall | Pause
+FromBroker = Grant | Wait | Recall | Pause
+ToBoard = Join | Leave | Outcome
+FromBoard = Lead | Awaited | Outcome
 
 # How an engine reaches whoever coordinates it with other engines.
-Coordinator = Callable[[ToBroker], None]
+Coordinator = Callable[[ToBroker | ToBoard], None]

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Callable
 from typing import Any, get_args
 
+from mhs.limits.messages import Outcome
 from mhs.net.loop import Loop
 from mhs.net.sockets import BufferedSocket
 from mhs.server.messages import ToInstance, ToScheduler
@@ -38,6 +39,8 @@ class ControlSocket(BufferedSocket):
         self._partial = b""
 
     def send(self, message: ToInstance | ToScheduler) -> None:
+        if isinstance(message, Outcome) and self._queued > _LARGEST_BACKLOG // 4:
+            message = Outcome(message.key, (), 0)  # it may be large, and can be done without
         self.write(encode(message))
         if self._queued > _LARGEST_BACKLOG:
             self.loop.call_soon(self.abort)

@@ -1,9 +1,9 @@
-"""What the scheduler and an instance say to each other, besides the messages about host limits."""
+"""What the scheduler and an instance say to each other, besides the messages of mhs.limits."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mhs.limits.messages import ToBroker, ToEngine
+from mhs.limits.messages import FromBoard, FromBroker, ToBoard, ToBroker
 
 
 class Ping(NamedTuple):
@@ -95,6 +95,9 @@ ToInstance = (
     | Retire
     | Drain
     | ServerStatus
-    | ToEngine
+    | FromBroker
+    | FromBoard
 )
-ToScheduler = Ready | Failed | Activity | Pong | Usage | StatusWanted | PortClosed | ToBroker
+ToScheduler = (
+    Ready | Failed | Activity | Pong | Usage | StatusWanted | PortClosed | ToBroker | ToBoard
+)

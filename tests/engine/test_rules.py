@@ -16,8 +16,8 @@ class Scripted(HopRule):
     def __init__(self):
         self.verdicts, self.resumes, self.statuses = {}, [], []
 
-    def before(self, hop, resume):
-        self.resumes.append(resume)
+    def before(self, hop, control):
+        self.resumes.append(lambda: control.resume(lambda: None))
         return self.verdicts[hop.url].pop(0) if self.verdicts.get(hop.url) else None
 
     def after(self, hop, reply):
@@ -28,7 +28,7 @@ class Scripted(HopRule):
 def ruled(make_engine):
     rig, rule = make_engine(per_host=1), Scripted()
     usual = rig.engine.rule_book.rules_for
-    rig.engine.rule_book.rules_for = lambda options: [rule, *usual(options)]
+    rig.engine.rule_book.rules_for = lambda *asked: [rule, *usual(*asked)]
     return rig, rig.channel(), rule
 
 
@@ -46,7 +46,7 @@ def test_an_answer_takes_no_slot_and_meets_the_other_rules(ruled, origin):
 
 def test_a_parked_hop_goes_when_it_is_resumed(ruled, origin):
     rig, channel, rule = ruled
-    rule.verdicts[origin.url()] = [Parked(pytest.fail)]
+    rule.verdicts[origin.url()] = [Parked(pytest.fail, "a test")]
     parked = channel.fetch(origin.url(), rig.keep, "parked")
     assert rig.wait_for(channel.fetch(origin.url("/echo"), rig.keep, "other")).ok
     assert parked.progress().state == "queued"
@@ -57,8 +57,10 @@ def test_a_parked_hop_goes_when_it_is_resumed(ruled, origin):
 def test_a_rule_hears_that_its_parked_hop_was_cancelled(ruled, origin):
     rig, channel, rule = ruled
     heard = []
-    rule.verdicts[origin.url()] = [Parked(lambda: heard.append("cancelled"))]
-    channel.fetch(origin.url(), rig.keep).cancel()
+    rule.verdicts[origin.url()] = [Parked(lambda: heard.append("cancelled"), "a test")]
+    parked = channel.fetch(origin.url(), rig.keep)
+    rig.run_until(lambda: rule.resumes)
+    parked.cancel()
     rule.resumes[0]()
     assert (heard, len(rule.resumes), rig.engine.account.pages) == (["cancelled"], 1, 0)
 
@@ -74,7 +76,7 @@ def test_the_rule_in_the_docs_works(make_engine, origin):
     [code], names = blocks("docs/architecture.md", "python"), {}
     exec(code, names)
     rig = make_engine()
-    rig.engine.rule_book.rules_for = lambda options: [names["HttpsOnlyRule"]()]
+    rig.engine.rule_book.rules_for = lambda *asked: [names["HttpsOnlyRule"]()]
     assert rig.wait_for(rig.channel().fetch(origin.url(), rig.keep)).error == "blocked"
     assert not origin.requests
 

@@ -27,6 +27,7 @@ _OF_A_HOST = {
     "host_recent_errors": ("errors", "Failures in the last minute."),
     "host_paused_until_seconds": ("paused_until", "When its Retry-After ends, or 0."),
 }
+_CACHE = "cache_"
 _OF_A_CLIENT = {
     "client_pages": ("pages", "Pages that are queued, running or held."),
     "client_request_rate": ("rate", "Requests a second, over the last ten seconds."),
@@ -55,6 +56,8 @@ def _counters(status: dict[str, Any]) -> Iterator[Metric]:
     failures = dict.fromkeys(FAILURES, 0) | status["failures"]
     yield _by(family, "failures", "Failed transfers.", "error", failures)
     yield family("mhs_retries", "Attempts after the first.", counters["retries"])
+    uses = {name[len(_CACHE) :]: n for name, n in counters.items() if name.startswith(_CACHE)}
+    yield _by(family, "cache_requests", "Hops that asked the cache.", "outcome", uses)
     yield family("mhs_received_bytes", "Bytes of bodies, after decoding.", counters["bytes"])
     yield family("mhs_access_log_dropped", "Lines that were lost.", counters["log_dropped"])
     changes = {name: events[name] for name in ("started", "retired", "lost")}

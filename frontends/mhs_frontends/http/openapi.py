@@ -143,6 +143,7 @@ _SCHEMAS = {
             "final_url": _TEXT,
             "headers": _HEADERS,
             "redirects": _list(_output(_REDIRECT), "Those that were followed, in order."),
+            "cache": _of(["string", "null"], enum=["hit", "revalidated", "shared", "stale", None]),
             "size": _count("Bytes in the body."),
             "attempts": _count(),
             "timings": _output(_TIMINGS),

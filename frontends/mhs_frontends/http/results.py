@@ -47,6 +47,7 @@ def _opening(label: str, result: Result) -> tuple[str, dict[str, str]]:
         f'"status":{result.status},"error":{error},"message":{quoted(result.message)},'
         f'"final_url":{quoted(result.final_url)},"headers":{{{members}}},'
         f'"redirects":{_redirects(result) if result.redirects else "[]"},'
+        f'"cache":{quoted(result.cache) if result.cache else "null"},'
         f'"size":{result.size},"attempts":{result.attempts},"timings":{{"queued":{queued:.6f},'
         f'"connect":{connect:.6f},"first_byte":{first_byte:.6f},"total":{total:.6f}}},'
     )

@@ -176,6 +176,16 @@ function drawChart() {
   $("chart").replaceChildren(...parts);
 }
 
+function showCache(counters) {
+  const sources = ["hit", "revalidated", "shared", "stale"];
+  const answered = sources.reduce((sum, source) => sum + counters[`cache_${source}`], 0);
+  const asked = answered + counters.cache_miss;
+  $("cache").hidden = !asked;
+  $("cache").title = [...sources, "miss"]
+    .map((outcome) => `${outcome}: ${count(counters[`cache_${outcome}`])}`).join(", ");
+  $("cached").textContent = `${Math.round(100 * answered / asked)}%`;
+}
+
 function show(status) {
   main.hidden = false;
   addSample(status);
@@ -191,6 +201,7 @@ function show(status) {
     "received": bytes(counters.bytes),
   };
   for (const [id, text] of Object.entries(texts)) $(id).textContent = text;
+  showCache(counters);
   showInstances(status);
   showHosts(status);
   showClients(status);

@@ -58,6 +58,7 @@ class StreamMode:
         self._on_room = on_room
         self._count = 0
         self._wants_redirects = False
+        self._wants_cache = False
         self._defaults: Options | None = NO_OPTIONS  # None after bad ones
 
     def limit_for(self, start: bytes) -> int:
@@ -79,6 +80,7 @@ class StreamMode:
                 return self._take_object(line)
             if line.startswith(_ASK_FOR_FRAMES):
                 self._wants_redirects = b"redirect" in line.split()
+                self._wants_cache = b"cache" in line.split()
                 wants_cookies = b"cookie" in line.split()
                 self._transport.channel.watch_cookies(self._cookie if wants_cookies else None)
             elif line.rstrip() == _ASK_FOR_TRACE:
@@ -240,6 +242,8 @@ class StreamMode:
         if result.redirects and self._wants_redirects:
             for response in result.redirects:
                 self._write(frames.redirect(id, response))
+        if result.cache and self._wants_cache:
+            self._write(frames.cache(id, result.cache))
         frames.write_result(self._write, id, result)
         if self.wants_room:
             self._on_room()

@@ -49,7 +49,10 @@ class Intake:
         while self._backlog and portion > 0:
             chunks.append(self._backlog.take())
             portion -= len(chunks[-1])
-        return chunks or self._handle.take_chunks()
+        chunks = chunks or self._handle.take_chunks()
+        if recorder := self._handle.transfer.recorder:
+            recorder.write(b"".join(chunks))
+        return chunks
 
     def close(self) -> None:
         if self._backlog:

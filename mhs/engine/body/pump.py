@@ -22,10 +22,24 @@ _SAMPLE_EVERY = 0.25
 _SAMPLES_KEPT = 12
 
 
-def head_so_far(handle: Handle) -> Result:
-    transfer, head = handle.transfer, handle.head()
+def head_so_far(transfer: Transfer, head: bytes) -> Result:
     facts = Facts(attempts=transfer.attempts, final_url=transfer.target.encode())
     return Result(transfer.url, heads.status(head), None, "", head, b"", facts)
+
+
+def pass_on(
+    transfer: Transfer, head: bytes, data: bytes, store: Store, source: str | None = None
+) -> None:
+    """Give a transfer's sink a portion, after the head if it has yet to get that."""
+    if transfer.sink is None:
+        transfer.sink = Body(store)
+    if transfer.streamed_attempt != transfer.attempts:
+        transfer.streamed_attempt = transfer.attempts
+        result = head_so_far(transfer, head)
+        result.cache = source
+        transfer.sink.begin(result)
+    if data and transfer in transfer.client.transfers:  # or else its sink has cancelled it
+        transfer.sink.write(data)
 
 
 def _error(failure: HopFailure) -> TransferError:
@@ -48,6 +62,7 @@ class BodyPump:
         self._store = store
         self._decoder: Decoder | None = None
         self._inspected = False
+        self._head = b""  # once it has been inspected
         self._tried_whole = False  # whether the decoder has had a go since all was received
         self._head_lines = 0
         self._head_bytes = 0  # claimed from the account
@@ -80,13 +95,15 @@ class BodyPump:
             self._count_head()
         if self._inspected or not handle.has_final_head:
             return self._inspected
-        head = handle.head()
+        head = self._head = handle.head()
+        recorder = self._transfer.recorder
+        replaced = bool(recorder and not recorder.begin(head, handle.contact()))
         if (handle.announced_length() or 0) > handle.most_on_the_wire():
             raise _error(handle.too_large())
         leads_on = plan.follow_redirects and bool(heads.location(heads.status(head), head))
-        self.unwanted = plan.discard_body or leads_on
+        self.unwanted = plan.discard_body or leads_on or replaced
         urls = self._transfer.url, self._transfer.target
-        if not leads_on and (names := codings.to_undo(plan.decode, head, urls)):
+        if not (leads_on or replaced) and (names := codings.to_undo(plan.decode, head, urls)):
             self._decoder = Decoder(names)
         self._inspected = True
         return True
@@ -107,7 +124,7 @@ class BodyPump:
             self._check_size(self._handle.size)
         data = self._decoder.take() if self._decoder else b"".join(self.intake.take(portion))
         if not self.unwanted:
-            self._pass_on(data)
+            pass_on(self._transfer, self._head, data, self._store)
 
     def _decode(self, decoder: Decoder, portion: int) -> None:
         """A decoder gets its first step on credit, since that is all that most pages need."""
@@ -146,16 +163,6 @@ class BodyPump:
     def _check_size(self, size: int) -> None:
         if size > self._transfer.plan.max_body:
             raise _error(self._handle.too_large())
-
-    def _pass_on(self, data: bytes) -> None:
-        transfer = self._transfer
-        if transfer.sink is None:
-            transfer.sink = Body(self._store)
-        if transfer.streamed_attempt != transfer.attempts:
-            transfer.streamed_attempt = transfer.attempts
-            transfer.sink.begin(head_so_far(self._handle))
-        if data and transfer.queue:  # or else its sink has cancelled it
-            transfer.sink.write(data)
 
     def finish(self, portion: int) -> tuple[bytes, int] | None:
         """At the hop's end: the rest of the body, and its whole size. None if there is too much."""

@@ -99,7 +99,7 @@ class CurlDriver:
         # Where the proxy resolves names, only an address in the URL itself can be judged here.
         self._used_proxy = True
         for address in filter(None, (route.fixed_address, *route.addresses)):
-            if reason := self._guard.refusal(address, route.origin.port):
+            if reason := self._guard.refusal(address, route.origin.port, route.public_only):
                 return blocked(reason)
         return None
 

@@ -19,9 +19,10 @@ from mhs.engine.curl.receiver import MOST_HEADER_LINES, Receiver
 from mhs.engine.curl.shared import Shared
 from mhs.engine.curl.tracer import Tracer
 from mhs.engine.routes import Route
+from mhs.engine.rules.base import Contact
 from mhs.engine.transfer import Transfer
 from mhs.errors import TransferError
-from mhs.hops import HopFailure, HopRequest, place_of
+from mhs.hops import HopFailure, HopRequest, cookie_header, place_of
 
 # No failure that a user sees: libcurl's entry for the host was taken out just as the hop began.
 ADDRESSES_LOST = HopFailure("dns", "libcurl has lost the host's addresses")
@@ -39,6 +40,7 @@ class Handle(Receiver):
         "_address_changes",
         "_asked_for_certificate",
         "_connect_timeout",
+        "_cookies",
         "_obstacle",
         "_ordinary_head",
         "_route_state",
@@ -57,6 +59,7 @@ class Handle(Receiver):
         self._sent = False  # the server may have acted on a request that can't be repeated
         self._asked_for_certificate = False  # only known when a hop is sent again
         self._tracer: Tracer | None = None
+        self._cookies: str | None = None  # that were sent, if the request has a jar
         curl = self.curl
         for option, value in shared.options:
             curl.setopt(option, value)
@@ -98,7 +101,7 @@ class Handle(Receiver):
             changes = self._shared.addresses.changes_for(route, self._shared.multi.running)
             self.curl.setopt(pycurl.RESOLVE, changes)
             self._address_changes, self._used_hard = changes, True
-        if route.via:
+        if route.via or route.public_only:
             self.curl.setopt(pycurl.PREREQFUNCTION, self._before_request)
 
     def _set_request(self, request: HopRequest) -> None:
@@ -110,6 +113,7 @@ class Handle(Receiver):
         marked = request.auth or request.jar or request.verbatim_url or request.resends
         if request.jar:  # the handle isn't used again
             self._ordinary_head = 0
+            self._cookies = cookie_header(self.transfer.target, route.origin, request)
         self.reusable = request.repeatable and not (marked or bulky or request.access)
         apply_request(curl, self.transfer.target, request, route)
         write = self._write_paced if request.bandwidth else self._write
@@ -156,6 +160,14 @@ class Handle(Receiver):
         if self.request.jar:
             self._store_cookies(self.request.jar, head)
         return status, head
+
+    def contact(self) -> Contact:
+        route, peer = self.route, self.curl.getinfo(pycurl.PRIMARY_IP)
+        addresses: tuple[str, ...] = (peer,)
+        if route.proxy:  # the config's is trusted
+            addresses = (peer if route.via else "", route.fixed_address, *route.addresses)
+        seconds = self.microseconds_to_first_byte() / 1e6
+        return Contact(tuple(filter(None, addresses)), self._cookies, seconds)
 
     def _store_cookies(self, jar: CookieJar, head: bytes) -> None:
         if not head or b"\nset-cookie:" not in (block := b"".join(self.lines)).lower():
@@ -259,8 +271,11 @@ class Handle(Receiver):
         return pycurl.SOCKET_BAD
 
     def _before_request(self, address: str, _local: str, port: int, _local_port: int) -> int:
-        # A client's proxy may be the config's too, whose connections were opened without the guard.
-        if self.route.via and (refusal := self._shared.opener.refusal(self.route, address, port)):
+        # A kept-alive connection may have been opened for a request with a looser guard. And a
+        # client's proxy may be the config's too, whose connections were opened without any.
+        route = self.route
+        stricter = route.via or route.public_only
+        if stricter and (refusal := self._shared.opener.refusal(route, address, port)):
             self.failure = refusal
             return pycurl.PREREQFUNC_ABORT
         if not self.route.handshake_done:

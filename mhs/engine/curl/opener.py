@@ -29,9 +29,9 @@ class SocketOpener:
     def refusal(self, route: Route, address: str, port: int) -> HopFailure | None:
         """Why a connection of this route may not go there. The config's proxy is trusted."""
         if route.via:
-            reason = self._guard.refusal(address, route.via.origin.port)
+            reason = self._guard.refusal(address, route.via.origin.port, route.public_only)
             return blocked(f"the proxy: {reason}") if reason else None
-        reason = None if route.proxy else self._guard.refusal(address, port)
+        reason = None if route.proxy else self._guard.refusal(address, port, route.public_only)
         return blocked(reason) if reason else None
 
     def open(self, address: Any, route: Route) -> SocketType | HopFailure | None:

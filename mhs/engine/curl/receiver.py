@@ -15,7 +15,7 @@ from mhs.engine.curl.shared import Shared
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Transfer
 from mhs.errors import TransferError
-from mhs.hops import HopFailure, HopRequest
+from mhs.hops import HopFailure, HopRequest, too_large
 
 MOST_HEADER_LINES = 2000
 # libcurl calls back for every chunk in what it has read, be they of one byte each. Once the hop is
@@ -196,7 +196,7 @@ class Receiver:
         return most + most // 8 + 1024 if heads.encodings(self.head()) else most
 
     def too_large(self) -> HopFailure:
-        return HopFailure("too_large", f"the body exceeds max_body ({self.transfer.plan.max_body})")
+        return too_large(self.transfer.plan.max_body)
 
     def flag(self) -> None:
         """Ask for the body pump's attention."""

@@ -1,12 +1,12 @@
 """Asking the system's resolver, which knows every source of names but blocks a thread for each."""
 
-import contextlib
 import socket
 import threading
-from collections import deque
+from functools import partial
 
 from mhs.engine.resolver.source import Addresses, OnOutcome, Outcome, Problem
-from mhs.net.loop import READ, Loop
+from mhs.net.loop import Loop
+from mhs.net.threads import Mailbox
 
 _TTL = 60.0  # getaddrinfo doesn't tell the real one
 _PROBLEMS = {
@@ -21,14 +21,8 @@ class SystemSource:
 
     def __init__(self, loop: Loop, on_outcome: OnOutcome) -> None:
         self.under_way = 0
-        self._loop = loop
         self._on_outcome = on_outcome
-        self._outcomes: deque[tuple[str, Outcome]] = deque()
-        self._closing = threading.Lock()
-        self._reader, self._writer = socket.socketpair()
-        self._reader.setblocking(False)
-        self._writer.setblocking(False)
-        loop.watch(self._reader.fileno(), READ, self._pass_on)
+        self._mailbox = Mailbox(loop)
 
     def ask(self, name: str) -> None:
         self.under_way += 1
@@ -48,16 +42,11 @@ class SystemSource:
         self._report(name, outcome)
 
     def _report(self, name: str, outcome: Outcome) -> None:
-        self._outcomes.append((name, outcome))
-        with self._closing, contextlib.suppress(OSError):
-            self._writer.send(b"!")
+        self._mailbox.post(partial(self._pass_on, name, outcome))
 
-    def _pass_on(self, fd: int, events: int) -> None:
-        with contextlib.suppress(BlockingIOError):
-            self._reader.recv(4096)
-        while self._outcomes:
-            self.under_way -= 1
-            self._on_outcome(*self._outcomes.popleft())
+    def _pass_on(self, name: str, outcome: Outcome) -> None:
+        self.under_way -= 1
+        self._on_outcome(name, outcome)
 
     def tick(self) -> None:
         pass
@@ -66,7 +55,4 @@ class SystemSource:
         pass
 
     def close(self) -> None:
-        self._loop.unwatch(self._reader.fileno())
-        with self._closing:
-            self._writer.close()
-        self._reader.close()
+        self._mailbox.close()

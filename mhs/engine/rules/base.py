@@ -1,14 +1,19 @@
 """The contract between the engine and a rule. A rule sees plain values, and answers with one.
 
 `before` is asked as a hop is about to be queued, and `after` when it has ended. The engine asks a
-plan's rules in order, and acts on the first answer that isn't None.
+plan's rules in order, and acts on the first answer that isn't None or Proceed.
 """
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
 from mhs import heads
 from mhs.hops import HopFailure, HopRequest, Redirect
+from mhs.limits.flights import Flights
+from mhs.net.loop import Loop
+from mhs.net.threads import Threads
+from mhs.request import Options
+from mhs.result import Result
 from mhs.urls import Origin
 
 _FAILURES_OF_A_BODY = ("truncated", "reset", "protocol", "decoding", "stalled")
@@ -39,16 +44,31 @@ class Reply(NamedTuple):
 
 
 class Parked(NamedTuple):
-    """The hop waits, with no slot, until the rule calls `resume`. Then all rules are asked anew."""
+    """The hop waits, with no slot, until the rule calls `resume` on its control."""
 
-    on_cancel: Callable[[], None]  # called if the request ends meanwhile
+    on_cancel: Callable[[], None]  # called if the request ends before the rule has decided
+    reason: str  # what it waits for, for the message of a deadline
+
+
+class StoredBody(Protocol):
+    """A body in a file."""
+
+    size: int
+
+    def open(self) -> bool:
+        """Called in a thread. False if it is gone or damaged: the rules are then asked anew."""
+
+    def read(self, most: int) -> bytes: ...
+
+    def close(self) -> None: ...
 
 
 class Answer(NamedTuple):
     """A response that needs no transfer, and so takes no slot at its host."""
 
     head: bytes
-    body: bytes
+    body: bytes | StoredBody  # as it was sent, so perhaps compressed
+    source: str | None = None  # for `Result.cache`
 
 
 class Retry(NamedTuple):
@@ -63,13 +83,86 @@ class Resend(NamedTuple):
     request: HopRequest
 
 
+class Contact(NamedTuple):
+    """How a hop has reached its origin."""
+
+    addresses: tuple[str, ...]  # that the guard has judged
+    cookies: str | None  # as they were sent, if it has a jar, which may have changed since
+    seconds: float  # from its start to its head
+
+
+class Recorder(Protocol):
+    """Sees one hop's response as it arrives, and may put another in its place."""
+
+    asked: HopRequest  # what the client has asked for, and a further hop starts from
+    sent: HopRequest  # what this hop sends
+
+    def begin(self, head: bytes, contact: Contact) -> bool:
+        """Whether the client may be shown this response. It can be called more than once."""
+
+    def write(self, data: bytes) -> None:
+        """A piece of the body as it was sent."""
+
+    def end(self, reply: Reply) -> Answer | Resend | None:
+        """What stands in for the reply. An Answer does so unless a rule gives another hop."""
+
+    def abandon(self) -> None:
+        """The hop is given up, and `end` won't be called."""
+
+
+class Proceed(NamedTuple):
+    """The hop may go, on these terms."""
+
+    crawl_delay: float = 0
+    recorder: Recorder | None = None
+
+
+Verdict = Proceed | Parked | Answer | HopFailure | None
+Decision = Callable[[], Verdict]
+
+
+class HopControl(Protocol):
+    """What a rule can do with a hop that it has been asked about."""
+
+    def resume(self, decide: Decision) -> None:
+        """End a parked hop's wait. At its next turn, `decide` gives this rule's verdict."""
+
+    def hurry(self) -> bool:
+        """Put it ahead of its client's other hops. False if its own client holds it up."""
+
+
+class Fetch(Protocol):
+    def __call__(
+        self,
+        url: str,
+        request: HopRequest,
+        options: Options,
+        on_done: Callable[[Result], None],
+        most: int = ...,
+    ) -> Callable[[], None]:
+        """Make a request of the engine's own. Gives the function that cancels it."""
+
+
+class Services(NamedTuple):
+    """What the engine lends to its rules."""
+
+    loop: Loop
+    threads: Threads
+    flights: Flights
+    fetch: Fetch
+    pause_host: Callable[[str, float], None]
+    # Given an address, a port and whether only public ones will do, why the guard refuses it.
+    guard_refusal: Callable[[str, int, bool], str | None]
+    add_to_counter: Callable[[str], None]  # one, given the counter's name
+
+
 class HopRule:
     """Override either method, or both. One that isn't overridden is never called."""
 
     # Whether `after` is also asked about a response with a status below 300.
     sees_successes: ClassVar[bool] = False
 
-    def before(self, hop: Hop, resume: Callable[[], None]) -> Parked | Answer | HopFailure | None:
+    def before(self, hop: Hop, control: HopControl) -> Verdict:
         """None lets the hop go."""
         return None
 

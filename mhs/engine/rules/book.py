@@ -1,24 +1,46 @@
 """Which rules apply to a request, and in which order."""
 
+from typing import TYPE_CHECKING
+
 from mhs.config import EngineSettings
-from mhs.engine.rules.base import HopRule
+from mhs.engine.rules.base import HopRule, Services
 from mhs.engine.rules.error_page import ErrorPageRule
+from mhs.engine.rules.host_lists import HostListsRule
 from mhs.engine.rules.redirect import RedirectRule
 from mhs.engine.rules.resend import ResendRule
-from mhs.engine.rules.retry import PauseHost, RetryRule
+from mhs.engine.rules.retry import RetryRule
 from mhs.request import Options, may_repeat
+
+if TYPE_CHECKING:  # these are slow to import, and most engines need neither
+    from mhs.engine.rules.cache import SharedCache
+    from mhs.engine.rules.robots import RobotsFiles
 
 
 class RuleBook:
     """An engine has one. It keeps whatever its rules share between requests."""
 
-    def __init__(self, settings: EngineSettings, pause_host: PauseHost) -> None:
+    def __init__(self, settings: EngineSettings, services: Services) -> None:
         self._settings = settings
-        self._pause_host = pause_host
+        self._pause_host = services.pause_host
+        self._services = services
+        self._robots: RobotsFiles | None = None
+        self._cache: SharedCache | None = None
+        self._always: list[HopRule] = [ResendRule()]
+        if settings.allow_hosts or settings.deny_hosts:
+            self._always.append(HostListsRule(settings.allow_hosts, settings.deny_hosts))
+        if settings.cache_dir:
+            from mhs.engine.rules import cache
 
-    def rules_for(self, options: Options) -> list[HopRule]:
+            self._cache = cache.SharedCache(settings, services)
+
+    def rules_for(self, options: Options, is_errand: bool = False) -> list[HopRule]:
+        """An errand, such as fetching robots.txt, obeys that file only if its options say so."""
         settings = self._settings
-        rules: list[HopRule] = [ResendRule()]
+        rules = self._always.copy()
+        if options.robots or (settings.robots and not is_errand):
+            rules.append(self._robots_rule(options))
+        if self._cache:  # after the rules that refuse, which so apply to a stored page too
+            rules.append(self._cache.rule_for(options))
         if options.follow_redirects is not False:
             rules.append(RedirectRule(settings.max_redirects))
         retries = settings.retries
@@ -27,3 +49,13 @@ class RuleBook:
         rules.append(RetryRule(retries if may_repeat(options) else 0, settings, self._pause_host))
         rules.append(ErrorPageRule())
         return rules
+
+    def _robots_rule(self, options: Options) -> HopRule:
+        from mhs.engine.rules import robots
+
+        self._robots = self._robots or robots.RobotsFiles(self._services)
+        return robots.RobotsRule(self._robots, options, self._settings.user_agent)
+
+    def close(self) -> None:
+        if self._cache:
+            self._cache.cache.close()

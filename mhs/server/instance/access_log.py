@@ -68,6 +68,7 @@ def _entry(transfer: Transfer, result: Result) -> dict[str, object]:
         "status": result.status,
         "error": result.error,
         "message": one_line(result.message)[:_LONGEST_TEXT] or None,
+        "cache": result.cache,
         "size": facts.size,
         "attempts": transfer.attempts if transfer.started else 0,
         "queued": round((transfer.started or now) - transfer.submitted, 4),

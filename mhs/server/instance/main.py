@@ -146,7 +146,7 @@ class Instance:
             case messages.Drain(seconds):
                 self._drain(seconds)
             case _:
-                self.engine.queue.receive(message)
+                self.engine.receive(message)
 
     def _orphaned(self) -> None:
         log.warning("the scheduler is gone; exiting")

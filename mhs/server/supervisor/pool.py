@@ -8,7 +8,8 @@ from collections.abc import Callable
 from functools import partial
 
 from mhs.limits.broker import Broker
-from mhs.limits.messages import Need, Pause
+from mhs.limits.flights import Board
+from mhs.limits.messages import Join, Leave, Need, Outcome, Pause
 from mhs.net.loop import Loop
 from mhs.server import messages
 from mhs.server.control import ControlSocket
@@ -41,6 +42,7 @@ class Pool:
         self._on_change = on_change
         self._on_loss = on_loss
         self._broker = Broker(loop, lambda host: current().config.host_limits(host))
+        self._board = Board(loop)
 
     def fork(self, generation: Generation, reason: str) -> None:
         """Raises OSError."""
@@ -146,6 +148,7 @@ class Pool:
         child.sock.close()
         self.children.remove(child)
         self._broker.detach(child.link.send)
+        self._board.detach(child.link.send)
         self.census.bury(child)
         self.announce_ports(self._current())
         if child.leaving and code == 0:
@@ -166,6 +169,9 @@ class Pool:
         match message:
             case Need() | Pause():
                 self._broker.receive(child.link.send, message)
+                return
+            case Join() | Leave() | Outcome():
+                self._board.receive(child.link.send, message)
                 return
             case messages.StatusWanted():
                 self.census.ask(lambda status: child.link.send(messages.ServerStatus(status)))

@@ -1,0 +1,171 @@
+"""Asking the rules whether a hop may go, for the plans that have such rules.
+
+An answer can end a request on the spot, and a rule can release thousands of parked hops at once.
+So hops wait here to be asked about: clients take turns, within a slice of time, and nothing of a
+client's is asked about while it doesn't read its results.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from time import monotonic
+
+from mhs.engine.outcomes import hop_of
+from mhs.engine.queue import FairQueue
+from mhs.engine.rules.base import Answer, Decision, Parked, Proceed, Verdict
+from mhs.engine.transfer import ClientState, Transfer
+from mhs.hops import HopFailure
+from mhs.net.loop import Loop
+
+
+class Asking:
+    """One hop's way past the rules. They see it as their HopControl."""
+
+    __slots__ = ("_asker", "_crawl_delay", "_decide", "_next_rule", "first", "parked", "transfer")
+
+    def __init__(self, asker: "Asker", transfer: Transfer, first: bool) -> None:
+        self.transfer = transfer
+        self.first = first  # whether it goes to the front of each queue
+        self.parked: Parked | None = None  # until the rule that parked it has decided
+        self._asker = asker
+        self._next_rule = 0
+        self._decide: Decision | None = None
+        self._crawl_delay = 0.0
+
+    def resume(self, decide: Decision) -> None:
+        if self.transfer.asking is self:
+            self._decide = decide
+            self._asker.wait_for_turn(self)
+
+    def hurry(self) -> bool:
+        transfer, self.first = self.transfer, True
+        queue = transfer.queue
+        if queue and transfer in queue.waiting:
+            queue.waiting.move_to_end(transfer, last=False)
+            if 0 < queue.client.per_origin <= queue.running:
+                return False
+        elif transfer.asking is self and self._decide:
+            self._asker.wait_for_turn(self)
+        return not (transfer.paused or transfer.client.queue.paused)
+
+    def cancel(self) -> None:
+        self._asker.forget(self)
+        parked, self.parked, self._decide = self.parked, None, None
+        if parked:
+            parked.on_cancel()
+
+    @property
+    def waits_for(self) -> str:
+        return self.parked.reason if self.parked and not self._decide else ""
+
+    def ask(self) -> Answer | HopFailure | Parked | float:
+        """What keeps the hop from going. If nothing does, its Crawl-delay."""
+        transfer = self.transfer
+        rules, hop = transfer.plan.rules.before, hop_of(transfer)
+        while self._next_rule < len(rules):
+            decide, self._decide, self.parked = self._decide, None, None
+            verdict: Verdict = decide() if decide else rules[self._next_rule].before(hop, self)
+            if isinstance(verdict, Proceed):
+                self._crawl_delay = verdict.crawl_delay or self._crawl_delay
+                if verdict.recorder:
+                    transfer.recorder, transfer.request = verdict.recorder, verdict.recorder.sent
+            elif verdict is not None:
+                if isinstance(verdict, Parked):
+                    self.parked = verdict
+                return verdict
+            self._next_rule += 1
+        return self._crawl_delay
+
+
+class Asker:
+    def __init__(
+        self,
+        loop: Loop,
+        fair_queue: FairQueue,
+        batch: int,
+        end_without_hop: Callable[[Transfer, Answer | HopFailure], None],
+        is_behind: Callable[[ClientState], bool],
+    ) -> None:
+        """A client `is_behind` while too many of its answers wait to be passed on."""
+        self._loop = loop
+        self._fair_queue = fair_queue
+        self._batch = batch
+        self._end_without_hop = end_without_hop
+        self._is_behind = is_behind
+        self._waiting: dict[ClientState, OrderedDict[Asking, None]] = {}
+        self._turns: OrderedDict[ClientState, None] = OrderedDict()
+        self._due = False
+
+    def submit(self, transfer: Transfer, first: bool) -> None:
+        """Queue the present hop in the end, unless a rule wants otherwise."""
+        if transfer.plan.rules.before:
+            asking = transfer.asking = Asking(self, transfer, first)
+            self.wait_for_turn(asking)
+        else:
+            self._queue(transfer, first, 0)
+
+    def wait_for_turn(self, asking: Asking) -> None:
+        client = asking.transfer.client
+        waiting = self._waiting.get(client)
+        if waiting is None:
+            waiting = self._waiting[client] = OrderedDict()
+            self.resume(client)
+        waiting[asking] = None
+        if asking.first:
+            waiting.move_to_end(asking, last=False)
+
+    def forget(self, asking: Asking) -> None:
+        client = asking.transfer.client
+        waiting = self._waiting.get(client)
+        if waiting and asking in waiting:
+            del waiting[asking]
+            if not waiting:
+                del self._waiting[client]
+
+    def resume(self, client: ClientState) -> None:
+        """The client may have room for results again."""
+        if client in self._waiting:
+            self._turns[client] = None
+            if not self._due:
+                self._due = True
+                # Not `call_soon`: an embedded client that kept getting answers so would never
+                # come to poll its sockets.
+                self._loop.call_later(0, self._serve)
+
+    def _serve(self) -> None:
+        turns, deadline = self._turns, self._loop.deadline()
+        try:
+            for _ in range(self._batch):
+                if not turns or monotonic() > deadline:
+                    break
+                client = turns.popitem(last=False)[0]
+                waiting = self._waiting.get(client)
+                if not waiting or client.queue.paused or self._is_behind(client):
+                    continue
+                asking = waiting.popitem(last=False)[0]
+                if waiting:
+                    turns[client] = None
+                else:
+                    del self._waiting[client]
+                self._ask(asking)
+        finally:  # an embedded client's callback may raise
+            self._due = bool(turns)
+            if turns:
+                self._loop.call_later(0, self._serve)
+
+    def _ask(self, asking: Asking) -> None:
+        transfer, verdict = asking.transfer, asking.ask()
+        if isinstance(verdict, Parked):
+            return
+        transfer.asking = None
+        if isinstance(verdict, tuple):
+            self._end_without_hop(transfer, verdict)
+        else:
+            self._queue(transfer, asking.first, verdict)
+
+    def _queue(self, transfer: Transfer, first: bool, crawl_delay: float) -> None:
+        transfer.queued_at = monotonic()
+        client, access = transfer.client.queue, transfer.request.access
+        queue = self._fair_queue.add(transfer, client, transfer.origin, access, first)
+        transfer.queue = queue
+        if crawl_delay:
+            self._fair_queue.leases.keep_crawl_delay(queue.host, queue, crawl_delay)

@@ -1,0 +1,141 @@
+"""Answering hops from the cache. What may be stored and reused is decided in mhs.cache.
+
+A hop that the cache can't answer becomes a CacheMiss, in cache_miss.py.
+"""
+
+from functools import partial
+
+from mhs.cache import Cache, Hit, Query
+from mhs.config import EngineSettings
+from mhs.engine.rules.base import Answer, Hop, HopControl, HopRule, Services, Verdict
+from mhs.engine.rules.cache_miss import CacheMiss, Unshareable
+from mhs.heads import ACCEPTED_ENCODINGS
+from mhs.hops import HopRequest, cookie_header
+from mhs.request import Options
+from mhs.result import Result
+
+_MOST_REFRESHES = 256  # under way at once
+_REFRESH_TIMEOUT = 300
+_NOT_IN_A_REFRESH = ("if-", "range", "cache-control", "pragma", "cookie")
+
+
+class SharedCache:
+    """An engine's cache, and what its rules have in common."""
+
+    def __init__(self, settings: EngineSettings, services: Services) -> None:
+        self.services = services
+        self.cache = Cache(settings.cache_dir, settings.cache_size, services.threads.mailbox.post)
+        self.unshareable = Unshareable(services.loop)
+        self._settings = settings
+        self._refreshes = 0
+        self._default_headers = (
+            ("User-Agent", settings.user_agent),
+            ("Accept", "*/*"),
+            ("Accept-Encoding", ACCEPTED_ENCODINGS),
+        )
+        # Engines with different configs can share a folder. These change who answers, or to whom.
+        way_out = settings.proxy, settings.client_cert, settings.ca_file, settings.dns_servers
+        self._way_out = repr(way_out).encode(errors="backslashreplace")
+
+    def rule_for(self, options: Options) -> HopRule:
+        return CacheRule(self, options, self._settings)
+
+    def query(self, request: HopRequest, cookies: str, options: Options) -> Query:
+        headers = [pair for pair in request.headers if pair[0].lower() != "cookie"]
+        if not request.exact_headers:
+            given = {name.lower() for name, _ in headers}
+            headers += [pair for pair in self._default_headers if pair[0].lower() not in given]
+        if cookies:
+            headers.append(("Cookie", cookies))
+        if request.auth:  # libcurl makes the real header
+            headers.append(("Authorization", "login"))
+        access = request.access
+        proxy = access.proxy.url if access and access.proxy else ""
+        insecure = b"insecure" if access and access.insecure else b""
+        return Query(
+            request.method,
+            headers,
+            has_body=request.body is not None,
+            private=(self._way_out, proxy.encode(), insecure, *(request.auth or ())),
+            max_age=options.max_age,
+            bypass=options.cache is False,
+        )
+
+    def refresh(self, hop: Hop, cookies: str, robots: bool | None) -> None:
+        """Ask the origin about a stale page, after its client has been given the stored one."""
+        if self._refreshes >= _MOST_REFRESHES:
+            return
+        headers = [h for h in hop.request.headers if not h[0].lower().startswith(_NOT_IN_A_REFRESH)]
+        headers += [("Cache-Control", "no-cache"), *([("Cookie", cookies)] if cookies else [])]
+        request = hop.request._replace(method="GET", headers=tuple(headers), jar=None)
+        options = Options(
+            follow_redirects=False,
+            discard_body=True,
+            decode=False,
+            timeout=_REFRESH_TIMEOUT,
+            robots=robots,
+        )
+        self._refreshes += 1
+        self.services.fetch(hop.url, request._replace(on_trace=None), options, self._refreshed)
+
+    def _refreshed(self, result: Result) -> None:
+        self._refreshes -= 1
+
+
+class CacheRule(HopRule):
+    def __init__(self, shared: SharedCache, options: Options, settings: EngineSettings) -> None:
+        self._shared = shared
+        self._lookup = shared.cache.lookup
+        self._options = options
+        self._robots = options.robots or settings.robots
+        limits = options.timeout, options.stall_timeout, options.connect_timeout
+        limits_too = settings.timeout, settings.stall_timeout
+        self._patience = min(filter(None, (*limits, *limits_too)), default=0.0)
+        # Most hops have the same request, whose Query is costly to make.
+        self._request: HopRequest | None = None
+        self._cookies = ""
+        self._query: Query
+
+    def before(self, hop: Hop, control: HopControl) -> Verdict:
+        request = hop.request
+        if request is not self._request or request.jar:
+            self._describe(hop)
+        trusts = partial(self._trusts, hop)
+        found = self._lookup(hop.url, self._query, trusts)
+        if isinstance(found, Hit):
+            return self._answer(hop, self._cookies, found)
+        if found is None:
+            return None
+        shared = self._shared
+        miss = CacheMiss(
+            shared.services,
+            shared.unshareable,
+            control,
+            request,
+            self._cookies,
+            self._patience,
+            look_up=partial(self._lookup, hop.url, self._query, trusts),
+            answer=partial(self._answer, hop, self._cookies),
+        )
+        return miss.decide(found)
+
+    def _describe(self, hop: Hop) -> None:
+        cookies = cookie_header(hop.url, hop.origin, hop.request)
+        if hop.request is not self._request or cookies != self._cookies:
+            self._request, self._cookies = hop.request, cookies
+            self._query = self._shared.query(hop.request, cookies, self._options)
+
+    def _trusts(self, hop: Hop, addresses: str) -> bool:
+        """Whether the guard would let this hop reach where a stored page came from."""
+        access, refusal = hop.request.access, self._shared.services.guard_refusal
+        public_only = access.public_only if access else False
+        for address in addresses.split():
+            if refusal(address, hop.origin.port, public_only):
+                return False
+        return True
+
+    def _answer(self, hop: Hop, cookies: str, hit: Hit) -> Answer:
+        self._shared.services.add_to_counter("cache_" + hit.source)
+        if hit.refresh:
+            self._shared.refresh(hop, cookies, self._robots)
+        return Answer(hit.head, hit.body, hit.source)

@@ -1,0 +1,236 @@
+"""A hop that the cache couldn't answer: it waits for an equal one, or is recorded on its way.
+
+Equal hops join one flight. Its leader fetches the page, and the others then find it in the cache.
+They stop waiting as soon as that can't come about, or would take long for a reason that isn't the
+origin's: the answer can't be shared, is an endless stream, or the leader's client holds it up.
+"""
+
+import re
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+
+from mhs import heads
+from mhs.cache import Fate, Hit, Miss
+from mhs.engine.rules.base import (
+    Answer,
+    Contact,
+    HopControl,
+    Parked,
+    Proceed,
+    Reply,
+    Resend,
+    Services,
+    Verdict,
+)
+from mhs.errors import FAILURES
+from mhs.hops import HopRequest
+from mhs.limits.messages import Outcome
+from mhs.net.loop import Loop, Timer
+
+_STORED, _UNSHAREABLE, _FAILED = ("stored",), ("unshareable",), ()
+_MOST_WAITS = 2  # the first answer may only tell which headers the page varies by
+_REVIEW_EVERY = 0.5
+_LONGEST_BODY_OF_UNKNOWN_LENGTH = 5.0  # seconds, after which it may be a stream
+_EVENT_STREAM = re.compile(rb"\ncontent-type:\s*text/event-stream", re.I).search
+_HAS_LENGTH = re.compile(rb"\ncontent-length:", re.I).search
+
+
+class Unshareable:
+    """Pages that were lately found so. Equal requests for them don't wait for each other."""
+
+    _SECONDS, _MOST = 60.0, 4096
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._until: OrderedDict[str, float] = OrderedDict()
+
+    def __contains__(self, key: str) -> bool:
+        return self._until.get(key, 0) > self._loop.now
+
+    def note(self, outcome: Outcome) -> None:
+        self._until.pop(outcome.key, None)
+        if tuple(outcome.texts) == _UNSHAREABLE:
+            self._until[outcome.key] = self._loop.now + self._SECONDS
+            if len(self._until) > self._MOST:
+                self._until.popitem(last=False)
+
+
+class CacheMiss:
+    """A flight's Participant until its hop may go, and then that hop's Recorder too."""
+
+    def __init__(
+        self,
+        services: Services,
+        unshareable: Unshareable,
+        control: HopControl,
+        request: HopRequest,
+        cookies: str,
+        patience: float,
+        *,
+        look_up: Callable[[float], Hit | Miss | None],
+        answer: Callable[[Hit], Answer],
+    ) -> None:
+        """`patience` is the longest wait for an equal request, if not 0."""
+        self.asked = self.sent = request
+        self._services = services
+        self._unshareable = unshareable
+        self._control: HopControl | None = control  # until the hop has ended
+        self._cookies = cookies
+        self._patience = patience
+        self._look_up = look_up
+        self._answer = answer
+        self._miss: Miss
+        self._key: str | None = None  # of the flight that it is in
+        self._leads = False
+        self._waits_left = 0 if request.bandwidth else _MOST_WAITS
+        self._waiting_since = 0.0
+        self._timer: Timer | None = None
+        self._fate: Fate | None = None  # once the head has come
+        self._is_void = False  # the response isn't to the request that was looked up
+        self._stream_after = 0.0
+
+    # Before the hop goes
+
+    def decide(self, miss: Miss) -> Verdict:
+        self._miss, key = miss, miss.flight_key
+        if key != self._key:
+            self._leave_flight()
+        if key and not self._leads and self._waits_left and key not in self._unshareable:
+            self._key, self._waits_left = key, self._waits_left - 1
+            self._waiting_since = self._waiting_since or time.time()
+            if self._patience:
+                self._timer = self._services.loop.call_later(self._patience, self._go_alone)
+            self._services.flights.join(key, self)
+            return Parked(self.abandon, "an equal request")
+        if miss.validators:
+            self.sent = self.asked._replace(headers=self.asked.headers + miss.validators)
+        return Proceed(recorder=self)
+
+    def lead(self) -> None:
+        self._leads = True
+        self._resume()
+
+    def hear(self, outcome: Outcome) -> None:
+        self._unshareable.note(outcome)
+        self._key = None
+        if tuple(outcome.texts) != _STORED:
+            self._waits_left = 0
+        self._resume()
+
+    def _go_alone(self) -> None:
+        self._leave_flight()
+        self._waits_left = 0
+        self._resume()
+
+    def _resume(self) -> None:
+        assert self._control
+        self._stop_timer()
+        self._control.resume(self._look_again)
+
+    def _look_again(self) -> Verdict:
+        found = self._look_up(self._waiting_since)
+        if isinstance(found, Hit):
+            self._conclude(_STORED)
+            self._control = None
+            return self._answer(found)
+        assert found
+        return self.decide(found)
+
+    # While it leads
+
+    def is_awaited(self) -> None:
+        if self._control and not self._timer:
+            self._control.hurry()
+            wait = 0 if self._seems_a_stream() else _REVIEW_EVERY
+            self._timer = self._services.loop.call_later(wait, self._review)
+
+    def _seems_a_stream(self) -> bool:
+        return 0 < self._stream_after < self._services.loop.now
+
+    def _review(self) -> None:
+        assert self._control
+        if self._seems_a_stream():
+            self._conclude(_UNSHAREABLE)
+        elif self._control.hurry():
+            self._timer = self._services.loop.call_later(_REVIEW_EVERY, self._review)
+        else:
+            self._waits_left = 0
+            self._leave_flight()
+
+    def _conclude(self, texts: tuple[str, ...]) -> None:
+        """Tell those who wait, if it leads."""
+        if key := self._miss.flight_key:
+            outcome = Outcome(key, texts, 0)
+            self._unshareable.note(outcome)
+            self._services.flights.conclude(outcome, self)
+        self._leave_flight()
+
+    def _leave_flight(self) -> None:
+        key, self._key, self._leads = self._key, None, False
+        self._stop_timer()
+        if key:
+            self._services.flights.leave(key, self)
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    # The response
+
+    def begin(self, head: bytes, contact: Contact) -> bool:
+        if self._fate is None:
+            self._fate = self._fate_of(head, contact)
+            if self._fate is Fate.PASS:
+                is_transient = self._is_void or heads.status(head) in heads.TRANSIENT_STATUSES
+                self._conclude(_FAILED if is_transient else _UNSHAREABLE)
+            elif not _HAS_LENGTH(head):
+                self._stream_after = self._services.loop.now + _LONGEST_BODY_OF_UNKNOWN_LENGTH
+        return self._fate is not Fate.REPLACE
+
+    def _fate_of(self, head: bytes, contact: Contact) -> Fate:
+        # While the hop was queued, its jar may have got a login. That page is not for strangers.
+        if contact.cookies not in (None, self._cookies) and self.asked.method in ("GET", "HEAD"):
+            self._is_void = True
+            is_ours = self._miss.validators and heads.status(head) == heads.NOT_MODIFIED
+            return Fate.REPLACE if is_ours else Fate.PASS
+        fate = self._miss.begin(head, " ".join(contact.addresses), contact.seconds)
+        if fate is Fate.STORE and _EVENT_STREAM(head):
+            self._miss.abandon()
+            return Fate.PASS
+        return fate
+
+    def write(self, data: bytes) -> None:
+        if self._fate is Fate.STORE and data and not self._miss.write(data):
+            self._fate = Fate.PASS
+            self._conclude(_UNSHAREABLE)
+
+    def end(self, reply: Reply) -> Answer | Resend | None:
+        failure, hit = reply.failure, None
+        self._control = None
+        self._stop_timer()
+        if self._is_void or (failure and self._fate is not Fate.REPLACE):
+            if failure and FAILURES[failure.name].transient and self._fate is None:
+                hit = self._miss.stale_for_failure()
+            if not (failure and failure.name == "deadline"):  # which is nobody else's concern
+                self._conclude(_FAILED)
+            self.abandon()
+        else:
+            hit = self._miss.finish(self._stored)
+        if hit:
+            return self._answer(hit)
+        if self._fate is Fate.REPLACE:  # what was to take its place has gone
+            return Resend(self.asked)
+        if self.asked.method in ("GET", "HEAD"):
+            self._services.add_to_counter("cache_miss")
+        return None
+
+    def _stored(self, is_shareable: bool) -> None:
+        if is_shareable or self._fate is not Fate.PASS:
+            self._conclude(_STORED if is_shareable else _FAILED)
+
+    def abandon(self) -> None:
+        self._control = None
+        self._miss.abandon()
+        self._leave_flight()

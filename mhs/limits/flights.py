@@ -1,0 +1,167 @@
+"""Doing a piece of work once for all engines: fetching a page for the cache, or a robots.txt.
+
+Work that is under way is a *flight*, known by a key. Whoever joins it first leads it, and the
+others wait for its outcome. If the leader leaves without one, or its engine dies, the next leads.
+
+The board runs beside the broker. It hears of a flight once from each engine, however many wait
+there. It can keep an outcome for a while, and then gives that to whoever comes late.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from mhs.limits.messages import Awaited, Coordinator, FromBoard, Join, Lead, Leave, Outcome, ToBoard
+from mhs.net.loop import Loop
+
+Member = Callable[[FromBoard], None]  # an engine, known by the function that sends to it
+
+_MOST_KEPT = 32 << 20  # characters of outcomes
+_CHARACTERS_PER_OUTCOME = 400  # what one counts for, besides its texts
+
+
+class _Kept(NamedTuple):
+    texts: Sequence[str]
+    until: float
+    size: int
+
+
+class Board:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._flights: dict[str, list[Member]] = {}  # the leader first
+        self._kept: OrderedDict[str, _Kept] = OrderedDict()
+        self._kept_size = 0
+
+    def receive(self, member: Member, message: ToBoard) -> None:
+        if isinstance(message, Join):
+            self._join(member, message.key)
+        elif isinstance(message, Leave):
+            self._leave(member, message.key)
+        else:
+            self._keep(message)
+            for other in self._flights.pop(message.key, ()):
+                if other != member:
+                    other(message)
+
+    def detach(self, member: Member) -> None:
+        for key in list(self._flights):
+            self._leave(member, key)
+
+    def _join(self, member: Member, key: str) -> None:
+        kept = self._kept.get(key)
+        if kept and kept.until > self._loop.now:
+            member(Outcome(key, kept.texts, kept.until - self._loop.now))
+            return
+        members = self._flights.setdefault(key, [])
+        members.append(member)
+        if len(members) <= 2:
+            members[0](Lead(key) if len(members) == 1 else Awaited(key))
+
+    def _leave(self, member: Member, key: str) -> None:
+        members = self._flights.get(key, [])
+        if member not in members:
+            return
+        was_leader = members[0] == member
+        members.remove(member)
+        if not members:
+            del self._flights[key]
+        elif was_leader:
+            members[0](Lead(key))
+            if len(members) > 1:
+                members[0](Awaited(key))
+
+    def _keep(self, outcome: Outcome) -> None:
+        if old := self._kept.pop(outcome.key, None):
+            self._kept_size -= old.size
+        if outcome.seconds:
+            size = _CHARACTERS_PER_OUTCOME + sum(map(len, outcome.texts))
+            self._kept[outcome.key] = _Kept(outcome.texts, self._loop.now + outcome.seconds, size)
+            self._kept_size += size
+        while self._kept_size > _MOST_KEPT:
+            self._kept_size -= self._kept.popitem(last=False)[1].size
+
+
+class Participant(Protocol):
+    def lead(self) -> None:
+        """It is to do the work, and then to `conclude` the flight or `leave` it."""
+
+    def is_awaited(self) -> None:
+        """It leads, and others wait for it."""
+
+    def hear(self, outcome: Outcome) -> None:
+        """The flight has ended, under another's lead."""
+
+
+class _Flight:
+    __slots__ = ("awaited", "leader", "waiting")
+
+    def __init__(self) -> None:
+        self.leader: Participant | None = None  # if it is in this engine
+        self.waiting: OrderedDict[Participant, None] = OrderedDict()
+        self.awaited = False  # by another engine
+
+
+class Flights:
+    """One engine's side."""
+
+    def __init__(self, loop: Loop, coordinator: Coordinator | None) -> None:
+        """Without a `coordinator`, it has a board of its own."""
+        self._send: Callable[[ToBoard], None] = coordinator or partial(
+            Board(loop).receive, lambda message: loop.call_soon(partial(self.receive, message))
+        )
+        # A flight stays here until the board has answered, even if all have left it.
+        self._flights: dict[str, _Flight] = {}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._flights
+
+    def join(self, key: str, participant: Participant) -> None:
+        """It is told later whether it leads."""
+        flight = self._flights.get(key)
+        if flight is None:
+            flight = self._flights[key] = _Flight()
+            self._send(Join(key))
+        flight.waiting[participant] = None
+        if flight.leader:
+            flight.leader.is_awaited()
+
+    def leave(self, key: str, participant: Participant) -> None:
+        flight = self._flights.get(key)
+        if flight and flight.leader is participant:
+            self._choose_leader(key, flight)
+        elif flight:
+            flight.waiting.pop(participant, None)
+
+    def conclude(self, outcome: Outcome, participant: Participant) -> None:
+        """Nothing happens unless `participant` is the leader."""
+        flight = self._flights.get(outcome.key)
+        if flight and flight.leader is participant:
+            self._send(outcome)
+            self.receive(outcome)
+
+    def receive(self, message: FromBoard) -> None:
+        flight = self._flights.get(message.key)
+        if flight is None:
+            return
+        if isinstance(message, Lead):
+            self._choose_leader(message.key, flight)
+        elif isinstance(message, Awaited):
+            flight.awaited = True
+            if flight.leader:
+                flight.leader.is_awaited()
+        else:
+            del self._flights[message.key]
+            for participant in flight.waiting:
+                participant.hear(message)
+
+    def _choose_leader(self, key: str, flight: _Flight) -> None:
+        if not flight.waiting:
+            del self._flights[key]
+            self._send(Leave(key))
+            return
+        leader = flight.leader = flight.waiting.popitem(last=False)[0]
+        leader.lead()
+        if flight.leader is leader and (flight.awaited or flight.waiting):
+            leader.is_awaited()

@@ -1,0 +1,293 @@
+"""The cache in the engine: replaying bodies, merging equal requests, and what must not leak."""
+
+import contextlib
+import gzip
+import os
+import signal
+
+import pytest
+
+import mhs
+from tests.support import content, wait_for
+
+FRESH = {"Cache-Control": "max-age=600"}
+LARGE = content(1_500_000, "large")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def cached(embed, folder):
+    return embed(cache_dir=folder)
+
+
+@pytest.fixture
+def rig(make_engine, folder):
+    return make_engine(cache_dir=folder)
+
+
+def held(origin, headers=(), status=200):
+    """A page whose first request waits at a gate. Each answer's body is its number."""
+    gate = origin.gate()
+
+    def answer(exchange):
+        number = len(origin.seen("/held"))
+        if number == 1:
+            gate.hold(exchange)
+        exchange.reply(status, b"%d" % number, headers)
+
+    return gate, origin.route("/held", answer)
+
+
+def waits(job):
+    return bool(job.asking and job.asking.waits_for == "an equal request")
+
+
+def lead_and_follow(rig, gate, url, count=3, **options):
+    """The leader is at the gate. The followers, each of its own client, wait for it."""
+    leader = rig.channel().fetch(url, rig.keep, "leader")
+    rig.run_until(lambda: gate.arrived)
+    request = mhs.Request(url, **options)
+    followers = [rig.channel().fetch(request, rig.keep, number) for number in range(count)]
+    rig.run_until(lambda: all(waits(job) or job.result for job in followers))
+    return leader, followers
+
+
+@pytest.mark.parametrize("body", [b"", b"small", LARGE], ids=len)
+@pytest.mark.parametrize("encoded", [False, True])
+def test_a_hit_is_the_page_in_every_way_of_asking(cached, origin, tmp_path, body, encoded):
+    sent = gzip.compress(body, 1) if encoded else body
+    url = origin.page(
+        "/page", sent, headers=FRESH | ({"Content-Encoding": "gzip"} if encoded else {})
+    )
+    first, again = cached.fetch(url), cached.fetch(url)
+    assert (first.cache, again.cache, again.size) == (None, "hit", len(body))
+    assert first.body == again.body == body
+    assert cached.fetch(url, decode=False).body == sent
+    assert cached.fetch(url, discard_body=True).body == b""
+    assert cached.fetch(url, max_body=3).error == ("too_large" if body else None)
+    assert cached.first([url]).body == body
+    with cached.stream(url) as reply:
+        assert b"".join(reply) == body
+    assert len(origin.requests) == 1
+
+
+def test_a_stream_that_isnt_read_holds_up_no_other_hit(cached, origin):
+    body = content(6_000_000, "larger than a window")
+    url = origin.page("/page", body, headers=FRESH)
+    cached.fetch(url)
+    with cached.stream(url) as unread:
+        assert cached.fetch(url).body == body
+        assert b"".join(unread) == body
+    with cached.stream(url):
+        pass  # which cancels it midway
+    assert (cached.fetch(url).cache, len(origin.requests)) == ("hit", 1)
+
+
+def test_a_client_that_doesnt_read_gets_no_hits(rig, origin):
+    url, channel = origin.page("/page", "x", headers=FRESH), rig.channel()
+    rig.wait_for(channel.fetch(url, rig.keep))
+    channel.set_paused(True)
+    job = channel.fetch(url, rig.keep, "paused")
+    assert rig.wait_for(rig.channel().fetch(url, rig.keep)).cache == "hit"
+    assert not job.result
+    channel.set_paused(False)
+    assert rig.wait_for(job).cache == "hit"
+
+
+def test_a_damaged_body_is_a_miss(embed, origin, folder):
+    url = origin.page("/page", LARGE, headers=FRESH)
+    with mhs.embedded(cache_dir=folder) as client:
+        client.fetch(url)
+    largest = max((p for p in folder.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)
+    with largest.open("r+b") as file:
+        file.seek(1_400_000)
+        file.write(b"damage")
+    page = embed(cache_dir=folder).fetch(url)
+    assert (page.cache, page.attempts, page.body == LARGE) == (None, 1, True)
+
+
+def test_validators_stay_with_their_hop(cached, origin):
+    url = origin.page("/page", "x", headers={"ETag": '"a"', "Cache-Control": "no-cache"})
+    cached.fetch(url)
+    origin.page("/page", "", 302, {"Location": "/echo"})
+    assert cached.fetch(url).ok
+    assert ["if-none-match" in x.headers for x in origin.requests] == [False, True, False]
+
+
+def test_a_stored_redirect_is_followed(cached, origin):
+    url = origin.page("/moved", "", 301, FRESH | {"Location": "/echo"})
+    assert [cached.fetch(url).redirects[0].status for _ in range(2)] == [301, 301]
+    assert [x.path for x in origin.requests] == ["/moved", "/echo", "/echo"]
+
+
+def test_a_stale_page_is_revalidated_or_stands_in_for_an_error(cached, origin):
+    headers = {"ETag": '"a"', "Cache-Control": "max-age=0, stale-if-error=600"}
+    url = origin.page("/page", LARGE, headers=headers)
+    cached.fetch(url)
+    origin.page("/page", b"", 304, headers)
+    revalidated = cached.fetch(url)
+    origin.page("/page", content(600_000, "error"), 503)
+    with cached.stream(url) as reply:
+        assert (reply.status, b"".join(reply) == LARGE) == (200, True)
+    origin.stop()
+    pages = [revalidated, cached.fetch(url)]
+    assert [(p.cache, p.status, p.body == LARGE) for p in pages] == [
+        ("revalidated", 200, True),
+        ("stale", 200, True),
+    ]
+
+
+def test_a_page_is_refreshed_behind_a_stale_answer(cached, origin):
+    stale = {"Cache-Control": "max-age=1, stale-while-revalidate=600", "Age": "5"}
+    url = origin.page("/page", "old", headers=stale)
+    cached.fetch(url)
+    origin.page("/page", "new", headers=FRESH)
+    page = cached.fetch(url)
+    assert (page.cache, page.body) == ("stale", b"old")
+    wait_for(lambda: cached.fetch(url).body == b"new")
+    assert len(origin.requests) == 2
+
+
+def test_the_options_cache_and_max_age(cached, origin):
+    url = origin.url()
+    sources = [cached.fetch(url, **options).cache for options in ({}, {}, {"max_age": 60})]
+    assert sources == [None, None, "hit"]
+    assert cached.fetch(url, max_age=60, cache=False).cache is None
+    cached.fetch(url, method="POST", cache=False)
+    assert cached.fetch(url, max_age=60).cache is None
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"auth": ("ada", "pw")},
+        {"headers": {"X-Api-Key": "k"}},
+        {"headers": {"Cookie": "a=b"}},
+        {"headers": {"Host": "other.example"}},
+        {"insecure": True},
+    ],
+    ids=str,
+)
+def test_a_private_request_shares_only_with_its_like(cached, origin, own):
+    url = origin.page("/page", "x", headers={"Cache-Control": "public, max-age=600"})
+    assert [cached.fetch(url, **o).cache for o in (own, {}, own, {})] == [None, None, "hit", "hit"]
+
+
+def test_an_own_proxy_plants_nothing(cached, origin, make_origin):
+    proxy, url = make_origin(), origin.page("/page", "real", headers=FRESH)
+    proxy.route("*", lambda exchange: exchange.reply(200, b"planted", FRESH))
+    assert cached.fetch(url, proxy=proxy.url("")).body == b"planted"
+    assert cached.fetch(url).body == b"real"
+
+
+def test_a_login_that_reaches_the_jar_while_a_hop_is_queued(make_engine, origin, folder):
+    rig, (gate, login) = (
+        make_engine(cache_dir=folder, per_host=1),
+        held(origin, {"Set-Cookie": "s=1"}),
+    )
+    url = origin.route("/me", lambda x: x.reply(200, x.headers.get("cookie", "-").encode(), FRESH))
+    channel = rig.channel()
+    channel.fetch(mhs.Request(login, cookies=True), rig.keep, "login")
+    rig.run_until(lambda: gate.arrived)
+    mine = channel.fetch(mhs.Request(url, cookies=True), rig.keep, "mine")
+    rig.run_until(lambda: mine.queue)
+    gate.release()
+    assert rig.wait_for(mine).body == b"s=1"
+    assert rig.wait_for(rig.channel().fetch(url, rig.keep)).body == b"-"
+
+
+def test_a_hit_gives_nothing_that_would_be_refused(embed, origin, folder):
+    url = origin.page("/page", "x", headers=FRESH)
+    origin.page("/robots.txt", "User-agent: *\nDisallow: /")
+    with mhs.embedded(cache_dir=folder) as client:
+        client.fetch(url)
+        assert client.fetch(url, egress="public").error == "blocked"
+        assert client.fetch(url, robots=True).error == "robots"
+    for strict in ({"egress": "public"}, {"egress_deny": "127.0.0.1"}, {"deny_hosts": "127.*"}):
+        assert embed(cache_dir=folder, **strict).fetch(url).error == "blocked"
+    assert embed(cache_dir=folder).fetch(url).cache == "hit"
+
+
+def test_equal_requests_become_one_and_keep_their_own_limits(rig, origin):
+    gate = origin.gate(size=100_000, after=50_000)
+    leader, followers = lead_and_follow(rig, gate, gate.url)
+    small = rig.channel().fetch(mhs.Request(gate.url, max_body=10), rig.keep, "small")
+    late = rig.wait_for(rig.channel().fetch(mhs.Request(gate.url, deadline=0.05), rig.keep))
+    assert late.message.endswith("while it waited for an equal request")
+    gate.release()
+    pages = [rig.wait_for(job) for job in (leader, *followers)]
+    assert [(p.cache, p.body) for p in pages] == [(None, gate.body), *[("shared", gate.body)] * 3]
+    assert (rig.wait_for(small).error, len(origin.requests)) == ("too_large", 1)
+
+
+def test_when_the_leader_is_cancelled_the_next_one_leads(rig, origin):
+    gate, url = held(origin)
+    leader, followers = lead_and_follow(rig, gate, url)
+    leader.cancel()
+    assert [rig.wait_for(job).body for job in followers] == [b"2"] * 3
+
+
+def test_a_leader_whose_client_doesnt_read_is_replaced(rig, origin):
+    gate, url = held(origin)
+    leader, followers = lead_and_follow(rig, gate, url)
+    leader.pause()
+    assert [rig.wait_for(job).body for job in followers] == [b"2"] * 3
+
+
+def test_a_follower_waits_no_longer_than_its_timeout(rig, origin):
+    gate, url = held(origin)
+    leader, [follower] = lead_and_follow(rig, gate, url, 1, timeout=0.3)
+    rig.wait_for(follower)
+    assert (len(origin.requests), leader.result) == (2, None)
+
+
+@pytest.mark.parametrize("header", ["Cache-Control: private", "Content-Type: text/event-stream"])
+def test_the_others_go_on_as_soon_as_the_head_is_not_for_them(rig, origin, header):
+    gate, never = origin.gate(), origin.gate()
+
+    def answer(exchange):
+        gate.hold(exchange)
+        exchange.send(f"HTTP/1.1 200 OK\r\n{header}\r\n\r\nstart".encode())
+        never.hold(exchange)
+
+    lead_and_follow(rig, gate, origin.route("/own", answer))
+    gate.release()
+    rig.run_until(lambda: len(never.arrived) == 4)
+
+
+def test_a_leader_doesnt_wait_behind_its_own_clients_backlog(make_engine, origin, folder):
+    rig, gate = make_engine(cache_dir=folder, per_host=1), origin.gate()
+    busy, url = rig.channel(), origin.url("/text/wanted")
+    jobs = [busy.fetch(each, rig.keep, each) for each in (gate.url, origin.gate().url, url)]
+    rig.run_until(lambda: gate.arrived and jobs[-1].queue)
+    other = rig.channel().fetch(url, rig.keep, "other")
+    rig.run_until(lambda: waits(other))
+    gate.release()
+    assert rig.wait_for(other).cache == "shared"
+
+
+def test_across_instances_and_past_a_killed_leader(make_server, connect, origin, folder):
+    server = make_server(
+        scheduler={"instance_min": 3, "instance_max": 3}, engine={"cache_dir": folder}
+    )
+    gate, url = held(origin)
+    doomed, *others = server.report().instances
+    with contextlib.ExitStack() as stack:
+        ports = [doomed.port, *[each.port for each in others] * 5]
+        leader, *followers = [stack.enter_context(server.client(port)) for port in ports]
+        leader.send(f"get: {url} 60")
+        gate.wait()
+        for follower in followers:
+            follower.send(f"get: {url} 60")
+        server.wait_for_report(lambda report: sum(i.pages for i in report.instances) == 11)
+        os.kill(doomed.pid, signal.SIGKILL)
+        for follower in followers:
+            follower.send("waitsuccess")
+            follower.send(f"show: {url}")
+            wait_for(lambda follower=follower: follower.line() == "2")
+    assert len(origin.requests) == 2
+    assert connect(server).fetch(url, max_age=60).cache == "hit"
