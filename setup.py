@@ -10,11 +10,10 @@ DASK = ["dask[distributed]>=2024.8"]
 HTTPX = ["httpx>=0.28"]
 REQUESTS = ["requests>=2.32.2", "urllib3>=2.3"]
 SCRAPY = ["scrapy>=2.19"]
-MCP = ["mcp>=2.4"]
+MCP = ["mcp>=2.4; python_version >= '3.11'"]
 PDF = ["pypdfium2>=5"]
 PARQUET = ["pyarrow>=18"]
 TEST = [
-    "webdataset",
     "httpx2; python_version >= '3.11'",
     "pytest>=8",
     "pytest-timeout",
@@ -29,6 +28,8 @@ TEST = [
     "jsonschema",
     "gunicorn",
     "gevent",
+    "markdown-it-py",
+    "webdataset",
     "setuptools>=70.1",
 ]
 
