@@ -6,6 +6,7 @@ from zlib import crc32
 
 LARGEST_INLINE_BODY = 32 * 1024
 LARGEST_HEAD = 64 * 1024
+MOST_ADDRESSES = 64
 LARGEST_FILE = LARGEST_INLINE_BODY + 3 * LARGEST_HEAD  # a head's values are repeated before it
 
 _CHECKSUM = struct.Struct("<I")
@@ -27,7 +28,7 @@ class Entry(NamedTuple):
     no_cache: bool
     never_stale: bool
     set_cookie: bool  # whether it came with one
-    address: str  # that it came from
+    addresses: tuple[str, ...]  # that it came from, or that have validated it
     vary: bytes  # header names, sorted, with commas between
     variant: str  # a keyed hash of the request's values for them
     codings: bytes  # with commas between
@@ -40,9 +41,9 @@ class Entry(NamedTuple):
 
 def encode(entry: Entry, name: str) -> bytes:
     """The checksum covers the file's `name`, so that no entry can pass for another."""
-    numbers = _NUMBERS.pack(*entry[: Entry._fields.index("address")], len(entry.head))
+    numbers = _NUMBERS.pack(*entry[: Entry._fields.index("addresses")], len(entry.head))
     lines = (
-        entry.address.encode(),
+        " ".join(entry.addresses).encode(),
         entry.vary,
         entry.variant.encode(),
         entry.codings,
@@ -63,8 +64,9 @@ def decode(data: bytes, name: str) -> Entry | None:
     try:
         *numbers, head_size = _NUMBERS.unpack_from(data, _CHECKSUM.size)
         lines = data[_CHECKSUM.size + _NUMBERS.size :].split(b"\n", _LINES)
-        address, vary, variant, codings, etag, last_modified, body_id, rest = lines
-        texts = address.decode(), vary, variant.decode(), codings, etag, last_modified
+        sources, vary, variant, codings, etag, last_modified, body_id, rest = lines
+        addresses = tuple(sources.decode().split(" "))
+        texts = addresses, vary, variant.decode(), codings, etag, last_modified
         return Entry._make((*numbers, *texts, body_id.decode(), rest[:head_size], rest[head_size:]))
     except (struct.error, ValueError):
         return None

@@ -13,6 +13,7 @@ from mhs.cache.folder import Folder
 _SWEEP_ABOVE, _SWEEP_DOWN_TO = 0.9, 0.7  # of the size. The gap pays for measuring the folder.
 _ROUND = 1.0  # seconds
 _PATIENCE = 1.0  # how long writes wait for a sweep, before they are dropped instead
+_REST_AFTER_FAILURE = 10  # times as long as the sweep took
 _MOST_USES, _USES_IN_A_ROUND = 20_000, 1000
 
 
@@ -20,17 +21,18 @@ class Keeper:
     def __init__(self, folder: Folder, max_size: int) -> None:
         self._folder, self._max_size = folder, max_size
         self._tally = space.Tally(folder)
-        self._uses: dict[str, int] = {}  # each file's time of change, which has to be kept
+        self._uses: dict[str, None] = {}  # paths, in order
         self._wanted = 0  # the room that a write is waiting for
+        self._resting_until = 0.0
         self._full_since: float | None = None
         self._wake, self._swept = threading.Event(), threading.Event()
         self._closing = self._stopped = False
         self._thread = threading.Thread(target=self._run, name="mhs-cache-keeper", daemon=True)
         self._thread.start()
 
-    def note_use(self, path: str, changed_ns: int) -> None:
+    def note_use(self, path: str) -> None:
         if len(self._uses) < _MOST_USES:
-            self._uses[path] = changed_ns
+            self._uses[path] = None
 
     def reserve(self, size: int) -> None:
         """Take room for a write, which may block for a moment. Raises OSError if there is none."""
@@ -56,12 +58,8 @@ class Keeper:
 
     def _run(self) -> None:
         while True:
-            is_last, started = self._closing, time.monotonic()
-            try:
-                self._tidy()
-            except OSError:  # as on a full disk, where measuring again at once wouldn't help
-                if not self._closing:
-                    time.sleep(min(time.monotonic() - started, _ROUND))
+            is_last = self._closing
+            self._tidy()
             self._swept.set()
             if is_last:
                 return
@@ -72,17 +70,25 @@ class Keeper:
         self._record_uses()
         with suppress(OSError):
             self._folder.agree_on_key()
-        if self._needs_room() or (not self._closing and self._tally.is_doubtful()):
-            self._sweep()
+        started = time.monotonic()
+        if started < self._resting_until:
+            return
+        try:
+            if self._needs_room() or (not self._closing and self._tally.is_doubtful()):
+                self._sweep()
+        except OSError:  # as on a full disk, where measuring again at once wouldn't help
+            now = time.monotonic()
+            self._resting_until = now + _REST_AFTER_FAILURE * (now - started)
 
     def _needs_room(self) -> bool:
         return self._tally.total() + self._wanted > self._max_size * _SWEEP_ABOVE
 
     def _record_uses(self) -> None:
         for path in list(self._uses)[:_USES_IN_A_ROUND]:
-            changed_ns = self._uses.pop(path)
-            with suppress(OSError):
-                os.utime(path, ns=(time.time_ns(), changed_ns))
+            del self._uses[path]
+            # By descriptor, or a newer entry could get the time of change of the one before it.
+            with suppress(OSError), open(path, "rb", buffering=0) as file:
+                os.utime(file.fileno(), ns=(time.time_ns(), os.fstat(file.fileno()).st_mtime_ns))
 
     def _sweep(self) -> None:
         lock = os.open(self._folder.root, os.O_RDONLY)
@@ -93,6 +99,7 @@ class Keeper:
                 if not self._wanted:  # leave it to the other, who may be frozen, while we can
                     return
             self._tally.recount(self._shrink)
+            self._wanted = 0
         finally:
             with suppress(OSError):
                 fcntl.flock(lock, fcntl.LOCK_UN)  # closing isn't enough after a fork

@@ -3,6 +3,7 @@
 import enum
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -10,13 +11,15 @@ from mhs import heads
 from mhs.cache import policy
 from mhs.cache.answers import Hit, answer
 from mhs.cache.bodies import BLOCK
-from mhs.cache.entry import LARGEST_INLINE_BODY, Entry
+from mhs.cache.entry import LARGEST_INLINE_BODY, MOST_ADDRESSES, Entry
 from mhs.cache.fields import Head
 from mhs.cache.query import Query
 from mhs.cache.store import Store
 from mhs.cache.writer import Upload
 
 Trusts = Callable[[str], bool]
+
+_MOST_BUFFERED = 64 * 1024 * 1024
 
 
 class Fate(enum.Enum):
@@ -25,12 +28,14 @@ class Fate(enum.Enum):
     REPLACE = enum.auto()  # the client gets the Hit of `finish` instead
 
 
-class Context(NamedTuple):
+@dataclass
+class Context:
     """What all the misses of one cache share."""
 
     store: Store
     clock: Callable[[], float]
     on_loop: Callable[[Callable[[], None]], None]
+    buffered: int = 0  # bytes of bodies that are short of a block
 
 
 class _Arrival(NamedTuple):
@@ -42,7 +47,7 @@ class _Arrival(NamedTuple):
 
 def is_usable(entry: Entry, query: Query, trusts: Trusts | None) -> bool:
     """An entry that isn't doesn't exist for this request, even to be validated."""
-    return (trusts is None or trusts(entry.address)) and policy.accepts(query, entry)
+    return (trusts is None or all(map(trusts, entry.addresses))) and policy.accepts(query, entry)
 
 
 class Miss:
@@ -84,7 +89,7 @@ class Miss:
             self._is_failure = policy.stands_in_for_error(old, query, now)
             if self._is_failure:
                 return Fate.REPLACE
-        if not query.is_head and policy.may_store(parsed, query) and self._may_fit(parsed):
+        if not query.is_head and policy.may_store(parsed, query, now) and self._may_fit(parsed):
             self._entry = policy.entry_for(parsed, address, now, seconds_taken)
             return Fate.STORE
         if old and policy.supersedes(parsed, old, query):
@@ -96,9 +101,10 @@ class Miss:
         if self._entry is None:
             return False
         self._size += len(data)
-        if self._size > self._store.largest_body:
+        if self._size > self._store.largest_body or self._context.buffered > _MOST_BUFFERED:
             return self._give_up()
         self._buffer += data
+        self._context.buffered += len(data)
         while len(self._buffer) >= BLOCK:
             if not self._send_block():
                 return self._give_up()
@@ -143,6 +149,7 @@ class Miss:
             self._store.discard(self._upload)
         self._entry = self._upload = self._not_modified = None
         self._is_failure, self._size = False, 0
+        self._context.buffered -= len(self._buffer)
         self._buffer.clear()
 
     def _find(self) -> tuple[str, Entry | None]:
@@ -159,6 +166,7 @@ class Miss:
             self._upload = Upload(name.partition("/")[0])
         block = bytes(self._buffer[:BLOCK])
         del self._buffer[:BLOCK]
+        self._context.buffered -= len(block)
         return self._store.add_block(self._upload, block)
 
     def _give_up(self) -> bool:
@@ -189,13 +197,18 @@ class Miss:
         head = policy.updated_head(old, arrival.head)
         entry = policy.entry_for(
             head, arrival.address, arrival.time, arrival.seconds_taken, old.set_cookie
-        )._replace(size=old.size, body_id=old.body_id, body=old.body, stored=self._context.clock())
-        if old.address != arrival.address and self._trusts is None:
-            # Both addresses had a part in it now, and only the guard knows which is the stricter.
-            entry = entry._replace(address=old.address)
+        )._replace(
+            size=old.size,
+            body_id=old.body_id,
+            body=old.body,
+            stored=self._context.clock(),
+            addresses=tuple({*old.addresses, arrival.address}),  # each has given it some fields
+        )
         first_name = self._store.name_of(self._url, self._query)
         entry = entry._replace(variant=self._store.variant_of(first_name, self._query, entry.vary))
-        if policy.may_store(head, self._query) and (name == first_name or entry.vary == old.vary):
+        is_in_place = name == first_name or entry.vary == old.vary
+        fits = len(entry.addresses) <= MOST_ADDRESSES
+        if is_in_place and fits and policy.may_store(head, self._query, arrival.time):
             self._put(name, entry, None, report)
         else:
             self._store.remove(name)

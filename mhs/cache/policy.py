@@ -40,7 +40,9 @@ _NEVER_STORED = COOKIE_FIELDS | {
     b"upgrade",
 }
 # These describe the stored bytes, which a 304 doesn't change.
-_NEVER_UPDATED = frozenset({b"content-encoding", b"content-length", b"content-range", b"etag"})
+_NEVER_UPDATED = frozenset(
+    b"content-digest content-encoding content-length content-md5 content-range etag".split()
+)
 
 
 class Reuse(enum.Enum):
@@ -50,7 +52,7 @@ class Reuse(enum.Enum):
     STALE_WHILE_REVALIDATING = enum.auto()
 
 
-def may_store(head: Head, query: Query) -> bool:
+def may_store(head: Head, query: Query, now: float) -> bool:
     status, said = head.status, _directives(head)
     if query.no_store or b"no-store" in said or b"private" in said or b"*" in _vary(head):
         return False
@@ -60,12 +62,14 @@ def may_store(head: Head, query: Query) -> bool:
         return False
     if query.has_authorization and not said.keys() & {b"public", b"s-maxage", b"must-revalidate"}:
         return False
+    lifetime = _explicit_lifetime(head, said, _date(head) or now)
     if status in heads.REDIRECTS:
         # Its target may depend on the cookie, which the next client wouldn't get.
-        sets_cookie = head.only(COOKIE_FIELDS).fields
-        return not sets_cookie or bool(_explicit_lifetime(head, said, _date(head) or 0))
-    is_explicit = _explicit_lifetime(head, said, 0) is not None
-    return is_explicit or b"public" in said or status in _HEURISTIC_STATUSES
+        return bool(lifetime) or not head.only(COOKIE_FIELDS).fields
+    if status in _HEURISTIC_STATUSES:
+        return True
+    # An error that is stale from the start would only push out a page that can be validated.
+    return b"public" in said if lifetime is None else lifetime > 0
 
 
 def entry_for(
@@ -106,7 +110,7 @@ def entry_for(
         or (set_cookie and not lifetime)
         or bool(said.keys() & {b"must-revalidate", b"proxy-revalidate", b"s-maxage"}),
         set_cookie=set_cookie,
-        address=address,
+        addresses=(address,),
         vary=b",".join(sorted(_vary(head))),
         variant="",
         codings=b",".join(codings),

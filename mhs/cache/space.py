@@ -7,6 +7,7 @@ sweep measures the folder, deletes what was used longest ago, and starts a new t
 
 import heapq
 import os
+import stat
 import struct
 import time
 from collections.abc import Callable, Iterator
@@ -22,7 +23,7 @@ _TALLY_HEAD = struct.Struct("<dQ")  # when the last sweep was, and the units tha
 _OWN_UNITS = 4  # for the top folders, the key and the marks
 _SWEEP_EVERY = 3600.0
 _LEFT_OVER_AFTER = 600.0  # seconds without a write
-_MOST_CANDIDATES = 50_000
+_MOST_CANDIDATES = 20_000  # sorting them holds up the process's other threads
 
 
 class Item(NamedTuple):
@@ -144,9 +145,10 @@ def clear(folder: Folder) -> Usage:
     """Delete every entry, and return how much that was. The key stays, as others are using it."""
     entries = size = 0
     for item in items(folder):
-        _delete(item)
-        entries += item.is_entry
-        size += item.size
+        if item.folder != folder.root:  # where a process that starts may be writing the key
+            _delete(item)
+            entries += item.is_entry
+            size += item.size
     remove_file(Tally(folder).path)
     return Usage(entries, size)
 
@@ -169,6 +171,8 @@ def _items_in(path: str, in_reach: bool) -> list[Item]:
         try:
             found = os.lstat(f"{path}/{match[0]}")
         except FileNotFoundError:
+            continue
+        if stat.S_ISDIR(found.st_mode):
             continue
         key = match["entry"] or match[0]
         group = groups.get(key) or Item(0, 0, path, (), False)

@@ -174,7 +174,7 @@ class Store:
             if not known:
                 return None
             self._remember(name, known)
-        self._keeper.note_use(path, known.changed_ns)
+        self._keeper.note_use(path)
         return known.entry
 
     def _read_file(self, name: str) -> _Remembered | None:
