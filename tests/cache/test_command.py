@@ -67,3 +67,11 @@ def test_mistakes(filled, command, folder, tmp_path):
     assert "key is damaged" in error("clear", URL, "--dir", folder)
     (folder / "mhs-cache-v7").mkdir()
     assert "format version 7" in error("clear", "--dir", folder)
+
+
+def test_the_folder_and_the_limit_come_from_a_config(filled, command, folder, tmp_path):
+    config = tmp_path / "mhs.ini"
+    config.write_text(f"[engine]\ncache_dir = {folder}\ncache_size = 5MB\n")
+    assert command("-c", config) == (0, f"{folder}: 3 responses, 123 kB of 5.0 MB\n", "")
+    config.write_text("[engine]\n")
+    assert command("-c", config) == (2, "", f"mhs cache: {config} sets no cache_dir\n")
