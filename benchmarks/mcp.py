@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urljoin
 
 from benchmarks import tools
 from benchmarks.checkout import THIS
@@ -24,6 +25,8 @@ LEAST_KEPT = 0.99
 _EVERYTHING = 999_999  # the largest max_length that both servers take
 _MHS = ["-m", "mhs.cli.main", "mcp", "--allow-private"]
 _REFERENCE = ["-m", "mcp_server_fetch", "--allow-private-ips"]
+_DISALLOWED = "/about.html"
+_ROBOTS_TXT = f"User-agent: *\nDisallow: {_DISALLOWED}\n".encode()
 _ONE_CALL = "mhs mcp, one `fetch_many`"
 
 
@@ -83,7 +86,11 @@ async def _time(command, ask, urls, work):
             await client.list_tools()
             started = time.perf_counter()
             answers = await ask(client, urls)
-            return time.perf_counter() - started, answers
+            taken = time.perf_counter() - started
+            refusal = await _fetch(client, urljoin(urls[0], _DISALLOWED))
+    if "robots.txt" not in refusal:
+        raise BenchmarkError(f"{command[1]} doesn't obey robots.txt")
+    return taken, answers
 
 
 async def _in_one_call(client, urls):
@@ -119,7 +126,7 @@ def serve(root):
         def do_GET(self):
             time.sleep(DELAY)
             is_page = self.path != "/robots.txt"
-            body = Path(root + self.path).read_bytes() if is_page else b"User-agent: *\nAllow: /\n"
+            body = Path(root + self.path).read_bytes() if is_page else _ROBOTS_TXT
             self.send_response(200)
             self.send_header("Content-Type", "text/html" if is_page else "text/plain")
             self.send_header("Content-Length", str(len(body)))
