@@ -34,7 +34,8 @@ def test_a_loose_server_lends_neither_its_connections_nor_its_cache(
     agent = connect(stdio("--server", f"127.0.0.1:{server.user_port}", "--ignore-robots"))
     with mhs.connect(port=server.user_port) as loose:
         assert loose.fetch(url).ok
-        assert origin.open_connections == 1
+        assert loose.fetch(url).ok
+        assert (len(origin.requests), origin.open_connections) == (1, 1)
         assert_out_of_reach(agent, origin, url)
         assert_out_of_reach(agent, origin, origin.url("/text/not-cached"))
 
