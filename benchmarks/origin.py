@@ -108,6 +108,7 @@ class _Connection(asyncio.Protocol):
         if not self._input.endswith(b"\r\n\r\n"):  # no request here has a body
             return
         method, path, _ = self._input.split(b" ", 2)
+        self._is_conditional = b"If-None-Match" in self._input
         self._input = b""
         _, route, number = path.decode().split("/")
         state = self._state
@@ -200,7 +201,15 @@ class _Connection(asyncio.Protocol):
         """Always cut short."""
         self._truncate(bodies.varied(number))
 
-    def get_faulty(self, number):
+    def get_popular(self, number):
+        """Like /faulty, but fresh for two seconds, and with a validator."""
+        more = b'Cache-Control: max-age=2\r\nETag: "%d"\r\n' % number
+        if self._is_conditional:
+            self._transport.write(b"HTTP/1.1 304 Not Modified\r\n%b\r\n" % more)
+        else:
+            self.get_faulty(number, more)
+
+    def get_faulty(self, number, more=b""):
         """Mostly whole. Each request draws anew, so a retry will probably succeed."""
         body, draw = bodies.varied(number), self._state.random.random()
         for fault, chance in FAULTS.items():
@@ -209,7 +218,7 @@ class _Connection(asyncio.Protocol):
                 self._state.counts[fault] += 1
                 getattr(self, f"_{fault}")(body)
                 return
-        self._reply(body)
+        self._transport.write(_head(len(body), more=more) + body)
 
     def _reset(self, body):
         no_linger = struct.pack("ii", 1, 0)

@@ -27,12 +27,14 @@ from benchmarks.origin import FAULTS, slow_origin
 from benchmarks.processes import IN_THIS_SESSION, wait_for, worker
 from benchmarks.report import BenchmarkError, Table, megabytes, note
 from benchmarks.server import mhs_server
+from benchmarks.soak_client import UNIQUE_SHARE
 from benchmarks.soak_neighbours import NEIGHBOURS
 
 REQUESTS = 1_000_000
 CLIENTS = 50
 HOSTS = 20
 STUCK_SECONDS = 60
+CACHE_SIZE = 32 << 20
 MOST_MEMORY_GROWTH = 0.1
 MOST_DESCRIPTOR_GROWTH = 0.2
 # The clients get the CPU time that the server leaves. On equal terms with dozens of busy processes,
@@ -151,6 +153,8 @@ def run(args, work):
         names = stack.enter_context(worker("soak_neighbours:name_server"))
         engine = CONFIG["engine"] | {"dns_servers": names.ready(), "ca_file": fickle.ca_file}
         names.go()
+        if args.cache:
+            engine |= {"cache_dir": work / "cache", "cache_size": CACHE_SIZE}
         server = stack.enter_context(
             mhs_server(work, CONFIG | {"engine": engine}, **IN_THIS_SESSION)
         )
@@ -169,6 +173,7 @@ def run(args, work):
         }
         visitors = [bystander, *neighbours.values()]
         job = {"port": server.port, "bases": origin.bases, "clients": CLIENTS, "count": count}
+        job["cache"] = args.cache
         clients = [
             stack.enter_context(worker("soak_client:pull", **LOW_PRIORITY, index=index, **job))
             for index in range(CLIENTS)
@@ -180,7 +185,8 @@ def run(args, work):
         for client in clients + visitors:
             client.go()
         disturber = _Disturber(server)
-        steps, samples, results = _supervise(origin, server, disturber, clients, count)
+        unique = count * UNIQUE_SHARE if args.cache else count
+        steps, samples, results = _supervise(origin, server, disturber, clients, unique)
         seconds = time.monotonic() - started
         for each in visitors:
             each.go()  # which now tells it to stop
@@ -190,6 +196,8 @@ def run(args, work):
         seen = origin.counts()
         yield _faults_table(count, seconds, steps, seen, still_frozen)
         yield _results_table(results, seen)
+        if args.cache:
+            yield _cache_table(results, work / "cache")
         struck = {instance.pid for instance in disturber.struck}
         yield soak_waits.neighbours_table(reports, server.log.read_text(), struck)
         yield soak_waits.waits_table(records, disturber.outages)
@@ -199,7 +207,10 @@ def run(args, work):
 
 
 def _supervise(origin, server, disturber, clients, count):
-    """Follow the plan and take samples, until every client has reported."""
+    """Follow the plan and take samples, until every client has reported.
+
+    `count` is how many requests must reach the origin's /faulty.
+    """
     plan, running = list(PLAN), list(clients)
     steps, samples, results = Counter(), [], Counter()
     scheduler = psutil.Process(server.pid)
@@ -266,6 +277,19 @@ def _results_table(results, seen):
         (f"none of {seen['post']:,} POSTs reaches the origin twice", seen["repeated_post"]),
     ):
         table.target(what, f"{number:,}", number == 0)
+    return table
+
+
+def _cache_table(results, folder):
+    table = Table("Soak: the cache", "Answer", "Requests")
+    for source in "hit", "revalidated", "shared", None:
+        table.row(source or "from the origin", f"{results[f'cache: {source}']:,}")
+    size = 0
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # the server is still tidying
+            size += path.stat().st_blocks * 512
+    what = f"the folder stays within cache_size, {megabytes(CACHE_SIZE)}"
+    table.target(what, megabytes(size), size <= CACHE_SIZE)
     return table
 
 

@@ -2,7 +2,7 @@
 
 Most requests are GETs that must succeed, through whatever retries and resending that takes. A few
 go to a page that is always cut short, and must fail. A few are POSTs, which may fail but must not
-reach the origin twice.
+reach the origin twice. With the cache on, many ask for the same few pages.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from benchmarks import bodies
 from mhs import aio
 
 AT_ONCE = 20
+UNIQUE_SHARE = 1 / 3  # of the requests, with the cache on
 SESSIONS = 8  # how often a client connects anew, which spreads the load over new instances
 
 
@@ -26,8 +27,17 @@ def _is_post(number):
     return number % 101 == 0 and not _is_broken(number)
 
 
+def _popular_page(number):
+    """For two requests in three. Clients meet at a page, and come back to it. Some are large."""
+    if number % 3 and not (_is_post(number) or _is_broken(number)):
+        page = number // 2000 + number % 97
+        return page * 997 if page % 16 == 0 else page
+    return None
+
+
 class _Ledger:
-    def __init__(self, bases, numbers):
+    def __init__(self, bases, numbers, cache):
+        self._cache = cache
         self._bases = bases
         self._numbers = numbers
         self._results = bytearray(len(numbers))
@@ -40,7 +50,12 @@ class _Ledger:
         for start, end in itertools.pairwise([0, *cuts, None]):
             yield map(self._request, self._numbers[start:end])
 
+    def _page(self, number):
+        return _popular_page(number) if self._cache else None
+
     def _request(self, number):
+        if page := self._page(number):
+            return f"{self._bases[page % len(self._bases)]}/popular/{page}#/{number}"
         base = self._bases[number // self._numbers.step % len(self._bases)]
         url = f"{base}/{'broken' if _is_broken(number) else 'faulty'}/{number}"
         return mhs.Request(url, method="POST") if _is_post(number) else url
@@ -51,12 +66,13 @@ class _Ledger:
         verdict = "repeated" if self._results[place] else self._verdict(number, page)
         self._results[place] = 1
         self._counts[verdict] += 1
+        self._counts[f"cache: {page.cache}"] += 1
         if verdict in ("repeated", "wrong", "failed") and self._counts[verdict] <= 3:
             print(f"{verdict}: {page!r} {page.message}", file=sys.stderr)
 
     def _verdict(self, number, page):
         if page.ok:
-            whole = page.status == 200 and page.body == bodies.varied(number)
+            whole = page.status == 200 and page.body == bodies.varied(self._page(number) or number)
             return "right" if whole and not _is_broken(number) else "wrong"
         if _is_broken(number):
             return "broken"
@@ -80,8 +96,8 @@ async def _asynchronous(ledger, port):
                 ledger.enter(page)
 
 
-def pull(port, bases, index, clients, count):
-    ledger = _Ledger(bases, range(index, count, clients))
+def pull(port, bases, index, clients, count, cache):
+    ledger = _Ledger(bases, range(index, count, clients), cache)
     yield
     if index % 2:
         asyncio.run(_asynchronous(ledger, port))
