@@ -1,7 +1,8 @@
 """Doing a piece of work once for all engines: fetching a page for the cache, or a robots.txt.
 
 Work that is under way is a *flight*, known by a key. Whoever joins it first leads it, and the
-others wait for its outcome. If the leader leaves without one, or its engine dies, the next leads.
+others wait for its outcome. If the leader leaves without one, or its engine dies or freezes, the
+next leads.
 
 The board runs beside the broker. It hears of a flight once from each engine, however many wait
 there. It can keep an outcome for a while, and then gives that to whoever comes late.
@@ -12,11 +13,22 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from mhs.limits.messages import Awaited, Coordinator, FromBoard, Join, Lead, Leave, Outcome, ToBoard
-from mhs.net.loop import Loop
+from mhs.limits.messages import (
+    Awaited,
+    Coordinator,
+    FromBoard,
+    Join,
+    Lead,
+    Leave,
+    Outcome,
+    StillLeading,
+    ToBoard,
+)
+from mhs.net.loop import Loop, Timer
 
 Member = Callable[[FromBoard], None]  # an engine, known by the function that sends to it
 
+_LONGEST_SILENCE = 1.0  # of a leader that others wait for
 _MOST_KEPT = 32 << 20  # characters of outcomes
 _CHARACTERS_PER_OUTCOME = 400  # what one counts for, besides its texts
 
@@ -33,13 +45,16 @@ class Board:
         self._flights: dict[str, list[Member]] = {}  # the leader first
         self._kept: OrderedDict[str, _Kept] = OrderedDict()
         self._kept_size = 0
+        self._silent: set[Member] = set()  # leaders, since they were last asked
+        self._roll_call: Timer | None = None
 
     def receive(self, member: Member, message: ToBoard) -> None:
+        self._silent.discard(member)
         if isinstance(message, Join):
             self._join(member, message.key)
         elif isinstance(message, Leave):
             self._leave(member, message.key)
-        else:
+        elif isinstance(message, Outcome):
             self._keep(message)
             for other in self._flights.pop(message.key, ()):
                 if other != member:
@@ -58,6 +73,20 @@ class Board:
         members.append(member)
         if len(members) <= 2:
             members[0](Lead(key) if len(members) == 1 else Awaited(key))
+        if len(members) > 1 and not self._roll_call:
+            self._roll_call = self._loop.call_later(_LONGEST_SILENCE, self._call_the_roll)
+
+    def _call_the_roll(self) -> None:
+        awaited = {key: members[0] for key, members in self._flights.items() if len(members) > 1}
+        silent, self._silent, self._roll_call = self._silent, set(), None
+        for key, leader in awaited.items():
+            if leader in silent:
+                self._leave(leader, key)
+            elif leader not in self._silent:
+                self._silent.add(leader)
+                leader(Awaited(key))
+        if awaited:
+            self._roll_call = self._loop.call_later(_LONGEST_SILENCE, self._call_the_roll)
 
     def _leave(self, member: Member, key: str) -> None:
         members = self._flights.get(key, [])
@@ -114,9 +143,6 @@ class Flights:
         # A flight stays here until the board has answered, even if all have left it.
         self._flights: dict[str, _Flight] = {}
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._flights
-
     def join(self, key: str, participant: Participant) -> None:
         """It is told later whether it leads."""
         flight = self._flights.get(key)
@@ -142,6 +168,8 @@ class Flights:
             self.receive(outcome)
 
     def receive(self, message: FromBoard) -> None:
+        if isinstance(message, Awaited):
+            self._send(StillLeading())
         flight = self._flights.get(message.key)
         if flight is None:
             return

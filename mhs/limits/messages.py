@@ -62,9 +62,13 @@ class Lead(NamedTuple):
 
 
 class Awaited(NamedTuple):
-    """To the engine that leads a flight: another waits for it."""
+    """To the engine that leads a flight: another waits for it. It answers StillLeading."""
 
     key: str
+
+
+class StillLeading(NamedTuple):
+    """To the board: this engine isn't frozen."""
 
 
 class Leave(NamedTuple):
@@ -83,7 +87,7 @@ class Outcome(NamedTuple):
 
 ToBroker = Need | Pause
 FromBroker = Grant | Wait | Recall | Pause
-ToBoard = Join | Leave | Outcome
+ToBoard = Join | StillLeading | Leave | Outcome
 FromBoard = Lead | Awaited | Outcome
 
 # How an engine reaches whoever coordinates it with other engines.

@@ -270,9 +270,11 @@ def test_a_leader_doesnt_wait_behind_its_own_clients_backlog(make_engine, origin
     assert rig.wait_for(other).cache == "shared"
 
 
-def test_across_instances_and_past_a_killed_leader(make_server, connect, origin, folder):
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
+def test_across_instances_and_past_a_lost_leader(make_server, connect, origin, folder, blow):
     server = make_server(
-        scheduler={"instance_min": 3, "instance_max": 3}, engine={"cache_dir": folder}
+        scheduler={"instance_min": 3, "instance_max": 3, "heartbeat": 60},
+        engine={"cache_dir": folder},
     )
     gate, url = held(origin)
     doomed, *others = server.report().instances
@@ -284,7 +286,9 @@ def test_across_instances_and_past_a_killed_leader(make_server, connect, origin,
         for follower in followers:
             follower.send(f"get: {url} 60")
         server.wait_for_report(lambda report: sum(i.pages for i in report.instances) == 11)
-        os.kill(doomed.pid, signal.SIGKILL)
+        os.kill(doomed.pid, blow)
+        if blow == signal.SIGSTOP:
+            stack.callback(os.kill, doomed.pid, signal.SIGKILL)
         for follower in followers:
             follower.send("waitsuccess")
             follower.send(f"show: {url}")

@@ -83,6 +83,7 @@ class CacheMiss:
         self._miss: Miss
         self._key: str | None = None  # of the flight that it is in
         self._leads = False
+        self._is_awaited = False
         self._waits_left = 0 if request.bandwidth else _MOST_WAITS
         self._waiting_since = 0.0
         self._timer: Timer | None = None
@@ -140,6 +141,7 @@ class CacheMiss:
     # While it leads
 
     def is_awaited(self) -> None:
+        self._is_awaited = True
         if self._control and not self._timer:
             self._control.hurry()
             wait = 0 if self._seems_a_stream() else _REVIEW_EVERY
@@ -218,6 +220,8 @@ class CacheMiss:
             self.abandon()
         else:
             hit = self._miss.finish(self._stored)
+            if not self._is_awaited:  # then whoever comes next needn't wait for the disk
+                self._leave_flight()
         if hit:
             return self._answer(hit)
         if self._fate is Fate.REPLACE:  # what was to take its place has gone

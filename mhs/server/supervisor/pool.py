@@ -9,7 +9,7 @@ from functools import partial
 
 from mhs.limits.broker import Broker
 from mhs.limits.flights import Board
-from mhs.limits.messages import Join, Leave, Need, Outcome, Pause
+from mhs.limits.messages import Join, Leave, Need, Outcome, Pause, StillLeading
 from mhs.net.loop import Loop
 from mhs.server import messages
 from mhs.server.control import ControlSocket
@@ -170,7 +170,7 @@ class Pool:
             case Need() | Pause():
                 self._broker.receive(child.link.send, message)
                 return
-            case Join() | Leave() | Outcome():
+            case Join() | StillLeading() | Leave() | Outcome():
                 self._board.receive(child.link.send, message)
                 return
             case messages.StatusWanted():
