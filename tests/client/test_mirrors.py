@@ -66,9 +66,9 @@ def mirror(origin):
     return add
 
 
-def starts(origin, prefix=""):
+def starts(origin):
     """Where each request began."""
-    asked = [exchange.headers.get("range", "bytes=0-") for exchange in origin.seen(prefix)]
+    asked = [exchange.headers.get("range", "bytes=0-") for exchange in origin.requests]
     return [int(re.match(r"bytes=(\d+)", text)[1]) for text in asked]
 
 
@@ -88,13 +88,12 @@ def test_mirrors_that_fail_or_have_other_bytes_are_dropped(client, origin, mirro
     assert_only(path)
 
 
-def test_a_quick_mirror_takes_over_from_one_that_stalls(client, origin, mirror, path):
+def test_a_quick_mirror_takes_over_from_one_that_stalls(client, mirror, path):
     urls = [mirror("slow", fault="stall", after=1000), mirror("quick", headers={"ETag": '"q"'})]
     page = client.download(urls, path, sha256=SHA256, split=2)
     assert (page.error, page.status, page.headers["content-length"]) == (None, 200, str(SIZE))
-    assert "content-range" not in page.headers
+    assert page.mirror == 0 and "content-range" not in page.headers
     assert_only(path)
-    assert 0 not in starts(origin, "/quick")
 
 
 def test_when_all_fail_the_old_file_stays_and_each_cause_is_named(engine, origin, mirror, path):
@@ -192,13 +191,13 @@ def test_max_body_and_the_deadline_cover_the_whole_file(engine, mirror, path):
 )
 @pytest.mark.parametrize("split", [None, 3])
 def test_without_a_checksum_only_a_strong_etag_joins_mirrors(
-    engine, origin, mirror, path, first, second, joins, split
+    engine, mirror, path, first, second, joins, split
 ):
     body = BODY if joins else OTHER
     breaks = mirror("a", BODY, first, fault="cut", after=600_000)
-    assert engine.download([breaks, mirror("b", body, second)], path, split=split).ok
+    page = engine.download([breaks, mirror("b", body, second)], path, split=split)
+    assert (page.error, page.mirror) == (None, 0 if joins else 1)
     assert_only(path, body)
-    assert (0 not in starts(origin, "/b")) == joins
 
 
 def test_a_wrong_mirror_among_good_ones_is_found(engine, mirror, path):
@@ -223,6 +222,15 @@ def test_a_file_that_changes_midway_starts_again(
     url = mirror("m", body, None if honours_if_range else headers, first=breaks)
     assert engine.download(url, path, split=2, retries=1).ok
     assert_only(path, new)
+
+
+def test_a_checksum_catches_a_change_that_no_header_shows(engine, origin, mirror, path):
+    def body(exchange):
+        return OTHER if exchange is origin.requests[0] else BODY
+
+    url = mirror("m", body, headers={}, first={"fault": "stall", "after": MIB})
+    assert engine.download(url, path, sha256=SHA256, split=2).ok
+    assert_only(path)
 
 
 def test_a_retry_continues_its_range(engine, origin, mirror, path):
@@ -282,6 +290,23 @@ def test_a_killed_download_resumes(engine, origin, mirror, path):
     assert engine.download(url, path, split=2).ok
     assert_only(path)
     assert min(starts(origin)[before:]) >= ranges[0][1] > 0
+
+
+def test_a_cancelled_task_keeps_its_bytes_for_the_next(origin, mirror, path):
+    url = mirror("m", first={"fault": "stall", "after": MIB})
+
+    async def main():
+        async with mhs.aio.embedded() as client:
+            task = asyncio.create_task(
+                client.download(url, path, lambda p: p.received == MIB and task.cancel(), split=1)
+            )
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            assert (await client.download(url, path, split=1)).ok
+
+    asyncio.run(main())
+    assert_only(path)
+    assert starts(origin) == [0, MIB - 1]
 
 
 def damage_record(**changes):

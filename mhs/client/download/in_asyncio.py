@@ -10,8 +10,8 @@ from mhs.result import Result
 async def run_job(job: Job, proceed_and_wait: Callable[[], Awaitable[object]]) -> Result:
     try:
         while True:
-            if job.writes_to_callers_object:
-                job.work()  # which may be no more thread-safe than asyncio's own objects
+            if job.needs_callers_thread:
+                job.work()
             else:
                 await asyncio.to_thread(job.work)
             job.report()
@@ -19,7 +19,7 @@ async def run_job(job: Job, proceed_and_wait: Callable[[], Awaitable[object]]) -
                 return job.result
             await proceed_and_wait()
     finally:
-        if job.writes_to_callers_object:
+        if job.needs_callers_thread:
             job.close()
         else:
             await asyncio.shield(asyncio.to_thread(job.close))

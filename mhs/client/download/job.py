@@ -67,9 +67,10 @@ def make_job(
 
 
 class Job(ABC):
+    needs_callers_thread = False
+
     def __init__(self, destination: Destination, on_progress: OnProgress | None) -> None:
         self.result: Result | None = None
-        self.writes_to_callers_object = not isinstance(destination, str | os.PathLike)
         self._destination = destination
         self._on_progress = on_progress
         self._target: Target | None = None
@@ -125,6 +126,8 @@ class _PlainJob(Job):
         common: Options,
     ) -> None:
         super().__init__(destination, on_progress)
+        # Such an object may feed the caller's event loop, and need not be thread-safe.
+        self.needs_callers_thread = not isinstance(destination, str | os.PathLike)
         url, options = url_and_options(request, common)
         self._call = BufferedCall(calls, url, options, getattr(request, "tag", None), on_progress)
 
@@ -200,8 +203,9 @@ class _MirroredJob(Job):
             threads.submit,
             checksum=self._checksum,
             most_calls=self._split or 1,
+            keeps_partial=resumes,
         )
-        self._cleanup.callback(self._file.close, keep=resumes)
+        self._cleanup.callback(self._file.close)
 
     def _work(self, target: Target) -> Result | None:
         from concurrent.futures import wait

@@ -53,12 +53,14 @@ class MirroredFile:
         checksum: str | None = None,
         algorithms: Iterable[str] = (),
         most_calls: int = 1,
+        keeps_partial: bool = True,
         call_tag: Any = None,
         may_start: Callable[[str], bool] = lambda url: True,
     ) -> None:
         """`folder` is for this file alone. What an earlier run has left there is continued.
 
         `checksum` is like `sha256:HEX`, and `algorithms` are further ones for `digests`.
+        With `keeps_partial`, a failure or a kill leaves what a later run can continue.
         `may_start` is asked before each call. One that it allows ends in `calls` with `call_tag`,
         also if it is cancelled.
         """
@@ -71,11 +73,13 @@ class MirroredFile:
         self._in_thread = in_thread
         self._checksum = checksum
         self._most_calls = most_calls
+        self._keeps_partial = keeps_partial
         self._joining = Joining.SAME_SIZE if checksum else Joining.SAME_ETAG
         self._pieces: list[Piece] = []
         self._cancelled: list[BufferedCall] = []
         self._source: tuple[Mirror, Result] | None = None  # the first response that was used
         self._last_failure: Result | None = None
+        self._ranges_joined = False  # whether a later response has added to the version
         self._attempts = 0
         self._began = self._saved_at = self._now = monotonic()
         algorithms = [*algorithms, checksum.partition(":")[0]] if checksum else algorithms
@@ -120,20 +124,23 @@ class MirroredFile:
             self.error = error
             message = f"can't write the body: {error.strerror or error}"
             self._end(failed(self._mirrors[0].url, "storage", message), self._mirrors[0])
-        if self._now - self._saved_at >= _SAVE_EVERY and self._pieces and self._can_be_resumed():
+        if self._now - self._saved_at >= _SAVE_EVERY and not self.result:
             self._saved_at = self._now
-            self._file.save_soon()
+            if self._is_worth_keeping():
+                self._file.save_soon()
 
-    def close(self, keep: bool = True) -> None:
-        """With `keep`, leave what a later run can continue. A last `proceed` ends the calls."""
+    def close(self) -> None:
+        """Keep or remove the partial file. A last `proceed` ends the calls."""
         self._cancel_all()
-        if keep and not (self.result and self.result.ok) and self._can_be_resumed():
+        if not (self.result and self.result.ok) and self._is_worth_keeping():
             self._file.set_aside()
         else:
             self._file.discard()
 
-    def _can_be_resumed(self) -> bool:
-        return self._file.held > 0 and any(map(self._could_add, self._mirrors))
+    def _is_worth_keeping(self) -> bool:
+        return (
+            self._keeps_partial and self._file.held > 0 and any(map(self._could_add, self._mirrors))
+        )
 
     def _could_add(self, mirror: Mirror) -> bool:
         return mirror.takes_ranges and self._file.version.may_ask(mirror.key, self._joining)
@@ -141,6 +148,8 @@ class MirroredFile:
     # Asking
 
     def _ask(self) -> None:
+        if len(self._pieces) >= self._most_calls:
+            return
         alive = [mirror for mirror in self._mirrors if not mirror.failure]
         if not alive and not self._pieces:
             self._give_up()
@@ -157,8 +166,7 @@ class MirroredFile:
                 beginner.takes_ranges &= beginner.dead_ends < _MOST_DEAD_ENDS
             self._start_anew()
         # Nothing can be shared out before the size is known.
-        overdue = all(piece.is_overdue(self._now) for piece in self._pieces)
-        if overdue and len(self._pieces) < self._most_calls:
+        if all(piece.is_overdue(self._now) for piece in self._pieces):
             for mirror in in_order_of_choice(alive, self._pieces, self._now):
                 if self._may_start(mirror.url):
                     self._start(mirror, _EVERYTHING)
@@ -252,7 +260,9 @@ class MirroredFile:
                 self._end(response, mirror)
                 return
             self._begin_version(piece, response, head)
-        elif not self._file.version.admit(mirror.key, head, self._joining):
+        elif self._file.version.admit(mirror.key, head, self._joining):
+            self._ranges_joined = True
+        else:
             self._misfit(piece)
             return
         self._source = self._source or (mirror, response)
@@ -263,7 +273,8 @@ class MirroredFile:
         for other in [other for other in self._pieces if other is not piece]:
             self._cancel(other)
         self._file.begin(Version.begun_by(piece.mirror.key, head))
-        self._starts_anew, self._source, self.resumed = False, None, 0
+        self._starts_anew = self._ranges_joined = False
+        self._source, self.resumed = None, 0
         offers_ranges = response.headers.get("accept-ranges") == "bytes"
         if response.status != heads.PARTIAL_CONTENT and self._most_calls > 1 and not offers_ranges:
             piece.mirror.takes_ranges = False
@@ -376,7 +387,9 @@ class MirroredFile:
             return
         result.error = "checksum"
         result.message = f"expected the {algorithm} {expected}, but got {self.digests[algorithm]}"
-        if version.is_mixed:
+        # With no validator, even one mirror's ranges may be of two versions.
+        unproven = self._ranges_joined and not version.if_range(mirror.key)
+        if version.is_mixed or unproven:
             self._joining = Joining.NEVER  # only then is it plain whose bytes are wrong
         elif not self.resumed:
             self._drop(mirror, result)
