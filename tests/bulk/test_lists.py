@@ -95,6 +95,7 @@ TABLES = {
     "one column": f"Link\n{A}\n{B}\n",
     "line ends in a cell": f'note,url\n"one\n# two\nthree",{A}\nx,"{B}"\n',
     "a quote that never closes": f'note\turl\n"one\t{A}\ntwo\t{B}\n',
+    "a URL whose quote never closes": f'note\turl\none\t{A}\ntwo\t"{B}\n',
     "two stray quotes": f'note\turl\n"one\t{A}\ntwo"\t{B}\n',
     "quotes in a cell": f'note\turl\n"one" cat\t{A}\n5" dog\t{B}\n',
     "Latin-1 elsewhere": f'note,url\ncafé,{A}\nx,"{B}"\n'.encode("latin-1"),

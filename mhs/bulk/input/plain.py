@@ -44,48 +44,51 @@ def read_plain(
 ) -> Iterator[Entry]:
     """`look_ahead` holds each entry back until the next line shows whether options follow it."""
     held: Entry | None = None
-    # Without options, tabs between URLs could also be those of a table.
-    doubtful_line = None
-    certain = options.format == "aria2"
-    warned = False
+    # Until an option shows up, tabs between URLs could also be those of a table.
+    in_doubt = options.format != "aria2"
+    warned_of_options = False
+
+    def warn_of_mirrors(entry: Entry) -> None:
+        nonlocal in_doubt
+        if in_doubt:
+            in_doubt = False
+            options.note(
+                f"taking the URLs on line {entry.line} for mirrors of one file;"
+                " if they are columns of a table, give --column"
+            )
+
     for number, line in lines:
         text = line.strip(BLANKS)
         if not text or text[0] == "#" or text == '""':
             continue
         if line[0] != text[0] and (option := ARIA2_OPTION.match(line)):
-            certain = True
+            in_doubt = False
             if not held:
                 yield _stray_option(number, option["name"], look_ahead)
             elif option["name"] == "checksum":
                 held = _with_checksum(held, _COMMENT.sub("", option["value"]).strip(BLANKS))
-            elif not warned:
-                warned = True
+            elif not warned_of_options:
+                warned_of_options = True
                 options.note(
                     "ignoring all aria2 options but checksum,"
                     f" such as {option['name'][:40]!r} on line {number}"
                 )
             continue
-        if held:
-            yield held
         if len(line) > MAX_LINE:
             entry = Entry(number, text[:QUOTED_START], problem=TOO_LONG)
         elif " " in text or "\t" in text:
             entry = spaced_entry(number, text)
-            if entry.mirrors and not doubtful_line:
-                doubtful_line = number
         else:
             entry = Entry(number, text if text[0] == "h" else unquoted(text))
-        if look_ahead:
-            held = entry
-        else:
-            yield entry
+        ready, held = (held, entry) if look_ahead else (entry, None)
+        if ready:
+            if ready.mirrors:
+                warn_of_mirrors(ready)
+            yield ready
     if held:
+        if held.mirrors:
+            warn_of_mirrors(held)
         yield held
-    if doubtful_line and not certain:
-        options.note(
-            f"took the URLs on line {doubtful_line} for mirrors of one file;"
-            " if they are columns of a table, give --column"
-        )
 
 
 def spaced_entry(number: int, text: str) -> Entry:

@@ -119,9 +119,11 @@ def _sloppy_row(text: str, delimiter: str, url_start: re.Pattern[str]) -> list[s
         return pieces
     if len(pieces) != len(cells):
         return cells
-    # Quotes that don't enclose their cell are part of its text.
-    pairs = zip(cells, pieces, strict=True)
-    return [cell if _WELL_QUOTED.fullmatch(piece) else piece for cell, piece in pairs]
+    # Quotes that don't enclose their cell are part of its text, but no URL starts with one.
+    return [
+        cell if _WELL_QUOTED.fullmatch(piece) or url_start.match(cell.lstrip(BLANKS)) else piece
+        for cell, piece in zip(cells, pieces, strict=True)
+    ]
 
 
 def _url_columns(cells: list[str], url_start: re.Pattern[str]) -> list[int]:

@@ -9,6 +9,7 @@ from typing import IO
 
 from mhs.bulk.model import Record, WorkItem
 from mhs.bulk.output.shards import ShardWriter
+from mhs.content.media import media_type
 from mhs.result import Headers, Result
 
 _MAX_SAMPLES = 10_000  # in a shard; loaders shuffle and share out whole shards
@@ -77,9 +78,9 @@ class SampleWriter:
 
 def _extension(content_type: str, *urls: str) -> str:
     """Always that of a known media type. Loaders decode by it, and would unpickle a `.pkl`."""
-    media_type = content_type.partition(";")[0].strip().lower()
-    by_type = _extension_of_type(media_type)
-    if by_type and media_type not in _VAGUE_TYPES:
+    named = media_type(content_type)
+    by_type = _extension_of_type(named)
+    if by_type and named not in _VAGUE_TYPES:
         return by_type
     for url in urls:
         path = url.partition("?")[0].split("/", 3)[-1]
@@ -92,9 +93,9 @@ def _extension(content_type: str, *urls: str) -> str:
     return by_type or "bin"
 
 
-def _extension_of_type(media_type: str) -> str | None:
-    known = _known_types().guess_extension(media_type)
-    return _MORE_TYPES.get(media_type) or (known and known.removeprefix("."))
+def _extension_of_type(name: str) -> str | None:
+    known = _known_types().guess_extension(name)
+    return _MORE_TYPES.get(name) or (known and known.removeprefix("."))
 
 
 @cache
