@@ -29,7 +29,7 @@ def measure(args, work):
     columns = "Page", "Clients on each instance", "Shared", "Last answer", "Origin's requests"
     table = Table("A crowd on one page", *columns, caption=caption)
     config = {
-        "server": {"instance_min": INSTANCES, "instance_max": INSTANCES},
+        "scheduler": {"instance_min": INSTANCES, "instance_max": INSTANCES},
         "engine": {"cache_dir": work / "crowd-cache"},
     }
     with _slow_origin() as origin, mhs_server(work, config) as server:

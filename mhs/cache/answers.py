@@ -1,13 +1,12 @@
 """Making the response to a request from a stored one: whole, a range, or a 304. No I/O."""
 
-from collections.abc import Callable
 from http import HTTPStatus
 from typing import NamedTuple
 
 from mhs import heads
 from mhs.cache.bodies import BodyFile
 from mhs.cache.entry import Entry
-from mhs.cache.fields import Head
+from mhs.cache.fields import Head, joined
 from mhs.cache.query import Query
 
 _NOT_IN_A_304 = frozenset(
@@ -26,36 +25,38 @@ class Hit(NamedTuple):
 NOT_STORED = Hit(b"HTTP/1.1 504 Gateway Timeout\r\nContent-Length: 0\r\n\r\n", b"", "hit", False)
 
 
-def answer(
-    entry: Entry, query: Query, now: float, body_file: Callable[[Entry, range], BodyFile]
-) -> tuple[bytes, bytes | BodyFile]:
-    """The head and the body. `body_file` gives a part of a body that has its own file."""
-    head, part = (entry.head, range(entry.size)) if query.is_plain else _select(entry, query)
-    head = b"%bAge: %d\r\n\r\n" % (head, max(0, now - entry.born))
-    if entry.body_id and part:
-        return head, body_file(entry, part)
-    return head, entry.body[part.start : part.stop]
+def answer(entry: Entry, query: Query, now: float) -> tuple[bytes, bytes | range]:
+    """The head, and the body. For a body that has its own file, that is the part to be read."""
+    age = b"Age: %d\r\n\r\n" % (now - entry.born if now > entry.born else 0)
+    if query.is_plain:
+        return entry.head + age, range(entry.size) if entry.body_id else entry.body
+    head, part = _select(entry, query)
+    return head + age, part if entry.body_id and part else entry.body[part.start : part.stop]
 
 
 def _select(entry: Entry, query: Query) -> tuple[bytes, range]:
     whole, nothing = range(entry.size), range(0)
     if _client_has(entry, query):
-        head = Head.parse(entry.head).without(_NOT_IN_A_304)
-        return head.with_status(b"304 Not Modified").unfinished(), nothing
+        lines = Head.parse(entry.head).lines_without(_NOT_IN_A_304)
+        return _with_status(entry, b"304 Not Modified", lines), nothing
     if query.is_head:
         return entry.head, nothing
     if not (query.range and whole and entry.status == heads.OK and _range_applies(entry, query)):
         return entry.head, whole
     part, head = whole[query.range], Head.parse(entry.head)
     if part:
-        span = b"%d-%d" % (part[0], part[-1])
-        head = head.without(_NOT_IN_A_206).with_status(b"206 Partial Content")
+        status, span = b"206 Partial Content", b"%d-%d" % (part[0], part[-1])
+        lines = head.lines_without(_NOT_IN_A_206)
     else:
-        span = b"*"
-        head = head.only({b"date", b"etag", b"last-modified"})
-        head = head.with_status(b"416 Range Not Satisfiable")
-    lines = b"Content-Range: bytes %b/%d" % (span, entry.size), b"Content-Length: %d" % len(part)
-    return head.adding(*lines).unfinished(), part
+        status, span = b"416 Range Not Satisfiable", b"*"
+        lines = head.lines_of({b"date", b"etag", b"last-modified"})
+    lines += b"Content-Range: bytes %b/%d" % (span, entry.size), b"Content-Length: %d" % len(part)
+    return _with_status(entry, status, lines), part
+
+
+def _with_status(entry: Entry, status: bytes, lines: list[bytes]) -> bytes:
+    version = entry.head.split(maxsplit=1)[0]
+    return joined([version + b" " + status, *lines])
 
 
 def _client_has(entry: Entry, query: Query) -> bool:

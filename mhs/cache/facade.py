@@ -2,21 +2,13 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
 
 from mhs.cache import policy
 from mhs.cache.answers import NOT_STORED, Hit, answer
 from mhs.cache.miss import Context, Miss, Trusts, is_usable
-from mhs.cache.policy import Reuse
 from mhs.cache.query import Query
 from mhs.cache.store import Store
 
-_SOURCES = {
-    Reuse.FRESH: "hit",
-    Reuse.SHARED: "shared",
-    Reuse.STALE: "stale",
-    Reuse.STALE_WHILE_REVALIDATING: "stale",
-}
 _REFRESH_EVERY = 5.0  # seconds, for one entry
 _MOST_REFRESHES = 1024
 
@@ -59,9 +51,10 @@ class Cache:
         if entry:
             now = self._clock()
             if reuse := policy.reuse(entry, query, now, waiting_since):
-                head, body = answer(entry, query, now, partial(store.body_file, name))
-                refresh = reuse is Reuse.STALE_WHILE_REVALIDATING and self._may_refresh(name, query)
-                return Hit(head, body, _SOURCES[reuse], refresh)
+                head, body = answer(entry, query, now)
+                source, wants_refresh = reuse
+                refresh = wants_refresh and self._may_refresh(name, query)
+                return Hit(head, store.body(name, entry, body), source, refresh)
         if query.only_if_cached:
             return NOT_STORED
         validators = policy.validators(entry) if entry and not query.is_conditional else ()

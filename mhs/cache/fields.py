@@ -1,70 +1,64 @@
 """Reading the header fields that matter to a cache. No I/O."""
 
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from datetime import timezone
 from email.utils import parsedate_to_datetime
-from typing import NamedTuple
+from functools import lru_cache
 
 from mhs import heads
 
 _LONGEST_TIME = 2**31  # seconds. RFC 9111 lets any greater number count as this.
+_LONGEST_DATE = 64
+_FOLD = re.compile(rb"\n[ \t]+")
 _MEMBER = re.compile(rb'(?:"(?:[^"\\]|\\.)*"?|[^,"])+')
 
 
-class Field(NamedTuple):
-    name: bytes  # in lower case
-    value: bytes
-    line: bytes  # as it came, without its line end
+class Head:
+    """A status line and header lines, without their line ends. Names are given in lower case."""
 
-
-class Head(NamedTuple):
-    status_line: bytes
-    fields: tuple[Field, ...]
+    def __init__(self, status_line: bytes, lines: list[bytes]) -> None:
+        self.status_line, self.lines = status_line, lines
+        self.status = heads.status(status_line)
+        self.names: list[bytes] = []  # of each line
+        self._values: dict[bytes, list[bytes]] = {}
+        for line in lines:
+            name, _, value = line.partition(b":")
+            name = name.strip().lower()
+            self.names.append(name)
+            self._values.setdefault(name, []).append(value.strip())
 
     @classmethod
     def parse(cls, head: bytes) -> "Head":
-        lines: list[bytes] = []
-        for line in head.rstrip(b"\r\n").split(b"\n"):
-            heads.add_unfolded(lines, line.removesuffix(b"\r"))
-        return cls(lines[0], tuple(field(line) for line in lines[1:] if b":" in line))
+        status_line, *lines = _FOLD.sub(b" ", head.replace(b"\r\n", b"\n")).split(b"\n")
+        return cls(status_line, [line for line in lines if b":" in line])
 
-    @property
-    def status(self) -> int:
-        return heads.status(self.status_line)
+    def has(self, names: Iterable[bytes]) -> bool:
+        """Whether it has any of them."""
+        return not self._values.keys().isdisjoint(names)
 
-    def values(self, name: bytes) -> list[bytes]:
-        return [field.value for field in self.fields if field.name == name]
+    def values(self, name: bytes) -> Sequence[bytes]:
+        return self._values.get(name, ())
 
     def first(self, name: bytes) -> bytes:
-        return next(iter(self.values(name)), b"")
+        return self._values[name][0] if name in self._values else b""
 
-    def only(self, names: Container[bytes]) -> "Head":
-        return Head(self.status_line, tuple(f for f in self.fields if f.name in names))
+    def lines_of(self, names: Container[bytes]) -> list[bytes]:
+        return [line for name, line in zip(self.names, self.lines, strict=True) if name in names]
 
-    def without(self, names: Container[bytes]) -> "Head":
-        return Head(self.status_line, tuple(f for f in self.fields if f.name not in names))
-
-    def adding(self, *lines: bytes) -> "Head":
-        return Head(self.status_line, self.fields + tuple(map(field, lines)))
-
-    def with_status(self, status: bytes) -> "Head":
-        return Head(self.status_line.split()[0] + b" " + status, self.fields)
-
-    def unfinished(self) -> bytes:
-        """The head without the empty line at its end, so that Age can be added."""
-        return b"\r\n".join([self.status_line, *(field.line for field in self.fields), b""])
+    def lines_without(self, names: Container[bytes]) -> list[bytes]:
+        pairs = zip(self.names, self.lines, strict=True)
+        return [line for name, line in pairs if name not in names]
 
 
-def field(line: bytes) -> Field:
-    name, _, value = line.partition(b":")
-    return Field(name.strip().lower(), value.strip(), line)
+def joined(lines: Iterable[bytes]) -> bytes:
+    """Lines of a head, but not the empty one at its end, so that Age can be added."""
+    return b"\r\n".join([*lines, b""])
 
 
 def members(values: Iterable[bytes]) -> list[bytes]:
     """The members of a list that may take several lines. A comma within quotes is text."""
-    found = (member.strip() for value in values for member in _MEMBER.findall(value))
-    return [member for member in found if member]
+    return [bare for value in values for each in _MEMBER.findall(value) if (bare := each.strip())]
 
 
 def directives(values: Iterable[bytes]) -> dict[bytes, bytes]:
@@ -87,6 +81,11 @@ def seconds(text: bytes | None) -> int | None:
 
 def date(text: bytes) -> float | None:
     """None if `text` is not a date."""
+    return _date(text) if 0 < len(text) <= _LONGEST_DATE else None
+
+
+@lru_cache(maxsize=256)  # all responses of one second have the same Date
+def _date(text: bytes) -> float | None:
     try:
         moment = parsedate_to_datetime(text.decode("latin-1"))
         return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()

@@ -51,7 +51,7 @@ class Folder:
             )
         self.root = f"{self._parent}/mhs-cache-v{VERSION}"
         self.entries = f"{self.root}/entries"
-        self._use_key(os.urandom(_KEY_SIZE))
+        self.key = os.urandom(_KEY_SIZE)
 
     def prepare(self) -> None:
         """Make it ready for use. Raises ConfigError, but not for a disk that is merely full."""
@@ -73,14 +73,6 @@ class Folder:
         os.makedirs(self.entries, 0o700, exist_ok=True)
         self.agree_on_key()
 
-    def hash(self, data: bytes) -> str:
-        hasher = self._hasher.copy()
-        hasher.update(data)
-        return hasher.hexdigest()
-
-    def url_hash(self, url: str) -> str:
-        return self.hash(b"url " + url.encode(errors="surrogatepass"))
-
     def read_key(self) -> bool:
         """Take the folder's key. False if it is missing or damaged."""
         try:
@@ -91,8 +83,7 @@ class Folder:
         key = data[:_KEY_SIZE]
         if len(key) != _KEY_SIZE or data != _key_file(key):
             return False
-        if key != self.key:
-            self._use_key(key)
+        self.key = key
         return True
 
     def agree_on_key(self) -> None:
@@ -146,12 +137,16 @@ class Folder:
             return False
         return bool(found == tag and since <= when <= time.time())
 
-    def _use_key(self, key: bytes) -> None:
-        self._hasher = blake2b(key=key, digest_size=16)
-        self.key = key
-
     def _unusable(self, reason: object) -> ConfigError:
         return ConfigError(f"can't use {self._given} for the cache: {reason}")
+
+
+def keyed_hash(key: bytes, data: bytes) -> str:
+    return blake2b(data, key=key, digest_size=16).hexdigest()
+
+
+def hash_of_url(key: bytes, url: str) -> str:
+    return keyed_hash(key, b"url " + url.encode(errors="surrogatepass"))
 
 
 def write_file(path: str, data: bytes, flags: int = os.O_CREAT | os.O_EXCL) -> None:

@@ -12,7 +12,7 @@ from mhs.cache import policy
 from mhs.cache.answers import Hit, answer
 from mhs.cache.bodies import BLOCK
 from mhs.cache.entry import LARGEST_INLINE_BODY, MOST_ADDRESSES, Entry
-from mhs.cache.fields import Head
+from mhs.cache.fields import Head, joined
 from mhs.cache.query import Query
 from mhs.cache.store import Store
 from mhs.cache.writer import Upload
@@ -73,7 +73,10 @@ class Miss:
         self._upload: Upload | None = None
 
     def begin(self, head: bytes, address: str, seconds_taken: float) -> Fate:
-        """The final head has come from `address`, so long after the request went out."""
+        """The final head has come, so long after the request went out.
+
+        `address` is where from, or all the places that it may be from, with spaces between.
+        """
         self.abandon()
         parsed, query, now = Head.parse(head), self._query, self._context.clock()
         if query.is_unsafe:
@@ -202,7 +205,9 @@ class Miss:
             body_id=old.body_id,
             body=old.body,
             stored=self._context.clock(),
-            addresses=tuple({*old.addresses, arrival.address}),  # each has given it some fields
+            addresses=tuple(
+                {*old.addresses, *arrival.address.split(" ")}
+            ),  # each has given it some fields
         )
         first_name = self._store.name_of(self._url, self._query)
         entry = entry._replace(variant=self._store.variant_of(first_name, self._query, entry.vary))
@@ -215,7 +220,7 @@ class Miss:
             report(False)
         if not self.validators:
             return None  # the conditions were the client's own, and so is the 304
-        cookies = b"".join(f.line + b"\r\n" for f in head.only(policy.COOKIE_FIELDS).fields)
+        cookies = joined(head.lines_of(policy.COOKIE_FIELDS))
         return self._hit(name, entry._replace(head=entry.head + cookies), "revalidated")
 
     def _is_confirmed(self, entry: Entry, not_modified: Head) -> bool:
@@ -231,5 +236,5 @@ class Miss:
         self._store.put(name, entry, upload, self._asked_at, lambda ok: report(ok and shareable))
 
     def _hit(self, name: str, entry: Entry, source: str) -> Hit:
-        body_file = partial(self._store.body_file, name)
-        return Hit(*answer(entry, self._query, self._context.clock(), body_file), source, False)
+        head, body = answer(entry, self._query, self._context.clock())
+        return Hit(head, self._store.body(name, entry, body), source, False)

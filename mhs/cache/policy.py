@@ -4,9 +4,10 @@ These are pure functions, which are told the time. docs/cache.md lists where the
 than the RFC, and what the option `max_age` adds to it.
 """
 
-import enum
+import re
 from email.utils import formatdate
 from http import HTTPStatus
+from typing import NamedTuple
 
 from mhs import heads, urls
 from mhs.cache import fields
@@ -25,6 +26,7 @@ _ABOUT_THE_REQUEST = frozenset({206, 304, 407, 408, 412, 416, 417, 428, 429, 431
 _HEURISTIC_SHARE = 0.1  # of the time since the last change
 _LONGEST_HEURISTIC_LIFETIME = 24 * 3600
 _CLOCK_TOLERANCE = 1.0
+_LENGTHS = re.compile(rb"\ncontent-length:([^\n]*)", re.I).findall
 _NEVER_STORED = COOKIE_FIELDS | {
     b"age",
     b"authentication-info",
@@ -45,18 +47,22 @@ _NEVER_UPDATED = frozenset(
 )
 
 
-class Reuse(enum.Enum):
-    FRESH = enum.auto()
-    SHARED = enum.auto()  # it came while this request waited for it
-    STALE = enum.auto()  # which the request accepts
-    STALE_WHILE_REVALIDATING = enum.auto()
+class Reuse(NamedTuple):
+    source: str  # as in `Result.cache`
+    wants_refresh: bool = False
+
+
+FRESH = Reuse("hit")
+SHARED = Reuse("shared")  # it came while this request waited for it
+STALE = Reuse("stale")  # which the request accepts
+STALE_WHILE_REVALIDATING = Reuse("stale", wants_refresh=True)
 
 
 def may_store(head: Head, query: Query, now: float) -> bool:
     status, said = head.status, _directives(head)
     if query.no_store or b"no-store" in said or b"private" in said or b"*" in _vary(head):
         return False
-    if status < heads.OK or status in _ABOUT_THE_REQUEST or len(head.unfinished()) > LARGEST_HEAD:
+    if status < heads.OK or status in _ABOUT_THE_REQUEST or len(_whole(head)) > LARGEST_HEAD:
         return False
     if b"must-understand" in said and status not in _KNOWN_STATUSES:
         return False
@@ -65,7 +71,7 @@ def may_store(head: Head, query: Query, now: float) -> bool:
     lifetime = _explicit_lifetime(head, said, _date(head) or now)
     if status in heads.REDIRECTS:
         # Its target may depend on the cookie, which the next client wouldn't get.
-        return bool(lifetime) or not head.only(COOKIE_FIELDS).fields
+        return bool(lifetime) or not head.has(COOKIE_FIELDS)
     if status in _HEURISTIC_STATUSES:
         return True
     # An error that is stale from the start would only push out a page that can be validated.
@@ -77,11 +83,9 @@ def entry_for(
 ) -> Entry:
     """The entry for a head that has come `now`, as yet without its body and its variant."""
     said, sent = _directives(head), _date(head)
-    if not head.values(b"date"):
-        head = head.adding(b"Date: " + formatdate(now, usegmt=True).encode())
     sent = now if sent is None else sent
     modified = fields.date(head.first(b"last-modified"))
-    set_cookie = set_cookie or bool(head.only(COOKIE_FIELDS).fields)
+    set_cookie = set_cookie or head.has(COOKIE_FIELDS)
 
     lifetime = _explicit_lifetime(head, said, sent)
     may_guess = not set_cookie and (head.status in _HEURISTIC_STATUSES or b"public" in said)
@@ -94,8 +98,10 @@ def entry_for(
     no_cache = said.get(b"no-cache") == b""
     # With an argument, no-cache only names fields that mustn't be passed on.
     named = b",".join([said.get(b"no-cache", b""), *head.values(b"connection")]).lower()
-    kept = head.without(_NEVER_STORED | set(fields.members([named]))).unfinished()
-    codings = (name.removeprefix(b"x-") for name in heads.encodings(head.unfinished()))
+    kept = head.lines_without(_NEVER_STORED.union(fields.members([named])))
+    if not head.values(b"date"):
+        kept.append(b"Date: " + formatdate(now, usegmt=True).encode())
+    codings = heads.encodings(_whole(head)) if head.values(b"content-encoding") else []
     return Entry(
         born=now - max(now - sent, (age or 0) + seconds_taken),
         stored=now,
@@ -110,22 +116,21 @@ def entry_for(
         or (set_cookie and not lifetime)
         or bool(said.keys() & {b"must-revalidate", b"proxy-revalidate", b"s-maxage"}),
         set_cookie=set_cookie,
-        addresses=(address,),
+        addresses=tuple(address.split(" ")),
         vary=b",".join(sorted(_vary(head))),
         variant="",
-        codings=b",".join(codings),
+        codings=b",".join(name.removeprefix(b"x-") for name in codings),
         etag=head.first(b"etag"),
         last_modified=head.first(b"last-modified") if modified is not None else b"",
         body_id="",
-        head=kept,
+        head=fields.joined([head.status_line, *kept]),
         body=b"",
     )
 
 
 def with_length(entry: Entry, size: int) -> Entry | None:
     """`entry`, for a body of `size` bytes. None if its head promised another size."""
-    head = Head.parse(entry.head)
-    stated = fields.members(head.values(b"content-length"))
+    stated = fields.members(_LENGTHS(entry.head))
     if any(length.lstrip(b"0") != (b"%d" % size).lstrip(b"0") for length in stated):
         return None
     if stated or entry.status == HTTPStatus.NO_CONTENT:
@@ -135,9 +140,9 @@ def with_length(entry: Entry, size: int) -> Entry | None:
 
 def updated_head(entry: Entry, not_modified: Head) -> Head:
     """The stored head, with the fields of a 304 in place of its own."""
-    news = not_modified.without(_NEVER_UPDATED).fields
-    old = Head.parse(entry.head).without({b"date", *(field.name for field in news)})
-    return Head(old.status_line, old.fields + news)
+    old, updated = Head.parse(entry.head), set(not_modified.names) - _NEVER_UPDATED
+    lines = old.lines_without(updated | {b"date"}) + not_modified.lines_of(updated)
+    return Head(old.status_line, lines)
 
 
 def accepts(query: Query, entry: Entry) -> bool:
@@ -153,7 +158,7 @@ def reuse(entry: Entry, query: Query, now: float, waiting_since: float = 0) -> R
     if query.no_cache or now < entry.stored - _CLOCK_TOLERANCE:  # or the clock was set back
         return None
     if waiting_since and entry.stored >= waiting_since and is_shareable(entry):
-        return Reuse.SHARED
+        return SHARED
     age = now - entry.born
     if query.oldest is not None and age >= query.oldest:
         return None
@@ -161,14 +166,14 @@ def reuse(entry: Entry, query: Query, now: float, waiting_since: float = 0) -> R
         if max(0, now - entry.stored) >= query.max_age:
             return None
         if entry.status < heads.FIRST_ERROR_STATUS:
-            return Reuse.FRESH
+            return FRESH
     if age + query.min_fresh < entry.lifetime and not entry.no_cache:
-        return Reuse.FRESH
+        return FRESH
     if entry.never_stale or query.min_fresh:
         return None
     if age < entry.lifetime + entry.stale_while_revalidate:
-        return Reuse.STALE_WHILE_REVALIDATING
-    return Reuse.STALE if age < entry.lifetime + query.max_stale else None
+        return STALE_WHILE_REVALIDATING
+    return STALE if age < entry.lifetime + query.max_stale else None
 
 
 def is_shareable(entry: Entry) -> bool:
@@ -207,8 +212,8 @@ def supersedes(head: Head, entry: Entry, query: Query) -> bool:
     """Whether this response shows that `entry` is out of date."""
     status = head.status
     if status == heads.PARTIAL_CONTENT or (query.is_head and status == entry.status):
-        names_a_version = head.only({b"etag", b"last-modified"}).fields
-        return bool(names_a_version) and not is_same_version(entry, head)
+        names_a_version = head.has((b"etag", b"last-modified"))
+        return names_a_version and not is_same_version(entry, head)
     if query.is_head or status in _ABOUT_THE_REQUEST:
         return False
     return status < heads.FIRST_ERROR_STATUS or status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
@@ -228,6 +233,10 @@ def invalidated_urls(url: str, head: Head) -> set[str]:
             if url.startswith(origin.prefix + "/"):  # no site may clear another's pages
                 found.add(other)
     return found
+
+
+def _whole(head: Head) -> bytes:
+    return fields.joined([head.status_line, *head.lines])
 
 
 def _directives(head: Head) -> dict[bytes, bytes]:

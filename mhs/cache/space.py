@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from mhs.cache.folder import OWN_FILE, URL_FOLDER, Folder, remove_file, write_file
+from mhs.cache.folder import OWN_FILE, URL_FOLDER, Folder, hash_of_url, remove_file, write_file
 from mhs.files import listing, new_token
 
 UNIT = 4096  # what a file system gives to a folder, or to the smallest file
@@ -154,7 +154,7 @@ def clear(folder: Folder) -> Usage:
 
 
 def clear_url(folder: Folder, url: str) -> Usage:
-    url_hash = folder.url_hash(url)
+    url_hash = hash_of_url(folder.key, url)
     gone = folder.invalidate(url_hash)
     found = _items_in(gone, in_reach=True) if gone else []
     for item in found:

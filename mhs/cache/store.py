@@ -12,18 +12,19 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from mhs.cache.bodies import BodyFile
 from mhs.cache.entry import LARGEST_FILE, Entry, decode
-from mhs.cache.folder import Folder, remove_file, remove_url_folder
+from mhs.cache.folder import Folder, hash_of_url, keyed_hash, remove_file, remove_url_folder
 from mhs.cache.keeper import Keeper
 from mhs.cache.query import Query
 from mhs.cache.writer import Upload, Writer
 
 _MOST_REMEMBERED = 16 * 1024 * 1024  # bytes
 _ENTRY_OVERHEAD = 1024
+_LONGEST_URL_REMEMBERED = 512
 _MOST_DAMAGED = 1024
 _LONGEST_WAIT = 5.0  # for the threads, in seconds
 
@@ -31,6 +32,7 @@ _LONGEST_WAIT = 5.0  # for the threads, in seconds
 class _Remembered(NamedTuple):
     """A decoded entry, which holds for as long as its file is the same."""
 
+    path: str
     inode: int
     changed_ns: int
     size: int
@@ -47,6 +49,14 @@ class _Change:
     done: threading.Event = field(default_factory=threading.Event)
 
 
+def _name(key: bytes, url: str, partition: bytes) -> str:
+    url_hash = hash_of_url(key, url)
+    return f"{url_hash}/{keyed_hash(key, url_hash.encode() + partition)}"
+
+
+_remembered_name = lru_cache(maxsize=8192)(_name)
+
+
 class Store:
     def __init__(self, path: str, max_size: int) -> None:
         self.largest_body = max_size // 4
@@ -61,11 +71,11 @@ class Store:
         self._damaged: dict[str, None] = {}  # bodies, by id
 
     def name_of(self, url: str, query: Query) -> str:
-        url_hash = self._folder.url_hash(url)
-        return f"{url_hash}/{self._folder.hash(url_hash.encode() + query.partition)}"
+        name = _remembered_name if len(url) <= _LONGEST_URL_REMEMBERED else _name
+        return name(self._folder.key, url, query.partition)
 
     def variant_of(self, name: str, query: Query, vary: bytes) -> str:
-        return self._folder.hash(name.encode() + query.variant(vary)) if vary else ""
+        return keyed_hash(self._folder.key, name.encode() + query.variant(vary)) if vary else ""
 
     def find(self, name: str, query: Query) -> tuple[str, Entry | None, str]:
         """The name of the request's entry, that entry if there is one, and its variant."""
@@ -136,7 +146,7 @@ class Store:
 
     def invalidate(self, url: str) -> None:
         """Every process misses at once, whatever its request's private part or variant."""
-        url_hash = self._folder.url_hash(url)
+        url_hash = hash_of_url(self._folder.key, url)
         with self._lock:
             for name, change in self._changes.items():
                 change.cancelled |= name.startswith(url_hash)
@@ -147,7 +157,10 @@ class Store:
         if gone:
             self._writer.submit(partial(remove_url_folder, gone))
 
-    def body_file(self, name: str, entry: Entry, part: range) -> BodyFile:
+    def body(self, name: str, entry: Entry, part: bytes | range) -> bytes | BodyFile:
+        """What `answers.answer` has chosen, ready to be read."""
+        if isinstance(part, bytes):
+            return part
         body_id = entry.body_id
         on_damage = partial(self._forget_body, name, body_id)
         return BodyFile(body_id, part, partial(self._open, name, body_id), self._close, on_damage)
@@ -160,11 +173,10 @@ class Store:
     def _read(self, name: str) -> Entry | None:
         if change := self._changes.get(name):
             return None if self._is_outdated(name, change) else change.entry
-        path = f"{self._folder.entries}/{name}"
         known = self._remembered.get(name)
         if known:
             try:
-                found = os.stat(path)
+                found = os.stat(known.path)
             except OSError:
                 return None
             if found.st_mtime_ns != known.changed_ns or found.st_ino != known.inode:
@@ -174,12 +186,13 @@ class Store:
             if not known:
                 return None
             self._remember(name, known)
-        self._keeper.note_use(path)
+        self._keeper.note_use(known.path)
         return known.entry
 
     def _read_file(self, name: str) -> _Remembered | None:
+        path = f"{self._folder.entries}/{name}"
         try:
-            descriptor = os.open(f"{self._folder.entries}/{name}", os.O_RDONLY | os.O_NONBLOCK)
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
             try:
                 found = os.fstat(descriptor)
                 data = os.read(descriptor, min(found.st_size, LARGEST_FILE))
@@ -189,7 +202,7 @@ class Store:
             return None
         entry = decode(data, name)
         size = len(data) + _ENTRY_OVERHEAD
-        return _Remembered(found.st_ino, found.st_mtime_ns, size, entry) if entry else None
+        return _Remembered(path, found.st_ino, found.st_mtime_ns, size, entry) if entry else None
 
     def _remember(self, name: str, new: _Remembered) -> None:
         if old := self._remembered.pop(name, None):

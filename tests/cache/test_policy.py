@@ -8,7 +8,6 @@ from mhs.cache import is_private_header, policy
 from mhs.cache.answers import answer
 from mhs.cache.entry import decode, encode
 from mhs.cache.fields import Head
-from mhs.cache.policy import Reuse
 from tests.cache.rig import ADDRESS, START, URL, date, head, query
 
 CC = "Cache-Control: "
@@ -79,7 +78,7 @@ def test_how_long_it_is_fresh(lines, seconds):
     stored = entry(*lines)
     assert policy.reuse(stored, query(), START + seconds) is None
     if seconds:
-        assert policy.reuse(stored, query(), START + seconds - 1) is Reuse.FRESH
+        assert policy.reuse(stored, query(), START + seconds - 1) is policy.FRESH
 
 
 def test_the_time_that_the_response_took_is_part_of_its_age():
@@ -96,15 +95,15 @@ def test_nothing_is_fresh_after_the_clock_was_set_back():
         ("", CC + "no-cache", 0, None),
         ("", "Pragma: no-cache", 0, None),
         ("", CC + "max-age=0", 0, None),
-        ("", CC + "max-age=10", 9, Reuse.FRESH),
+        ("", CC + "max-age=10", 9, policy.FRESH),
         ("", CC + "max-age=10", 11, None),
-        ("", CC + "min-fresh=20", 39, Reuse.FRESH),
+        ("", CC + "min-fresh=20", 39, policy.FRESH),
         ("", CC + "min-fresh=20", 41, None),
-        ("", CC + "max-stale=10", 69, Reuse.STALE),
+        ("", CC + "max-stale=10", 69, policy.STALE),
         ("", CC + "max-stale=10", 71, None),
-        ("", CC + "max-stale", 10**6, Reuse.STALE),
+        ("", CC + "max-stale", 10**6, policy.STALE),
         ("must-revalidate", CC + "max-stale", 61, None),
-        ("stale-while-revalidate=10", "A: b", 69, Reuse.STALE_WHILE_REVALIDATING),
+        ("stale-while-revalidate=10", "A: b", 69, policy.STALE_WHILE_REVALIDATING),
         ("stale-while-revalidate=10", "A: b", 71, None),
         ("stale-while-revalidate=10, s-maxage=60", "A: b", 61, None),
     ],
@@ -116,13 +115,13 @@ def test_directives(said, asked, age, expected):
 @pytest.mark.parametrize(
     ("status", "lines", "max_age", "expected"),
     [
-        (200, [], 31, Reuse.FRESH),
+        (200, [], 31, policy.FRESH),
         (200, [], 29, None),
-        (200, [CC + "no-cache", COOKIE, "Age: 5000"], 31, Reuse.FRESH),
+        (200, [CC + "no-cache", COOKIE, "Age: 5000"], 31, policy.FRESH),
         (200, [CC + "max-age=60"], 29, None),
         (200, [CC + "max-age=60"], 0, None),
         (404, [], 31, None),
-        (404, [CC + "max-age=60"], 31, Reuse.FRESH),
+        (404, [CC + "max-age=60"], 31, policy.FRESH),
     ],
 )
 def test_the_option_max_age(status, lines, max_age, expected):
@@ -133,12 +132,12 @@ def test_the_option_max_age(status, lines, max_age, expected):
 @pytest.mark.parametrize(
     ("lines", "waiting_since", "expected"),
     [
-        ([], START - 1, Reuse.SHARED),
+        ([], START - 1, policy.SHARED),
         ([], START + 1, None),
         ([CC + "no-cache"], START - 1, None),
         ([COOKIE], START - 1, None),
         ([COOKIE, CC + "max-age=0"], START - 1, None),
-        ([COOKIE, CC + "max-age=60"], START - 1, Reuse.SHARED),
+        ([COOKIE, CC + "max-age=60"], START - 1, policy.SHARED),
     ],
 )
 def test_who_waited_shares_the_answer(lines, waiting_since, expected):
@@ -170,8 +169,7 @@ def test_codings_that_a_request_accepts(coding, accepted, expected):
 
 def test_fields_for_one_client_or_one_connection_are_not_stored():
     lines = COOKIE, "Connection: a", "A: 1", "Keep-Alive: 5", CC + 'no-cache="B, c"', "b: 2", "D: 4"
-    names = [field.name for field in Head.parse(entry(*lines).head).fields]
-    assert names == [b"cache-control", b"d", b"date"]
+    assert Head.parse(entry(*lines).head).names == [b"cache-control", b"d", b"date"]
 
 
 def test_an_unsafe_method_invalidates_only_its_own_origin():
@@ -208,6 +206,6 @@ def test_any_head_survives_storing(lines, asked):
     stored = entry(*lines)._replace(body=b"a\nb", size=3)
     assert decode(encode(stored, "name"), "name") == stored
     assert decode(encode(stored, "name"), "another") is None
-    given_head, body = answer(stored, query(*asked), START, None)
+    given_head, body = answer(stored, query(*asked), START)
     assert given_head.index(b"\r\n\r\n") == len(given_head) - 4
     assert body in b"a\nb"
