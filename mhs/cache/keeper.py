@@ -14,7 +14,10 @@ _SWEEP_ABOVE, _SWEEP_DOWN_TO = 0.9, 0.7  # of the size. The gap pays for measuri
 _ROUND = 1.0  # seconds
 _PATIENCE = 1.0  # how long writes wait for a sweep, before they are dropped instead
 _REST_AFTER_FAILURE = 10  # times as long as the sweep took
-_MOST_USES, _USES_IN_A_ROUND = 20_000, 1000
+_MOST_USES = 10_000
+# Uses matter only to the next sweep, so they are recorded as the cache grows, and else seldom.
+_USES_AFTER_GROWTH, _USES_EVERY = 0.02, 60.0
+_LARGEST_SPARE = 64 * space.UNIT
 
 
 class Keeper:
@@ -22,6 +25,9 @@ class Keeper:
         self._folder, self._max_size = folder, max_size
         self._tally = space.Tally(folder)
         self._uses: dict[str, None] = {}  # paths, in order
+        self._uses_due = time.monotonic() + _USES_EVERY
+        self._total_at_uses = 0
+        self._spare = 0  # room that is in the tally, but not yet used
         self._wanted = 0  # the room that a write is waiting for
         self._resting_until = 0.0
         self._full_since: float | None = None
@@ -36,6 +42,21 @@ class Keeper:
 
     def reserve(self, size: int) -> None:
         """Take room for a write, which may block for a moment. Raises OSError if there is none."""
+        if size > self._spare:
+            # Taking more than is needed saves the next few writes a visit to the tally.
+            extra = min(self._max_size // 1024 // space.UNIT * space.UNIT, _LARGEST_SPARE)
+            self._take(size + extra)
+            self._spare += size + extra
+        self._spare -= size
+
+    def close(self, timeout: float) -> None:
+        """A sweep for room gets time to finish, or short programs would never make any."""
+        self._closing = True
+        self._wake.set()
+        self._thread.join(timeout)
+        self._stopped = True
+
+    def _take(self, size: int) -> None:
         while (total := self._tally.total() + size) > self._max_size:
             self._full_since = self._full_since or time.monotonic()
             self._wanted = size
@@ -49,13 +70,6 @@ class Keeper:
         if total > self._max_size * _SWEEP_ABOVE:
             self._wake.set()
 
-    def close(self, timeout: float) -> None:
-        """A sweep for room gets time to finish, or short programs would never make any."""
-        self._closing = True
-        self._wake.set()
-        self._thread.join(timeout)
-        self._stopped = True
-
     def _run(self) -> None:
         while True:
             is_last = self._closing
@@ -67,7 +81,8 @@ class Keeper:
             self._wake.clear()
 
     def _tidy(self) -> None:
-        self._record_uses()
+        with suppress(OSError):
+            self._record_uses()
         with suppress(OSError):
             self._folder.agree_on_key()
         started = time.monotonic()
@@ -84,7 +99,12 @@ class Keeper:
         return self._tally.total() + self._wanted > self._max_size * _SWEEP_ABOVE
 
     def _record_uses(self) -> None:
-        for path in list(self._uses)[:_USES_IN_A_ROUND]:
+        total, now = self._tally.total(), time.monotonic()
+        has_grown = abs(total - self._total_at_uses) > self._max_size * _USES_AFTER_GROWTH
+        if not (has_grown or now > self._uses_due or self._closing or self._needs_room()):
+            return
+        self._total_at_uses, self._uses_due = total, now + _USES_EVERY
+        for path in list(self._uses):
             del self._uses[path]
             # By descriptor, or a newer entry could get the time of change of the one before it.
             with suppress(OSError), open(path, "rb", buffering=0) as file:

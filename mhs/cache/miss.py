@@ -87,14 +87,13 @@ class Miss:
         if parsed.status == heads.NOT_MODIFIED:
             self._not_modified = _Arrival(parsed, address, now, seconds_taken)
             return Fate.REPLACE if self.validators else Fate.PASS
-        name, old = self._find()
-        if old and parsed.status in policy.SERVER_FAILURES:
-            self._is_failure = policy.stands_in_for_error(old, query, now)
-            if self._is_failure:
-                return Fate.REPLACE
+        if parsed.status in policy.SERVER_FAILURES and self._stand_in():
+            self._is_failure = True
+            return Fate.REPLACE
         if not query.is_head and policy.may_store(parsed, query, now) and self._may_fit(parsed):
             self._entry = policy.entry_for(parsed, address, now, seconds_taken)
             return Fate.STORE
+        name, old = self._find()
         if old and policy.supersedes(parsed, old, query):
             self._store.remove(name)
         return Fate.PASS
@@ -139,12 +138,8 @@ class Miss:
 
     def stale_for_failure(self) -> Hit | None:
         """The origin can't be reached: a stale answer, if stale-if-error allows one."""
-        if self._query.is_unsafe:
-            return None
-        name, entry = self._find()
-        if entry and policy.stands_in_for_error(entry, self._query, self._context.clock()):
-            return self._hit(name, entry, "stale")
-        return None
+        found = None if self._query.is_unsafe else self._stand_in()
+        return self._hit(*found, "stale") if found else None
 
     def abandon(self) -> None:
         """Drop whatever hasn't been finished."""
@@ -158,6 +153,12 @@ class Miss:
     def _find(self) -> tuple[str, Entry | None]:
         name, entry, _ = self._store.find(self._store.name_of(self._url, self._query), self._query)
         return name, entry if entry and is_usable(entry, self._query, self._trusts) else None
+
+    def _stand_in(self) -> tuple[str, Entry] | None:
+        name, entry = self._find()
+        if entry and policy.stands_in_for_error(entry, self._query, self._context.clock()):
+            return name, entry
+        return None
 
     def _may_fit(self, head: Head) -> bool:
         length = head.first(b"content-length")

@@ -11,7 +11,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -46,7 +46,7 @@ class _Change:
     entry: Entry | None
     asked_at: float = 0
     cancelled: bool = False
-    done: threading.Event = field(default_factory=threading.Event)
+    done: threading.Event | None = None  # for readers of a body that has its own file
 
 
 def _name(key: bytes, url: str, partition: bytes) -> str:
@@ -91,7 +91,7 @@ class Store:
 
     def place_for(self, name: str, entry: Entry) -> str:
         """The name under which `find` will look for `entry`."""
-        first = self._read(name)
+        first = self._read(name) if entry.vary else None
         if first and first.vary == entry.vary and first.variant != entry.variant:
             return f"{name}-{entry.variant}"
         return name
@@ -114,7 +114,7 @@ class Store:
         on_done: Callable[[bool], None],
     ) -> None:
         """`on_done` is told, in any thread, whether other processes can now find the entry."""
-        change = _Change(entry, asked_at)
+        change = _Change(entry, asked_at, done=threading.Event() if entry.body_id else None)
 
         def commit() -> None:
             stored = False
@@ -223,7 +223,8 @@ class Store:
         with self._lock:
             if self._changes.get(name) is change:
                 del self._changes[name]
-        change.done.set()
+        if change.done:
+            change.done.set()
 
     def _is_outdated(self, name: str, change: _Change) -> bool:
         url_hash = name.partition("/")[0]
@@ -238,7 +239,7 @@ class Store:
 
     def _open(self, name: str, body_id: str) -> int:
         change = self._changes.get(name)
-        if change and not change.done.wait(_LONGEST_WAIT):
+        if change and change.done and not change.done.wait(_LONGEST_WAIT):
             raise OSError(errno.ETIMEDOUT, "the body is still being written")
         return os.open(f"{self._folder.entries}/{name}.{body_id}.body", os.O_RDONLY | os.O_NONBLOCK)
 

@@ -122,12 +122,10 @@ class Writer:
             self._create_in_folder(path, data)
 
     def _create_in_folder(self, path: str, data: bytes) -> None:
-        parent = os.path.dirname(path)
-        is_new = not os.access(parent, os.F_OK)
-        self._keeper.reserve(on_disk(len(data)) + is_new * UNIT)
-        if is_new:
-            with suppress(FileExistsError):
-                os.mkdir(parent, 0o700)
+        self._keeper.reserve(on_disk(len(data)))
+        with suppress(FileExistsError):
+            os.mkdir(os.path.dirname(path), 0o700)
+            self._keeper.reserve(UNIT)
         write_file(path, data)
 
     def _run(self) -> None:
