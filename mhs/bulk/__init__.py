@@ -1,8 +1,13 @@
-"""The work behind `mhs fetch`: from a list of URLs to files. Not a public interface.
+"""The work behind `mhs fetch`, `mhs crawl` and `mhs check`. Not a public interface.
 
-run       one run: skips what is done, feeds the workers, and records what comes back
+run       one run: takes items from its agenda, feeds the workers, and brings back the outcomes
+listed    the agenda of `mhs fetch`: a list
+crawl/    the agendas of `mhs crawl` and `mhs check`
+sitemaps  the sitemaps that an agenda has yet to read
+ledger    what earlier runs have done, and the lines of this one
+tally     how a run stands
 input/    from the bytes of a list to entries
-workers/  work items in, records out: in this process, or on a Dask cluster
+workers/  work items in, outcomes out: in this process, or on a Dask cluster
 output/   the folder: its lock, file names, bodies and manifest
 hosts     work items that wait for their host
 model     the values that pass between these

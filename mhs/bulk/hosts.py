@@ -23,7 +23,6 @@ class _Host:
         "active",
         "blocks",
         "head",
-        "held",
         "limit",
         "listed",
         "name",
@@ -40,16 +39,21 @@ class _Host:
         self.tail: list[WorkItem] = []
         self.active = 0
         self.pace: Pace | None = None
-        self.held = False
         self.resting = False  # whether it is among the timers
         self.listed = False  # whether it is among the ready
 
 
 class HostQueue:
-    """Hands out at most `limit` items of a host at once."""
+    """Hands out at most `limit` items of a host at once.
 
-    def __init__(self, limit: int, clock: Callable[[], float] = time.monotonic) -> None:
+    With `slow_start`, a host begins with one, and has to earn the others through `widen`.
+    """
+
+    def __init__(
+        self, limit: int, clock: Callable[[], float] = time.monotonic, slow_start: bool = False
+    ) -> None:
         self._limit = limit
+        self._first_limit = 1 if slow_start else limit
         self._clock = clock
         self._hosts: dict[str, _Host] = {}
         self._ready: deque[_Host] = deque()
@@ -69,7 +73,7 @@ class HostQueue:
         self._waiting += 1
         host = self._hosts.get(item.host)
         if host is None:
-            host = self._hosts[item.host] = _Host(item.host, self._limit)
+            host = self._hosts[item.host] = _Host(item.host, self._first_limit)
         if len(host.head) < _BLOCK and not host.tail and not host.blocks:
             host.head.append(item)
             self._review(host)
@@ -87,7 +91,7 @@ class HostQueue:
         while self._ready:
             host = self._ready.popleft()
             host.listed = False
-            if host.held or host.resting or host.active >= host.limit:
+            if host.resting or host.active >= host.limit:
                 continue
             item = host.head.popleft()
             if not host.head:
@@ -108,17 +112,20 @@ class HostQueue:
         self._hosts[item.host].head.appendleft(item)
         self._waiting += 1
 
-    def hold(self, item: WorkItem, held: bool) -> None:
-        """Stop or restart the handing out of items for the host of an item that is out."""
+    def widen(self, item: WorkItem, count: int) -> None:
+        """Let the host of an item that is out have that many more at once, within the limit."""
         host = self._hosts[item.host]
-        host.held = held
+        host.limit = min(self._limit, host.limit + count)
         self._review(host)
 
-    def keep_pace(self, item: WorkItem, rate: float, one_at_a_time: bool = False) -> None:
+    def narrow(self, item: WorkItem) -> None:
+        """Halve what the host of an item that is out may have at once."""
+        host = self._hosts[item.host]
+        host.limit = max(1, host.limit // 2)
+
+    def keep_pace(self, item: WorkItem, rate: float) -> None:
         """Count the item that was just handed out against a number a second for its host."""
         host, now = self._hosts[item.host], self._clock()
-        if one_at_a_time:
-            host.limit = 1
         if not host.pace or host.pace.rate != rate:
             host.pace = Pace(rate, now)
         pace = host.pace
@@ -127,8 +134,28 @@ class HostQueue:
         # A host without items is forgotten after its rest, and its pace with it.
         seconds = pace.seconds_until_next() if host.head else pace.seconds_until_full()
         if seconds:
+            self.rest(item, seconds)
+
+    def rest(self, item: WorkItem, seconds: float) -> None:
+        """Hand out nothing for the host of an item that is out, unless it is resting already."""
+        host = self._hosts[item.host]
+        if not host.resting:
             host.resting = True
-            heapq.heappush(self._timers, (now + seconds, host.name))
+            heapq.heappush(self._timers, (self._clock() + seconds, host.name))
+
+    def withdraw(self, item: WorkItem) -> list[WorkItem]:
+        """Take away all that wait for the host of an item that is out."""
+        host = self._hosts[item.host]
+        items: list[WorkItem] = []
+        while host.head:
+            items += host.head
+            host.head.clear()
+            self._refill(host)
+        self._waiting -= len(items)
+        if host.listed:
+            host.listed = False
+            self._ready.remove(host)
+        return items
 
     def next_due(self) -> float | None:
         """Seconds until a host's rest ends."""
@@ -138,7 +165,7 @@ class HostQueue:
         self._store.close()
 
     def _review(self, host: _Host) -> None:
-        if host.listed or host.resting or host.held:
+        if host.listed or host.resting:
             return
         if host.head:
             if host.active < host.limit:

@@ -1,13 +1,15 @@
 """The values that pass between the parts of a run. All of them can be pickled."""
 
+import enum
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from mhs.cookies import Cookie
 from mhs.errors import Error
 from mhs.hops import HopRequest
 from mhs.request import NO_OPTIONS, Options, header_pairs
-from mhs.result import RedirectResponse
+from mhs.text import redact
 from mhs.urls import Credentials
 
 # Strongest first, with the number of hex digits.
@@ -27,11 +29,12 @@ class Settings(NamedTuple):
     """What the command line chose."""
 
     folder: str
-    output: str = "files"  # files, warc, or none
+    output: str = "files"  # files, markdown, warc, or none
     parallel: int = 100
     per_host: int = 16
     rate: float = 0
-    robots: bool = False
+    refresh: bool = False
+    max_wait: float = 0  # seconds for which a host that answers only 429 is asked again
     options: Options = NO_OPTIONS
     proxy: str | None = None
     ca_file: str | None = None
@@ -54,12 +57,15 @@ class Entry(NamedTuple):
     sitemap: bool = False  # whether the URL is a sitemap, whose URLs are wanted in its place
 
 
-class Redirected(NamedTuple):
-    """Where redirects have led an item. Only with robots.txt are they not left to the engine."""
+class Find(enum.IntFlag):
+    """What a worker is to look for in a response."""
 
-    url: str
-    options: Options
-    redirects: tuple[RedirectResponse, ...]
+    NOTHING = 0
+    REDIRECT = enum.auto()  # report it as the record's `location`, and don't follow it
+    LINKS = enum.auto()
+    ANCHORS = enum.auto()  # and the fragments of any links
+    SITEMAP = enum.auto()  # the URLs of a sitemap, which is not stored
+    SITEMAP_NAMES = enum.auto()  # the sitemaps that a robots.txt names; likewise
 
 
 class WorkItem(NamedTuple):
@@ -73,9 +79,40 @@ class WorkItem(NamedTuple):
     line: int | None
     options: Options | None
     checksum: str | None
-    redirected: Redirected | None = None
+    extra: Record | None = None  # further keys for its line of the manifest, as JSON values
+    stored: Record | None = None  # the line of an intact copy, to replace only if it has changed
+    find: Find = Find.NOTHING
+    foreign: bool = False  # whether its origin must not see the secrets among the run's headers
     retries_used: int = 0  # in earlier calls
     head_refused: bool = False  # so that a check of the link takes GET
+
+
+class FoundLink(NamedTuple):
+    """All that one page says about one URL."""
+
+    url: str  # without a fragment
+    requisite: bool = False
+    nofollow: bool = False
+    fragments: Sequence[str] = ()
+
+
+class Found(NamedTuple):
+    """What a worker has found in a body."""
+
+    links: Sequence[FoundLink] = ()
+    anchors: Sequence[str] | None = None  # None unless it is HTML, and was searched to its end
+    malformed: Sequence[str] = ()  # references that are no URL
+    is_stylesheet: bool = False
+    sitemaps: Sequence[str] = ()
+    problem: str = ""  # why a sitemap could not be read to its end
+
+
+class Outcome(NamedTuple):
+    """What has become of a work item."""
+
+    record: Record
+    found: Found | None = None
+    stored: Record | None = None  # the item's, if that copy stays: it is current, or all there is
 
 
 class Running(NamedTuple):
@@ -88,7 +125,7 @@ class Running(NamedTuple):
 
 
 class Fetching(Protocol):
-    """Work items in, records out, here or on a cluster. Work advances only in `wait`."""
+    """Work items in, outcomes out, here or on a cluster. Work advances only in `wait`."""
 
     @property
     def hungry(self) -> bool:
@@ -96,14 +133,30 @@ class Fetching(Protocol):
 
     def add(self, item: WorkItem) -> None: ...
 
-    def wait(self, timeout: float) -> list[Record]: ...
+    def wait(self, timeout: float) -> list[Outcome]: ...
 
     def running(self) -> list[Running]: ...
 
     def close(self) -> None: ...
 
     def __len__(self) -> int:
-        """How many items still owe their record."""
+        """How many items still owe their outcome."""
+
+
+class Agenda(Protocol):
+    """What a run has to fetch: a list, or a crawl. It writes each outcome into the run's ledger."""
+
+    ended: bool  # whether `take` has given its last item
+
+    def take(self) -> list[WorkItem] | None:
+        """The items from one slice of work, which may be none. None if it has to wait."""
+
+    def settle(self, outcomes: list[Outcome]) -> None: ...
+
+    def conclude(self, complete: bool) -> None:
+        """The last call before `close`, also after a failure or an interruption."""
+
+    def close(self) -> None: ...
 
 
 def has_body(options: Options | None) -> bool:
@@ -148,6 +201,18 @@ def failure(
         "message": message,
         "line": line,
     }
+
+
+def bad_entry(entry: Entry, error: str, message: str, status: int = 0) -> Record:
+    """The line for an entry that never became an item. It has no id."""
+    # Without the half characters that some JSON readers refuse.
+    url = redact(entry.url).encode(errors="replace").decode()
+    return failure(None, url, entry.line, error, message, status)
+
+
+def failure_of(item: WorkItem, error: str, message: str, status: int = 0) -> Record:
+    record = failure(item.id, redact(item.url), item.line, error, message, status)
+    return record | item.extra if item.extra else record
 
 
 def success(

@@ -1,14 +1,15 @@
-"""What `mhs fetch` shows: its progress on a terminal, and its summary."""
+"""What a run shows: its progress on a terminal, and its summary."""
 
 import os
 import time
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from mhs.bulk.input.source import Source
 from mhs.bulk.model import Running
 from mhs.bulk.output.names import MANIFEST
-from mhs.bulk.run import Tally
+from mhs.bulk.tally import Tally
 from mhs.text import one_line
 
 _DELAY = 0.5  # a run that is over by then never pays for importing rich
@@ -34,7 +35,12 @@ def summary(tally: Tally, folder: str) -> str:
     seconds = time.monotonic() - tally.started
     took = f"{seconds:.1f} s" if seconds < 60 else time_text(seconds)
     counts = [f"{tally.received:,} received ({size_text(tally.size)} in {took})"]
-    others = {"done before": tally.skipped, "repeated": tally.repeated, "failed": tally.failed}
+    others = {
+        "unchanged": tally.unchanged,
+        "done before": tally.skipped,
+        "repeated": tally.repeated,
+        "failed": tally.failed,
+    }
     counts += [f"{count:,} {what}" for what, count in others.items() if count]
     lines = [", ".join(counts)]
     for cause, count in tally.causes.most_common():
@@ -42,15 +48,17 @@ def summary(tally: Tally, folder: str) -> str:
         for record in tally.examples[cause]:
             where = f"line {record['line']}" if record["line"] else ""
             why = "" if record["error"] == "http_status" else record["message"]
-            facts = filter(None, (where, record["url"][:200], why))
-            lines.append(f"        {one_line(': '.join(facts))}")
+            facts = ": ".join(filter(None, (where, record["url"][:200], why)))
+            if referrer := record.get("referrer"):
+                facts += f" (from {referrer[:200]})"
+            lines.append(f"        {one_line(facts)}")
     if tally.failed:
         lines.append(f"Each failure has a line in {one_line(os.path.join(folder, MANIFEST))}")
     return "\n".join(lines)
 
 
 class Display:
-    def __init__(self, tally: Tally, sources: list[Source]) -> None:
+    def __init__(self, tally: Tally, sources: Sequence[Source]) -> None:
         self._tally = tally
         self._sources = sources
         self._samples: deque[tuple[float, float, int]] = deque()
@@ -62,7 +70,7 @@ class Display:
         self._discount_earlier_bytes(running)
         # A running file counts by its share, so that even a single one has a time left.
         shares = sum(min(1, each.received / each.total) for each in running if each.total)
-        fetched = tally.received + tally.failed + shares
+        fetched = tally.received + tally.unchanged + tally.failed + shares
         self._samples.append((now, fetched, tally.size + sum(each.received for each in running)))
         while len(self._samples) > 2 and now - self._samples[0][0] > _SPAN:
             self._samples.popleft()
@@ -91,9 +99,9 @@ class Display:
 
     def _total(self) -> int | None:
         """How many entries the list has. Until its end, judged by how far it has been read."""
-        if self._tally.list_ended:
-            return self._tally.listed
-        if not self._sources or any(source.may_block for source in self._sources):
+        if self._tally.list_ended or not self._sources:
+            return self._tally.listed  # for a crawl, those that it has found so far
+        if any(source.may_block for source in self._sources):
             return None
         read = sum(source.position for source in self._sources)
         size = sum(source.size for source in self._sources)
@@ -110,7 +118,7 @@ class Display:
         span = max(now - then, 0.01)
         pace = max(0, fetched - fetched_then) / span
         passed = tally.skipped + tally.repeated
-        done = tally.received + tally.failed + passed
+        done = tally.received + tally.unchanged + tally.failed + passed
         about = "" if tally.list_ended else "about "
         facts = [f"{done:,} of {about}{total:,}" if total else f"{done:,} done"]
         if tally.failed:

@@ -1,24 +1,72 @@
 import contextlib
 import hashlib
+import io
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
+from mhs.cli import running
+from mhs.cli.main import main
 from tests.support.helpers import PATIENCE, wait_for
+from tests.support.routes import serve_file
+
+
+def run_here(*arguments):
+    """Run an mhs command in this process. Gives its exit status, stdout and stderr."""
+    stdout, stderr = io.StringIO(), io.StringIO()
+    with (
+        contextlib.redirect_stdout(stdout),
+        contextlib.redirect_stderr(stderr),
+        mock.patch.object(running, "tune_collector"),
+    ):
+        try:
+            ended = main(list(map(str, arguments)))
+        except SystemExit as usage:
+            ended = usage.code
+    return ended, stdout.getvalue(), stderr.getvalue()
+
+
+def html(origin, path, *links, body="", headers=()):
+    """Serve a page with these links, as a static server would. Gives its URL."""
+    text = body + "".join(f'<a href="{link}">link</a>' for link in links)
+    return serve(origin, path, text, "text/html", headers)
+
+
+def serve(origin, path, text, content_type, headers=()):
+    def answer(exchange):
+        if headers:
+            return exchange.reply(200, text, {"Content-Type": content_type, **headers})
+        exchange.query["type"] = content_type
+        return serve_file(exchange, text.encode())
+
+    return origin.route(path, answer)
+
+
+def redirect(origin, path, target, status=301):
+    return origin.page(path, "", status, {"Location": target})
+
+
+def targets(origin):
+    """What the origin was asked for since the last call, apart from robots.txt."""
+    asked = sorted(x.target for x in origin.requests if x.target != "/robots.txt")
+    origin.requests.clear()
+    return asked
 
 
 class Fetch:
-    """Runs `mhs fetch` into one folder, and reads what it leaves there."""
+    """Runs `mhs fetch`, or its like, into one folder, and reads what it leaves there."""
 
-    def __init__(self, home, stack):
+    def __init__(self, home, stack, command="fetch"):
+        self.command = command
         self.home = home
         self.folder = home / "out"
         self._stack = stack
 
     def start(self, *arguments, prefix=(), **popen):
-        command = [*prefix, sys.executable, "-W", "error", "-m", "mhs.cli.main", "fetch"]
+        command = [*prefix, sys.executable, "-W", "error", "-m", "mhs.cli.main", self.command]
         command += ["-o", self.folder, *arguments]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen(list(map(str, command)), text=True, **(pipes | popen))
@@ -35,6 +83,12 @@ class Fetch:
 
     def __call__(self, *arguments, status=0, stdin=None, **popen):
         return self.finish(self.start(*arguments, **popen), status, stdin)
+
+    def here(self, *arguments, status=0):
+        """The same in this process, which is quicker. Gives what it wrote to stderr."""
+        ended, stdout, stderr = run_here(self.command, "-o", self.folder, *arguments)
+        assert (ended, stdout) == (status, ""), stderr
+        return stderr
 
     def list(self, lines, name="list.txt"):
         """Write a list, in which objects become JSON. Gives the arguments that read it."""
@@ -83,6 +137,12 @@ class Fetch:
 def fetch(tmp_path):
     with contextlib.ExitStack() as stack:
         yield Fetch(tmp_path, stack)
+
+
+@pytest.fixture
+def crawl(tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield Fetch(tmp_path, stack, "crawl")
 
 
 @pytest.fixture(params=["embedded", "server", "robots"])

@@ -8,7 +8,7 @@ from mhs.bulk.model import Entry, Settings
 from mhs.bulk.output import bodies, warc
 from mhs.bulk.output.folder import Lock
 from mhs.bulk.output.names import item_for
-from mhs.bulk.workers import fetcher
+from mhs.bulk.workers import fetcher, tasks
 from mhs.client.download.resume import ResumableFile
 from tests.support.helpers import wait_for
 
@@ -16,12 +16,12 @@ from tests.support.helpers import wait_for
 @pytest.mark.parametrize(
     ("output", "owner", "step", "size"),
     [
-        ("files", fetcher.Fetcher, "_request", 10),
+        ("files", fetcher, "options_for", 10),
         ("files", bodies, "path_of", 10),
         ("files", bodies, "path_of", 1_000_000),
         ("files", ResumableFile, "_start", 1_000_000),
         ("warc", warc.Archive, "_entries", 10),
-        ("none", fetcher, "record_of", 10),
+        ("none", tasks, "record_of", 10),
     ],
 )
 def test_a_page_that_raises_fails_alone(tmp_path, monkeypatch, origin, output, owner, step, size):
@@ -39,7 +39,7 @@ def test_a_page_that_raises_fails_alone(tmp_path, monkeypatch, origin, output, o
     with closing(fetcher.Fetcher(Settings(str(tmp_path), output, per_host=1))) as pages:
         for item in *bad, good:
             pages.add(item)
-        wait_for(lambda: records.extend(pages.wait(0.01)) or not len(pages))
+        wait_for(lambda: records.extend(x.record for x in pages.wait(0.01)) or not len(pages))
     lock.release()
     assert {(record["url"], record["error"], record.get("message")) for record in records} == {
         *((item.url, "internal", "ValueError: unforeseen") for item in bad),

@@ -52,10 +52,22 @@ def test_a_host_rests_even_when_it_has_no_job_left():
 def test_a_job_that_is_put_back_goes_first():
     queue = HostQueue(5)
     first, second = filled(queue, a=2)
-    queue.hold(queue.pop(), True)
-    assert queue.pop() is None
-    queue.hold(first, False)
-    queue.put_back(first)
+    queue.put_back(queue.pop())
     queue.done(first)
     assert list(iter(queue.pop, None)) == [first, second]
+    queue.close()
+
+
+def test_a_host_earns_its_slots_after_a_slow_start_and_can_lose_them():
+    queue = HostQueue(4, slow_start=True)
+    filled(queue, a=300)
+    [first] = iter(queue.pop, None)
+    queue.widen(first, 10)
+    others = list(iter(queue.pop, None))
+    assert len(others) == 3
+    queue.narrow(first)
+    for job in others:
+        queue.done(job)
+    assert len(list(iter(queue.pop, None))) == 1
+    assert len(queue.withdraw(first)) == 295 and len(queue) == 0
     queue.close()

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from mhs.bulk.model import Running
-from mhs.bulk.run import Tally
+from mhs.bulk.tally import Tally
 from mhs.cli import progress
 
 MB = 10**6

@@ -1,16 +1,16 @@
-"""Where finished bodies go: a tree of files here, or WARC files in warc.py."""
+"""Where finished bodies go: a tree of files here, or the formats of markdown.py and warc.py."""
 
 import hashlib
 import os
 from collections.abc import Callable
 from typing import Protocol
 
-from mhs.bulk.model import Record, WorkItem, failure, success
-from mhs.bulk.output.file_writer import FileWriter, move
-from mhs.bulk.output.folder import WORK, folds_case
+from mhs.bulk.model import Record, WorkItem, failure_of, success
+from mhs.bulk.output.file_writer import move
+from mhs.bulk.output.folder import folds_case
 from mhs.bulk.output.names import path_of
+from mhs.bulk.output.validators import note_validators
 from mhs.client.download.resume import ResumableFile
-from mhs.files import new_token
 from mhs.result import Result
 from mhs.text import redact
 
@@ -22,24 +22,27 @@ class OutputFormat(Protocol):
     def close(self) -> None: ...
 
 
+class EncodingFormat(OutputFormat, Protocol):
+    """A format that has work to do on every body. It is called from several threads."""
+
+    def put_bytes(self, item: WorkItem, result: Result, body: bytes, record: Record) -> Record:
+        """Like `put`, for a body that is in memory."""
+
+
 class FileTree:
     def __init__(self, folder: str) -> None:
-        self.writer = FileWriter(f"{folder}/{WORK}/new-{new_token()}")
         self._folder = os.fsencode(f"{folder}/")
         self._folds_case = folds_case(folder)
 
     def put(self, item: WorkItem, result: Result, head: bytes, file: str, record: Record) -> None:
-        move(file, self._place(item, record))
-
-    def put_soon(self, item: WorkItem, body: bytes, record: Record) -> None:
-        """The item and its record come back from `writer` when the file is in place."""
-        self.writer.add(self._place(item, record), body, (item, record))
+        move(file, self.place(item, record))
 
     def close(self) -> None:
-        self.writer.close()
+        pass
 
-    def _place(self, item: WorkItem, record: Record) -> bytes:
-        name = record["path"] = path_of(item, self._folds_case)
+    def place(self, item: WorkItem, record: Record, ending: str = "") -> bytes:
+        """The full path of the item's file, whose name is noted in `record`."""
+        name = record["path"] = path_of(item, self._folds_case) + ending
         return self._folder + name.encode()  # UTF-8 whatever the locale, as in the manifest
 
 
@@ -48,6 +51,10 @@ def record_of(item: WorkItem, result: Result, size: int | None, sha256: str | No
     final_url = result.final_url
     if final_url != item.target and final_url:
         record["final_url"] = final_url
+    if sha256:
+        note_validators(result.head, record)
+    if item.extra:
+        record.update(item.extra)
     return record
 
 
@@ -57,18 +64,14 @@ def examine(item: WorkItem, result: Result, body: bytes) -> Record:
     return (item.checksum and _verify(item, record, lambda name: _digest(name, body))) or record
 
 
-def keep_part(output: OutputFormat, item: WorkItem, result: Result, part: ResumableFile) -> Record:
-    """The record of a body that is on disk. Raises OSError, and may take long."""
+def examine_part(item: WorkItem, result: Result, part: ResumableFile) -> Record:
+    """The same for a body that is on disk. Raises OSError, and may take long."""
     assert part.digests
     digests = part.digests.result(part.size)
     record = record_of(item, result, part.size, digests["sha256"])
     if part.total:
         record["status"] = 200  # the file is whole, not a range of one
-    wrong = _verify(item, record, digests.__getitem__) if item.checksum else None
-    if not wrong:
-        output.put(item, result, part.head, part.path, record)
-    part.discard()
-    return wrong or record
+    return (item.checksum and _verify(item, record, digests.__getitem__)) or record
 
 
 def _digest(algorithm: str, body: bytes) -> str:
@@ -81,7 +84,7 @@ def _verify(item: WorkItem, record: Record, digest: Callable[[str], str]) -> Rec
     found = digest(algorithm)
     if found != expected:
         message = f"expected the {algorithm} {expected}, but got {found}"
-        return failure(item.id, record["url"], item.line, "checksum", message, record["status"])
+        return failure_of(item, "checksum", message, record["status"])
     if algorithm != "sha256":
         record["checksum"] = item.checksum
     return None

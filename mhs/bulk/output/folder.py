@@ -4,8 +4,10 @@
     .mhs/new-TOKEN     a small file on its way to its name
     .mhs/parts/ID/     a large file's bytes so far, and the headers that they came with
     .mhs/open/NAME     marks a WARC file whose end may be torn
+    .mhs/frontier.db   the links of a crawl's pages
+    .mhs/check.db      the same for a check that has not finished
 
-A run that leaves nothing unfinished removes all of it.
+A run that leaves nothing unfinished removes all but the frontier.
 """
 
 import fcntl
@@ -19,6 +21,8 @@ WORK = ".mhs"
 LOCK = f"{WORK}/lock"
 PARTS = f"{WORK}/parts"
 OPEN = f"{WORK}/open"
+FRONTIER = f"{WORK}/frontier.db"
+CHECK_FRONTIER = f"{WORK}/check.db"
 
 
 def holder(folder: str) -> str | None:
@@ -45,7 +49,7 @@ class Lock:
             while not self._take():
                 pass
         except BlockingIOError:
-            raise FolderError(f"another mhs fetch is already running in {folder}") from None
+            raise FolderError(f"another mhs command is already running in {folder}") from None
         except OSError as error:
             raise FolderError(f"can't use {folder} for output: {error.strerror}") from None
 

@@ -1,4 +1,4 @@
-"""manifest.jsonl: the record of a folder, and the only state that resuming needs.
+"""manifest.jsonl: the record of a folder, and the only state that resuming a list needs.
 
 While a run lasts, lines are only appended, so a crash can tear the last one at worst. A URL that
 is tried again then has two lines, and the later one counts. `tidy` drops the earlier ones by
@@ -59,6 +59,20 @@ class Manifest:
             return None
         record: Record = _decode(os.pread(self._descriptor, length, offset).decode())
         return record
+
+    def spellings(self, id: str) -> set[str]:
+        """The URLs of the lines with this id, as of the same time."""
+        places = self._index.execute("SELECT length, offset FROM lines WHERE id = ?", (id,))
+        return {_decode(os.pread(self._descriptor, *place).decode())["url"] for place in places}
+
+    def inherited(self) -> Iterator[Record]:
+        """The lines that earlier runs have left, in order. A URL may have several."""
+        left = self._inherited
+        with open(self.path, "rb") as file:
+            while left > 0 and (line := file.readline()):
+                left -= len(line)
+                if record := self._parse(line):
+                    yield record
 
     def refresh(self) -> None:
         with open(self.path, "rb") as file:
@@ -151,11 +165,15 @@ class Manifest:
 
 
 def _line(record: Record) -> str:
-    if len(record) > _PLAIN_KEYS or record["path"] is None:
+    etag, modified = record.get("etag"), record.get("last_modified")
+    if len(record) > _PLAIN_KEYS + bool(etag) + bool(modified) or record["path"] is None:
         return _encode(record) + "\n"
     # The line of a plain received file, in a third of the encoder's time.
+    validators = f',"etag":{_quote(etag)}' if etag else ""
+    if modified:
+        validators += f',"last_modified":{_quote(modified)}'
     return (
         f'{{"version":{MANIFEST_VERSION},"id":"{record["id"]}","url":{_quote(record["url"])},'
         f'"state":"received","status":{record["status"]},"path":{_quote(record["path"])},'
-        f'"size":{record["size"]},"sha256":"{record["sha256"]}","error":null}}\n'
+        f'"size":{record["size"]},"sha256":"{record["sha256"]}","error":null{validators}}}\n'
     )

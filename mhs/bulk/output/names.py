@@ -35,6 +35,9 @@ _UNESCAPED = "!$&'()+,;=@[]"
 _HOST = re.compile(r"[a-z0-9_][a-z0-9._-]{0,199}\Z|\[[0-9a-f:.]+\]\Z")
 # These tell who asks, not what is asked for, and a renewed token must not rename a file.
 _PERSONAL = frozenset({"authorization", "cookie", "referer", "user-agent"})
+# These ask whether the body has changed, and an answer that it has must replace the same file.
+_CONDITIONAL = frozenset({"if-none-match", "if-modified-since"})
+_NO_PART_OF_ID = _PERSONAL | _CONDITIONAL
 
 
 def item_for(entry: Entry) -> WorkItem:
@@ -53,7 +56,25 @@ def id_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:_ID_DIGITS]
 
 
-def _variant(options: Options | None, credentials: urls.Credentials | None) -> str:
+def former_id(item: WorkItem) -> str:
+    """The item's id in a folder of mhs 1.0, where validators were a part of it."""
+    return id_of(item.target + _variant(item.options, urls.parse(item.url)[2], _PERSONAL))
+
+
+def condition_of(item: WorkItem) -> str | None:
+    """A digest of the validators in the item's own options. None if it has none."""
+    if not item.options:
+        return None
+    pairs = ((name.lower(), value) for name, value in header_pairs(item.options))
+    asked = sorted(f"{name}: {value}" for name, value in pairs if name in _CONDITIONAL)
+    return id_of("\n".join(asked)) if asked else None
+
+
+def _variant(
+    options: Options | None,
+    credentials: urls.Credentials | None,
+    left_out: frozenset[str] = _NO_PART_OF_ID,
+) -> str:
     """What else, beside the URL, decides which body comes back."""
     parts = []
     if options and options.auth:
@@ -68,7 +89,7 @@ def _variant(options: Options | None, credentials: urls.Credentials | None) -> s
         if isinstance(options.decode, bool):
             parts.append(f"decode {options.decode}")
         headers = ((name.lower(), value) for name, value in header_pairs(options))
-        parts += sorted(f"{name}: {value}" for name, value in headers if name not in _PERSONAL)
+        parts += sorted(f"{name}: {value}" for name, value in headers if name not in left_out)
     return "".join(f"\n{part}" for part in parts)
 
 

@@ -146,7 +146,7 @@ class Archive:
             kind = "application/octet-stream"
             return [self._writer.create_warc_record(url, "resource", payload, size, kind)]
         options = with_defaults(item.options or NO_OPTIONS, self._options)
-        redirects = (item.redirected.redirects if item.redirected else ()) + result.redirects
+        redirects = result.redirects
         *earlier, last = hop_requests(hop_request(options), redirects, url)
         entries: list[Any] = []
         for request, redirect in zip(earlier, redirects, strict=True):

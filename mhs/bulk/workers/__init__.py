@@ -1,8 +1,12 @@
-"""Work items in, records out. Fetcher and Cluster both offer `mhs.bulk.model.Fetching`.
+"""Work items in, outcomes out. Fetcher and Cluster both offer `mhs.bulk.model.Fetching`.
 
-fetcher      with one client, in this process
-links        the verdict on a link, from the headers alone
-robots       what robots.txt allows a fetcher
+fetcher      with one client, in this process: which item starts when
+tasks        what one call for an item is, and what may follow it
+downloads    the task that stores a body
+links        the tasks that store nothing: checking a link, or only searching its body
+finding      the links, anchors or sitemaps in a body
+options      an item's request options
+manners      how much a host is given: behind a Crawl-delay, or after a 429
 cluster      with a fetcher on each Dask worker: the driver's side
 dask_worker  the worker's side
 """

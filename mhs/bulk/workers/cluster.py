@@ -4,8 +4,8 @@ Each worker runs one long-lived Fetcher. Dask tasks would not do: a task ends wi
 drops its connections, and may run twice at once, which would break a host's limits. Dask supplies
 the workers, the transport (`Client.run`) and the news of who has come and gone.
 
-A host belongs to one worker until that worker is lost. Items go out and records come back; bodies
-go from the worker straight to the shared folder. The driver keeps every item until its record has
+A host belongs to one worker until that worker is lost. Items go out and outcomes come back; bodies
+go from the worker straight to the shared folder. The driver keeps every item until its outcome has
 come, so a lost worker's items just go back into the queue. That happens once the scheduler has
 dropped the worker, or once its lease has run out, so that it has stopped by itself.
 """
@@ -20,7 +20,7 @@ from contextlib import suppress
 from typing import Any
 
 from mhs.bulk.hosts import HostQueue
-from mhs.bulk.model import Record, Running, Settings, WorkItem
+from mhs.bulk.model import Outcome, Running, Settings, WorkItem
 from mhs.bulk.workers import dask_worker
 from mhs.errors import ConfigError, Error
 from mhs.files import new_token
@@ -46,7 +46,7 @@ class _WorkerProxy(threading.Thread):
     def __init__(self, client: Any, worker: str, opening: tuple[Any, ...], news: Any) -> None:
         super().__init__(name=f"mhs-{new_token()}", daemon=True)
         self.worker = worker
-        self.items: dict[str, WorkItem] = {}  # that owe their record
+        self.items: dict[str, WorkItem] = {}  # that owe their outcome
         self.hosts: Counter[str] = Counter()  # of those
         self.running: list[Running] = []
         self.outbox: queue.SimpleQueue[WorkItem] = queue.SimpleQueue()
@@ -125,20 +125,20 @@ class Cluster:
         self._owed += 1
         self._queue.add(item)
 
-    def wait(self, timeout: float) -> list[Record]:
+    def wait(self, timeout: float) -> list[Outcome]:
         if self._fatal:
             raise self._fatal
         if time.monotonic() >= self._next_census:
             self._take_census()
         self._hand_out()
-        records: list[Record] = []
+        outcomes: list[Outcome] = []
         with suppress(queue.Empty):
-            records += self._hear(*self._news.get(timeout=timeout))
+            outcomes += self._hear(*self._news.get(timeout=timeout))
             for _ in range(self._news.qsize()):
-                records += self._hear(*self._news.get())
+                outcomes += self._hear(*self._news.get())
         self._hand_out()
-        self._owed -= len(records)
-        return records
+        self._owed -= len(outcomes)
+        return outcomes
 
     def running(self) -> list[Running]:
         return [transfer for proxy in self._proxies.values() for transfer in proxy.running]
@@ -184,7 +184,7 @@ class Cluster:
                 self._owners[host] = proxy
                 return
 
-    def _hear(self, proxy: _WorkerProxy, report: dask_worker.Report | None) -> list[Record]:
+    def _hear(self, proxy: _WorkerProxy, report: dask_worker.Report | None) -> list[Outcome]:
         if proxy.ended:
             return []
         if report is None:
@@ -193,13 +193,13 @@ class Cluster:
         if report.error:
             self._fatal = ClusterError(f"the Dask worker {proxy.worker} failed: {report.error}")
         proxy.usable, proxy.running = True, report.running
-        for record in report.records:
-            item = proxy.items.pop(record["id"])
+        for outcome in report.outcomes:
+            item = proxy.items.pop(outcome.record["id"])
             self._queue.done(item)
             proxy.hosts[item.host] -= 1
             if not proxy.hosts[item.host]:
                 del proxy.hosts[item.host]
-        return report.records
+        return report.outcomes
 
     def _drop(self, proxy: _WorkerProxy) -> None:
         proxy.ended = True

@@ -7,15 +7,15 @@ import time
 from contextlib import closing
 from typing import NamedTuple
 
-from mhs.bulk.model import Record, Running, Settings, WorkItem
+from mhs.bulk.model import Outcome, Running, Settings, WorkItem
 from mhs.bulk.output.folder import holder
 from mhs.bulk.workers.fetcher import Fetcher
 from mhs.errors import Error
 from mhs.version import VERSION
 
 LEASE = 10.0  # seconds without a word from the driver, after which a fetcher stops
-_LINGER = 0.1  # how long an exchange gathers records
-_ENOUGH = 250  # records, to end an exchange sooner
+_LINGER = 0.1  # how long an exchange gathers outcomes
+_ENOUGH = 250  # outcomes, to end an exchange sooner
 _LINGER_POLL = 0.01
 _FOLDER_CHECK = 0.2  # seconds between two looks at who has the folder
 _ITEM_CHECK = 0.02  # the longest that new items wait for the fetcher
@@ -24,7 +24,7 @@ _threads: dict[str, "_FetcherThread"] = {}
 
 
 class Report(NamedTuple):
-    records: list[Record]
+    outcomes: list[Outcome]
     running: list[Running]
     error: str | None  # why the whole run must stop
 
@@ -36,7 +36,7 @@ class _FetcherThread(threading.Thread):
         self.token = token
         self.lock = threading.Lock()
         self.items: list[WorkItem] = []
-        self.records: list[Record] = []
+        self.outcomes: list[Outcome] = []
         self.running: list[Running] = []
         self.error: str | None = None
         self.expires = time.monotonic() + LEASE
@@ -62,9 +62,9 @@ class _FetcherThread(threading.Thread):
                 items, self.items = self.items, []
             for item in items:
                 fetcher.add(item)
-            records = fetcher.wait(_ITEM_CHECK)
+            outcomes = fetcher.wait(_ITEM_CHECK)
             with self.lock:
-                self.records += records
+                self.outcomes += outcomes
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
@@ -93,11 +93,11 @@ async def mhs_exchange(name: str, items: list[WorkItem]) -> Report | None:
     thread.expires = now + LEASE
     with thread.lock:
         thread.items += items
-    while time.monotonic() < now + _LINGER and len(thread.records) < _ENOUGH:
+    while time.monotonic() < now + _LINGER and len(thread.outcomes) < _ENOUGH:
         await asyncio.sleep(_LINGER_POLL)
     with thread.lock:
-        records, thread.records = thread.records, []
-    return Report(records, thread.running, thread.error)
+        outcomes, thread.outcomes = thread.outcomes, []
+    return Report(outcomes, thread.running, thread.error)
 
 
 async def mhs_close(name: str) -> None:

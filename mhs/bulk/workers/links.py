@@ -1,21 +1,78 @@
-"""Checking a link whose HEAD was refused: the verdict comes with the headers. No I/O."""
+"""The tasks that store nothing: checking a link, and searching a body that is not kept."""
 
 import time
+from functools import partial
+from typing import IO
 
 from mhs import heads
+from mhs.bulk.model import Outcome, WorkItem
+from mhs.bulk.workers import finding
+from mhs.bulk.workers.options import changed
+from mhs.bulk.workers.tasks import Again, InThread, Receiver, Step, Task, bodiless
 from mhs.client.calls import EndCall
+from mhs.request import Options
 from mhs.result import Progress, Result
 
 _RETRY_CHANCE = 1.0  # seconds for an error page to end, after which the engine would try again
 _FAILURES_OF_A_BODY = ("too_large", "truncated", "decoding", "reset", "stalled", "timeout")
+_DOUBTFUL_AFTER_HEAD = (
+    "http_status",
+    "reset",
+    "protocol",
+    "truncated",
+    "timeout",
+    "stalled",
+    "too_many_redirects",
+)
+_FIRST_REDIRECT_STATUS = 300
+_STATUSES_THAT_PAUSE = (429, 503)
+_IN_MEMORY = 256 << 10  # bytes of a body. A larger one waits on disk, and is searched in a thread.
+_LARGEST_LISTING = 64 << 20  # above what the sitemap protocol allows
 
 
-class LinkCheck:
-    """A sink that ends its call as soon as the status is known."""
+def check_for(item: WorkItem, options: Options) -> Task:
+    if item.find & (finding.IN_A_PAGE | finding.IN_A_LISTING):
+        return Search(item, options)
+    if options.effective_method == "GET" and options.body is None and not item.head_refused:
+        return HeadCheck(item, options)
+    return GetCheck(item, options)
 
-    def __init__(self) -> None:
+
+class Discard(Task):
+    """The list wants no body kept, and may want it downloaded all the same."""
+
+    def __init__(self, item: WorkItem, options: Options) -> None:
+        self.item = item
+        self.options = changed(options, discard_body=True)
+
+    def finish(self, result: Result) -> Step:
+        return bodiless(self.item, result)
+
+
+class HeadCheck(Task):
+    def __init__(self, item: WorkItem, options: Options) -> None:
+        self.item = item
+        self.options = changed(options, method="HEAD", max_body=None)
+
+    def finish(self, result: Result) -> Step:
+        # Many servers mishandle HEAD. But one that asks for a pause is not asked again.
+        is_doubtful = result.error in _DOUBTFUL_AFTER_HEAD
+        if is_doubtful and result.status not in _STATUSES_THAT_PAUSE:
+            return Again(self.item._replace(head_refused=True))
+        return bodiless(self.item, result)
+
+
+class GetCheck(Task):
+    """It is its own sink, which ends the call as soon as the status is known."""
+
+    def __init__(self, item: WorkItem, options: Options) -> None:
+        self.item = item
+        self.options = changed(options, max_body=None, discard_body=None, decode=False)
         self._head: Result | None = None
         self._head_came = 0.0
+
+    def receiver(self) -> Receiver:
+        return Receiver(self, self._progress)
 
     def begin(self, head: Result) -> None:
         self._head, self._head_came = head, time.monotonic()
@@ -25,13 +82,16 @@ class LinkCheck:
     def write(self, data: bytes) -> None:
         pass
 
-    def progress(self, progress: Progress) -> None:
+    def finish(self, result: Result) -> Step:
+        return bodiless(self.item, self._verdict(result))
+
+    def _progress(self, progress: Progress) -> None:
         if progress.state != "receiving":
             self._head = None  # the engine is trying again
         elif self._head and time.monotonic() - self._head_came > _RETRY_CHANCE:
             raise EndCall
 
-    def verdict(self, result: Result) -> Result:
+    def _verdict(self, result: Result) -> Result:
         """The call's result, as its status alone would have it."""
         if result.error == "cancelled" and self._head:
             result = self._head
@@ -41,6 +101,66 @@ class LinkCheck:
         if result.status >= heads.FIRST_ERROR_STATUS:
             result.error, result.message = "http_status", f"HTTP status {result.status}"
         return result
+
+
+class Search(GetCheck):
+    """A check that reads on if the body may hold what the item wants found."""
+
+    def __init__(self, item: WorkItem, options: Options) -> None:
+        super().__init__(item, options)
+        is_listing = item.find & finding.IN_A_LISTING
+        self._room = _LARGEST_LISTING if is_listing else options.max_body or finding.MAX_SEARCHED
+        self.options = changed(self.options, decode=True)
+        self._spool: IO[bytes] | None = None
+        self._spooled_head: Result | None = None
+
+    def begin(self, head: Result) -> None:
+        self.abandon()
+        if not self._wants(head):
+            super().begin(head)
+            return
+        import tempfile
+
+        self._head, self._spooled_head = None, head
+        self._spool = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+
+    def write(self, data: bytes) -> None:
+        if self._spool:
+            self._spool.write(data)
+            if self._spool.tell() > self._room:
+                raise EndCall
+
+    def abandon(self) -> None:
+        if self._spool:
+            self._spool.close()
+        self._spool = None
+
+    def finish(self, result: Result) -> Step:
+        size = self._spool.tell() if self._spool else len(result.body)
+        is_cut = result.error == "cancelled" and size > self._room
+        if is_cut and self._spooled_head:
+            result = self._spooled_head
+        if not self._wants(result):
+            self.abandon()
+            return super().finish(result)
+        if result.error:  # of a body that matters
+            self.abandon()
+            return bodiless(self.item, result)
+        work = partial(self._search, result, not is_cut)
+        return InThread(work) if size > _IN_MEMORY else work()
+
+    def _wants(self, head: Result) -> bool:
+        is_success = heads.OK <= head.status < _FIRST_REDIRECT_STATUS
+        return is_success and finding.is_worth_reading(self.item.find, head)
+
+    def _search(self, result: Result, is_whole: bool) -> Outcome:
+        body = result.body
+        if self._spool and not body:
+            self._spool.seek(0)
+            body = self._spool.read()
+        self.abandon()
+        found = finding.search(self.item.find, result, body, is_whole)
+        return bodiless(self.item, result)._replace(found=found)
 
 
 def _is_final(result: Result) -> bool:

@@ -1,0 +1,243 @@
+"""The agenda of `mhs crawl`: the start URLs, and then whatever their pages link to.
+
+The engine follows no redirect here. Its target joins the frontier like a link, so it is judged by
+the same scope, is fetched once, and is stored under its own name.
+
+Pages finish in any order, so a URL may be met by a long way first. Where the user bounds the depth
+or the number of pages, that would change which pages they get. Then each level is finished before
+the next begins.
+"""
+
+from collections.abc import Sequence
+
+from mhs import urls
+from mhs.bulk.crawl.bounds import Bounds
+from mhs.bulk.crawl.frontier import Frontier, Place, Role
+from mhs.bulk.crawl.pages import Page, PageStore
+from mhs.bulk.crawl.scope import CrawlSettings, Scope, origin_of
+from mhs.bulk.ledger import Ledger, copy_to_keep
+from mhs.bulk.model import Entry, Find, Found, FoundLink, Outcome, Record, WorkItem
+from mhs.bulk.output.folder import FRONTIER
+from mhs.bulk.output.names import item_for
+from mhs.bulk.output.validators import without_validators
+from mhs.bulk.sitemaps import Sitemaps
+from mhs.errors import TransferError
+from mhs.request import Options
+
+_SLICE = 500  # URLs
+_MAX_RECENT = 50_000  # links. Most are those of menus, and need no look into the frontier.
+_MAX_REDIRECTS = 10  # in a row, after which the engine follows the rest
+_FORBIDDEN = "robots.txt forbids them"
+
+
+class Crawler:
+    store_name = FRONTIER
+
+    def __init__(self, ledger: Ledger, settings: CrawlSettings) -> None:
+        self.ended = False
+        self._ledger = ledger
+        self._settings = settings
+        self._pages = PageStore(f"{ledger.settings.folder}/{self.store_name}")
+        self._scope = Scope(settings)
+        self._bounds = Bounds(settings)
+        self._frontier = Frontier()
+        self._sitemaps = Sitemaps(ledger)
+        self._logins: dict[str, Options] = {}  # by origin, from the start URLs
+        self._recent: set[tuple[str, bool, bool]] = set()
+        self._again: list[WorkItem] = []
+        self._out = 0  # items that owe their outcome
+        self._by_levels = settings.depth is not None or settings.max_pages is not None
+        self._level = 0
+        # A start URL's redirect changes the scope, so no link is judged until all have answered.
+        self._start_pages: list[tuple[Place, Found]] | None = []
+        for url in settings.starts:
+            self._add_start(url)
+
+    def take(self) -> list[WorkItem] | None:
+        items, self._again = self._again + self._sitemaps.take(), []
+        if items:
+            return items
+        if self._by_levels and self._sitemaps:
+            return None
+        if places := self._frontier.take(_SLICE, self._level if self._by_levels else None):
+            items = [item for place in places if (item := self._admit(place))]
+            self._out += len(items)
+            return items
+        if self._out or self._sitemaps:
+            return None
+        self._go_on()
+        return []
+
+    def settle(self, outcomes: list[Outcome]) -> None:
+        outcomes, listings = self._sitemaps.settle(outcomes)
+        for sitemap, listed in listings:
+            self._add_links([FoundLink(url) for url in listed], 0, sitemap.target)
+        pages: list[Page] = []
+        counted: list[Outcome] = []
+        forbidden: list[Outcome] = []
+        for outcome in outcomes:
+            record, found, stored = outcome
+            place = self._frontier.place_of(record["url"])
+            if "location" in record and not self._redirect(place, record["location"]):
+                # A loop may end once its cookies come back. If not, the engine reports it.
+                item = self._item_for(place)
+                self._again.append(item._replace(find=item.find ^ Find.REDIRECT))
+                continue
+            self._out -= 1
+            if stored and found is None:  # it is unchanged or has failed, so its links are the old
+                found = self._found_earlier(place, stored)
+            elif not record["error"]:
+                pages.append(Page(place.url, self._stamp(place, record), found or Found()))
+            self._note(place, record, found)
+            is_forbidden = record["error"] == "robots" and place.role is not Role.START
+            (forbidden if is_forbidden else counted).append(outcome)
+        self._pages.put(pages)
+        self._ledger.write(counted)
+        if forbidden:
+            self._ledger.write(forbidden, counted=False)
+            self._ledger.tally.listed -= len(forbidden)
+            self._ledger.tally.left_out[_FORBIDDEN] += len(forbidden)
+
+    def conclude(self, complete: bool) -> None:
+        self._ledger.tally.left_out += self._frontier.left_out()
+
+    def close(self) -> None:
+        for part in self._pages, self._bounds, self._frontier, self._sitemaps:
+            part.close()
+
+    # What a check does otherwise
+
+    def _role_of(self, link: FoundLink) -> Role | None:
+        """Why the link's URL, which is normalised, is wanted. None if it isn't."""
+        if link.nofollow and self._settings.nofollow:
+            return None
+        if not link.requisite:
+            return Role.PAGE if self._scope.contains(link.url) else None
+        is_needed = self._ledger.settings.output != "markdown"
+        return Role.REQUISITE if is_needed and self._scope.is_on_site(link.url) else None
+
+    def _find_for(self, place: Place) -> Find:
+        return Find.REDIRECT | Find.LINKS
+
+    def _stamp(self, place: Place, record: Record) -> str:
+        return str(record["sha256"] or "")
+
+    def _leave_out(self, place: Place, reason: str) -> None:
+        self._frontier.leave_out(place.url, reason)
+
+    def _go_on(self) -> None:
+        """Nothing is out, and nothing may be taken. Begin the next stage, if there is one."""
+        if self._start_pages is not None:
+            start_pages, self._start_pages = self._start_pages, None
+            for place, found in start_pages:
+                self._follow(place, found)
+                if self._settings.sitemaps:
+                    self._sitemaps.add_those_of(origin_of(place.url))
+        elif (depth := self._frontier.next_depth()) is not None:
+            self._level = depth
+        else:
+            self.ended = True
+
+    # From the frontier to the workers
+
+    def _admit(self, place: Place) -> WorkItem | None:
+        """The place's item, unless it is out of bounds or was done by an earlier run."""
+        if place.role is not Role.PROBE and (reason := self._bounds.refusal(place)):
+            self._leave_out(place, reason)
+            return None
+        self._ledger.tally.listed += 1
+        item = self._item_for(place)
+        record = self._ledger.earlier(item)
+        if not record:
+            return item
+        stored, found = copy_to_keep(record), self._found_earlier(place, record)
+        if found is None:  # only the body can tell its links, and a 304 would have none
+            return item._replace(stored=stored and without_validators(stored))
+        if self._ledger.settings.refresh:
+            return item._replace(stored=stored)
+        if "location" in record and not self._redirect(place, record["location"]):
+            return item
+        self._ledger.tally.skipped += 1
+        self._note(place, record, found)
+        return None
+
+    def _item_for(self, place: Place) -> WorkItem:
+        login = self._logins.get(origin_of(place.url)) if self._logins else None
+        return item_for(Entry(None, place.url, login))._replace(
+            extra={"depth": place.depth, "referrer": place.referrer},
+            find=self._find_for(place),
+            foreign=not self._scope.is_trusted(place.url),
+        )
+
+    def _found_earlier(self, place: Place, record: Record) -> Found | None:
+        page = self._pages.get(place.url)
+        return page.found if page and page.stamp == self._stamp(place, record) else None
+
+    # From the workers to the frontier
+
+    def _add_start(self, url: str) -> None:
+        target, origin, credentials = urls.parse(url)
+        if credentials:
+            login, password = (part.decode(errors="replace") for part in credentials)
+            self._logins[origin.prefix] = Options(auth=(login, password))
+        self._scope.add_start(target)
+        self._frontier.add([Place(target, Role.START, 0)])
+
+    def _note(self, place: Place, record: Record, found: Found | None) -> None:
+        """The place has its line, from this run or an earlier one."""
+        if "location" in record or (record["error"] and found is None):
+            return
+        if self._start_pages is not None:
+            self._start_pages.append((place, found or Found()))
+        elif found:
+            self._follow(place, found)
+
+    def _follow(self, place: Place, found: Found) -> None:
+        if self._is_followed(place, found):
+            self._add_links(found.links, place.depth + 1, place.url)
+
+    def _is_followed(self, place: Place, found: Found) -> bool:
+        """A page that has come in an image's stead, such as an error page, leads nowhere."""
+        return (
+            place.role is not Role.REQUISITE
+            or found.is_stylesheet
+            or (place.depth <= self._bounds.depth and self._scope.contains(place.url))
+        )
+
+    def _add_links(self, links: Sequence[FoundLink], depth: int, referrer: str) -> None:
+        if len(self._recent) > _MAX_RECENT:
+            self._recent.clear()
+        places = []
+        for link in links:
+            key = link.url, link.requisite, link.nofollow
+            if key not in self._recent:
+                self._recent.add(key)
+                if place := self._place_for(link, depth, referrer):
+                    places.append(place)
+        self._frontier.add(places)
+
+    def _place_for(self, link: FoundLink, depth: int, referrer: str) -> Place | None:
+        try:
+            url = urls.parse(link.url)[0]
+        except TransferError:
+            return None
+        if self._scope.is_excluded(url):
+            return None
+        role = self._role_of(link if url == link.url else link._replace(url=url))
+        return Place(url, role, depth, referrer) if role else None
+
+    def _redirect(self, place: Place, location: str) -> bool:
+        """Add the target, if it is wanted. False if these redirects seem to have no end."""
+        target = location.partition("#")[0]
+        if place.redirects >= _MAX_REDIRECTS or not self._frontier.add_redirect(place.url, target):
+            return False
+        following: Place | None
+        if place.role is Role.START:
+            self._scope.move_start(place.url, target)
+            following = Place(target, Role.START, 0, place.url)
+        else:
+            link = FoundLink(target, requisite=place.role is Role.REQUISITE)
+            following = self._place_for(link, place.depth, place.url)
+        if following:
+            self._frontier.add([following._replace(redirects=place.redirects + 1)])
+        return True

@@ -1,0 +1,87 @@
+"""A task is one call for a work item. It says how to ask, and what follows from the result."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from mhs import heads, urls
+from mhs.bulk.model import Find, Outcome, Running, WorkItem, failure_of
+from mhs.bulk.output.bodies import record_of
+from mhs.client.calls import OnProgress
+from mhs.request import Options
+from mhs.result import Result
+from mhs.sink import Sink
+
+
+class Again(NamedTuple):
+    """Make another call, for this item in place of the task's."""
+
+    item: WorkItem
+
+
+class InThread(NamedTuple):
+    """Do something that may take long, while the transfers go on."""
+
+    work: "Callable[[], Step]"
+
+
+class WriteFile(NamedTuple):
+    """Write a small file. The outcome holds once that is in place."""
+
+    path: bytes
+    body: bytes
+    outcome: Outcome
+
+
+Step: TypeAlias = Outcome | Again | InThread | WriteFile
+
+
+class Receiver(NamedTuple):
+    """Who hears from a call while it runs."""
+
+    sink: Sink | None = None
+    on_progress: OnProgress | None = None
+
+
+class Task:
+    item: WorkItem
+    options: Options
+
+    def receiver(self) -> Receiver:
+        return Receiver()
+
+    def running(self) -> Running | None:
+        """How far it is, if it is a download that has taken a while."""
+        return None
+
+    def finish(self, result: Result) -> Step:
+        """An exception, here or in a thread, fails the item."""
+        raise NotImplementedError
+
+    def abandon(self) -> None:
+        """It has raised, or the run ends. Keep what a later run can use."""
+
+    def interrupt(self) -> None:
+        """The run ends while a thread works for this task. Make that stop soon."""
+
+
+def failed(item: WorkItem, error: str, message: str, status: int = 0) -> Outcome:
+    return Outcome(failure_of(item, error, message, status), None, item.stored)
+
+
+def bodiless(item: WorkItem, result: Result) -> Outcome:
+    """The outcome of a result of which nothing is kept. Raises TransferError for a bad redirect."""
+    if location := unfollowed_location(item, result):
+        record = record_of(item, result, None, None)
+        _, mark, fragment = location.partition("#")
+        record["location"] = urls.parse_fully(location, item.target)[0] + mark + fragment
+        return Outcome(record)
+    if result.error:
+        return failed(item, result.error, result.message, result.status)
+    return Outcome(record_of(item, result, None, None))
+
+
+def unfollowed_location(item: WorkItem, result: Result) -> str:
+    """Where the result leads, if the item wants to be told. Its body may well be broken."""
+    if item.find and Find.REDIRECT in item.find and not heads.defect(result.head):
+        return heads.location(result.status, result.head)
+    return ""

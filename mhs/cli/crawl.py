@@ -1,0 +1,34 @@
+"""`mhs crawl`: from start URLs to a site's files."""
+
+import argparse
+
+from mhs.cli.run_arguments import (
+    add_display_arguments,
+    add_storing_arguments,
+    add_transfer_arguments,
+    settings_from,
+)
+from mhs.cli.scope import add_scope_arguments, crawl_settings_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Follow the links under each URL's host and folder, and store the pages with their styles, "
+        "scripts and images. After an interruption or failures, the same command finishes the job."
+    )
+    add = add_scope_arguments(parser)
+    add("--sitemaps", action="store_true", help="also start from the sitemaps in robots.txt")
+    add = parser.add_argument_group("output").add_argument
+    add_storing_arguments(add)
+    add_display_arguments(add)
+    add_transfer_arguments(parser, robots=True)
+
+
+def run(args: argparse.Namespace) -> int:
+    from mhs.bulk.crawl.crawler import Crawler
+    from mhs.cli.running import Command
+
+    crawl = crawl_settings_from(args)._replace(sitemaps=args.sitemaps, nofollow=args.robots)
+    settings = settings_from(args, args.output, args.format)
+    command = Command(args)
+    return command.sum_up(command.run(settings, lambda ledger: Crawler(ledger, crawl)))
