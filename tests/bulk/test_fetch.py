@@ -1,6 +1,5 @@
 """The command as a whole: input, output and manners."""
 
-import argparse
 import contextlib
 import hashlib
 import os
@@ -13,7 +12,7 @@ from itertools import pairwise
 
 import pytest
 
-from mhs.cli.fetch import add_arguments
+from tests.bulk.conftest import run_here
 from tests.support.helpers import ROOT, free_port, wait_for
 from tests.support.routes import content
 
@@ -268,9 +267,12 @@ def test_robots(fetch, make_origin):
     }
     fetch(*fetch.list(expected), "--robots", "--retries=0", "-H", "X-Key: secret", status=1)
     assert {url: record["error"] for url, record in fetch.manifest.items()} == expected
-    assert [x.path for x in strict.requests] == ["/robots.txt", *["/text"] * 3, "/text/moved"]
-    assert sum(b.time - a.time for a, b in pairwise(strict.requests[1:])) > 0.12
-    assert "x-key" not in strict.requests[-1].headers
+    pages = [x for x in strict.requests if x.path != "/robots.txt"]
+    assert sorted(x.path for x in pages) == [*["/text"] * 3, "/text/moved"]
+    assert sum(b.time - a.time for a, b in pairwise(pages)) > 0.12
+    assert "x-key" not in strict.seen("/text/moved")[0].headers
+    # Once with the key, and once for those that a redirect has brought without it.
+    assert sorted("x-key" in x.headers for x in strict.seen("/robots.txt")) == [False, True]
     assert [x.path for x in broken.requests] == ["/robots.txt"]
 
 
@@ -339,9 +341,11 @@ def test_a_plain_run_imports_nothing_heavy(fetch, origin):
     assert not imported & {"rich", "protego", "warcio", "dask", "distributed", "asyncio"}
 
 
-def test_every_option_is_documented():
-    parser = argparse.ArgumentParser(add_help=False)
-    add_arguments(parser)
-    manual = (ROOT / "docs/fetch.md").read_text(encoding="utf-8")
-    options = [option for action in parser._actions for option in action.option_strings]
-    assert options and [option for option in options if f"`{option}" not in manual] == []
+@pytest.mark.parametrize(
+    "pages", [["fetch", "lists", "datasets"], ["crawl", "fetch"], ["check", "crawl", "fetch"]]
+)
+def test_every_option_is_documented(pages):
+    options = re.findall(r"(?<![\w-])--?[a-zA-Z][\w-]*", run_here(pages[0], "--help")[1])
+    manual = "".join((ROOT / f"docs/{page}.md").read_text(encoding="utf-8") for page in pages)
+    assert "--parallel" in options
+    assert {option for option in options if f"`{option}" not in manual} == {"-h", "--help"}
