@@ -17,6 +17,7 @@ from functools import partial
 from hashlib import blake2b
 from zlib import crc32
 
+from mhs.cache.stamps import stamp
 from mhs.errors import ConfigError
 from mhs.files import listing, new_token, write_all
 
@@ -72,6 +73,13 @@ class Folder:
         os.chmod(self.root, 0o700)
         os.makedirs(self.entries, 0o700, exist_ok=True)
         self.agree_on_key()
+        self.restore_tables()
+
+    def restore_tables(self) -> None:
+        """Only the cache's own user makes them. Root, clearing it, would make them unusable."""
+        if not os.access(f"{self.root}/stamps", os.F_OK):
+            stamp(self.root, create=True)
+        write_file(f"{self.root}/invalidated", b"", os.O_CREAT)
 
     def read_key(self) -> bool:
         """Take the folder's key. False if it is missing or damaged."""
@@ -105,7 +113,7 @@ class Folder:
     def invalidate(self, url_hash: str) -> str | None:
         """Put a URL's entries out of reach. Returns the folder that is now to be deleted."""
         with suppress(OSError):
-            descriptor = os.open(f"{self.root}/invalidated", os.O_WRONLY | os.O_CREAT, 0o600)
+            descriptor = os.open(f"{self.root}/invalidated", os.O_WRONLY)
             try:
                 tag, offset = _mark_of(url_hash)
                 os.pwrite(descriptor, _MARK.pack(tag, time.time()), offset)
@@ -122,6 +130,8 @@ class Folder:
                 if match and match["entry"] and not match["body"]:
                     remove_file(f"{path}/{match[0]}")
             return None
+        finally:
+            stamp(self.root, url_hash)
         return gone
 
     def was_invalidated(self, url_hash: str, since: float) -> bool:

@@ -85,6 +85,7 @@ class Keeper:
             self._record_uses()
         with suppress(OSError):
             self._folder.agree_on_key()
+            self._folder.restore_tables()
         started = time.monotonic()
         if started < self._resting_until:
             return

@@ -15,12 +15,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from mhs.cache.folder import OWN_FILE, URL_FOLDER, Folder, hash_of_url, remove_file, write_file
+from mhs.cache.stamps import stamp
 from mhs.files import listing, new_token
 
 UNIT = 4096  # what a file system gives to a folder, or to the smallest file
 
 _TALLY_HEAD = struct.Struct("<dQ")  # when the last sweep was, and the units that it left
-_OWN_UNITS = 4  # for the top folders, the key and the marks
+_OWN_UNITS = 5  # for the top folders, the key, the marks and the stamps
 _SWEEP_EVERY = 3600.0
 _LEFT_OVER_AFTER = 600.0  # seconds without a write
 _MOST_CANDIDATES = 20_000  # sorting them holds up the process's other threads
@@ -150,6 +151,7 @@ def clear(folder: Folder) -> Usage:
             entries += item.is_entry
             size += item.size
     remove_file(Tally(folder).path)
+    stamp(folder.root)
     return Usage(entries, size)
 
 

@@ -13,8 +13,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import NamedTuple
 
+from mhs.cache import stamps
 from mhs.cache.bodies import BodyFile
 from mhs.cache.entry import LARGEST_FILE, Entry, decode
 from mhs.cache.folder import Folder, hash_of_url, keyed_hash, remove_file, remove_url_folder
@@ -29,7 +29,8 @@ _MOST_DAMAGED = 1024
 _LONGEST_WAIT = 5.0  # for the threads, in seconds
 
 
-class _Remembered(NamedTuple):
+@dataclass(slots=True)
+class _Remembered:
     """A decoded entry, which holds for as long as its file is the same."""
 
     path: str
@@ -37,6 +38,9 @@ class _Remembered(NamedTuple):
     changed_ns: int
     size: int
     entry: Entry
+    slot: int = 0
+    stamp: bytes = b""  # that its slot had before the file was last looked at
+    trusted_until: float = 0
 
 
 @dataclass
@@ -62,6 +66,7 @@ class Store:
         self.largest_body = max_size // 4
         self._folder = Folder(path)
         self._folder.prepare()
+        self._stamps = stamps.StampReader(self._folder.root)
         self._keeper = Keeper(self._folder, max_size)
         self._writer = Writer(self._folder, self._keeper)
         self._changes: dict[str, _Change] = {}
@@ -167,6 +172,7 @@ class Store:
 
     def close(self) -> None:
         deadline = time.monotonic() + _LONGEST_WAIT
+        self._stamps.close()
         self._writer.close(_LONGEST_WAIT)
         self._keeper.close(max(0, deadline - time.monotonic()))
 
@@ -174,20 +180,33 @@ class Store:
         if change := self._changes.get(name):
             return None if self._is_outdated(name, change) else change.entry
         known = self._remembered.get(name)
-        if known:
-            try:
-                found = os.stat(known.path)
-            except OSError:
-                return None
-            if found.st_mtime_ns != known.changed_ns or found.st_ino != known.inode:
-                known = None
-        if not known:
-            known = self._read_file(name)
+        if not (
+            known
+            and time.monotonic() < known.trusted_until
+            and self._stamps.read(known.slot) == known.stamp
+        ):
+            known = self._look_at_file(name, known)
             if not known:
                 return None
-            self._remember(name, known)
         self._keeper.note_use(known.path)
         return known.entry
+
+    def _look_at_file(self, name: str, known: _Remembered | None) -> _Remembered | None:
+        if not known:  # it gets a stamp at its second use, which spares a miss the cost
+            return self._load(name)
+        self._stamps.follow_file()
+        slot = stamps.slot_of(name)
+        stamp, known.trusted_until = self._stamps.read(slot), 0
+        try:
+            found = os.stat(known.path)
+        except OSError:
+            return None
+        if found.st_mtime_ns != known.changed_ns or found.st_ino != known.inode:
+            return self._load(name)
+        if stamp:
+            known.slot, known.stamp = slot, stamp
+            known.trusted_until = time.monotonic() + stamps.TRUSTED_FOR
+        return known
 
     def _read_file(self, name: str) -> _Remembered | None:
         path = f"{self._folder.entries}/{name}"
@@ -204,13 +223,16 @@ class Store:
         size = len(data) + _ENTRY_OVERHEAD
         return _Remembered(path, found.st_ino, found.st_mtime_ns, size, entry) if entry else None
 
-    def _remember(self, name: str, new: _Remembered) -> None:
+    def _load(self, name: str) -> _Remembered | None:
+        new = self._read_file(name)
         if old := self._remembered.pop(name, None):
             self._remembered_size -= old.size
-        self._remembered[name] = new
-        self._remembered_size += new.size
+        if new:
+            self._remembered[name] = new
+            self._remembered_size += new.size
         while self._remembered_size > _MOST_REMEMBERED:
             self._remembered_size -= self._remembered.popitem(last=False)[1].size
+        return new
 
     def _begin(self, name: str, change: _Change, job: Callable[[], None], size: int) -> bool:
         with self._lock:
@@ -220,6 +242,7 @@ class Store:
         return accepted
 
     def _end(self, name: str, change: _Change) -> None:
+        stamps.stamp(self._folder.root, name)
         with self._lock:
             if self._changes.get(name) is change:
                 del self._changes[name]

@@ -168,6 +168,24 @@ def test_recording_a_use_does_not_disguise_a_newer_entry(rig, open_rig, folder):
     assert (path.stat().st_mtime_ns, rig.body()) == (changed, b"new")
 
 
+@pytest.mark.parametrize("change", ["replace", "remove", "invalidate", "clear", "clear_url"])
+def test_what_a_process_remembers_follows_another_at_once(rig, open_rig, folder, change):
+    other, reload = open_rig(), query("Cache-Control: no-cache")
+    other.store(FRESH)
+    assert [rig.body() for _ in range(3)] == [b"page"] * 3
+    opened = Folder(str(folder))
+    opened.read_key()
+    {
+        "replace": lambda: other.store(FRESH, body=b"new", asked=reload),
+        "remove": lambda: other.store("Cache-Control: no-store", asked=reload),
+        "invalidate": lambda: other.store(asked=query(method="POST")),
+        "clear": lambda: space.clear(opened),
+        "clear_url": lambda: space.clear_url(opened, URL),
+    }[change]()
+    other.cache.close()
+    assert [rig.body() for _ in range(3)] == [b"new" if change == "replace" else None] * 3
+
+
 def test_the_least_recently_used_go_first(open_rig, folder):
     rig = open_rig(size=MEGABYTE)
     rig.store(FRESH, body=LARGE)
