@@ -57,7 +57,7 @@ class Run:
                     raise
                 self._conclude(agenda, complete=not self.stopping)
         except OSError as error:
-            if not error.strerror:
+            if not error.strerror or isinstance(error, BrokenPipeError):  # a report's reader left
                 raise
             raise FolderError(f"can't write to {folder}: {error.strerror}") from None
         except sqlite3.OperationalError as error:

@@ -182,6 +182,13 @@ def test_with_a_folder_it_resumes_once_and_then_starts_afresh(crawl, origin):
     assert len(crawl.manifest) == 3 and not crawl.files
 
 
+def test_a_link_that_is_probed_and_then_read_has_one_line(fetch, origin, outside):
+    page = html(outside, "/page", body="<p id=x>")
+    html(origin, "/later", f"{page}#x")
+    check(html(origin, "/", page, "later"), "-o", fetch.folder)
+    assert [x.method for x in outside.requests] == ["HEAD", "GET"] and len(fetch.manifest) == 3
+
+
 def test_a_folder_with_stored_pages_is_left_alone(fetch, origin):
     fetch.here(origin.url())
     assert "of its own" in check(origin.url(), "-o", fetch.folder, status=1)[1]

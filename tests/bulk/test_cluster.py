@@ -11,6 +11,7 @@ import pytest
 from mhs.bulk.model import Settings
 from mhs.bulk.workers.dask_worker import mhs_open
 from mhs.version import VERSION
+from tests.bulk.conftest import html, targets
 from tests.bulk.test_resume import File
 from tests.bulk.test_warc import archived, check_replay
 from tests.support.helpers import free_port, wait_for
@@ -75,6 +76,14 @@ def test_a_run_moves_between_dask_and_one_machine(fetch, cluster, origin):
 
 def test_warc_files_from_workers_replay(fetch, cluster, origin):
     check_replay(fetch, origin, "--dask", cluster.address)
+
+
+def test_workers_find_the_links_of_a_crawl(crawl, cluster, origin):
+    start = html(origin, "/", "a")
+    html(origin, "/a", "text", "/")
+    crawl(start, "--dask", cluster.address)
+    assert targets(origin) == ["/", "/a", "/text"]
+    assert crawl.manifest[origin.url("/text")]["depth"] == 2
 
 
 def test_a_worker_that_lacks_the_folder_says_so(tmp_path):

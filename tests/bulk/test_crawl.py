@@ -220,6 +220,9 @@ def test_without_a_named_sitemap_the_usual_one_is_tried(crawl, origin):
     origin.page("/sitemap.xml", sitemap("url", orphan))
     crawl.here(start, "--sitemaps")
     assert crawl.manifest.keys() == {start, orphan}
+    targets(origin)
+    crawl.here(origin.url("/gone"), "--sitemaps", status=1)
+    assert targets(origin) == ["/gone", "/sitemap.xml"]
 
 
 def test_a_sitemap_index_as_a_list_leads_to_its_pages(fetch, make_origin):
@@ -257,13 +260,15 @@ def test_after_a_kill_the_same_command_finishes_the_job(crawl, origin, format):
 
 
 def test_a_page_whose_links_are_lost_or_outdated_is_fetched_again(crawl, fetch, origin):
-    start = html(origin, "/", "a")
+    files = ["/bytes/10?type=image/png", "/bytes/600000?type=image/png"]
+    start = html(origin, "/", "a", *files)
     html(origin, "/a")
     crawl.here(start)
     (crawl.folder / ".mhs/frontier.db").unlink()
     targets(origin)
     crawl.here(start)
-    assert targets(origin) == ["/", "/a"]
+    crawl.here(start)
+    assert targets(origin) == ["/", "/a", *files]
     html(origin, "/a", "text")
     fetch.here("--refresh")
     assert places(crawl, origin)["/a"] == (1, "/")

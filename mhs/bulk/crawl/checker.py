@@ -115,6 +115,8 @@ class Checker(Crawler):
                 self._frontier.put_back(url, Role.PROBE)
                 self._ledger.tally.listed -= 1
                 self.ended = False
+        if not self.ended:
+            self._ledger.manifest.refresh()  # so that it drops the lines which these will replace
 
     def _note(self, place: Place, record: Record, found: Found | None) -> None:
         self._findings.note_answer(place.url, record)

@@ -185,9 +185,9 @@ class Crawler:
 
     def _note(self, place: Place, record: Record, found: Found | None) -> None:
         """The place has its line, from this run or an earlier one."""
-        if "location" in record or (record["error"] and found is None):
+        if "location" in record:
             return
-        if self._start_pages is not None:
+        if self._start_pages is not None:  # even one that has failed may have sitemaps
             self._start_pages.append((place, found or Found()))
         elif found:
             self._follow(place, found)

@@ -121,7 +121,7 @@ class Download(Task):
         record = examine(item, result, body)
         if record["error"]:
             return Outcome(record, None, item.stored)
-        found = finding.search(item.find, result, body) if self._is_searched(result) else None
+        found = finding.search(item.find, result, body) if item.find else None
         if item.stored and (unchanged := self._unchanged(record, found)):
             return unchanged
         if isinstance(output, FileTree):
@@ -135,8 +135,8 @@ class Download(Task):
             part.discard()
             # A wrong checksum, for which the bytes of an earlier call may be to blame.
             return Again(item) if part.total else Outcome(record, None, item.stored)
-        found = None
-        if self._is_searched(result):
+        found = Found() if item.find else None
+        if item.find and finding.is_worth_reading(item.find, result):
             with open(part.path, "rb") as file:
                 start = file.read(min(part.size, finding.MAX_SEARCHED))
             found = finding.search(item.find, result, start)
@@ -145,10 +145,6 @@ class Download(Task):
             self._output.put(item, result, part.head, part.path, record)
         part.discard()
         return unchanged or Outcome(record, found)
-
-    def _is_searched(self, result: Result) -> bool:
-        find = self.item.find
-        return bool(find and find & finding.IN_A_PAGE) and finding.is_worth_reading(find, result)
 
     def _unchanged(self, record: Record, found: Found | None) -> Outcome | None:
         """The outcome, if the stored copy has the very bytes that have come again."""
