@@ -90,6 +90,7 @@ def parse_arguments():
     add("--count", type=positive(int), help="throughput, paired: pages in each round")
     add("--chart", type=Path, metavar="FILE", help="throughput: draw the rates, as .svg or .png")
     add("--profile", type=Path, metavar="DIR", help="wide: write py-spy's stacks into this folder")
+    add("--size", type=positive(int), default=1024, help="paired: bytes in a page")
     add("--cache", action="store_true", help="soak: with a small cache, and pages that many want")
     add("--against", type=Path, metavar="DIR", help="paired: the other checkout")
     args = parser.parse_args()

@@ -5,10 +5,14 @@ client and its connections. The asyncio peers run on uvloop as a fixed set of ta
 iterator, which is faster for them than a task for each URL.
 """
 
+from contextlib import suppress
+from select import EPOLLIN, EPOLLOUT
+
 from benchmarks.pages import Pages
 
 AT_ONCE = 100
 URLS_IN_A_POST = 50_000
+_EPOLL_EVENTS = (0, EPOLLIN, EPOLLOUT, EPOLLIN | EPOLLOUT, 0)  # by libcurl's POLL_ values
 
 
 def compete(client, base, size, count, **where):
@@ -80,6 +84,68 @@ def with_engine(urls, check, **_):
         while engine.account.pages:
             loop.run_once()
         engine.close()
+
+    return main
+
+
+def with_pycurl(urls, check, ca_file, **_):
+    """The floor: a pool of handles on one multi, with no headers, results, limits or sessions."""
+    import select
+
+    import pycurl
+
+    def main():
+        multi, poll, watched = pycurl.CurlMulti(), select.epoll(), {}
+        wanted = {}  # only the net change of a turn goes to epoll, as in mhs
+
+        def start(curl):
+            if url := next(urls, None):
+                curl.url = url
+                curl.setopt(pycurl.URL, url)
+                multi.add_handle(curl)
+            return bool(url)
+
+        def new_handle():
+            curl = pycurl.Curl()
+            curl.chunks = []
+            curl.setopt(pycurl.WRITEFUNCTION, curl.chunks.append)
+            curl.setopt(pycurl.NOSIGNAL, 1)
+            curl.setopt(pycurl.BUFFERSIZE, 128 * 1024)
+            if ca_file:
+                curl.setopt(pycurl.CAINFO, ca_file)
+                curl.setopt(pycurl.PIPEWAIT, 1)
+            return curl
+
+        def apply_changes():
+            for fd, what in wanted.items():
+                events = _EPOLL_EVENTS[what]
+                if watched.get(fd) == events:
+                    continue
+                if watched.pop(fd, 0):
+                    with suppress(OSError):  # libcurl has closed it
+                        poll.unregister(fd)
+                if events:
+                    poll.register(fd, events)
+                    watched[fd] = events
+            wanted.clear()
+
+        multi.setopt(pycurl.M_SOCKETFUNCTION, lambda what, fd, *_: wanted.__setitem__(fd, what))
+        multi.setopt(pycurl.M_MAXCONNECTS, AT_ONCE)
+        multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, AT_ONCE)
+        running = sum(start(new_handle()) for _ in range(AT_ONCE))
+        while running:
+            multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
+            apply_changes()
+            for fd, _ in poll.poll(0 if multi.timeout() == 0 else 0.01):
+                multi.socket_action(fd, 0)
+            _, succeeded, failed = multi.info_read()
+            if failed:
+                raise SystemExit(f"{failed[0][0].url}: {failed[0][2]}")
+            for curl in succeeded:
+                multi.remove_handle(curl)
+                check(curl.url, curl.getinfo(pycurl.RESPONSE_CODE), b"".join(curl.chunks))
+                curl.chunks.clear()
+                running -= not start(curl)
 
     return main
 

@@ -43,15 +43,15 @@ def run(args, work):
     pairs = max(2, args.rounds or PAIRS)
     with nginx(work) as origin:
         _pin([origin.pid], min)
-        job = make_job(origin, 1024, args.count or PAGES * args.scale)
+        job = make_job(origin, args.size, args.count or PAGES * args.scale)
         scores = {
             name: _play(name, Checkout(args.against.resolve()), job, pairs, work)
             for name in args.contenders or CONTENDERS
             if name in CONTENDERS
         }
     caption = (
-        f"1 KB pages from nginx, {AT_ONCE} at once; medians of {pairs} pairs of rounds of "
-        f"{job.count:,} pages. A ratio is this checkout's figure over the other's, within a pair."
+        f"Pages of {job.size:,} bytes from nginx, {AT_ONCE} at once; medians of {pairs} pairs of "
+        f"rounds of {job.count:,} pages. A ratio is this checkout's figure over the other's, within a pair."
     )
     columns = "Figure", "This", "Other", "Ratio", "Middle half of the ratios"
     table = Table(f"This checkout against {args.against}", *columns, caption=caption)
