@@ -24,6 +24,10 @@ events {{ worker_connections {connections}; }}
 http {{
     access_log off;
     default_type text/html;
+    types {{
+        text/html html; text/css css; text/javascript js; text/plain txt py; image/png png;
+        image/svg+xml svg; application/xml xml; application/gzip gz;
+    }}
     keepalive_requests {requests};
     open_file_cache max={open_files};
     client_body_temp_path temp;

@@ -51,7 +51,8 @@ def run(args, work):
         }
     caption = (
         f"Pages of {job.size:,} bytes from nginx, {AT_ONCE} at once; medians of {pairs} pairs of "
-        f"rounds of {job.count:,} pages. A ratio is this checkout's figure over the other's, within a pair."
+        f"rounds of {job.count:,} pages. A ratio is this checkout's figure over the other's, "
+        "within a pair."
     )
     columns = "Figure", "This", "Other", "Ratio", "Middle half of the ratios"
     table = Table(f"This checkout against {args.against}", *columns, caption=caption)
