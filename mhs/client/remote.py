@@ -7,6 +7,7 @@ one result.
 
 from dataclasses import replace
 from time import monotonic
+from zlib import crc32
 
 from mhs.client.calls import Call, Calls
 from mhs.client.connection import InstanceConnection
@@ -22,6 +23,8 @@ _FIRST_DELAY = 0.05
 _LONGEST_DELAY = 1.0
 _DEADLINE_GRACE = 1.0
 _SHORTEST_DEADLINE = 0.001  # 0 would mean none
+# A host's own instance gets its requests until it has this much more to do than the least busy.
+_SLACK_CALLS, _SLACK_FACTOR = 4, 1.25
 _SILENT_DIAL_COST = 3  # so a first connection to a port that says nothing gets three tries
 
 
@@ -115,8 +118,19 @@ class Remote:
         if options.deadline and not first:
             left = call.submitted_at + options.deadline - monotonic()
             options = replace(options, deadline=max(_SHORTEST_DEADLINE, left))
-        connection = min(self._connections.values(), key=lambda connection: len(connection.calls))
-        connection.send(call, options)
+        self._connection_for(call.url).send(call, options)
+
+    def _connection_for(self, url: str) -> InstanceConnection:
+        """A host keeps to one instance, which has connections to it open, unless that is busy.
+
+        The instance that scores highest with the host is its own. So few hosts move when one comes
+        or goes, and all clients agree.
+        """
+        connections = self._connections.values()
+        host = crc32(url.partition("://")[2].partition("/")[0].encode(errors="replace"))
+        own = max(connections, key=lambda each: hash((host, each.port)))
+        idlest = min(connections, key=lambda each: len(each.calls))
+        return own if len(own.calls) < _SLACK_CALLS + _SLACK_FACTOR * len(idlest.calls) else idlest
 
     def _overdue(self, call: Call) -> None:
         # The server keeps deadlines, unless it is frozen. If it talks, the result is on its way.
