@@ -13,23 +13,32 @@ from mhs.text import one_line
 LARGEST_WHOLE_BODY = 256 * 1024
 ALIVE = b"alive - 0 0\n\n"
 # Asks for frames of these kinds. A server that has none takes this line for a comment.
-ASK_FOR_FRAMES = "#frames redirect cookie cache"
+ASK_FOR_FRAMES = "#frames redirect cookie cache memory"
 GIVE_NAME = "#name "  # followed by the client's name; a comment likewise
+TAKEN = "#taken "  # followed by a position in the shared memory, or by "none"; likewise
 ASK_FOR_TRACE = "#trace"  # likewise
 
 _LARGEST_COPIED = 8 * 1024
 _RESULT = b"result %b %d %d %d %b %d %d %d %d %d %d %d %b%b\n"
 _FIRST_BUFFER = 1 << 20
 
+# Given an id and a body, whether it has put that into shared memory.
+Share = Callable[[bytes, bytes], bool]
 
-def write_result(write: Callable[[bytes], None], id: bytes, result: Result) -> None:
+
+def write_result(
+    write: Callable[[bytes], None], id: bytes, result: Result, share: Share | None = None
+) -> None:
     head, body = result.head, result.body
+    is_short = len(body) <= _LARGEST_COPIED
+    if not is_short and share and share(id, body):
+        body, is_short = b"", True
     if result.error:
         outcome, message = result.error.encode(), b" " + result.message.encode()
     else:
         outcome, message = b"ok", b""
     line = _RESULT % (id, len(head), len(body), result.status, outcome, *result.facts, message)
-    if len(body) <= _LARGEST_COPIED:
+    if is_short:
         write(b"".join((line, head, body, b"\n")))
     else:
         write(line + head)
@@ -56,7 +65,17 @@ def cache(id: bytes, source: str) -> bytes:
     return b"cache %b 0 0 %b\n\n" % (id, source.encode())
 
 
-def chunk(id: bytes, data: bytes) -> tuple[bytes, bytes, bytes]:
+def memory(pid: int, descriptor: int, name: str) -> bytes:
+    return b"memory - 0 0 %d %d %b\n\n" % (pid, descriptor, name.encode())
+
+
+def shared(id: bytes, position: int, length: int) -> bytes:
+    return b"shared %b 0 0 %d %d\n\n" % (id, position, length)
+
+
+def chunk(id: bytes, data: bytes, share: Share | None = None) -> tuple[bytes, bytes, bytes]:
+    if len(data) > _LARGEST_COPIED and share and share(id, data):
+        data = b""
     return b"chunk %b 0 %d\n" % (id, len(data)), data, b"\n"
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import mmap
 import re
 import socket
 import struct
@@ -11,6 +12,7 @@ from typing import Any
 from mhs import frames
 from mhs.client.calls import Call
 from mhs.client.cookies import CookieProbe
+from mhs.client.ring import open_ring
 from mhs.client.verbose import show_trace
 from mhs.cookies import Cookie, cookie_to_json
 from mhs.net.loop import Loop
@@ -33,7 +35,7 @@ class InstanceConnection(BufferedSocket):
         on_cookie: Callable[["InstanceConnection", Cookie], None],
     ) -> None:
         super().__init__(loop, sock)
-        with contextlib.suppress(OSError):  # it may be gone already
+        with contextlib.suppress(OSError):  # it may be gone already, or be a Unix socket
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             # Close with a reset, even if this process is killed. The server would take a plain
@@ -50,6 +52,8 @@ class InstanceConnection(BufferedSocket):
         self._lines: list[str] = [frames.ASK_FOR_FRAMES]
         self._redirects: tuple[RedirectResponse, ...] = ()  # for the result that comes next
         self._cache: tuple[bytes, str] | None = None  # likewise: its id, and its source
+        self._ring: mmap.mmap | None = None
+        self._shared: tuple[int, int] | None = None  # the next frame's body: position and length
         self._notice = ""  # the latest
         loop.call_soon(self._send_lines)
 
@@ -131,9 +135,12 @@ class InstanceConnection(BufferedSocket):
             self.abort()
             return False
         self.heard_at = self.loop.now
-        calls = self.calls
+        calls, taken = self.calls, 0
         for words, head, body in self._reader.take(count):
             kind, id = words[0], words[1]
+            if self._shared:
+                body, taken = self._take_shared(*self._shared), sum(self._shared)
+                self._shared = None
             if kind == b"result":
                 call = calls.pop(int(id), None)
                 if call:
@@ -147,6 +154,11 @@ class InstanceConnection(BufferedSocket):
                         self._explain_refusal(result)
                     call.finish(result)
                 self._redirects = ()
+            elif kind == b"shared":
+                self._shared = int(words[4]), int(words[5])
+            elif kind == b"memory":
+                self._ring = open_ring(int(words[4]), int(words[5]), words[6].decode())
+                self._send_line(frames.TAKEN + ("0" if self._ring else "none"))
             elif kind == b"cache":
                 self._cache = id, words[4].decode()
             elif kind == b"redirect":
@@ -164,7 +176,14 @@ class InstanceConnection(BufferedSocket):
                     call.begin(frames.read_head(call.url, words, head))
                 elif kind == b"progress":
                     call.progress(frames.read_progress(words))
+        if taken:
+            self._send_line(f"{frames.TAKEN}{taken}")
         return True
+
+    def _take_shared(self, position: int, length: int) -> bytes:
+        assert self._ring
+        start = position % len(self._ring)
+        return self._ring[start : start + length]
 
     def _explain_refusal(self, result: Result) -> None:
         """This client checks its options, so a server that doesn't know one must be older."""

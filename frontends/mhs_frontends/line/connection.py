@@ -17,7 +17,7 @@ _URLS_IN_A_STEP = 32
 _LINES_AHEAD = 1000
 _BYTES_AHEAD = 256 * 1024
 _ALIVE_EVERY = 1.0
-_NEEDS_NO_ROOM = re.compile(rb'\s*\{\s*"cancel"\s*:|#credit ')
+_NEEDS_NO_ROOM = re.compile(rb'\s*\{\s*"cancel"\s*:|#credit |#taken ')
 
 
 class LineConnection(Connection):
@@ -58,7 +58,7 @@ class LineConnection(Connection):
         self._buffer = LineBuffer()
         self._uncut, self._task = b"", None
         if self._stream:
-            self._stream.jobs.clear()
+            self._stream.close()
             self._stream = None
 
     def _probe(self) -> None:

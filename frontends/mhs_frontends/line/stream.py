@@ -22,12 +22,14 @@ from mhs_frontends.entries import (
 from mhs_frontends.json_reader import BadJson, TooManyValues, read_json
 from mhs_frontends.line.credit import Credits
 from mhs_frontends.line.lines import KEPT, MARK, Line, TooLong
+from mhs_frontends.line.ring import Ring
 from mhs_frontends.worker import SHORT_INPUT
 
 # Of a line that can't be parsed, at least the id can often be read.
 _LEADING_ID = re.compile(rb'\s*\{\s*"id"\s*:\s*(?:"([!#-\[\]-~]{1,64})"|(\d{1,18})\s*[,}])')
 _ASK_FOR_FRAMES = b"#frames "
 _ASK_FOR_TRACE = frames.ASK_FOR_TRACE.encode()
+_TAKEN = re.compile(frames.TAKEN.encode() + rb"(?:(\d{1,19})|none)\s*").fullmatch
 _GIVE_NAME = frames.GIVE_NAME.encode()
 _MOST_COOKIES = 100  # in one line, which is taken in one step
 _MOST_VALUES = 100_000
@@ -59,6 +61,8 @@ class StreamMode:
         self._count = 0
         self._wants_redirects = False
         self._wants_cache = False
+        self._ring = Ring(transport.write)
+        self._share: frames.Share | None = None
         self._defaults: Options | None = NO_OPTIONS  # None after bad ones
 
     def limit_for(self, start: bytes) -> int:
@@ -81,8 +85,14 @@ class StreamMode:
             if line.startswith(_ASK_FOR_FRAMES):
                 self._wants_redirects = b"redirect" in line.split()
                 self._wants_cache = b"cache" in line.split()
+                self._share = self._ring.share if b"memory" in line.split() else None
                 wants_cookies = b"cookie" in line.split()
                 self._transport.channel.watch_cookies(self._cookie if wants_cookies else None)
+            elif taken := _TAKEN(line):
+                if taken[1]:
+                    self._ring.note_taken(int(taken[1]))
+                else:
+                    self._ring.close()
             elif line.rstrip() == _ASK_FOR_TRACE:
                 write = self._write
                 self._transport.channel.trace(lambda text: write(frames.trace(text)))
@@ -103,6 +113,10 @@ class StreamMode:
             return self._start(id, {"url": url})
         self.jobs[id] = self._fetch(url, self._done, id, self._defaults, self)
         return None
+
+    def close(self) -> None:
+        self.jobs.clear()
+        self._ring.close()
 
     def _next_id(self, line: bytes) -> bytes:
         self._count += 1
@@ -222,7 +236,7 @@ class StreamMode:
         self._write(frames.head(id, head))
 
     def chunk(self, id: bytes, data: bytes) -> None:
-        for part in frames.chunk(id, data):
+        for part in frames.chunk(id, data, self._share):
             self._write(part)
         if id in self.credits.left:
             self.credits.add(id, -len(data))
@@ -244,7 +258,7 @@ class StreamMode:
                 self._write(frames.redirect(id, response))
         if result.cache and self._wants_cache:
             self._write(frames.cache(id, result.cache))
-        frames.write_result(self._write, id, result)
+        frames.write_result(self._write, id, result, self._share)
         if self.wants_room:
             self._on_room()
 
