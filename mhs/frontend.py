@@ -39,7 +39,7 @@ class Transport(Protocol):
     """One client's socket, and its way to the engine."""
 
     channel: Channel
-    peer: str  # the client's address
+    peer: str  # the client's address, or "unix"
     authorised: bool  # false until `authorise` succeeds, where the client needs a token
     congested: bool  # the client is behind with reading: write only what is owed to it
     closing: bool

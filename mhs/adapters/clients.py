@@ -61,13 +61,17 @@ class Destination:
         aio.embedded(**self.settings)  # checks the settings now, and opens nothing
 
     def _server(self) -> dict[str, Any]:
+        if self.address and self.address.startswith(("/", "./", "../")):
+            return {"path": self.address, "name": self.name}
         try:
             parts = urlsplit(f"//{self.address}")
             host, port = parts.hostname, parts.port
         except ValueError:
             host = port = None
         if not (host and port and parts.netloc == self.address):
-            raise ConfigError("the server's address must be HOST:PORT, such as 127.0.0.1:2000")
+            raise ConfigError(
+                "the server's address must be HOST:PORT, such as 127.0.0.1:2000, or a socket's path"
+            )
         return {"host": host, "port": port, "name": self.name, "token": self.token}
 
     def check(self, certificates: Certificates) -> None:

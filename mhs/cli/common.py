@@ -11,6 +11,7 @@ from mhs.errors import ConfigError, Error, RequestError
 from mhs.text import one_line
 
 _HIGHEST_PORT = 65535
+_USER_PORT = 2000
 
 T = TypeVar("T")
 
@@ -43,6 +44,12 @@ def host_and_port(text: str) -> tuple[str, int]:
     if not (colon and port.isascii() and port.isdigit() and 0 < int(port) <= _HIGHEST_PORT):
         raise argparse.ArgumentTypeError("expected HOST:PORT, such as 127.0.0.1:2000")
     return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def server_address(text: str) -> tuple[str, int]:
+    """Reads HOST:PORT or the path of a Unix socket, for argparse. A path needs no port."""
+    is_path = "/" in text and "://" not in text
+    return (os.path.abspath(text), _USER_PORT) if is_path else host_and_port(text)
 
 
 def typed(reader: Callable[[str], T]) -> Callable[[str], T]:

@@ -5,7 +5,7 @@ import sys
 from contextlib import closing
 
 from mhs import settings
-from mhs.cli.common import host_and_port
+from mhs.cli.common import server_address
 from mhs.cli.cookies import add_cookies_argument, save_if_changed, starting_cookies
 from mhs.client.blocking import Client
 from mhs.client.blocking_calls import BlockingCalls
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_cookies_argument(parser.add_argument)
     parser.add_argument(
-        "--server", metavar="HOST:PORT", type=host_and_port, help="use a running server"
+        "--server", metavar="HOST:PORT", type=server_address, help="use a running server"
     )
     parser.add_argument("-k", "--insecure", action="store_true", help="accept any certificate")
     parser.add_argument(

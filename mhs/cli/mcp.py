@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from mhs import settings
-from mhs.cli.common import host_and_port, typed
+from mhs.cli.common import server_address, typed
 from mhs.errors import ConfigError
 from mhs.version import VERSION
 
@@ -14,7 +14,7 @@ _USER_AGENT = f"mhs/{VERSION} (MCP; fetching for an AI agent)"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     engine = parser.add_mutually_exclusive_group().add_argument
     engine("-c", "--config", metavar="FILE", help="a config file for the embedded engine")
-    engine("--server", metavar="HOST:PORT", type=host_and_port, help="use a running mhs-server")
+    engine("--server", metavar="HOST:PORT", type=server_address, help="use a running mhs-server")
     add = parser.add_argument
     add(
         "--http",

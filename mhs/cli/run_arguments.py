@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from mhs import settings as read
-from mhs.cli.common import host_and_port, typed
+from mhs.cli.common import server_address, typed
 from mhs.cli.cookies import add_cookies_argument, starting_cookies
 from mhs.errors import ConfigError
 from mhs.request import UNLESS_ARCHIVE, Options
@@ -112,7 +112,7 @@ def add_transfer_arguments(
     add("--dns-servers", metavar="ADDRESS[:PORT],...", help="default: the system's name servers")
 
     add = parser.add_argument_group("where to run").add_mutually_exclusive_group().add_argument
-    add("--server", metavar="HOST:PORT", type=host_and_port, help="use a running mhs-server")
+    add("--server", metavar="HOST:PORT", type=server_address, help="use a running mhs-server")
     add("--dask", metavar="ADDRESS", help="use the Dask cluster with this scheduler")
 
 

@@ -39,6 +39,6 @@ def run(args: argparse.Namespace) -> int:
     except ServerError:  # which is an OSError too
         raise
     except (OSError, UnicodeError) as error:
-        raise no_server(host, port, error) from None
+        raise no_server(f"{host}:{port}", error) from None
     sys.stdout.buffer.write(text)
     return 0

@@ -381,11 +381,13 @@ def connect(
     host: str = "127.0.0.1",
     port: int = 2000,
     *,
+    path: str | os.PathLike[str] | None = None,
     token: str | None = None,
     instances: int = 1,
     name: str | None = None,
 ) -> _Opening[Client]:
     """Like `mhs.connect`."""
+    host = host if path is None else os.path.abspath(path)
 
     async def open_client() -> Client:
         cookies = SessionCookies()

@@ -250,15 +250,18 @@ def connect(
     host: str = "127.0.0.1",
     port: int = 2000,
     *,
+    path: str | os.PathLike[str] | None = None,
     token: str | None = None,
     instances: int = 1,
     name: str | None = None,
 ) -> Client:
     """A client of the server whose user port is `port`. Raises ServerError if there is none.
 
+    With `path`, it connects to that Unix socket instead.
     `token` defaults to the variable MHS_TOKEN. The work is spread over up to `instances`.
     The server's status and access log show `name`, which defaults to the program's.
     """
+    host = host if path is None else os.path.abspath(path)
     return Client(server_driver(host, port, token, instances, name))
 
 

@@ -1,7 +1,9 @@
-"""From the user port to a socket in stream mode, without blocking."""
+"""From the user port, or the Unix socket, to a socket in stream mode, without blocking."""
 
+import contextlib
 import errno
 import os
+import re
 import socket
 import sys
 from collections.abc import Callable, Container, Generator
@@ -15,13 +17,13 @@ from mhs.text import LONGEST_NAME, client_name
 _STEP_TIMEOUT = 5.0  # seconds to connect, or for the next bytes of an answer
 _HIGHEST_PORT = 65535
 _LONGEST_GREETING = 4096
+_PID = re.compile(rb"^Instance pid is (\d+)\.$", re.M).search
 
 Steps = Generator[int, None, Any]  # each yields the event that it waits for
 
 
 class Target(NamedTuple):
-    host: str
-    port: int
+    where: str  # HOST:PORT, or a path
     token: str
     addresses: list[tuple[socket.AddressFamily, Any]]
     name: str = ""  # the client's own
@@ -29,7 +31,7 @@ class Target(NamedTuple):
 
 
 class OpenStream(NamedTuple):
-    """A socket in stream mode, and the port of its instance."""
+    """A socket in stream mode, and what its instance is known by: its port, or else its pid."""
 
     sock: socket.socket
     port: int
@@ -47,10 +49,10 @@ class Silent(ServerError):
     """Something accepts, and says nothing."""
 
 
-def no_server(host: str, port: int, error: BaseException) -> NotListening:
+def no_server(where: str, error: BaseException) -> NotListening:
     cause = getattr(error, "strerror", None) or str(error)
     return NotListening(
-        f"no mhs server at {host}:{port} ({cause}). Start one with 'mhs-server', "
+        f"no mhs server at {where} ({cause}). Start one with 'mhs-server', "
         "or do without one: mhs.embedded()"
     )
 
@@ -64,7 +66,7 @@ def _program_name() -> str:
 
 
 def find_target(host: str, port: int, token: str | None, name: str | None = None) -> Target:
-    """This may block, for the lookup."""
+    """A `host` with a slash is the path of a Unix socket. This may block, for the lookup."""
     token = os.environ.get("MHS_TOKEN", "") if token is None else token
     if not (token.isascii() and token.isprintable()):
         raise RequestError("the token must be printable ASCII")
@@ -74,11 +76,18 @@ def find_target(host: str, port: int, token: str | None, name: str | None = None
         name = _program_name()
     elif not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= LONGEST_NAME):
         raise RequestError(f"name must be 1 to {LONGEST_NAME} printable characters")
+    if isinstance(host, str) and "/" in host and "://" not in host:
+        return Target(host, token, [(socket.AF_UNIX, os.path.abspath(host))], name)
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
-        raise no_server(host, port, error) from None
-    return Target(host, port, token, [(entry[0], entry[4]) for entry in found], name)
+        raise no_server(f"{host}:{port}", error) from None
+    return Target(f"{host}:{port}", token, [(entry[0], entry[4]) for entry in found], name)
+
+
+def _is_in_stream_mode(lines: list[bytes]) -> bool:
+    # The line that ends a reply is the server's to choose, so go by the one before it.
+    return b"stream 1" in lines[:-1]
 
 
 class Handshake:
@@ -126,38 +135,47 @@ class Handshake:
             self._timer = self._loop.call_later(_STEP_TIMEOUT, self._end, silence)
 
     def _trouble(self, cause: str) -> ServerError:
-        host, port = self._target.host, self._target.port
-        return ServerError(f"can't reach an instance of the server at {host}:{port}: {cause}")
+        where = self._target.where
+        return ServerError(f"can't reach an instance of the server at {where}: {cause}")
 
     def _end(self, outcome: OpenStream | ServerError | None) -> None:
         self.cancel()
         self._on_done(outcome)
 
     def _run(self, known: Container[int]) -> Steps:
-        host, user_port, token, addresses, name, verbose = self._target
-        auth = f"auth: {token}\n".encode() if token else b""
-        for index, (family, address) in enumerate(addresses):
-            try:
-                # An empty line makes a server that wants a token say so at once.
-                yield from self._open(family, address, auth or b"\n")
-                break
-            except OSError as error:
-                if index == len(addresses) - 1:
-                    raise no_server(host, user_port, error) from None
-        lines = yield from self._read(lambda lines: bool(lines) and lines[0].isdigit(), False)
-        port = int(lines[0])
-        if port in known:
-            return None
-        greeting = auth + f"stream 0\n{frames.GIVE_NAME}{name}\n".encode()
+        _, token, addresses, name, verbose = self._target
+        greeting = f"stream 0\n{frames.GIVE_NAME}{name}\n".encode()
         if verbose:
             greeting += f"{frames.ASK_FOR_TRACE}\n".encode()
-        yield from self._open(family, (address[0], port, *address[2:]), greeting)
-        # The line that ends a reply is the server's to choose, so go by the one before it.
-        yield from self._read(lambda lines: b"stream 1" in lines[:-1], True)
+        if addresses[0][0] == socket.AF_UNIX:
+            yield from self._open_any(greeting)
+            pid = _PID(b"\n".join((yield from self._read(_is_in_stream_mode, True))))
+            instance = int(pid[1]) if pid else 1
+        else:
+            auth = f"auth: {token}\n".encode() if token else b""
+            # An empty line makes a server that wants a token say so at once.
+            family, address = yield from self._open_any(auth or b"\n")
+            lines = yield from self._read(lambda lines: bool(lines) and lines[0].isdigit(), False)
+            instance = int(lines[0])
+            if instance not in known:
+                yield from self._open(family, (address[0], instance, *address[2:]), auth + greeting)
+                yield from self._read(_is_in_stream_mode, True)
+        if instance in known:
+            return None
         sock, self._sock = self._sock, None
         assert sock
         self._loop.unwatch(sock.fileno())
-        return OpenStream(sock, port)
+        return OpenStream(sock, instance)
+
+    def _open_any(self, greeting: bytes) -> Steps:
+        """Gives the family and the address that have answered."""
+        for family, address in self._target.addresses:
+            try:
+                yield from self._open(family, address, greeting)
+                return family, address
+            except OSError as error:
+                failure = no_server(self._target.where, error)
+        raise failure
 
     def _open(self, family: socket.AddressFamily, address: Any, greeting: bytes) -> Steps:
         self._hang_up()
@@ -169,10 +187,12 @@ class Handshake:
             code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
         if code:
             raise OSError(code, os.strerror(code))
-        sock.sendall(greeting)
+        # A server that refuses may have hung up already. Its reason can still be read.
+        with contextlib.suppress(BrokenPipeError):
+            sock.sendall(greeting)
 
     def _read(self, complete: Callable[[list[bytes]], bool], at_instance: bool) -> Steps:
-        host, port = self._target.host, self._target.port
+        where = self._target.where
         data = b""
         while len(data) < _LONGEST_GREETING:
             yield READ
@@ -186,7 +206,7 @@ class Handshake:
             if b"-Error-" in lines[1:]:
                 reason = lines[lines.index(b"-Error-", 1) - 1].decode(errors="replace")
                 hint = " (pass token=, or set MHS_TOKEN)" if "TOKEN" in reason else ""
-                raise Refused(f"the server at {host}:{port} refused: {reason}{hint}")
+                raise Refused(f"the server at {where} refused: {reason}{hint}")
             if complete(lines):
                 return lines
             if len(lines) > 1 and not at_instance:
@@ -195,4 +215,4 @@ class Handshake:
                 if at_instance or not data:
                     raise self._trouble("it closed the connection")
                 break
-        raise Refused(f"{host}:{port} is not the user port of an mhs server")
+        raise Refused(f"{where} is not the user port of an mhs server")

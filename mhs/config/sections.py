@@ -105,6 +105,9 @@ class ServerSettings:
     instance_ports: range = setting(
         "", s.port_range, "A range such as 2100-2199, for a firewall. Empty: any free port."
     )
+    unix_socket: str = setting(
+        "", s.output_file, "A Unix socket for the line protocol, which needs no token."
+    )
     frontends: tuple[str, ...] = setting(
         "line", _frontends, "The ways in, by name or as module:attribute."
     )

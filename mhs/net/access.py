@@ -7,6 +7,8 @@ from mhs.config import ServerSettings
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
+UNIX = "unix"  # in place of the address of a client that came through the Unix socket
+
 
 def address_of(text: str) -> Address:
     """The address in `text`. IPv4 that is mapped into IPv6 comes back as IPv4."""
@@ -18,7 +20,7 @@ def address_of(text: str) -> Address:
 
 def is_trusted(server: ServerSettings, peer: str) -> bool:
     """Whether a client at the address `peer` is served without a token."""
-    if not (server.token or server.trusted_networks):
+    if peer == UNIX or not (server.token or server.trusted_networks):
         return True
     address = address_of(peer)
     return any(address in network for network in server.trusted_networks)

@@ -75,6 +75,8 @@ def _check_ports(plugins: list[Plugin], config: Config) -> None:
     if len(portless) > 1:
         names = " and ".join(portless)
         raise ConfigError(f"{config.where}{names} both want the instances' own ports")
+    if config.server.unix_socket and not portless:
+        raise ConfigError(f"{config.where}unix_socket needs the line frontend")
     owners = {config.server.user_port: "user_port", config.server.admin_port: "admin_port"}
     for plugin in plugins:
         owner = f"the port of [frontend:{plugin.name}]"

@@ -1,6 +1,7 @@
 """Command mode: each command, and the shape of its reply."""
 
 import itertools
+import os
 import re
 import string
 from collections.abc import Callable, Iterable, Iterator
@@ -52,7 +53,10 @@ class Commands:
         self._wrong_tokens = 0
 
     def greet(self) -> None:
-        self.reply(f"MultiHttpServer {__version__}", "Type help for the commands.")
+        lines = [f"MultiHttpServer {__version__}", "Type help for the commands."]
+        if self._transport.peer == "unix":  # which all instances share
+            lines.append(f"Instance pid is {os.getpid()}.")
+        self.reply(*lines)
 
     def run(self, command: Command) -> None:
         try:

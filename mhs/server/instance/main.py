@@ -13,7 +13,7 @@ from mhs.engine.engine import Engine
 from mhs.engine.stats import shown
 from mhs.frontend import Frontend
 from mhs.garbage import collect_if_quiet, tune_collector
-from mhs.net.access import address_of, is_trusted
+from mhs.net.access import UNIX, address_of, is_trusted
 from mhs.net.loop import Loop, Timer
 from mhs.net.sockets import Listener
 from mhs.server import messages
@@ -66,10 +66,11 @@ class Instance:
         self._own = Listener(loop, own, lambda sock, _: sock.close())
         self._shared: list[Listener] = []
         for plugin in plugins:
-            accept = partial(self._accept, plugin.frontend(self, plugin.settings), plugin.port)
+            frontend = plugin.frontend(self, plugin.settings)
             if plugin.port is None:
-                self._own.on_accept = accept
-            else:
+                self._own.on_accept = partial(self._accept, frontend, True)
+            if plugin.name in shared:
+                accept = partial(self._accept, frontend, False)
                 self._shared.append(Listener(loop, shared[plugin.name], accept))
         loop.on_signals([signal.SIGTERM], lambda _: self._drain(self.settings.drain_timeout))
 
@@ -85,10 +86,10 @@ class Instance:
         self.loop.settle()
 
     def _accept(
-        self, frontend: Frontend, port: int | None, sock: socket.socket, address: Any
+        self, frontend: Frontend, on_own_port: bool, sock: socket.socket, address: Any
     ) -> None:
-        peer = str(address_of(address[0]))
-        self._accepted += port is None
+        peer = UNIX if sock.family == socket.AF_UNIX else str(address_of(address[0]))
+        self._accepted += on_own_port
         refusal = ""
         if not (self.settings.token or is_trusted(self.settings, peer)):
             refusal = f"{peer} is not in trusted_networks"
@@ -101,7 +102,7 @@ class Instance:
         if refusal:
             self._refused.add(client)
         else:
-            self._clients[client] = port is None
+            self._clients[client] = on_own_port
         client.serve(frontend, refusal)
 
     def _drop_stranger(self) -> bool:

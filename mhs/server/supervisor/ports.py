@@ -7,6 +7,7 @@ from collections.abc import Container, Sequence
 from mhs.config import Config
 from mhs.errors import ServerError
 from mhs.server.plugins import Plugin
+from mhs.server.supervisor.unix_socket import UnixSocket
 
 _BACKLOG = 4096
 
@@ -59,6 +60,8 @@ class FixedPorts:
         inherited = {previous.keys[r]: s for r, s in previous.sockets.items()} if previous else {}
         self.sockets: dict[str, socket.socket] = {}
         self.numbers: dict[str, int] = {}
+        self.unix: UnixSocket | None = None
+        self._portless = [plugin.name for plugin in plugins if plugin.port is None]
         for role, port in wanted.items():
             try:
                 self.sockets[role] = inherited.get(self.keys[role]) or bind(server.host, port)
@@ -69,17 +72,28 @@ class FixedPorts:
                 hint = " (this server has it; a restart frees it)" if ours else ""
                 raise ServerError(f"can't listen on {what}: {_cause(error)}{hint}") from None
             self.numbers[role.removeprefix("frontend:")] = address(self.sockets[role])[1]
+        if path := server.unix_socket:
+            old = previous.unix if previous else None
+            try:
+                is_same = old and old.path == path and old.is_in_place
+                self.unix = old if is_same else UnixSocket(path, _BACKLOG)
+            except OSError as error:
+                self.close(keep=previous)
+                raise ServerError(f"can't listen on unix_socket, {path}: {_cause(error)}") from None
 
     @property
     def shared(self) -> dict[str, socket.socket]:
-        """By the frontend's name."""
+        """By the frontend's name. The one without a port of its own gets the Unix socket."""
         prefix = "frontend:"
-        return {r.removeprefix(prefix): s for r, s in self.sockets.items() if r.startswith(prefix)}
+        ports = {r[len(prefix) :]: s for r, s in self.sockets.items() if r.startswith(prefix)}
+        return ports | (dict.fromkeys(self._portless, self.unix.sock) if self.unix else {})
 
     def close(self, keep: "FixedPorts | None" = None) -> None:
         for sock in self.sockets.values():
             if not (keep and sock in keep.sockets.values()):
                 sock.close()
+        if self.unix and not (keep and keep.unix is self.unix):
+            self.unix.close()
 
 
 def _cause(error: Exception) -> str:
