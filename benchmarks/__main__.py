@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import adapters, paired, throughput, tools
+from benchmarks import adapters, cache, paired, throughput, tools
 from benchmarks.checkout import THIS
 from benchmarks.neighbours import section as neighbours
 from benchmarks.report import BenchmarkError, note
@@ -47,6 +47,7 @@ CHOICES = {
         "throughput": throughput.CASES,
         "neighbours": neighbours.CASES,
         "adapters": adapters.PROGRAMS,
+        "cache": cache.CASES,
     },
     "contenders": {
         "wide": wide.CONTENDERS,

@@ -55,6 +55,8 @@ def defect(head: bytes) -> HopFailure | None:
 
 def status(head: bytes) -> int:
     """0 if there is none. libcurl's own answer is 200 for any status line that it can't read."""
+    if head[:13] == b"HTTP/1.1 200 " or head[:11] == b"HTTP/2 200 ":  # quicker than parsing
+        return OK
     match = _STATUS.match(head)
     return int(match[1]) if match else 0
 

@@ -69,6 +69,7 @@ class Miss:
         self._is_failure = False  # whether a stale answer is to replace an error
         self._entry: Entry | None = None  # while its body is wanted
         self._buffer = bytearray()
+        self._is_awaited = False
         self._size = 0
         self._upload: Upload | None = None
 
@@ -112,17 +113,18 @@ class Miss:
                 return self._give_up()
         return True
 
-    def finish(self, on_stored: Callable[[bool], None]) -> Hit | None:
+    def finish(self, on_stored: Callable[[bool], None] | None) -> Hit | None:
         """The response is whole. After REPLACE, this gives the Hit, unless its entry has gone.
 
         `on_stored` is called once, on the loop, when other processes can see the outcome. It is
-        told whether those who waited will find an answer.
+        told whether those who waited will find an answer. Pass None if nobody waits.
         """
 
         def report(shareable: bool) -> None:
-            self._context.on_loop(partial(on_stored, shareable))
+            if on_stored:
+                self._context.on_loop(partial(on_stored, shareable))
 
-        hit = None
+        hit, self._is_awaited = None, bool(on_stored)
         if self._not_modified:
             hit = self._freshen(self._not_modified, report)
         elif entry := self._whole_entry():
@@ -206,9 +208,8 @@ class Miss:
             body_id=old.body_id,
             body=old.body,
             stored=self._context.clock(),
-            addresses=tuple(
-                {*old.addresses, *arrival.address.split(" ")}
-            ),  # each has given it some fields
+            # Each has given it some fields.
+            addresses=tuple({*old.addresses, *arrival.address.split(" ")}),
         )
         first_name = self._store.name_of(self._url, self._query)
         entry = entry._replace(variant=self._store.variant_of(first_name, self._query, entry.vary))
@@ -234,7 +235,14 @@ class Miss:
         self, name: str, entry: Entry, upload: Upload | None, report: Callable[[bool], None]
     ) -> None:
         shareable = policy.is_shareable(entry) and policy.accepts(self._query, entry)
-        self._store.put(name, entry, upload, self._asked_at, lambda ok: report(ok and shareable))
+        self._store.put(
+            name,
+            entry,
+            upload,
+            self._asked_at,
+            lambda ok: report(ok and shareable),
+            self._is_awaited,
+        )
 
     def _hit(self, name: str, entry: Entry, source: str) -> Hit:
         head, body = answer(entry, self._query, self._context.clock())

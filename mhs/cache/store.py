@@ -117,6 +117,7 @@ class Store:
         upload: Upload | None,
         asked_at: float,
         on_done: Callable[[bool], None],
+        is_awaited: bool = False,
     ) -> None:
         """`on_done` is told, in any thread, whether other processes can now find the entry."""
         change = _Change(entry, asked_at, done=threading.Event() if entry.body_id else None)
@@ -133,7 +134,9 @@ class Store:
                 self._end(name, change)
                 on_done(stored)
 
-        if not self._begin(name, change, commit, len(entry.head) + len(entry.body)):
+        # It may overtake other pages, but neither its own body nor an earlier change of its own.
+        urgent = is_awaited and not upload and name not in self._changes
+        if not self._begin(name, change, commit, len(entry.head) + len(entry.body), urgent):
             if upload:
                 self.discard(upload)
             on_done(False)
@@ -234,9 +237,11 @@ class Store:
             self._remembered_size -= self._remembered.popitem(last=False)[1].size
         return new
 
-    def _begin(self, name: str, change: _Change, job: Callable[[], None], size: int) -> bool:
+    def _begin(
+        self, name: str, change: _Change, job: Callable[[], None], size: int, urgent: bool = False
+    ) -> bool:
         with self._lock:
-            accepted = self._writer.submit(job, size)
+            accepted = self._writer.submit(job, size, urgent)
             if accepted:
                 self._changes[name] = change
         return accepted

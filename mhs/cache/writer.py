@@ -38,18 +38,25 @@ class Writer:
     def __init__(self, folder: Folder, keeper: Keeper) -> None:
         self._folder, self._keeper = folder, keeper
         self._jobs: queue.SimpleQueue[tuple[Callable[[], object], int] | None] = queue.SimpleQueue()
+        self._urgent: deque[Callable[[], object]] = deque()
         self._waiting = 0
         self._closed = False
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._run, name="mhs-cache-writer", daemon=True)
         self._thread.start()
 
-    def submit(self, job: Callable[[], object], size: int = 0) -> bool:
-        """False if too much is waiting already. Jobs without data still fit for a while then."""
+    def submit(self, job: Callable[[], object], size: int = 0, urgent: bool = False) -> bool:
+        """False if too much is waiting already. Jobs without data still fit for a while then.
+
+        An `urgent` job overtakes those that wait.
+        """
         with self._lock:
             if self._closed or self._waiting > (_MOST_WAITING if size else 2 * _MOST_WAITING):
                 return False
             self._waiting += max(size, _JOB_SIZE)
+            if urgent:  # its place in the queue only wakes the thread, and keeps the count
+                self._urgent.append(job)
+                job = _nothing
             self._jobs.put((job, max(size, _JOB_SIZE)))
         return True
 
@@ -131,8 +138,18 @@ class Writer:
     def _run(self) -> None:
         while waiting := self._jobs.get():
             job, size = waiting
-            with suppress(OSError):  # the worst that follows is a miss
-                job()
+            while self._urgent:
+                _attempt(self._urgent.popleft())
+            _attempt(job)
             del job, waiting  # or its data would be held until the next one comes
             with self._lock:
                 self._waiting -= size
+
+
+def _attempt(job: Callable[[], object]) -> None:
+    with suppress(OSError):  # the worst that follows is a miss
+        job()
+
+
+def _nothing() -> None:
+    pass

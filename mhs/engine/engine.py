@@ -18,7 +18,6 @@ from mhs.engine.account import NO_ROOM_FOR_HEAD, ORDINARY_HEAD, Account
 from mhs.engine.asking import Asker
 from mhs.engine.body.pump import deliver_end, head_so_far
 from mhs.engine.body.pumps import Pumps
-from mhs.engine.body.replay import Replays
 from mhs.engine.body.store import Store
 from mhs.engine.clock import Clock
 from mhs.engine.curl.driver import CurlDriver
@@ -28,18 +27,20 @@ from mhs.engine.gate import RouteGate
 from mhs.engine.guard import Guard
 from mhs.engine.outcomes import end_recording, hop_of, keep_redirects, qualify, result_without_hop
 from mhs.engine.queue import FairQueue, OriginQueue
+from mhs.engine.replay import Replays
 from mhs.engine.rules.base import Answer, HopRule, Reply, Resend, Retry, Services
 from mhs.engine.rules.book import RuleBook
+from mhs.engine.shortages import is_our_fault
 from mhs.engine.stats import Stats
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.engine.waiting import awaited
 from mhs.engine.watchdog import Watchdog
 from mhs.errors import FAILURES, TransferError
-from mhs.hops import HopFailure, HopRequest, Redirect, too_large, with_verbatim_url
+from mhs.hops import HopFailure, HopRequest, Redirect, with_verbatim_url
 from mhs.limits.flights import Flights
 from mhs.limits.messages import Coordinator, FromBoard, FromBroker
 from mhs.net.backlog import Backlog
-from mhs.net.descriptors import lacks_descriptors, raise_descriptor_limit
+from mhs.net.descriptors import raise_descriptor_limit
 from mhs.net.loop import TIME_SLICE, Loop
 from mhs.net.threads import Threads
 from mhs.result import Facts, Progress, RedirectResponse, Result, failed
@@ -53,7 +54,6 @@ _BATCH_IN_A_SERVER = 34
 _SLICE_FOR_ONE_CLIENT = 0.015
 _FEW_TRANSFERS = 4
 _SHORTAGE_DELAY = 0.1
-_FAILURES_OF_A_SHORTAGE = ("dns", "connect", "certificate", "internal")
 _NO_ANSWER = Answer(b"", b"")
 _ENCODED = b"\ncontent-encoding:"
 _new_tuple = tuple.__new__  # makes a named tuple in half the time
@@ -110,7 +110,7 @@ class Engine:
             loop,
             self._threads,
             self.store,
-            on_end=self._answered,
+            finish=self.finish,
             on_lost=self._queue_again,
             on_room=lambda client: self._asker.resume(client),
         )
@@ -142,7 +142,7 @@ class Engine:
             self._flights,
             Errands(self).fetch,
             self.queue.leases.pause,
-            self.guard.refusal,
+            self.guard.address_test,
             self.stats.add_to_counter,
         )
         self.rule_book: RuleBook = RuleBook(config.engine, services)
@@ -215,7 +215,7 @@ class Engine:
         failure = handle.failure
         rules = plan.rules.after if failure or status > 299 else plan.rules.after_success
         if rules or transfer.recorder:
-            if failure and self._is_our_fault(failure, handle):
+            if failure and is_our_fault(failure, handle, self.clock, self.config.engine):
                 self._redo_after_shortage(transfer)
                 return
             reply = Reply(status, head, failure, handle.retry_after() if status else 0)
@@ -368,7 +368,7 @@ class Engine:
             handle.fail(failure)
             self._hop_ended(handle)
             self._driver.touch()
-        elif self._is_our_fault(failure, None):
+        elif is_our_fault(failure, None, self.clock, self.config.engine):
             self._redo_after_shortage(transfer)
         else:
             self._end_without_hop(transfer, failure)
@@ -390,30 +390,9 @@ class Engine:
                 return
         if failure:
             self._leave(transfer)
-            self._answered(transfer, answer, b"", 0, failure)
-        elif not self._replays.take(transfer, answer):
-            body = answer.body
-            assert isinstance(body, bytes)
-            failure = too_large(plan.max_body) if len(body) > plan.max_body else None
-            self._answered(transfer, answer, body, len(body), failure)
-
-    def _answered(
-        self, transfer: Transfer, answer: Answer, end: bytes, size: int, failure: HopFailure | None
-    ) -> None:
-        self.finish(transfer, result_without_hop(transfer, answer, end, size, failure))
-
-    def _is_our_fault(self, failure: HopFailure, handle: Handle | None) -> bool:
-        """Whether a hop failed for a reason that lies on this side, and can simply be redone."""
-        if handle and handle.lacked_resources:
-            return True
-        if handle and (handle.lines or not handle.may_repeat):
-            return False
-        if handle and failure.name == "timeout" and failure.code:
-            # libcurl's own clock, which is the one for connecting, knows nothing of suspensions.
-            suspended = self.clock.suspended_seconds - handle.suspended_before
-            return suspended > self.config.engine.connect_timeout / 2
-        suspect = failure.name in _FAILURES_OF_A_SHORTAGE and failure.transient is not False
-        return suspect and lacks_descriptors()
+            self.finish(transfer, result_without_hop(transfer, answer, b"", 0, failure))
+        else:
+            self._replays.deliver(transfer, answer)
 
     def _redo_after_shortage(self, transfer: Transfer) -> None:
         self._leave(transfer)

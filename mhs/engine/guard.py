@@ -6,7 +6,7 @@ every redirect and every answer from DNS meets the same test.
 
 import errno
 import socket
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_network
 
@@ -99,6 +99,12 @@ class Guard:
         return (
             self._by_ranges(host, public_only) if public_only or self._engine.egress_deny else None
         )
+
+    def address_test(self, port: int, public_only: bool) -> Callable[[str], bool] | None:
+        """Whether an address is allowed. None where every one is."""
+        if public_only or self._public_only or self._engine.egress_deny or port in self._own:
+            return lambda host: not (host and self.refusal(host, port, public_only))
+        return None
 
     def _judge_by_ranges(self, host: str, public_only: bool) -> str | None:
         engine = self._engine

@@ -10,17 +10,14 @@ from mhs.engine.transfer import Transfer
 from mhs.hops import HopFailure
 from mhs.result import Facts, RedirectResponse, Result, memory_of
 
+_new_tuple = tuple.__new__  # makes a named tuple in half the time
+
 
 def hop_of(transfer: Transfer) -> Hop:
     deadline = transfer.plan.deadline
-    return Hop(
-        transfer.target,
-        transfer.origin,
-        transfer.request,
-        transfer.attempts,
-        len(transfer.redirects),
-        transfer.submitted + deadline - monotonic() if deadline else math.inf,
-    )
+    seconds_left = transfer.submitted + deadline - monotonic() if deadline else math.inf
+    where = transfer.target, transfer.origin, transfer.request
+    return _new_tuple(Hop, (*where, transfer.attempts, len(transfer.redirects), seconds_left))
 
 
 def keep_redirects(transfer: Transfer, redirects: tuple[RedirectResponse, ...]) -> None:
@@ -58,15 +55,13 @@ def result_without_hop(
     transfer: Transfer, answer: Answer, body: bytes, size: int, failure: HopFailure | None
 ) -> Result:
     """For a request whose last hop never reached libcurl, or was answered in its place."""
-    now = monotonic()
-    facts = Facts(
-        size=size,
-        attempts=transfer.attempts if transfer.started else 0,
-        queued=((transfer.started or now) - transfer.submitted) * 1e6,
-        total=(now - transfer.submitted) * 1e6,
-        final_url=transfer.target.encode(),
-    )
-    result = Result(transfer.url, heads.status(answer.head), None, "", answer.head, body, facts)
-    result.cache = answer.source
-    qualify(transfer, result, failure)
+    now, started = monotonic(), transfer.started
+    attempts = transfer.attempts if started else 0
+    queued, total = ((started or now) - transfer.submitted) * 1e6, (now - transfer.submitted) * 1e6
+    facts = _new_tuple(Facts, (size, attempts, 0, queued, 0, 0, total, transfer.target.encode()))
+    head, _, source = answer
+    result = Result(transfer.url, heads.status(head), None, "", head, body, facts)
+    result.cache = source
+    if failure or result.status > 399 or transfer.plan.discard_body:
+        qualify(transfer, result, failure)
     return result

@@ -151,8 +151,8 @@ class Services(NamedTuple):
     flights: Flights
     fetch: Fetch
     pause_host: Callable[[str, float], None]
-    # Given an address, a port and whether only public ones will do, why the guard refuses it.
-    guard_refusal: Callable[[str, int, bool], str | None]
+    # Given a port and whether only public addresses will do, the guard's test of an address.
+    address_test: Callable[[int, bool], Callable[[str], bool] | None]
     add_to_counter: Callable[[str], None]  # one, given the counter's name
 
 

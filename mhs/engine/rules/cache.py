@@ -14,6 +14,7 @@ from mhs.hops import HopRequest, cookie_header
 from mhs.request import Options
 from mhs.result import Result
 
+_new_tuple = tuple.__new__  # makes a named tuple in half the time
 _MOST_REFRESHES = 256  # under way at once
 _REFRESH_TIMEOUT = 300
 _NOT_IN_A_REFRESH = ("if-", "range", "cache-control", "pragma", "cookie")
@@ -86,6 +87,8 @@ class CacheRule(HopRule):
     def __init__(self, shared: SharedCache, options: Options, settings: EngineSettings) -> None:
         self._shared = shared
         self._lookup = shared.cache.lookup
+        self._address_test = shared.services.address_test
+        self._public_only = False
         self._options = options
         self._robots = options.robots or settings.robots
         limits = options.timeout, options.stall_timeout, options.connect_timeout
@@ -100,7 +103,8 @@ class CacheRule(HopRule):
         request = hop.request
         if request is not self._request or request.jar:
             self._describe(hop)
-        trusts = partial(self._trusts, hop)
+        # A page counts only if the guard would let this hop reach where it came from.
+        trusts = self._address_test(hop.origin.port, self._public_only)
         found = self._lookup(hop.url, self._query, trusts)
         if isinstance(found, Hit):
             return self._answer(hop, self._cookies, found)
@@ -123,19 +127,11 @@ class CacheRule(HopRule):
         cookies = cookie_header(hop.url, hop.origin, hop.request)
         if hop.request is not self._request or cookies != self._cookies:
             self._request, self._cookies = hop.request, cookies
+            self._public_only = bool(hop.request.access and hop.request.access.public_only)
             self._query = self._shared.query(hop.request, cookies, self._options)
-
-    def _trusts(self, hop: Hop, addresses: str) -> bool:
-        """Whether the guard would let this hop reach where a stored page came from."""
-        access, refusal = hop.request.access, self._shared.services.guard_refusal
-        public_only = access.public_only if access else False
-        for address in addresses.split():
-            if refusal(address, hop.origin.port, public_only):
-                return False
-        return True
 
     def _answer(self, hop: Hop, cookies: str, hit: Hit) -> Answer:
         self._shared.services.add_to_counter("cache_" + hit.source)
         if hit.refresh:
             self._shared.refresh(hop, cookies, self._robots)
-        return Answer(hit.head, hit.body, hit.source)
+        return _new_tuple(Answer, hit[:3])

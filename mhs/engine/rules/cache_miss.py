@@ -219,7 +219,8 @@ class CacheMiss:
                 self._conclude(_FAILED)
             self.abandon()
         else:
-            hit = self._miss.finish(self._stored)
+            is_news = self._is_awaited or (self._miss.flight_key or "") in self._unshareable
+            hit = self._miss.finish(self._stored if is_news else None)
             if not self._is_awaited:  # then whoever comes next needn't wait for the disk
                 self._leave_flight()
         if hit:

@@ -15,13 +15,14 @@ from mhs.engine import codings
 from mhs.engine.body.decoder import Decoder
 from mhs.engine.body.pump import pass_on
 from mhs.engine.body.store import Store
+from mhs.engine.outcomes import result_without_hop
 from mhs.engine.rules.base import Answer
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.errors import TransferError
 from mhs.hops import HopFailure, too_large
 from mhs.net.loop import Loop
 from mhs.net.threads import Threads
-from mhs.result import Progress
+from mhs.result import Progress, Result
 
 _PORTION = 128 * 1024
 _MOST_WAITING = 64  # of one client. Past this, it gets no further answers for now.
@@ -41,7 +42,7 @@ class Replay:
         self._codings = codings
         self._decoder: Decoder | None = None
         self._claimed = 0
-        self._whole = self.file.size if self.file else len(answer.body)  # type: ignore[arg-type]
+        self._whole = len(answer.body) if isinstance(answer.body, bytes) else answer.body.size
         self._read = 0
 
     def progress(self) -> Progress:
@@ -110,34 +111,36 @@ class Replays:
         threads: Threads,
         store: Store,
         *,
-        on_end: Callable[[Transfer, Answer, bytes, int, HopFailure | None], None],
+        finish: Callable[[Transfer, Result], None],
         on_lost: Callable[[Transfer], None],
         on_room: Callable[[ClientState], None],
     ) -> None:
-        """`on_end` gets the body's end and whole size. `on_lost`: the file is gone or damaged."""
+        """`on_lost` is told of a transfer whose stored body is gone or damaged."""
         self.of: dict[Transfer, Replay] = {}
         self._loop = loop
         self._threads = threads
         self._store = store
-        self._on_end = on_end
+        self._finish = finish
         self._on_lost = on_lost
         self._on_room = on_room
         self._lines: dict[ClientState, _Line] = {}
         self._turns: OrderedDict[ClientState, None] = OrderedDict()
         self._due = False
 
-    def take(self, transfer: Transfer, answer: Answer) -> bool:
-        """False if the body needs no replay, since it is at hand as it is wanted."""
+    def deliver(self, transfer: Transfer, answer: Answer) -> None:
+        """Finish the transfer: at once, if the body is at hand as it is wanted."""
         names, body = [], answer.body
         if body and heads.is_encoded(answer.head):
             urls = transfer.url, transfer.target
             names = codings.to_undo(transfer.plan.decode, answer.head, urls)
         if isinstance(body, bytes) and not names:
-            return False
+            max_body = transfer.plan.max_body
+            failure = too_large(max_body) if len(body) > max_body else None
+            self._finish(transfer, result_without_hop(transfer, answer, body, len(body), failure))
+            return
         replay = self.of[transfer] = Replay(transfer, answer, names)
         self._lines.setdefault(transfer.client, _Line()).waiting.append(replay)
         self._give_turn(transfer.client)
-        return True
 
     def is_behind(self, client: ClientState) -> bool:
         return client in self._lines and len(self._lines[client].waiting) >= _MOST_WAITING
@@ -223,4 +226,5 @@ class Replays:
             return
         if self.of.get(transfer) is replay:  # or else its sink has cancelled it
             self.drop(transfer)
-            self._on_end(transfer, replay.answer, replay.tail, replay.size, failure)
+            result = result_without_hop(transfer, replay.answer, replay.tail, replay.size, failure)
+            self._finish(transfer, result)
