@@ -66,7 +66,7 @@ def format_of(record: Record) -> str:
     if not record["path"]:
         return "none"
     if "offset" in record:
-        return "warc"
+        return "webdataset" if record["path"].endswith(".tar") else "warc"
     return "markdown" if "markdown_size" in record else "files"
 
 

@@ -84,6 +84,8 @@ class ListAgenda:
                 self._tally.listed -= 1
                 self._sitemaps.add(item.url, item.line)
                 continue
+            if entry.columns is not None:
+                item = item._replace(extra={"columns": entry.columns})
             spelling = hash((item.url, item.checksum))
             cursor.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (item.id, spelling))
             if not cursor.rowcount:
@@ -166,7 +168,7 @@ def _entries_of_manifest(ledger: Ledger) -> Iterator[Entry]:
     for record in ledger.manifest.inherited():
         if not record["id"] or "location" in record:
             continue
-        entry = Entry(None, record["url"])
+        entry = Entry(None, record["url"], columns=record.get("columns"))
         if record["error"] == "robots" and not ledger.settings.options.robots:
             left_out["robots.txt forbade them, and --robots would ask it again"] += 1
         elif not _is_whole_request(entry, record):

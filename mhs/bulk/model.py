@@ -29,7 +29,7 @@ class Settings(NamedTuple):
     """What the command line chose."""
 
     folder: str
-    output: str = "files"  # files, markdown, warc, or none
+    output: str = "files"  # files, markdown, warc, webdataset, or none
     parallel: int = 100
     per_host: int = 16
     rate: float = 0

@@ -45,7 +45,7 @@ class Run:
                 lock = Lock(folder)
                 stack.callback(lock.release)
                 self._manifest = stack.enter_context(closing(Manifest(folder)))
-                self._repair_warc_files()
+                self._repair_shards()
                 ledger = Ledger(self._settings, self._manifest, self.tally)
                 agenda = stack.enter_context(closing(self._open_agenda(ledger)))
                 try:
@@ -93,13 +93,13 @@ class Run:
                 show(fetcher.running())
 
     def _conclude(self, agenda: Agenda, complete: bool) -> None:
-        self._repair_warc_files()
+        self._repair_shards()
         agenda.conclude(complete)
         self._manifest.tidy(list_was_read=complete)
 
-    def _repair_warc_files(self) -> None:
+    def _repair_shards(self) -> None:
         if listing(f"{self._settings.folder}/{OPEN}"):
-            from mhs.bulk.output.warc import repair
+            from mhs.bulk.output.shards import repair
 
             self._manifest.refresh()
-            repair(self._settings.folder, self._manifest.warc_ends)
+            repair(self._settings.folder, self._manifest.shard_ends)

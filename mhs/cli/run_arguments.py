@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 AddArgument = Callable[..., argparse.Action]
 
-FORMATS = ("files", "warc", "markdown")
+FORMATS = ("files", "warc", "markdown", "webdataset")
 
 
 def add_storing_arguments(add: AddArgument) -> None:

@@ -12,6 +12,7 @@ from mhs.bulk.model import Settings
 from mhs.bulk.workers.dask_worker import mhs_open
 from mhs.version import VERSION
 from tests.bulk.conftest import html, targets
+from tests.bulk.test_fetch_webdataset import bodies
 from tests.bulk.test_resume import File
 from tests.bulk.test_warc import archived, check_replay
 from tests.support.helpers import free_port, wait_for
@@ -117,3 +118,9 @@ def test_each_host_has_one_worker_and_losing_it_loses_no_page(fetch, cluster, ma
     assert (archived(fetch) if format == "warc" else fetch.bodies) == expected
     assert [origin.peak for origin in origins] == [2, 2, 2]
     assert "mhs_exchange" not in cluster.log
+
+
+def test_workers_write_samples(fetch, origin, cluster):
+    expected = {origin.url(f"/bytes/{size}"): content(size) for size in range(300)}
+    fetch(*fetch.list(expected), "--format=webdataset", "--dask", cluster.address)
+    assert bodies(fetch) == expected

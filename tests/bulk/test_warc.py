@@ -8,7 +8,7 @@ import pytest
 from warcio.archiveiterator import ArchiveIterator
 
 from mhs.bulk.model import Entry
-from mhs.bulk.output import warc
+from mhs.bulk.output import shards, warc
 from mhs.bulk.output.names import item_for
 from mhs.bulk.output.warc_messages import response_head
 from mhs.request import NO_OPTIONS
@@ -171,7 +171,7 @@ def test_a_torn_file_is_repaired_and_a_large_body_continued(fetch, origin):
 def test_a_writer_that_outlives_its_run_cannot_spoil_the_repaired_file(
     tmp_path, monkeypatch, stopped
 ):
-    monkeypatch.setattr(warc, "_LOCK_TIMEOUT", 0)
+    monkeypatch.setattr(shards, "_LOCK_TIMEOUT", 0)
     item, facts = item_for(Entry(1, "http://h/")), Facts(final_url=b"http://h/")
     result = Result(item.url, 200, None, "", b"HTTP/1.1 200 OK\r\n\r\n", b"", facts)
     with closing(warc.Archive(str(tmp_path), NO_OPTIONS)) as archive:
@@ -185,7 +185,7 @@ def test_a_writer_that_outlives_its_run_cannot_spoil_the_repaired_file(
         put()
         if stopped:
             archive.close()
-        warc.repair(str(tmp_path), {file.name: listed["offset"] + listed["length"]})
+        shards.repair(str(tmp_path), {file.name: listed["offset"] + listed["length"]})
         if not stopped:
             put()
     assert file.read_bytes() == whole

@@ -8,4 +8,6 @@ validators   notes a body's ETag and date, for a later refresh
 markdown     keeps bodies as a tree of Markdown files
 file_writer  writes that tree's small files
 warc         keeps bodies as WARC records instead, with the HTTP messages of warc_messages
+webdataset   keeps bodies as samples in tar files
+shards       the large files that those two append to, and their repair after a kill
 """

@@ -1,4 +1,4 @@
-"""Where finished bodies go: a tree of files here, or the formats of markdown.py and warc.py."""
+"""Where finished bodies go: a tree of files here, or one of the formats beside this module."""
 
 import hashlib
 import os

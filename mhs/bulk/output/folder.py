@@ -3,7 +3,7 @@
     .mhs/lock          locked by the one run, and holds that run's token
     .mhs/new-TOKEN     a small file on its way to its name
     .mhs/parts/ID/     a large file's bytes so far, and the headers that they came with
-    .mhs/open/NAME     marks a WARC file whose end may be torn
+    .mhs/open/NAME     marks a shard whose end may be torn
     .mhs/frontier.db   the links of a crawl's pages
     .mhs/check.db      the same for a check that has not finished
 

@@ -34,7 +34,7 @@ _TYPES: dict[str, Any] = {
 class Manifest:
     def __init__(self, folder: str) -> None:
         self.path = f"{folder}/{MANIFEST}"
-        self.warc_ends: dict[str, int] = {}  # for each WARC file, where its last listed record ends
+        self.shard_ends: dict[str, int] = {}  # for each shard, where its last listed body ends
         self._draft = f"{folder}/{WORK}/new-manifest"
         self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         self._index = scratch_database(
@@ -130,7 +130,9 @@ class Manifest:
             if record:
                 if "offset" in record:
                     end = record["offset"] + record["length"]
-                    self.warc_ends[record["path"]] = max(end, self.warc_ends.get(record["path"], 0))
+                    self.shard_ends[record["path"]] = max(
+                        end, self.shard_ends.get(record["path"], 0)
+                    )
                 name = record["url"] if record["id"] else (record["url"], record.get("line"))
                 yield record["id"] or "", hash(name), self._indexed, len(line) + (not whole)
             self._indexed += len(line) + (not whole)

@@ -252,6 +252,10 @@ def _open_output(settings: Settings) -> Output | None:
         from mhs.bulk.output.warc import Archive
 
         return Archive(settings.folder, settings.options)
+    if settings.output == "webdataset":
+        from mhs.bulk.output.webdataset import SampleWriter
+
+        return SampleWriter(settings.folder)
     if settings.output == "markdown":
         from mhs.bulk.output.markdown import MarkdownTree
 
