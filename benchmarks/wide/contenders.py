@@ -86,12 +86,13 @@ def _curl(job):
 
 
 @contextmanager
-def _mhs_fetch(job):
+def _mhs_fetch(job, processes=None):
     """Its log is its manifest."""
     listing, folder = job.work / "list.txt", job.log.parent
     listing.write_text("".join(f"{url}\n" for url in job.web.urls(job.origin_port)))
     command = [*THIS.command("mhs"), "fetch", "-q", "-i", listing, "-o", folder]
     command += ["-j", job.web.at_once, *(["--cacert", job.ca_file] if job.ca_file else [])]
+    command += ["--processes", processes] if processes else []
     paths = {}
 
     def parse(line):
@@ -126,6 +127,8 @@ CONTENDERS = {
     "embedded": Contender("mhs.embedded", True, partial(_python, "embedded")),
     "mhs": Contender("mhs.connect", True, partial(_python, "connect")),
     "fetch": Contender("mhs fetch", True, _mhs_fetch),
+    "fetch1": Contender("mhs fetch, one process", True, partial(_mhs_fetch, processes=1)),
+    "fetch2": Contender("mhs fetch, two processes", True, partial(_mhs_fetch, processes=2)),
     "pyreqwest": Contender("pyreqwest", False, partial(_python, "pyreqwest")),
     "aiohttp": Contender("aiohttp with aiodns", False, partial(_python, "aiohttp")),
     "curl": Contender("curl -Z, bodies dropped", False, _curl),

@@ -44,8 +44,12 @@ CASES = {
     ),
     "tls": Case(
         model.Web(hosts=3000, at_once=300, tls=True),
-        (*_CLIENTS, *_PEERS),
-        (Goal(_CLIENTS, "pyreqwest", 0.45, aim=0.55), Goal(_CLIENTS, "aiohttp", 3)),
+        (*_CLIENTS, "fetch", "fetch1", "fetch2", *_PEERS),
+        (
+            Goal(_CLIENTS, "pyreqwest", 0.45, aim=0.55),
+            Goal(_CLIENTS, "aiohttp", 3),
+            Goal(("fetch", "fetch2"), "fetch1", 1.25),
+        ),
     ),
     "flat": Case(model.Web(hosts=100_000, at_once=1000, tls=False), _CLIENTS),
 }

@@ -31,6 +31,7 @@ class Settings(NamedTuple):
     folder: str
     output: str = "files"  # files, markdown, warc, webdataset, or none
     parallel: int = 100
+    processes: int = 0  # 0: as many as pay
     per_host: int = 16
     rate: float = 0
     refresh: bool = False

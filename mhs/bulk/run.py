@@ -49,7 +49,7 @@ class Run:
                 ledger = Ledger(self._settings, self._manifest, self.tally)
                 agenda = stack.enter_context(closing(self._open_agenda(ledger)))
                 try:
-                    with closing(self._open_fetcher(lock.token, note)) as fetcher:
+                    with closing(self._open_fetcher(lock, note)) as fetcher:
                         self._work(agenda, fetcher, show)
                 except BaseException:
                     with suppress(OSError, sqlite3.Error):
@@ -63,14 +63,14 @@ class Run:
         except sqlite3.OperationalError as error:
             raise FolderError(f"can't write to the temporary folder ($TMPDIR): {error}") from None
 
-    def _open_fetcher(self, token: str, note: Callable[[str], None]) -> Fetching:
+    def _open_fetcher(self, lock: Lock, note: Callable[[str], None]) -> Fetching:
         if self._dask:
             from mhs.bulk.workers.cluster import Cluster
 
-            return Cluster(self._dask, self._settings, token, note)
-        from mhs.bulk.workers.fetcher import Fetcher
+            return Cluster(self._dask, self._settings, lock.token, note)
+        from mhs.bulk.workers.processes import Processes
 
-        fetcher = Fetcher(self._settings)
+        fetcher = Processes(self._settings, lock.descriptor, note)
         self._session = fetcher.cookies
         return fetcher
 

@@ -111,7 +111,14 @@ def add_transfer_arguments(
     add("-k", "--insecure", action="store_true", help="accept any certificate")
     add("--dns-servers", metavar="ADDRESS[:PORT],...", help="default: the system's name servers")
 
-    add = parser.add_argument_group("where to run").add_mutually_exclusive_group().add_argument
+    where = parser.add_argument_group("where to run")
+    where.add_argument(
+        "--processes",
+        metavar="N",
+        type=typed(read.positive(read.count)),
+        help="share the hosts among N processes (default: add one when all are saturated)",
+    )
+    add = where.add_mutually_exclusive_group().add_argument
     add("--server", metavar="HOST:PORT", type=server_address, help="use a running mhs-server")
     add("--dask", metavar="ADDRESS", help="use the Dask cluster with this scheduler")
 
@@ -127,6 +134,10 @@ def settings_from(args: argparse.Namespace, folder: str, output: str) -> "Settin
         raise ConfigError(
             "with --server, the proxy, ca_file and dns_servers are set in that server's config"
         )
+    if args.dask and args.processes:
+        raise ConfigError("with --dask, the cluster has the processes; leave --processes out")
+    if args.cookies is not None and (args.processes or 1) > 1:
+        raise ConfigError("--cookies keeps one jar, which needs --processes 1")
     if args.dask and args.verbose:
         raise ConfigError("-v can't show what the workers of --dask send and receive")
     if output == "warc":
@@ -142,6 +153,7 @@ def settings_from(args: argparse.Namespace, folder: str, output: str) -> "Settin
         folder=os.path.abspath(folder),
         output=output,
         parallel=args.parallel,
+        processes=args.processes or 0,
         per_host=args.per_host,
         rate=args.rate,
         refresh=args.refresh,

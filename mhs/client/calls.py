@@ -40,6 +40,9 @@ class Backend(Protocol):
     def probe_cookies(self, calls: "Calls") -> None:
         """Add a call to `calls`, if it has yet to be found out whether cookies can be shared."""
 
+    def limit_transfers(self, count: int) -> None:
+        """Lower an embedded engine's max_transfers to `count`, or raise it back up to there."""
+
     def note_suspension(self, seconds: float) -> None:
         """The loop wasn't run for this long, which is no transfer's fault."""
 

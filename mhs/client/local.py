@@ -97,6 +97,9 @@ class Local:
     def probe_cookies(self, calls: Calls) -> None:
         pass
 
+    def limit_transfers(self, count: int) -> None:
+        self._engine.queue.set_capacity(count)
+
     def note_suspension(self, seconds: float) -> None:
         self._engine.clock.note_suspension(seconds)
 

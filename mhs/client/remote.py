@@ -96,6 +96,9 @@ class Remote:
             if connection is not source:
                 connection.send_cookies([cookie])
 
+    def limit_transfers(self, count: int) -> None:
+        raise RequestError("a server's max_transfers is set in its config")
+
     def note_suspension(self, seconds: float) -> None:
         pass
 

@@ -96,7 +96,7 @@ class FairQueue:
         to_broker = coordinator or local_coordinator(loop, config.host_limits, self.receive)
         self.leases = Leases(loop, config.host_limits, to_broker, self._host_changed)
         self.running = 0
-        self.capacity = capacity
+        self._most = capacity
         self.was_full = False  # when it last started what it could
         # Counts the starts, if somebody puts a mapping here, and empties it now and then.
         self.started: defaultdict[OriginQueue, int] | None = None
@@ -106,17 +106,26 @@ class FairQueue:
         self._start = start
         self._is_behind = is_behind
         self._batch = batch
-        # The reserve is for hosts that have nothing running, and half of it for such clients
-        # alone, so that neither a slow host nor a greedy client can shut the others out.
-        reserve = capacity // 16 if capacity > _MOST_WITHOUT_RESERVE else 0
-        self._common = capacity - reserve
-        self._for_new_hosts = capacity - reserve // 2
         self._turns: deque[ClientQueue] = deque()
         self._granted: deque[Host] = deque()  # their starts would lapse, so they go first
         self._freed: OrderedDict[Host, None] = OrderedDict()  # may have room for a parked queue
         self._crowded: OrderedDict[OriginQueue, None] = OrderedDict()  # wait for a common slot
         self._freed_goes_next = False
         self._due = False
+        self._divide(capacity)
+
+    def _divide(self, capacity: int) -> None:
+        # The reserve is for hosts that have nothing running, and half of it for such clients
+        # alone, so that neither a slow host nor a greedy client can shut the others out.
+        reserve = capacity // 16 if capacity > _MOST_WITHOUT_RESERVE else 0
+        self.capacity = capacity
+        self._common = capacity - reserve
+        self._for_new_hosts = capacity - reserve // 2
+
+    def set_capacity(self, capacity: int) -> None:
+        """At most what it was made with. Transfers that are running go on."""
+        self._divide(min(capacity, self._most))
+        self._schedule()
 
     def receive(self, message: FromBroker) -> None:
         """A message from the broker."""

@@ -56,17 +56,17 @@ class Lock:
     def _take(self) -> bool:
         path = f"{self._folder}/{LOCK}"
         os.makedirs(f"{self._folder}/{WORK}", exist_ok=True)
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
         try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             # A run that was just leaving has removed the file that is now locked.
-            if not os.fstat(self._descriptor).st_nlink:
-                os.close(self._descriptor)
+            if not os.fstat(self.descriptor).st_nlink:
+                os.close(self.descriptor)
                 return False
-            os.write(self._descriptor, self.token.encode())
-            os.close(os.dup(self._descriptor))  # on NFS, a close shows the token to other machines
+            os.write(self.descriptor, self.token.encode())
+            os.close(os.dup(self.descriptor))  # on NFS, a close shows the token to other machines
         except OSError:
-            os.close(self._descriptor)
+            os.close(self.descriptor)
             raise
         return True
 
@@ -81,6 +81,6 @@ class Lock:
                 os.rmdir(f"{folder}/{name}")
         with suppress(OSError):
             os.unlink(f"{folder}/{LOCK}")
-        os.close(self._descriptor)
+        os.close(self.descriptor)
         with suppress(OSError):
             os.rmdir(f"{folder}/{WORK}")

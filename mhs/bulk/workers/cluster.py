@@ -4,31 +4,28 @@ Each worker runs one long-lived Fetcher. Dask tasks would not do: a task ends wi
 drops its connections, and may run twice at once, which would break a host's limits. Dask supplies
 the workers, the transport (`Client.run`) and the news of who has come and gone.
 
-A host belongs to one worker until that worker is lost. Items go out and outcomes come back; bodies
-go from the worker straight to the shared folder. The driver keeps every item until its outcome has
-come, so a lost worker's items just go back into the queue. That happens once the scheduler has
-dropped the worker, or once its lease has run out, so that it has stopped by itself.
+The workers are a team (team.py). Items go out and outcomes come back; bodies go from the worker
+straight to the shared folder. A worker counts as lost once the scheduler has dropped it, or once
+its lease has run out, so that it has stopped by itself.
 """
 
 import logging
 import queue
 import threading
 import time
-from collections import Counter, OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from mhs.bulk.hosts import HostQueue
 from mhs.bulk.model import Outcome, Running, Settings, WorkItem
 from mhs.bulk.workers import dask_worker
+from mhs.bulk.workers.team import Member, Team
 from mhs.errors import ConfigError, Error
 from mhs.files import new_token
 from mhs.version import VERSION
 
 _SCHEDULER_TIMEOUT = 10  # seconds
 _WITHOUT_WORKERS = 120  # seconds
-_REMEMBERED_HOSTS = 100_000
 _CENSUS_INTERVAL = 0.5  # seconds between two requests for the list of workers
 # What a worker is given, for each transfer that it may run. It must last until the next exchange.
 _HOSTS_PER_SLOT = 8
@@ -40,22 +37,23 @@ class ClusterError(Error):
     """The cluster can't be reached, or can't do the work."""
 
 
-class _WorkerProxy(threading.Thread):
-    """Talks to the fetcher on one worker, and passes what it hears to `news`."""
+class _WorkerProxy(Member):
+    """Its thread talks to the fetcher on one worker, and passes what it hears to `news`."""
 
     def __init__(self, client: Any, worker: str, opening: tuple[Any, ...], news: Any) -> None:
-        super().__init__(name=f"mhs-{new_token()}", daemon=True)
+        super().__init__()
+        self.name = f"mhs-{new_token()}"
         self.worker = worker
-        self.items: dict[str, WorkItem] = {}  # that owe their outcome
-        self.hosts: Counter[str] = Counter()  # of those
-        self.running: list[Running] = []
-        self.outbox: queue.SimpleQueue[WorkItem] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[WorkItem] = queue.SimpleQueue()
         self.heard = time.monotonic()
         self.ended = False
         self.usable = True
         self._client = client
         self._opening = opening
         self._news = news
+
+    def give(self, item: WorkItem) -> None:
+        self._outbox.put(item)
 
     def call(self, function: Any, *arguments: Any) -> Any:
         return self._client.run(function, self.name, *arguments, workers=[self.worker])[self.worker]
@@ -79,9 +77,9 @@ class _WorkerProxy(threading.Thread):
     def _new_items(self) -> list[WorkItem]:
         items = []
         with suppress(queue.Empty):
-            items.append(self.outbox.get(timeout=0.005 if self.items else 1))
+            items.append(self._outbox.get(timeout=0.005 if self.items else 1))
             while True:
-                items.append(self.outbox.get_nowait())
+                items.append(self._outbox.get_nowait())
         return items
 
 
@@ -93,15 +91,11 @@ class Cluster:
         self._address = address
         self._opening = settings, token, VERSION
         self._note = note
-        ahead = _ITEMS_PER_HOST_SLOT * min(
-            settings.per_host or settings.parallel, settings.parallel
-        )
-        self._queue = HostQueue(min(ahead, 4 + int(4 * settings.rate)) if settings.rate else ahead)
+        self._team = Team(settings, _ITEMS_PER_HOST_SLOT)
         self._most_hosts = _HOSTS_PER_SLOT * settings.parallel
         self._most_items = _ITEMS_PER_SLOT * settings.parallel
         self._proxies: dict[str, _WorkerProxy] = {}
         self._lost: set[str] = set()  # workers that were given up, but are still registered
-        self._owners: OrderedDict[str, _WorkerProxy] = OrderedDict()
         self._news: queue.SimpleQueue[tuple[_WorkerProxy, dask_worker.Report | None]] = (
             queue.SimpleQueue()
         )
@@ -119,24 +113,24 @@ class Cluster:
             len(proxy.hosts) < self._most_hosts and len(proxy.items) < self._most_items
             for proxy in self._usable()
         )
-        return self._queue.has_room and (any(wanting) or not self._owed)
+        return self._team.queue.has_room and (any(wanting) or not self._owed)
 
     def add(self, item: WorkItem) -> None:
         self._owed += 1
-        self._queue.add(item)
+        self._team.queue.add(item)
 
     def wait(self, timeout: float) -> list[Outcome]:
         if self._fatal:
             raise self._fatal
         if time.monotonic() >= self._next_census:
             self._take_census()
-        self._hand_out()
+        self._team.hand_out(self._usable())
         outcomes: list[Outcome] = []
         with suppress(queue.Empty):
             outcomes += self._hear(*self._news.get(timeout=timeout))
             for _ in range(self._news.qsize()):
                 outcomes += self._hear(*self._news.get())
-        self._hand_out()
+        self._team.hand_out(self._usable())
         self._owed -= len(outcomes)
         return outcomes
 
@@ -158,31 +152,10 @@ class Cluster:
             ender.join(max(0, deadline - time.monotonic()))
         with suppress(Exception):
             self._client.close(timeout=2)
-        self._queue.close()
+        self._team.queue.close()
 
     def _usable(self) -> list[_WorkerProxy]:
         return [proxy for proxy in self._proxies.values() if proxy.usable]
-
-    def _hand_out(self) -> None:
-        proxies = self._usable()
-        while proxies and (item := self._queue.pop()):
-            proxy = self._owners.get(item.host)
-            if proxy is None or proxy.ended:
-                proxy = min(proxies, key=lambda proxy: (len(proxy.hosts), len(proxy.items)))
-                self._forget_an_idle_host()
-                self._owners[item.host] = proxy
-            self._owners.move_to_end(item.host)
-            proxy.items[item.id] = item
-            proxy.hosts[item.host] += 1
-            proxy.outbox.put(item)
-
-    def _forget_an_idle_host(self) -> None:
-        # An idle host stays with its worker for a while, which knows when it was last asked.
-        while len(self._owners) > _REMEMBERED_HOSTS + self._most_hosts * 2 * len(self._proxies):
-            host, proxy = self._owners.popitem(last=False)
-            if not proxy.ended and host in proxy.hosts:
-                self._owners[host] = proxy
-                return
 
     def _hear(self, proxy: _WorkerProxy, report: dask_worker.Report | None) -> list[Outcome]:
         if proxy.ended:
@@ -194,23 +167,16 @@ class Cluster:
             self._fatal = ClusterError(f"the Dask worker {proxy.worker} failed: {report.error}")
         proxy.usable, proxy.running = True, report.running
         for outcome in report.outcomes:
-            item = proxy.items.pop(outcome.record["id"])
-            self._queue.done(item)
-            proxy.hosts[item.host] -= 1
-            if not proxy.hosts[item.host]:
-                del proxy.hosts[item.host]
+            self._team.settle(proxy, outcome)
         return report.outcomes
 
     def _drop(self, proxy: _WorkerProxy) -> None:
         proxy.ended = True
         del self._proxies[proxy.worker]
         self._lost.add(proxy.worker)
-        for item in reversed(proxy.items.values()):
-            self._queue.put_back(item)
-            self._queue.done(item)
         if proxy.items:
             self._note(f"lost the Dask worker {proxy.worker}; its URLs go to the others")
-        proxy.items, proxy.hosts = {}, Counter()
+        self._team.take_back(proxy)
 
     def _take_census(self) -> None:
         try:
@@ -228,7 +194,7 @@ class Cluster:
                 self._client, worker, self._opening, self._news
             )
             proxy.usable = worker not in self._lost  # or else not until it answers
-            proxy.start()
+            threading.Thread(target=proxy.run, name=proxy.name, daemon=True).start()
         self._lost &= workers.keys()
         if self._usable():
             self._alone_since = None

@@ -75,6 +75,7 @@ class Fetcher:
         self._finishing: dict[Future[Step], _Finishing] = {}
         self._threads: ThreadPoolExecutor | None = None
         self._outcomes: list[Outcome] = []
+        self._parallel = settings.parallel
         self._owed = 0
         self._fatal: FolderError | None = None
 
@@ -88,6 +89,16 @@ class Fetcher:
     def add(self, item: WorkItem) -> None:
         self._owed += 1
         self._queue.add(item)
+
+    def limit_parallel(self, count: int) -> None:
+        """Start a transfer only while fewer than `count` run, which is at most `--parallel`."""
+        if count == self._parallel:
+            return
+        self._parallel = count
+        if self._settings.server:
+            self._window = min(count, _MAX_CALLS)
+        else:
+            self._driver.run(lambda backend: backend.limit_transfers(count))
 
     def wait(self, timeout: float) -> list[Outcome]:
         if self._fatal:

@@ -1,0 +1,133 @@
+"""`--processes`: several fetchers on one machine, which share the hosts."""
+
+import os
+import signal
+from contextlib import closing
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from mhs.bulk.model import Entry, Outcome, Settings
+from mhs.bulk.output.folder import Lock
+from mhs.bulk.output.names import item_for
+from mhs.bulk.workers import processes
+from mhs.bulk.workers.team import Member, Team
+from tests.support import wait_for
+
+
+@pytest.fixture
+def origins(make_origin):
+    return [make_origin(f"127.0.0.{number}") for number in range(1, 5)]
+
+
+def children(process):
+    return [each for each in psutil.Process(process.pid).children() if "-c" in each.cmdline()]
+
+
+def start_held(fetch, origins, *arguments):
+    """A run whose transfers are all held, midway. Gives it, the gates, and the right bodies."""
+    gates = [origin.gate(size=400_000, after=300_000) for origin in origins]
+    bodies = {f"{gate.url}&n={number}": gate.body for number in range(6) for gate in gates}
+    arguments = (*fetch.list(bodies), "--processes", 2, "--per-host", 2, *arguments)
+    process = fetch.start(*arguments)
+    for gate in gates:
+        gate.wait(2)
+    return process, arguments, gates, bodies
+
+
+def test_each_host_keeps_its_limit_and_a_killed_process_loses_no_page(fetch, origins):
+    process, _, gates, bodies = start_held(fetch, origins)
+    [child] = children(process)
+    assert len(child.net_connections("tcp")) == 2  # the others are the first process's
+    assert [origin.peak for origin in origins] == [2] * 4
+    child.kill()
+    wait_for(lambda: sum(len(gate.arrived) for gate in gates) > 8)
+    for gate in gates:
+        gate.release()
+    assert f"lost the process {child.pid}" in fetch.finish(process)
+    assert fetch.bodies == bodies
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_children_end_with_their_run_and_the_next_finishes_it(fetch, origins, number):
+    process, arguments, gates, bodies = start_held(fetch, origins)
+    [child] = children(process)
+    process.send_signal(number)
+    fetch.finish(process, -9 if number == signal.SIGKILL else 130)  # which waits for its stderr
+    wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+    for gate in gates:
+        gate.release()
+    fetch(*arguments)
+    assert fetch.bodies == bodies
+    assert not (fetch.folder / ".mhs").exists()
+
+
+def test_parallel_holds_for_all_processes_together(fetch, origins):
+    gates = [origin.gate() for origin in origins]
+    urls = [f"{gate.url}&n={number}" for number in range(10) for gate in gates]
+    process = fetch.start(*fetch.list(urls), "--processes", 2, "--parallel", 6)
+    wait_for(lambda: children(process) and children(process)[0].net_connections("tcp"))
+    wait_for(lambda: sum(len(gate.arrived) for gate in gates) >= 6)
+    assert sum(len(gate.arrived) for gate in gates) == 6
+    for gate in gates:
+        gate.release()
+    fetch.finish(process)
+
+
+def test_a_crawl_and_warc_files_in_two_processes(crawl, origins):
+    starts = []
+    for origin in origins:
+        origin.page("/leaf", "leaf")
+        starts.append(origin.page("/", '<a href="leaf">', headers={"Content-Type": "text/html"}))
+    crawl(*starts, "--processes", 2, "--format", "warc")
+    assert sorted(crawl.manifest) == sorted([*starts, *(start + "leaf" for start in starts)])
+    assert len({record["path"] for record in crawl.manifest.values()}) == 2
+
+
+@pytest.mark.parametrize(
+    ("busy", "hosts", "settings", "expected"),
+    [(True, 4, {}, 1), (False, 4, {}, 0), (True, 1, {}, 0), (True, 4, {"cookies": []}, 0)],
+)
+def test_a_process_is_added_only_where_it_can_help(
+    tmp_path, origins, monkeypatch, busy, hosts, settings, expected
+):
+    now = [0.0]
+    clock = SimpleNamespace(monotonic=lambda: now[0], thread_time=lambda: now[0] * busy)
+    monkeypatch.setattr(processes, "time", clock)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1}, raising=False)
+    gates, lock = [origin.gate() for origin in origins[:hosts]], Lock(str(tmp_path))
+    settings = Settings(str(tmp_path), per_host=1, **settings)
+    with closing(processes.Processes(settings, lock.descriptor, pytest.fail)) as team:
+        for number in range(400):
+            team.add(item_for(Entry(None, f"{gates[number % hosts].url}&n={number}")))
+        for _ in range(4):
+            now[0] += 1
+            team.wait(0)
+        assert len(team._children) == expected
+    lock.release()
+
+
+class Collector(Member):
+    def give(self, item):
+        pass
+
+
+def test_a_host_moves_only_when_its_former_owner_is_done_with_it():
+    team, old, new = Team(Settings("", per_host=1), items_per_host_slot=2), Collector(), Collector()
+    for number in range(5):
+        team.queue.add(item_for(Entry(None, f"http://a.example/{number}")))
+    team.hand_out([old])
+    team.move("a.example", old, new)
+    for id in list(old.items):
+        assert not new.items
+        team.settle(old, Outcome({"id": id}))
+        team.hand_out([old, new])
+    assert [item.url[-1] for item in new.items.values()] == ["2", "3"]
+    assert (old.items, len(team.queue)) == ({}, 1)
+    team.queue.close()
+
+
+@pytest.mark.parametrize("other", [["--cookies"], ["--dask", "tcp://127.0.0.1:1"]])
+def test_what_doesnt_go_with_processes(fetch, origin, other):
+    assert "--processes" in fetch.here(origin.url(), "--processes", 2, *other, status=2)
