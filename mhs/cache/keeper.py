@@ -5,7 +5,8 @@ import fcntl
 import os
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from mhs.cache import space
 from mhs.cache.folder import Folder
@@ -40,14 +41,22 @@ class Keeper:
         if len(self._uses) < _MOST_USES:
             self._uses[path] = None
 
-    def reserve(self, size: int) -> None:
-        """Take room for a write, which may block for a moment. Raises OSError if there is none."""
+    @contextmanager
+    def room_for(self, size: int) -> Iterator[None]:
+        """Around a write. It may block for a moment, and raises OSError if there is no room.
+
+        The write is counted afterwards. Then a sweep either finds the file, or sees it counted.
+        """
         if size > self._spare:
-            # Taking more than is needed saves the next few writes a visit to the tally.
-            extra = min(self._max_size // 1024 // space.UNIT * space.UNIT, _LARGEST_SPARE)
-            self._take(size + extra)
-            self._spare += size + extra
-        self._spare -= size
+            self._wait_for_room(size)
+        try:
+            yield
+        finally:
+            if size > self._spare:
+                # Counting more than is needed saves the next few writes a visit to the tally.
+                extra = min(self._max_size // 1024 // space.UNIT * space.UNIT, _LARGEST_SPARE)
+                self._count(size + extra)
+            self._spare -= size
 
     def close(self, timeout: float) -> None:
         """A sweep for room gets time to finish, or short programs would never make any."""
@@ -56,8 +65,8 @@ class Keeper:
         self._thread.join(timeout)
         self._stopped = True
 
-    def _take(self, size: int) -> None:
-        while (total := self._tally.total() + size) > self._max_size:
+    def _wait_for_room(self, size: int) -> None:
+        while self._tally.total() + size > self._max_size:
             self._full_since = self._full_since or time.monotonic()
             self._wanted = size
             self._swept.clear()
@@ -66,8 +75,11 @@ class Keeper:
             if patience <= 0 or not self._swept.wait(patience):
                 raise OSError(errno.ENOSPC, "the cache is full")
         self._full_since, self._wanted = None, 0
+
+    def _count(self, size: int) -> None:
         self._tally.add(size)
-        if total > self._max_size * _SWEEP_ABOVE:
+        self._spare += size
+        if self._needs_room():
             self._wake.set()
 
     def _run(self) -> None:

@@ -71,7 +71,7 @@ def may_store(head: Head, query: Query, now: float) -> bool:
     lifetime = _explicit_lifetime(head, said, _date(head) or now)
     if status in heads.REDIRECTS:
         # Its target may depend on the cookie, which the next client wouldn't get.
-        return bool(lifetime) or not head.has(COOKIE_FIELDS)
+        return not head.has(COOKIE_FIELDS)
     if status in _HEURISTIC_STATUSES:
         return True
     # An error that is stale from the start would only push out a page that can be validated.

@@ -1,7 +1,7 @@
 """Measuring the cache, and deleting from it.
 
-All processes keep one tally, without a lock: before it writes, each appends a byte to the file
-`tally` for every 4 KiB that it needs. Nothing is ever subtracted. When the tally nears the limit, a
+All processes keep one tally, without a lock: after it writes, each appends a byte to the file
+`tally` for every 4 KiB that it took. Nothing is ever subtracted. When the tally nears the limit, a
 sweep measures the folder, deletes what was used longest ago, and starts a new tally.
 """
 

@@ -76,8 +76,8 @@ class Writer:
         data = b"".join(bodies.with_checksum(b, upload.id, i) for i, b in enumerate(blocks, first))
         try:
             if first:
-                self._keeper.reserve(on_disk(len(data)))
-                write_file(self._part_of(upload), data, os.O_APPEND)
+                with self._keeper.room_for(on_disk(len(data))):
+                    write_file(self._part_of(upload), data, os.O_APPEND)
             else:
                 self._create(self._part_of(upload), data)
             upload.blocks_written += count
@@ -129,11 +129,10 @@ class Writer:
             self._create_in_folder(path, data)
 
     def _create_in_folder(self, path: str, data: bytes) -> None:
-        self._keeper.reserve(on_disk(len(data)))
-        with suppress(FileExistsError):
-            os.mkdir(os.path.dirname(path), 0o700)
-            self._keeper.reserve(UNIT)
-        write_file(path, data)
+        with self._keeper.room_for(on_disk(len(data)) + UNIT):  # the folder is usually new
+            with suppress(FileExistsError):
+                os.mkdir(os.path.dirname(path), 0o700)
+            write_file(path, data)
 
     def _run(self) -> None:
         while waiting := self._jobs.get():

@@ -384,7 +384,7 @@ class Engine:
         status = heads.status(answer.head)
         rules = plan.rules.after if failure or status > 299 else plan.rules.after_success
         if rules or transfer.recorder:
-            reply = Reply(status, answer.head, failure)
+            reply = Reply(status, answer.head, failure, is_answer=not failure)
             goes_on, failure = self._ask_after(transfer, rules, reply, None)
             if goes_on:
                 return

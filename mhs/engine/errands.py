@@ -48,8 +48,13 @@ class _Start:
     def write(self, data: bytes) -> None:
         self._body.write(data)
         if len(self._body) >= self._most and self.transfer and self._head:
-            self.transfer.cancel()
+            self.cancel()
             self.done(None, self._head, None)
+
+    def cancel(self) -> None:
+        transfer, self.transfer = self.transfer, None  # or the two would keep each other alive
+        if transfer:
+            transfer.cancel()
 
     def done(self, tag: object, result: Result, body: Body | None) -> None:
         self.transfer = None
@@ -90,7 +95,7 @@ class Errands:
         client.transfers.add(transfer)
         client.account.add(1, len(url))
         engine.submit(transfer)
-        return transfer.cancel
+        return start.cancel
 
 
 def _reraise(error: Exception) -> None:

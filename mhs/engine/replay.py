@@ -17,10 +17,11 @@ from mhs.engine.body.pump import pass_on
 from mhs.engine.body.store import Store
 from mhs.engine.outcomes import result_without_hop
 from mhs.engine.rules.base import Answer
+from mhs.engine.rules.error_page import incomplete_error_page
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.errors import TransferError
 from mhs.hops import HopFailure, too_large
-from mhs.net.loop import Loop
+from mhs.net.loop import Loop, Timer
 from mhs.net.threads import Threads
 from mhs.result import Progress, Result
 
@@ -53,10 +54,16 @@ class Replay:
         if self._codings and not self._decoder:
             decoder = Decoder(self._codings)
             decoder.never_start_over()
-            if not self.transfer.client.account.claim_for_decoder(decoder.most_memory):
+            if not self._claim(decoder.most_memory):
                 return False
-            self._decoder, self._claimed = decoder, decoder.most_memory
+            self._decoder = decoder
         return True
+
+    def _claim(self, size: int) -> bool:
+        granted = self.transfer.client.account.claim_for_decoder(size - self._claimed)
+        if granted:
+            self._claimed = size
+        return granted
 
     def step(self, store: Store) -> bool:
         """Pass on a portion. True at the end. Raises TransferError."""
@@ -66,6 +73,7 @@ class Replay:
             decoder.feed([data])
             decoder.work(_PORTION)
             data = decoder.take()
+            self._claim(decoder.most_memory)  # which shrinks once the stream has told its window
         self.size += len(data)
         if (self.size if decoder else self._whole) > plan.max_body:
             raise TransferError(*too_large(plan.max_body)[:2])
@@ -90,8 +98,7 @@ class Replay:
         return data
 
     def close(self) -> None:
-        self.transfer.client.account.claim_for_decoder(-self._claimed)
-        self._claimed = 0
+        self._claim(0)
         if self.file and not self.is_opening:
             self.file.close()
 
@@ -102,6 +109,7 @@ class _Line:
     def __init__(self) -> None:
         self.waiting: deque[Replay] = deque()  # the first is at work
         self.paused: list[Replay] = []
+        self.retry: Timer | None = None
 
 
 class Replays:
@@ -136,7 +144,7 @@ class Replays:
         if isinstance(body, bytes) and not names:
             max_body = transfer.plan.max_body
             failure = too_large(max_body) if len(body) > max_body else None
-            self._finish(transfer, result_without_hop(transfer, answer, body, len(body), failure))
+            self._end(transfer, answer, body, len(body), failure)
             return
         replay = self.of[transfer] = Replay(transfer, answer, names)
         self._lines.setdefault(transfer.client, _Line()).waiting.append(replay)
@@ -148,7 +156,8 @@ class Replays:
     def resume(self, client: ClientState) -> None:
         """The client reads again, or has resumed a transfer."""
         if line := self._lines.get(client):
-            line.waiting.extend(each for each in line.paused if not each.transfer.paused)
+            # To the front, since the first in line may be waiting for their decoders' memory.
+            line.waiting.extendleft(x for x in reversed(line.paused) if not x.transfer.paused)
             line.paused = [each for each in line.paused if each.transfer.paused]
             self._give_turn(client)
 
@@ -210,11 +219,17 @@ class Replays:
             self.drop(transfer)
             self._on_lost(transfer)
 
+    def _wait_for_memory(self, client: ClientState) -> None:
+        line = self._lines[client]
+        line.waiting.rotate(-1)  # the next may need none, or hold what this one lacks
+        if not (line.retry and line.retry.pending):
+            line.retry = self._loop.call_later(_MEMORY_WAIT, self._give_turn, client)
+
     def _step(self, client: ClientState, replay: Replay) -> None:
         transfer, failure = replay.transfer, None
         try:
             if not replay.has_memory():
-                self._loop.call_later(_MEMORY_WAIT, self._give_turn, client)
+                self._wait_for_memory(client)
                 return
             self._turns[client] = None
             if not replay.step(self._store):
@@ -226,5 +241,11 @@ class Replays:
             return
         if self.of.get(transfer) is replay:  # or else its sink has cancelled it
             self.drop(transfer)
-            result = result_without_hop(transfer, replay.answer, replay.tail, replay.size, failure)
-            self._finish(transfer, result)
+            self._end(transfer, replay.answer, replay.tail, replay.size, failure)
+
+    def _end(
+        self, transfer: Transfer, answer: Answer, tail: bytes, size: int, failure: HopFailure | None
+    ) -> None:
+        if failure and (status := heads.status(answer.head)) >= heads.FIRST_ERROR_STATUS:
+            failure = incomplete_error_page(status, failure)
+        self._finish(transfer, result_without_hop(transfer, answer, tail, size, failure))

@@ -172,6 +172,8 @@ class Flights:
             self._send(StillLeading())
         flight = self._flights.get(message.key)
         if flight is None:
+            if isinstance(message, Lead):  # a deposed leader's late outcome has ended it here
+                self._send(Leave(message.key))
             return
         if isinstance(message, Lead):
             self._choose_leader(message.key, flight)

@@ -65,8 +65,9 @@ class Threads:
             from concurrent.futures import ThreadPoolExecutor
 
             self._pool = ThreadPoolExecutor(_MOST_THREADS, "mhs-engine")
-        post, future = self.mailbox.post, self._pool.submit(work)
-        future.add_done_callback(lambda _: post(partial(_pass_on, future.result, then)))
+        post = self.mailbox.post
+        future = self._pool.submit(work)
+        future.add_done_callback(lambda done: post(partial(_pass_on, done.result, then)))
 
     def close(self) -> None:
         if self._pool:

@@ -36,7 +36,7 @@ def entry(*lines, status=200, seconds_taken=0):
         (302, [], [], True),
         (302, [COOKIE], [], False),
         (301, [COOKIE, "Expires: " + date(-5)], [], False),
-        (302, [COOKIE, CC + "max-age=9"], [], True),
+        (302, [COOKIE, CC + "max-age=9"], [], False),
         (404, [], [], True),
         (429, [CC + "max-age=9"], [], False),
         (503, [], [], False),

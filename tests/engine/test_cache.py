@@ -1,13 +1,19 @@
 """The cache in the engine: replaying bodies, merging equal requests, and what must not leak."""
 
 import contextlib
+import gc
 import gzip
 import os
 import signal
+from types import SimpleNamespace
 
+import brotli
 import pytest
 
 import mhs
+from mhs.engine.replay import Replay
+from mhs.limits.flights import Flights
+from mhs.limits.messages import Lead, Leave
 from tests.support import content, wait_for
 
 FRESH = {"Cache-Control": "max-age=600"}
@@ -85,6 +91,64 @@ def test_a_stream_that_isnt_read_holds_up_no_other_hit(cached, origin):
     with cached.stream(url):
         pass  # which cancels it midway
     assert (cached.fetch(url).cache, len(origin.requests)) == ("hit", 1)
+
+
+@pytest.mark.parametrize("coding", ["gzip", "br"])
+def test_paused_hits_dont_starve_each_other_of_decoders(make_engine, origin, folder, coding):
+    rig, body = make_engine(cache_dir=folder, max_memory="32MiB"), content(700_000, "packed")
+    packed = gzip.compress(body, 1) if coding == "gzip" else brotli.compress(body, 0, 1, 24)
+    url = origin.page("/page", packed, headers=FRESH | {"Content-Encoding": coding})
+    channel, jobs, begun = rig.channel(), [], []
+    rig.wait_for(channel.fetch(url, rig.keep))
+
+    def begin(number, head):
+        if len(begun) < (8 if coding == "gzip" else 1):
+            jobs[number].pause()
+        begun.append(number)
+
+    stream = SimpleNamespace(begin=begin, chunk=lambda number, data: None)
+    jobs += [channel.fetch(url, rig.keep, number, stream=stream) for number in range(8)]
+    rig.run_until(lambda: len(begun) >= (8 if coding == "gzip" else 1))
+    for job in jobs:
+        job.resume()
+    assert [rig.wait_for(job).size for job in jobs] == [len(body)] * 8
+    assert rig.engine.account.decoder_bytes == 0
+
+
+def test_a_large_hit_leaves_no_cycle(rig, origin):
+    url, channel = origin.page("/page", LARGE, headers=FRESH), rig.channel()
+    rig.wait_for(channel.fetch(url, rig.keep))
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(5):
+            assert rig.wait_for(channel.fetch(url, rig.keep)).cache == "hit"
+        assert sum(isinstance(each, Replay) for each in gc.get_objects()) <= 1
+    finally:
+        gc.enable()
+
+
+def test_a_stored_error_is_as_the_origins_but_isnt_retried(cached, origin):
+    url = origin.page("/page", "a long error page", 503, FRESH)
+    cached.fetch(url)
+    page = cached.fetch(url, max_body=3, retries=2)
+    assert (page.cache, page.error, page.attempts) == ("hit", "http_status", 1)
+
+
+def test_a_cookie_check_works_for_every_client(cached, origin):
+    def answer(exchange):
+        if "cookie" in exchange.headers:
+            return exchange.reply(200, b"in")
+        return exchange.reply(302, b"", FRESH | {"Location": "/p", "Set-Cookie": "s=1"})
+
+    url = origin.route("/p", answer)
+    assert [cached.fetch(url).body for _ in range(2)] == [b"in", b"in"]
+
+
+def test_a_lead_that_comes_too_late_is_given_back(rig):
+    sent = []
+    Flights(rig.loop, sent.append).receive(Lead("key"))
+    assert [(type(message), *message) for message in sent] == [(Leave, "key")]
 
 
 def test_a_client_that_doesnt_read_gets_no_hits(rig, origin):

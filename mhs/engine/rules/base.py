@@ -35,6 +35,7 @@ class Reply(NamedTuple):
     head: bytes
     failure: HopFailure | None
     retry_after: float = 0
+    is_answer: bool = False  # a rule gave it, and would give the same again
 
     @property
     def body_is_broken(self) -> bool:

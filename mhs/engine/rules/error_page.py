@@ -10,9 +10,13 @@ _PROXY_CHALLENGE = 407
 class ErrorPageRule(HopRule):
     def after(self, hop: Hop, reply: Reply) -> HopFailure | None:
         if reply.failure and error_status_stands(hop, reply):
-            lost = f"its page is incomplete: {reply.failure.message}"
-            return HopFailure("http_status", f"HTTP status {reply.status}; {lost}")
+            return incomplete_error_page(reply.status, reply.failure)
         return None
+
+
+def incomplete_error_page(status: int, cause: HopFailure) -> HopFailure:
+    lost = f"its page is incomplete: {cause.message}"
+    return HopFailure("http_status", f"HTTP status {status}; {lost}")
 
 
 def error_status_stands(hop: Hop, reply: Reply) -> bool:

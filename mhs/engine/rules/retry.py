@@ -27,7 +27,7 @@ class RetryRule(HopRule):
             pause = min(reply.retry_after, self._settings.max_retry_after)
         if pause > 0:
             self._pause_host(hop.origin.host, pause)
-        if hop.attempt > self._retries or not _is_transient(hop, reply):
+        if hop.attempt > self._retries or reply.is_answer or not _is_transient(hop, reply):
             return None
         delay = max(pause, retry_delay(self._settings.retry_delay, hop.attempt))
         return Retry(delay) if delay < hop.seconds_left else None

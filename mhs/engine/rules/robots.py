@@ -110,15 +110,13 @@ class _Fetch:
         self._files = files
         self._services = files.services
         self._key = key
-        self._start = partial(
-            self._services.fetch, url, request, options, self._fetched, robots.LARGEST_FILE + 1
-        )
+        self._start = partial(self._services.fetch, url, request, options)
         self._patience = _patience(options)
         self._cancel: Callable[[], None] | None = None
         self._services.flights.join(key, self)
 
     def lead(self) -> None:
-        self._cancel = self._start()
+        self._cancel = self._start(self._fetched, robots.LARGEST_FILE + 1)
 
     def is_awaited(self) -> None:
         pass
@@ -156,8 +154,9 @@ class _Fetch:
         if self.waiting.pop(control, None) and not self.waiting:
             del self._files.fetches[self._key]
             self._services.flights.leave(self._key, self)
-            if self._cancel:
-                self._cancel()
+            cancel, self._cancel = self._cancel, None
+            if cancel:
+                cancel()
 
 
 class RobotsRule(HopRule):

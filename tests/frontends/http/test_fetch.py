@@ -29,6 +29,7 @@ def test_a_result_has_all_about_its_page(api, origin):
         "error": None,
         "message": "",
         "final_url": target,
+        "cache": None,
         "size": 6,
         "attempts": 1,
         "charset": "utf-8",
@@ -180,7 +181,7 @@ def test_a_client_that_does_not_read_stops_only_its_own_transfers(api, origin, s
             assert len(json.loads(response.readline())["body"]) == size
         wait_for(lambda: api.status()["instances"][0]["running"] == 0)
         assert api.fetch(origin.url())[0]["ok"]
-        assert api.status()["instances"][0]["held_bytes"] <= 8 * size
+        assert api.status()["instances"][0]["held_bytes"] <= 16 * size  # a few windows of 4
         assert len(origin.requests) < 300
 
 

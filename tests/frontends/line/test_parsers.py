@@ -28,6 +28,7 @@ class Transport:
 
     congested = closing = False
     authorised = True
+    peer = "127.0.0.1"
 
     def __init__(self):
         self.channel = ScriptedChannel()
