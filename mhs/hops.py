@@ -136,6 +136,13 @@ def header_bytes(name: str, value: str) -> bytes:
     return value.encode(errors="surrogateescape")
 
 
+def without_usual_host(request: HopRequest, origin: Origin) -> HopRequest:
+    """Without a Host header that only repeats the URL's, as httpx sends with every request."""
+    usual = "host", origin.prefix.partition("://")[2]
+    headers = tuple(pair for pair in request.headers if (pair[0].lower(), pair[1]) != usual)
+    return request if len(headers) == len(request.headers) else request._replace(headers=headers)
+
+
 def place_of(url: str, origin: Origin, request: HopRequest) -> Place:
     """Whose cookies a hop sends and gets. A Host header counts for more than the URL."""
     host = origin.host

@@ -241,6 +241,16 @@ def test_a_private_request_shares_only_with_its_like(cached, origin, own):
     assert [cached.fetch(url, **o).cache for o in (own, {}, own, {})] == [None, None, "hit", "hit"]
 
 
+def test_a_host_header_that_repeats_the_url_is_not_private(cached, origin, make_origin):
+    other = make_origin("127.0.0.2")
+    urls = [each.page("/page", "x", headers=FRESH) for each in (origin, other)]
+    for url in urls:
+        cached.fetch(url, robots=True)
+    pages = cached.fetch_all(urls, 1, robots=True, headers={"Host": f"127.0.0.1:{origin.port}"})
+    assert [page.cache for page in pages] == ["hit", None]
+    assert [len(each.seen("/robots.txt")) for each in (origin, other)] == [1, 2]
+
+
 def test_an_own_proxy_plants_nothing(cached, origin, make_origin):
     proxy, url = make_origin(), origin.page("/page", "real", headers=FRESH)
     proxy.route("*", lambda exchange: exchange.reply(200, b"planted", FRESH))

@@ -10,7 +10,7 @@ from mhs.config import EngineSettings
 from mhs.engine.rules.base import Answer, Hop, HopControl, HopRule, Services, Verdict
 from mhs.engine.rules.cache_miss import CacheMiss, Unshareable
 from mhs.heads import ACCEPTED_ENCODINGS
-from mhs.hops import HopRequest, cookie_header
+from mhs.hops import HopRequest, cookie_header, without_usual_host
 from mhs.request import Options
 from mhs.result import Result
 
@@ -101,7 +101,7 @@ class CacheRule(HopRule):
 
     def before(self, hop: Hop, control: HopControl) -> Verdict:
         request = hop.request
-        if request is not self._request or request.jar:
+        if request is not self._request or request.headers or request.jar:
             self._describe(hop)
         # A page counts only if the guard would let this hop reach where it came from.
         trusts = self._address_test(hop.origin.port, self._public_only)
@@ -125,10 +125,11 @@ class CacheRule(HopRule):
 
     def _describe(self, hop: Hop) -> None:
         cookies = cookie_header(hop.url, hop.origin, hop.request)
-        if hop.request is not self._request or cookies != self._cookies:
-            self._request, self._cookies = hop.request, cookies
+        request = without_usual_host(hop.request, hop.origin)
+        if request != self._request or cookies != self._cookies:
             self._public_only = bool(hop.request.access and hop.request.access.public_only)
-            self._query = self._shared.query(hop.request, cookies, self._options)
+            self._query = self._shared.query(request, cookies, self._options)
+        self._request, self._cookies = request, cookies
 
     def _answer(self, hop: Hop, cookies: str, hit: Hit) -> Answer:
         self._shared.services.add_to_counter("cache_" + hit.source)

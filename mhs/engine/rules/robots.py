@@ -14,7 +14,7 @@ from typing import NamedTuple
 from mhs import heads, robots
 from mhs.cache import is_private_header
 from mhs.engine.rules.base import Hop, HopControl, HopRule, Parked, Proceed, Services, Verdict
-from mhs.hops import HopFailure, HopRequest
+from mhs.hops import HopFailure, HopRequest, without_usual_host
 from mhs.limits.messages import Outcome
 from mhs.request import Options
 from mhs.result import Result
@@ -175,8 +175,9 @@ class RobotsRule(HopRule):
         origin = hop.origin
         if origin.scheme[0] != "h" or hop.url[len(origin.prefix) :] == "/robots.txt":
             return None
-        if hop.request is not self._request:
-            self._request, self._asker = hop.request, _asker(hop.request, self._user_agent)
+        request = without_usual_host(hop.request, origin) if hop.request.headers else hop.request
+        if request != self._request:
+            self._request, self._asker = request, _asker(request, self._user_agent)
         asker = self._asker
         key = f"robots {origin.prefix} {asker.identity}"
         judge = partial(self._judge, hop, control, key, asker.token)
