@@ -20,6 +20,7 @@ class Ledger:
         self.settings = settings
         self.manifest = manifest
         self.tally = tally
+        self._folder = os.fsencode(f"{settings.folder}/")
 
     def earlier(self, item: WorkItem) -> Record | None:
         """The item's line, if an earlier run has done all that this one would."""
@@ -30,12 +31,14 @@ class Ledger:
             return record if Find.REDIRECT in item.find else None
         if self.settings.output == "none" or not has_body(item.options):
             return record
-        is_done = (
-            format_of(record) == self.settings.output
-            and agrees(record, item.checksum)
-            and self._is_intact(record)
-        )
-        return record if is_done else None
+        return record if agrees(record, item.checksum) and self.is_done(record) else None
+
+    def is_done(self, record: Record) -> bool:
+        """Whether the line's body is stored as this run would store it."""
+        if record["state"] != "received" or "location" in record:
+            return False
+        output = self.settings.output
+        return output == "none" or (format_of(record) == output and self._is_intact(record))
 
     def write(self, outcomes: list[Outcome], counted: bool = True) -> None:
         """Add their lines. If a stored copy outlasts a failure, the line still describes it."""
@@ -49,7 +52,7 @@ class Ledger:
                 self.tally.count(record)
 
     def file_of(self, record: Record) -> bytes:
-        return os.fsencode(f"{self.settings.folder}/") + str(record["path"]).encode()
+        return self._folder + str(record["path"]).encode()
 
     def _is_intact(self, record: Record) -> bool:
         try:

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
+from mhs.bulk.finished import FinishedUrls
 from mhs.bulk.input.feed import Feed
 from mhs.bulk.ledger import Ledger, agrees, copy_to_keep, extra_keys, format_of
 from mhs.bulk.model import Entry, Outcome, Record, WorkItem, bad_entry, failure
@@ -31,6 +32,7 @@ class ListAgenda:
         self._manifest = ledger.manifest
         self._feed = feed or Feed(_entries_of_manifest(ledger), may_block=False)
         self._feed_ended = False
+        self._finished = FinishedUrls(ledger)
         self._sitemaps = Sitemaps(ledger)
         self._from_sitemaps: deque[tuple[Entry, WorkItem]] = deque()  # each with its sitemap
         self._seen = scratch_database(
@@ -72,7 +74,7 @@ class ListAgenda:
         items, bad = [], []
         self._tally.listed += len(entries)
         cursor = self._seen.cursor()
-        for entry in entries:
+        for entry in self._finished.rest_of(entries):
             try:
                 if entry.problem:
                     raise TransferError("bad_line", entry.problem)

@@ -2,11 +2,13 @@
 
 While a run lasts, lines are only appended, so a crash can tear the last one at worst. A URL that
 is tried again then has two lines, and the later one counts. `tidy` drops the earlier ones by
-writing a new file and renaming it. An index in a scratch database finds lines by their id.
+writing a new file and renaming it. An index in a scratch database finds lines by their id. It is
+built when it is first needed, which resuming a finished list never does.
 """
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -21,6 +23,14 @@ _quote = json.encoder.encode_basestring_ascii
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 _decode = json.JSONDecoder().decode
 _PLAIN_KEYS = 9  # those that every line has
+_TEXT = rb"[ !#-\[\]-~]*"  # in a JSON string, without escapes
+# The line that `_line` writes by itself, which this reads in a third of the decoder's time.
+_PLAIN_LINE = re.compile(
+    rb'\{"version":%d,"id":"(\w+)","url":"(%b)","state":"received","status":\d{3},"path":"(%b)",'
+    rb'"size":(0|[1-9]\d{0,17}),"sha256":"\w*","error":null'
+    rb'(?:,"(?:etag|last_modified)":"%b(?:\\"%b)*")*\}\n'
+    % (MANIFEST_VERSION, _TEXT, _TEXT, _TEXT, _TEXT)
+).fullmatch
 _TYPES: dict[str, Any] = {
     "id": str | None,
     "url": str,
@@ -42,15 +52,23 @@ class Manifest:
         )
         self._indexed = 0  # bytes
         self._count = 0  # indexed lines
-        try:
-            self.refresh()
-        except BaseException:
-            self.close()
-            raise
-        self._inherited = self._indexed
+        self._inherited = os.fstat(self._descriptor).st_size
+        self._is_checked = not self._inherited  # whether all its lines have been read once
+        self._is_tidy = not self._inherited
+
+    def outlines(self) -> Iterator[Record | None]:
+        """Each line, perhaps without what isn't needed to find its body. None for a torn one."""
+        for record, _, _ in self._read(0):
+            yield record
+
+    def note_tidy(self) -> None:
+        """The reader of `outlines` has found that each line has an id, and a URL of its own."""
+        self._is_tidy = True
 
     def latest(self, id: str) -> Record | None:
-        """The last line with this id, as of the start of the run or the last `refresh`."""
+        """The last line with this id, of earlier runs and up to the last `refresh`."""
+        if self._indexed < self._inherited:
+            self.refresh()
         if not self._indexed:
             return None
         query = "SELECT max(offset), length FROM lines WHERE id = ?"
@@ -67,21 +85,24 @@ class Manifest:
 
     def inherited(self) -> Iterator[Record]:
         """The lines that earlier runs have left, in order. A URL may have several."""
+        self._check()
         left = self._inherited
         with open(self.path, "rb") as file:
             while left > 0 and (line := file.readline()):
                 left -= len(line)
-                if record := self._parse(line):
+                if record := self._parse(line, 1):
                     yield record
 
     def refresh(self) -> None:
-        with open(self.path, "rb") as file:
-            file.seek(self._indexed)
-            self._index.executemany(
-                "INSERT OR REPLACE INTO lines VALUES (?, ?, ?, ?)", self._rows(file)
-            )
+        self._index.executemany("INSERT OR REPLACE INTO lines VALUES (?, ?, ?, ?)", self._rows())
+
+    def _check(self) -> None:
+        """Raises FolderError for a file that isn't a manifest, and mends a torn end."""
+        if not self._is_checked:
+            self.refresh()
 
     def append(self, records: Iterable[Record]) -> None:
+        self._check()
         data = "".join(map(_line, records)).encode()
         size = os.lseek(self._descriptor, 0, os.SEEK_END)
         try:
@@ -96,8 +117,8 @@ class Manifest:
         Lines without an id are complaints about a list. Once a list has been read to its end,
         those of earlier runs are out of date.
         """
-        if not self._indexed:
-            return  # a new manifest that nobody has looked into has no line twice
+        if self._is_tidy and not self._indexed:
+            return  # a run that hasn't looked up any line hasn't written one again
         self.refresh()
         if list_was_read:
             query = "DELETE FROM lines WHERE id = '' AND offset < ?"
@@ -120,13 +141,8 @@ class Manifest:
         os.close(self._descriptor)
         self._index.close()
 
-    def _rows(self, lines: Iterable[bytes]) -> Iterator[tuple[str, int, int, int]]:
-        for line in lines:
-            record = self._parse(line)
-            whole = line.endswith(b"\n")
-            if not whole and not record:
-                os.ftruncate(self._descriptor, self._indexed)
-                return
+    def _rows(self) -> Iterator[tuple[str, int, int, int]]:
+        for record, offset, length in self._read(self._indexed, self._count):
             if record:
                 if "offset" in record:
                     end = record["offset"] + record["length"]
@@ -134,19 +150,45 @@ class Manifest:
                         end, self.shard_ends.get(record["path"], 0)
                     )
                 name = record["url"] if record["id"] else (record["url"], record.get("line"))
-                yield record["id"] or "", hash(name), self._indexed, len(line) + (not whole)
-            self._indexed += len(line) + (not whole)
+                yield record["id"] or "", hash(name), offset, length
+            self._indexed = offset + length
             self._count += 1
-            if not whole:
-                write_all(self._descriptor, b"\n")  # an editor has saved it without
-                return
 
-    def _parse(self, line: bytes) -> Record | None:
+    def _read(self, offset: int, count: int = 0) -> Iterator[tuple[Record | None, int, int]]:
+        """The outline, offset and length of each line from `offset`, before which are `count`."""
+        with open(self.path, "rb") as file:
+            file.seek(offset)
+            for number, line in enumerate(file, count):
+                record: Record | None
+                if plain := _PLAIN_LINE(line):
+                    id, url, path, size = plain.groups()
+                    record = {"id": id.decode(), "url": url.decode(), "state": "received"}
+                    record["path"], record["size"] = path.decode(), int(size)
+                else:
+                    record = self._parse(line, number)
+                    if not line.endswith(b"\n"):
+                        if self._mend_end(record, offset):
+                            yield record, offset, len(line) + 1
+                        break
+                yield record, offset, len(line)
+                offset += len(line)
+        self._is_checked = True
+
+    def _mend_end(self, record: Record | None, offset: int) -> bool:
+        """Whether the last line, which lacks its line end, is kept."""
+        if record:
+            write_all(self._descriptor, b"\n")  # an editor has saved it without
+        else:
+            os.ftruncate(self._descriptor, offset)
+        self._inherited = min(self._inherited + 1, os.fstat(self._descriptor).st_size)
+        return bool(record)
+
+    def _parse(self, line: bytes, lines_before: int) -> Record | None:
         """The record on a line. None for what a crash can leave: its URL is just fetched again."""
         try:
             record = _decode(line.decode())
         except ValueError:
-            if self._count or line.startswith((b'{"version"'[: len(line)], b"\0", b"\n")):
+            if lines_before or line.startswith((b'{"version"'[: len(line)], b"\0", b"\n")):
                 return None
             record = None
         version = record.get("version") if isinstance(record, dict) else None
@@ -159,7 +201,7 @@ class Manifest:
             isinstance(record.get(key, ...), kind) for key, kind in _TYPES.items()
         ):
             raise FolderError(
-                f"{self.path}, line {self._count + 1}, was not written by mhs fetch;"
+                f"{self.path}, line {lines_before + 1}, was not written by mhs fetch;"
                 " move the file away or choose another folder"
             )
         checked: Record = record
