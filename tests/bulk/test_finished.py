@@ -22,8 +22,9 @@ def test_a_finished_list_needs_no_index(fetch, origin, monkeypatch):
 @pytest.mark.parametrize("most", [2, 100])
 def test_what_only_looks_finished_is_fetched(fetch, origin, monkeypatch, most):
     monkeypatch.setattr(finished, "_MOST", most)
-    failed, gone, posted, done = urls = [origin.url(f"/text/{name}") for name in "abcd"]
-    fetch.here(*fetch.list([failed, gone, {"url": posted, "method": "POST"}, done]))
+    failed, gone, varied, _ = urls = [origin.url(f"/text/{name}") for name in "abcd"]
+    rows = [{"url": url, "headers": {"Accept": "a"} if url == varied else None} for url in urls]
+    fetch.here(*fetch.list(rows))
     lines = fetch.manifest
     (fetch.folder / lines[gone]["path"]).unlink()
     with (fetch.folder / "manifest.jsonl").open("a") as manifest:
