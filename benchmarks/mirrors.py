@@ -32,17 +32,6 @@ NAME = "file.bin"
 _PORTION = 16 << 10
 _CATCH_UP = 0.01  # seconds of oversleeping that a mirror may make up for
 
-_DOWNLOAD = """
-import sys, mhs
-path, sha256, *urls = sys.argv[1:]
-with mhs.embedded(per_host=1) as client:
-    client.download(urls, path, sha256=sha256, split=len(urls)).raise_for_status()
-"""
-
-
-def download(urls, sha256, folder):
-    return [sys.executable, "-c", _DOWNLOAD, folder / NAME, sha256, *urls]
-
 
 def mhs_fetch(urls, sha256, folder):
     listing = folder.with_name("list.jsonl")
@@ -62,7 +51,7 @@ def tuned_aria2c(urls, *job):
     return [*aria2c(urls, *job), *options.split(), f"--split={len(urls)}"]
 
 
-OURS = {"client.download": download}
+OURS = {"mhs fetch --split 3": mhs_fetch}
 CONTENDERS = OURS | {"aria2c": aria2c, "aria2c, tuned": tuned_aria2c}
 
 

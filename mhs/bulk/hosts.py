@@ -84,10 +84,8 @@ class HostQueue:
 
     def pop(self) -> WorkItem | None:
         """An item that may start now. Each is followed by a call of `done`."""
-        while self._timers and self._timers[0][0] <= self._clock():
-            host = self._hosts[heapq.heappop(self._timers)[1]]
-            host.resting = False
-            self._review(host)
+        if self._timers:
+            self.end_rests()
         while self._ready:
             host = self._ready.popleft()
             host.listed = False
@@ -101,6 +99,23 @@ class HostQueue:
             self._review(host)
             return item
         return None
+
+    def admit(self, item: WorkItem) -> bool:
+        """Count an item as handed out, ahead of those that wait, if its host has room now."""
+        host = self._hosts.get(item.host)
+        if host is None:
+            host = self._hosts[item.host] = _Host(item.host, self._first_limit)
+        if host.resting or host.active >= self._limit:
+            return False
+        host.active += 1
+        return True
+
+    def end_rests(self) -> None:
+        """Those that are due."""
+        while self._timers and self._timers[0][0] <= self._clock():
+            host = self._hosts[heapq.heappop(self._timers)[1]]
+            host.resting = False
+            self._review(host)
 
     def done(self, item: WorkItem) -> None:
         host = self._hosts[item.host]

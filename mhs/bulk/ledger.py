@@ -11,7 +11,7 @@ _REFRESH_FAILURE = "refresh_failure"
 _OWN_KEYS = frozenset(
     {"version", "id", "url", "state", "status", "path", "size", "sha256", "error", "message"}
     | {"line", "final_url", "checksum", "offset", "length", "markdown_size", "location"}
-    | {"etag", "last_modified", _REFRESH_FAILURE}
+    | {"etag", "last_modified", "served_by", _REFRESH_FAILURE}
 )
 
 

@@ -86,6 +86,8 @@ class ListAgenda:
                 self._tally.listed -= 1
                 self._sitemaps.add(item.url, item.line)
                 continue
+            if entry.mirrors:
+                item = item._replace(mirrors=entry.mirrors)
             if entry.columns is not None:
                 item = item._replace(extra={"columns": entry.columns})
             spelling = hash((item.url, item.checksum))
@@ -175,6 +177,8 @@ def _entries_of_manifest(ledger: Ledger) -> Iterator[Entry]:
             left_out["robots.txt forbade them, and --robots would ask it again"] += 1
         elif not _is_whole_request(entry, record):
             left_out["they need the login or the options in their list"] += 1
+        elif "served_by" in record:  # its first URL may be the very one whose bytes were wrong
+            left_out["they need the mirrors in their list"] += 1
         elif not record["error"] and output != "none" and format_of(record) != output:
             left_out[f"they are not stored in the --format {output}"] += 1
         else:

@@ -34,6 +34,7 @@ class Settings(NamedTuple):
     processes: int = 0  # 0: as many as pay
     per_host: int = 16
     rate: float = 0
+    split: int = 1  # calls at once for one file
     refresh: bool = False
     max_wait: float = 0  # seconds for which a host that answers only 429 is asked again
     options: Options = NO_OPTIONS
@@ -80,6 +81,7 @@ class WorkItem(NamedTuple):
     line: int | None
     options: Options | None
     checksum: str | None
+    mirrors: tuple[str, ...] = ()  # further URLs of the same file
     extra: Record | None = None  # further keys for its line of the manifest, as JSON values
     stored: Record | None = None  # the line of an intact copy, to replace only if it has changed
     find: Find = Find.NOTHING

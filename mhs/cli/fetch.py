@@ -4,6 +4,7 @@ import argparse
 import os
 from contextlib import ExitStack, suppress
 
+from mhs.cli.common import typed
 from mhs.cli.lists import add_list_arguments, open_lists
 from mhs.cli.run_arguments import (
     add_display_arguments,
@@ -11,6 +12,7 @@ from mhs.cli.run_arguments import (
     add_transfer_arguments,
     settings_from,
 )
+from mhs.client.download import MOST_SPLIT
 from mhs.errors import ConfigError
 from mhs.text import one_line, redact
 
@@ -27,6 +29,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-body", action="store_true", help="check the links, and write only the manifest")
     add_display_arguments(add)
     add_transfer_arguments(parser)
+    parser.add_argument_group("large files").add_argument(
+        "--split",
+        metavar="N",
+        type=typed(_split),
+        default=1,
+        help="fetch up to N ranges of a file at once, from all its mirrors (default: 1)",
+    )
+
+
+def _split(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= MOST_SPLIT):
+        raise ValueError(f"expected a whole number from 1 to {MOST_SPLIT}")
+    return int(text)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -35,6 +50,7 @@ def run(args: argparse.Namespace) -> int:
     from mhs.cli.running import Command
 
     settings = settings_from(args, args.output, "none" if args.no_body else args.format)
+    settings = settings._replace(split=args.split)
     _check(args)
     command = Command(args)
     with ExitStack() as stack:

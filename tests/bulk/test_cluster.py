@@ -124,3 +124,9 @@ def test_workers_write_samples(fetch, origin, cluster):
     expected = {origin.url(f"/bytes/{size}"): content(size) for size in range(300)}
     fetch(*fetch.list(expected), "--format=webdataset", "--dask", cluster.address)
     assert bodies(fetch) == expected
+
+
+def test_workers_use_mirrors(fetch, origin, cluster):
+    urls = [origin.url("/status/404"), origin.url("/bytes/3000000")]
+    fetch(*fetch.list([{"first": urls}]), "--split=2", "--dask", cluster.address)
+    assert fetch.bodies == {urls[0]: content(3_000_000)}

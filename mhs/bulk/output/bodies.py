@@ -67,10 +67,15 @@ def examine(item: WorkItem, result: Result, body: bytes) -> Record:
 def examine_part(item: WorkItem, result: Result, part: ResumableFile) -> Record:
     """The same for a body that is on disk. Raises OSError, and may take long."""
     assert part.digests
-    digests = part.digests.result(part.size)
-    record = record_of(item, result, part.size, digests["sha256"])
+    record = examine_digests(item, result, part.size, part.digests.result(part.size))
     if part.total:
         record["status"] = 200  # the file is whole, not a range of one
+    return record
+
+
+def examine_digests(item: WorkItem, result: Result, size: int, digests: dict[str, str]) -> Record:
+    """The same for a body whose hex digits are known, by algorithm."""
+    record = record_of(item, result, size, digests["sha256"])
     return (item.checksum and _verify(item, record, digests.__getitem__)) or record
 
 

@@ -3,6 +3,7 @@
 fetcher      with one client, in this process: which item starts when
 tasks        what one call for an item is, and what may follow it
 downloads    the task that stores a body
+mirrored     the task that does so from several mirrors, or in several ranges
 links        the tasks that store nothing: checking a link, or only searching its body
 finding      the links, anchors or sitemaps in a body
 options      an item's request options

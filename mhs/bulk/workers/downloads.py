@@ -49,9 +49,7 @@ class Download(Task):
         part = self._part = ResumableFile(f"{parts}/{item.id}", _algorithms(item), in_thread)
         part.may_break_off = may_continue(options)
         if item.stored:
-            options = changed(options, cache=False)  # only the origin can tell
-            if part.may_break_off and not condition_of(item):
-                options = with_defaults(options, validators.conditions(item.stored))
+            options = if_changed(item, options)
         self.options = part.take_over(options) if part.may_break_off else options
 
     def receiver(self) -> Receiver:
@@ -95,7 +93,7 @@ class Download(Task):
             message = "the server sent only a range of the file"
             return failed(item, "truncated", message, result.status)
         if result.status == NOT_MODIFIED:
-            return self._not_modified(result)
+            return not_modified(item, result)
         if part.path:
             return InThread(partial(self._keep_part, result))
         return self._keep_bytes(result, part.buffered() if part.begun else result.body)
@@ -105,25 +103,14 @@ class Download(Task):
         in_part = result.headers.get("content-range", whole) != whole
         return in_part and self._part.may_break_off and not self._part.total
 
-    def _not_modified(self, result: Result) -> Step:
-        item, stored = self.item, self.item.stored
-        record = record_of(item, result, None, None)
-        if not stored:
-            return Outcome(record)
-        has_moved = record.get("final_url") != stored.get("final_url")
-        if has_moved and any(key in stored for key in validators.KEYS):
-            # A redirect now leads to another file, and the validators say nothing about that one.
-            return Again(item._replace(stored=validators.without_validators(stored)))
-        return Outcome(stored | {"url": record["url"]} | (item.extra or {}), None, stored)
-
     def _keep_bytes(self, result: Result, body: bytes) -> Step:
         item, output = self.item, self._output
         record = examine(item, result, body)
         if record["error"]:
             return Outcome(record, None, item.stored)
         found = finding.search(item.find, result, body) if item.find else None
-        if item.stored and (unchanged := self._unchanged(record, found)):
-            return unchanged
+        if item.stored and (outcome := unchanged(item, record, found)):
+            return outcome
         if isinstance(output, FileTree):
             return WriteFile(output.place(item, record), body, Outcome(record, found))
         return InThread(lambda: Outcome(output.put_bytes(item, result, body, record), found))
@@ -140,20 +127,44 @@ class Download(Task):
             with open(part.path, "rb") as file:
                 start = file.read(min(part.size, finding.MAX_SEARCHED))
             found = finding.search(item.find, result, start)
-        unchanged = self._unchanged(record, found)
-        if not unchanged:
+        outcome = unchanged(item, record, found)
+        if not outcome:
             self._output.put(item, result, part.head, part.path, record)
         part.discard()
-        return unchanged or Outcome(record, found)
+        return outcome or Outcome(record, found)
 
-    def _unchanged(self, record: Record, found: Found | None) -> Outcome | None:
-        """The outcome, if the stored copy has the very bytes that have come again."""
-        stored = self.item.stored
-        if not stored or stored["sha256"] != record["sha256"]:
-            return None
-        kept = validators.without_validators(stored)
-        kept.pop("final_url", None)
-        return Outcome(kept | record | {"path": stored["path"]}, found, stored)
+
+def if_changed(item: WorkItem, options: Options) -> Options:
+    """The options that spare the body, if the item's stored copy is current."""
+    if not item.stored:
+        return options
+    options = changed(options, cache=False)  # only the origin can tell
+    if may_continue(options) and not condition_of(item):
+        return with_defaults(options, validators.conditions(item.stored))
+    return options
+
+
+def not_modified(item: WorkItem, result: Result) -> Step:
+    stored = item.stored
+    record = record_of(item, result, None, None)
+    if not stored:
+        return Outcome(record)
+    has_moved = record.get("final_url") != stored.get("final_url")
+    if has_moved and any(key in stored for key in validators.KEYS):
+        # A redirect or a mirror now gives another file, of which the validators say nothing.
+        return Again(item._replace(stored=validators.without_validators(stored)))
+    return Outcome(stored | {"url": record["url"]} | (item.extra or {}), None, stored)
+
+
+def unchanged(item: WorkItem, record: Record, found: Found | None) -> Outcome | None:
+    """The outcome, if the stored copy has the very bytes that have come again."""
+    stored = item.stored
+    if not stored or stored["sha256"] != record["sha256"]:
+        return None
+    kept = validators.without_validators(stored)
+    for key in "final_url", "served_by":
+        kept.pop(key, None)
+    return Outcome(kept | record | {"path": stored["path"]}, found, stored)
 
 
 def _algorithms(item: WorkItem) -> Iterable[str]:

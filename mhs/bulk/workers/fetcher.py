@@ -1,7 +1,8 @@
 """Work items in, outcomes out, with one client: an embedded engine or a connection to a server.
 
 An item waits for its host (hosts.py), and becomes a task with one call. The task says what follows
-from the result: an outcome, another call, a file to write, or work for another thread.
+from the result: an outcome, another call, a file to write, or work for another thread. An item
+with mirrors, or one that is split, has several calls, which mirrored.py looks after.
 
 An embedded engine holds the limits itself, on every hop. It is given more calls than it may run,
 so that hosts which it has paused (Retry-After, the wait before a retry) leave no slot idle. A
@@ -30,11 +31,13 @@ from mhs.client.blocking_calls import BlockingCalls
 from mhs.client.driver import Driver, embedded_driver, server_driver
 from mhs.config import EngineSettings
 from mhs.errors import Error, RequestError, TransferError
-from mhs.files import new_token
+from mhs.files import listing, new_token
 from mhs.result import Result
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
+
+    from mhs.bulk.workers.mirrored import MirroredDownloads
 
 _MAX_CALLS = 40_000  # below the default of max_pages
 _MAX_FINISHING = 200  # past this, transfers wait for the other threads
@@ -72,6 +75,8 @@ class Fetcher:
         self._slow_start = SlowStart(self._queue) if obeys_robots else None
         self._busy = BusyHosts(self._queue, settings.max_wait) if settings.max_wait else None
         self._active: set[Task] = set()
+        self._mirrored: MirroredDownloads | None = None  # until an item needs it
+        self._begun_in_ranges = _begun_in_ranges(self._parts)
         self._finishing: dict[Future[Step], _Finishing] = {}
         self._threads: ThreadPoolExecutor | None = None
         self._outcomes: list[Outcome] = []
@@ -106,30 +111,37 @@ class Fetcher:
         self._start_what_can()
         if self._outcomes:
             timeout = 0
-        elif self._finishing or self._writer:
+        elif self._finishing or self._writer or (self._mirrored and self._mirrored.needs_polling):
             timeout = min(timeout, _FINISHING_POLL)
-        elif self._free_slots() > 0 and (due := self._queue.next_due()) is not None:
+        elif (self._free_slots() > 0 or self._mirrored) and (
+            due := self._queue.next_due()
+        ) is not None:
             timeout = min(timeout, due)
         if len(self._calls) and len(self._finishing) < _MAX_FINISHING:
             for call in self._calls.wait(timeout):
-                self._call_ended(call.tag, call.result)
+                if self._mirrored and call.tag not in self._active:
+                    self._mirrored.call_ended(call)
+                else:
+                    self._call_ended(call.tag, call.result)
         else:
             time.sleep(timeout)
         self._collect()
+        if self._mirrored:
+            self._advance(self._mirrored)  # first, so that files that are begun go before new ones
         self._start_what_can()
         outcomes, self._outcomes = self._outcomes, []
         self._owed -= len(outcomes)
         return outcomes
 
     def running(self) -> list[Running]:
-        return [running for task in self._active if (running := task.running())]
+        return [running for task in self._running_tasks() if (running := task.running())]
 
     def close(self) -> None:
         try:
             self._calls.close()
             self._driver.close()
         finally:
-            for task in self._active:
+            for task in self._running_tasks():
                 task.abandon()
             for task, _ in self._finishing.values():
                 task.interrupt()
@@ -140,10 +152,14 @@ class Fetcher:
                 self._threads.shutdown(cancel_futures=True)
             self._queue.close()
 
+    def _running_tasks(self) -> list[Task]:
+        return [*self._active, *(self._mirrored.tasks if self._mirrored else ())]
+
     # Starting
 
     def _free_slots(self) -> int:
-        return self._window - len(self._calls) - len(self._finishing)
+        mirrored = self._mirrored.slots if self._mirrored else 0
+        return self._window - len(self._active) - mirrored - len(self._finishing)
 
     def _start_what_can(self) -> None:
         free = self._free_slots()
@@ -152,12 +168,20 @@ class Fetcher:
                 if self._settings.rate:
                     self._queue.keep_pace(item, self._settings.rate)
                 self._start(item)
-                free -= 1
+                free = self._free_slots() if self._mirrored else free - 1
             except Exception as error:
                 self._fail_by_exception(item, error)
                 self._queue.done(item)
 
     def _start(self, item: WorkItem) -> None:
+        if (
+            (item.mirrors or self._settings.split > 1 or item.id in self._begun_in_ranges)
+            and self._output
+            and has_body(item.options)
+            and not item.find
+        ):
+            self._open_mirrored().start(item, self._output, self._in_thread)
+            return
         task = self._task_for(item)
         sink, on_progress = task.receiver()
         if self._slow_start:
@@ -173,7 +197,28 @@ class Fetcher:
             return Discard(item, options)
         return Download(item, options, self._output, self._parts, self._in_thread)
 
+    def _open_mirrored(self) -> "MirroredDownloads":
+        if not self._mirrored:
+            from mhs.bulk.workers.mirrored import MirroredDownloads
+
+            self._mirrored = MirroredDownloads(
+                self._settings, self._calls, self._queue, self._slow_start, self._free_slots
+            )
+        return self._mirrored
+
     # Finishing
+
+    def _advance(self, mirrored: "MirroredDownloads") -> None:
+        for task in mirrored.advance():
+            result = task.file.result
+            try:
+                if task.error:
+                    raise task.error
+                assert result
+                self._take(task.finish(result), task, result.status)
+            except Exception as error:
+                task.abandon()
+                self._fail_by_exception(task.item, error, result.status if result else 0)
 
     def _call_ended(self, task: Task, result: Result) -> None:
         self._active.remove(task)
@@ -256,6 +301,15 @@ def _window_and_host_limit(settings: Settings) -> tuple[int, int]:
         return min(settings.parallel, _MAX_CALLS), per_host
     least = _MIN_WINDOW_WITH_ROBOTS if settings.options.robots else _MIN_WINDOW
     return min(max(least, _CALLS_PER_SLOT * settings.parallel), _MAX_CALLS), 2 * per_host
+
+
+def _begun_in_ranges(parts: str) -> set[str]:
+    """The ids of the partial files that only a mirrored download can continue."""
+    if not (ids := listing(parts)):
+        return set()
+    from mhs.client.download.sparse import holds_ranges
+
+    return {id for id in ids if holds_ranges(f"{parts}/{id}")}
 
 
 def _open_output(settings: Settings) -> Output | None:

@@ -1,4 +1,7 @@
-"""A task is one call for a work item. It says how to ask, and what follows from the result."""
+"""A task is one call for a work item. It says how to ask, and what follows from the result.
+
+Only the task in mirrored.py makes calls of its own, and has one result for all of them.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias

@@ -11,3 +11,5 @@ destination  the caller's path or open file
 job          `download` itself, in steps that either client runs
 in_asyncio   running those steps without blocking an event loop
 """
+
+MOST_SPLIT = 64  # requests at once for one file

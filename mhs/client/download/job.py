@@ -20,6 +20,7 @@ from mhs.client.arguments import Arguments
 from mhs.client.buffered import BufferedCall
 from mhs.client.calls import Calls, OnProgress
 from mhs.client.calls import split as url_and_options
+from mhs.client.download import MOST_SPLIT
 from mhs.client.download.destination import Destination, Target
 from mhs.client.download.sink import PartialFile
 from mhs.errors import RequestError
@@ -30,7 +31,6 @@ from mhs.result import Progress, Result, failed
 Sources = str | Request | Iterable[str | Request]
 
 _MOST_MIRRORS = 1000
-_MOST_SPLIT = 64
 _REPORT_EVERY = 0.25  # seconds
 _SHORTEST_TIME = 1e-6  # seconds, so that a rate is never divided by zero
 
@@ -49,8 +49,8 @@ def make_job(
         isinstance(sha256, str) and re.fullmatch("[0-9a-fA-F]{64}", sha256)
     ):
         raise RequestError("sha256 must be a string of 64 hex digits")
-    if split is not None and (type(split) is not int or not 1 <= split <= _MOST_SPLIT):
-        raise RequestError(f"split must be a whole number from 1 to {_MOST_SPLIT}")
+    if split is not None and (type(split) is not int or not 1 <= split <= MOST_SPLIT):
+        raise RequestError(f"split must be a whole number from 1 to {MOST_SPLIT}")
     is_one = isinstance(sources, str | bytes) or not isinstance(sources, Iterable)
     given: Any = [sources] if is_one else sources
     mirrors = list(arguments.apply_to_all(given))

@@ -92,6 +92,12 @@ class MirroredFile:
     def path(self) -> str:
         return self._file.path
 
+    @property
+    def sources(self) -> list[str]:
+        """The URLs of the mirrors whose responses went into the file, in order of joining."""
+        urls = {mirror.key: mirror.url for mirror in self._mirrors}
+        return [urls[key] for key in self._file.version.heads if key in urls]
+
     def progress(self) -> Progress:
         if self._starts_anew or not self.path:
             return Progress("connecting" if self._pieces else "queued", 0, None, 0)
@@ -131,8 +137,15 @@ class MirroredFile:
 
     def close(self) -> None:
         """Keep or remove the partial file. A last `proceed` ends the calls."""
+        if self.result and self.result.ok:
+            self._file.discard()
+        else:
+            self.set_aside()
+
+    def set_aside(self) -> None:
+        """Like `close`, but also keeps a whole file, which its owner has failed to move."""
         self._cancel_all()
-        if not (self.result and self.result.ok) and self._is_worth_keeping():
+        if self._is_worth_keeping():
             self._file.set_aside()
         else:
             self._file.discard()
