@@ -177,7 +177,7 @@ class Engine:
 
     def _lookup_begins(self, transfer: Transfer) -> None:
         transfer.started = transfer.started or monotonic()
-        if transfer.plan.times_hops:
+        if transfer.plan.first_check:
             self._watchdog.arm(transfer)
 
     def _start(self, queue: OriginQueue, count: int) -> None:
@@ -194,8 +194,8 @@ class Engine:
             if not transfer.started:
                 transfer.started = now
             start(transfer, route, now, favoured)
-            if transfer.plan.times_hops:
-                self._watchdog.arm(transfer)
+            if transfer.plan.first_check:
+                self._watchdog.arm_at_start(transfer)
 
     def _hop_ended(self, handle: Handle) -> None:
         transfer = handle.transfer

@@ -13,6 +13,7 @@ from mhs.proxies import parse_proxy
 from mhs.request import Decode, Options, header_pairs, may_repeat
 
 NO_LIMIT = 1 << 62
+STALL_CHECKS = 4  # in each stall_timeout
 
 N = TypeVar("N", int, float)
 
@@ -27,7 +28,7 @@ class Plan:
     deadline: float
     stall_timeout: float
     connect_timeout: float | None  # the request's own; libcurl keeps the config's
-    times_hops: bool  # whether one of the clocks runs during a hop
+    first_check: float  # seconds into a hop until one of its clocks is due. 0: none runs.
     max_body: int
     follow_redirects: bool
     discard_body: bool
@@ -101,6 +102,7 @@ def make_plan(
     )
     timeout = _tightest(engine.timeout, options.timeout)
     stall_timeout = _tightest(engine.stall_timeout, options.stall_timeout)
+    clocks = timeout, stall_timeout / STALL_CHECKS, options.connect_timeout
     return Plan(
         request=request,
         rules=Rules(*rule_book.rules_for(options, is_errand)),
@@ -108,7 +110,7 @@ def make_plan(
         deadline=options.deadline or 0,
         stall_timeout=stall_timeout,
         connect_timeout=options.connect_timeout,
-        times_hops=bool(timeout or stall_timeout or options.connect_timeout),
+        first_check=min(filter(None, clocks), default=0),
         max_body=_tightest(engine.max_body, options.max_body) or NO_LIMIT,
         follow_redirects=options.follow_redirects is not False,
         discard_body=bool(options.discard_body),

@@ -13,11 +13,10 @@ from typing import NamedTuple
 from mhs.engine.body.pumps import Pumps
 from mhs.engine.clock import Clock
 from mhs.engine.curl.driver import CurlDriver
+from mhs.engine.plan import STALL_CHECKS
 from mhs.engine.transfer import Transfer
 from mhs.hops import HopFailure
 from mhs.net.loop import Loop
-
-_STALL_CHECKS = 4  # in each stall_timeout
 
 
 class _Movement(NamedTuple):
@@ -59,15 +58,23 @@ class Watchdog:
         plan, waits = transfer.plan, []
         if plan.deadline:
             waits.append(transfer.submitted + plan.deadline - monotonic())
-        if plan.times_hops and (age := self._age(transfer)) is not None:
+        if plan.first_check and (age := self._age(transfer)) is not None:
             if plan.timeout:
                 waits.append(plan.timeout - transfer.seconds_spent - age)
             if plan.stall_timeout:
-                waits.append(plan.stall_timeout / _STALL_CHECKS)
+                waits.append(plan.stall_timeout / STALL_CHECKS)
             if plan.connect_timeout and self._is_connecting(transfer):
                 waits.append(plan.connect_timeout - age)
         if waits:
             transfer.timer = self._loop.call_later(min(waits), self._check, transfer, movement)
+
+    def arm_at_start(self, transfer: Transfer) -> None:
+        """Like `arm`, as a hop starts. Usually no time has been spent, which is quicker."""
+        if transfer.timer or transfer.lookup or transfer.seconds_spent:
+            self.arm(transfer)
+        else:
+            when = monotonic() + transfer.plan.first_check
+            transfer.timer = self._loop.call_at(when, self._check, transfer, _NO_MOVEMENT)
 
     def _age(self, transfer: Transfer) -> float | None:
         """Seconds that the present hop has taken with its lookup, or None while it just waits."""
