@@ -139,7 +139,8 @@ def small_files(work, originals, sums, at_once, rounds):
     ratio = speed(usages, "aria2c", "aria2c, tuned")
     table.target("2× the faster aria2c", f"{ratio:.2f}×", ratio >= 2)
     ratio = speed(usages, "wget2")
-    table.aim("ahead of wget2", f"{ratio:.2f}×", ratio > 1)
+    table.target("level with wget2", f"{ratio:.2f}×", ratio >= 1)
+    table.aim("1.3× wget2", f"{ratio:.2f}×", ratio >= 1.3)
     return table
 
 
@@ -208,6 +209,8 @@ def million(work, files):
     add_cost(table, "again, with nothing left to do", again, len(files))
     memory = max(first.memory, again.memory)
     table.target("under 300 MB", megabytes(memory), memory < 300e6)
+    seconds = again.seconds * LONG_LIST / len(files)
+    table.target("resuming takes under 20 s for a million", f"{seconds:.1f} s", seconds < 20)
     return table
 
 

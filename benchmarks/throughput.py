@@ -34,8 +34,9 @@ class Contender(NamedTuple):
 
 class Goal(NamedTuple):
     contender: str
-    times_aiohttp: float
-    ahead_of: tuple
+    peer: str
+    target: float
+    aim: float | None = None
 
 
 class Case(NamedTuple):
@@ -71,9 +72,11 @@ CASES = {
         count=20_000,
         tls=False,
         goals=[
-            Goal("mhs", 2.5, ("pyreqwest",)),
-            Goal("embedded", 3, ("curl",)),
-            Goal("engine", 3, ()),
+            Goal("mhs", "aiohttp", 2.5),
+            Goal("mhs", "pyreqwest", 1.1, aim=1.3),
+            Goal("embedded", "aiohttp", 3),
+            Goal("embedded", "pycurl", 0.75, aim=0.85),
+            Goal("engine", "aiohttp", 3),
         ],
         leaves_out=(),
     ),
@@ -82,14 +85,14 @@ CASES = {
         size=100 * 1024,
         count=8_000,
         tls=False,
-        goals=[Goal("mhs", 1.3, ("pyreqwest",))],
+        goals=[Goal("mhs", "aiohttp", 1.3), Goal("mhs", "pyreqwest", 0.9, aim=1.1)],
     ),
     "tls": Case(
         "1 KB, TLS",
         size=1024,
         count=20_000,
         tls=True,
-        goals=[Goal("mhs", 3, ("pyreqwest", "curl"))],
+        goals=[Goal("mhs", "aiohttp", 3), Goal("mhs", "pyreqwest", 1.1, aim=1.3)],
     ),
 }
 
@@ -146,7 +149,7 @@ def _medians(scores):
 
 
 def _table(case, scores, caption):
-    columns = "Contender", "Pages/s", "Range", "× aiohttp", "CPU a page", "Peak memory"
+    columns = "Contender", "Pages/s", "Range", "× pyreqwest", "CPU a page", "Peak memory"
     table = Table(case.title, *columns, caption=caption)
     medians = {name: _medians(scores[name]) for name in scores}
     rate = {name: score.rate for name, score in medians.items()}
@@ -155,18 +158,16 @@ def _table(case, scores, caption):
             CONTENDERS[name].label,
             f"{score.rate:,.0f}",
             f"{min(scores[name]).rate:,.0f} to {max(scores[name]).rate:,.0f}",
-            f"{score.rate / rate['aiohttp']:.2f}" if "aiohttp" in rate else "",
+            f"{score.rate / rate['pyreqwest']:.2f}" if "pyreqwest" in rate else "",
             f"{score.cpu * 1e6:.1f} µs",
             megabytes(score.memory),
         )
-    for name, times, peers in (goal for goal in case.goals if goal.contender in rate):
-        label = CONTENDERS[name].label
-        if "aiohttp" in rate:
-            ratio = rate[name] / rate["aiohttp"]
-            table.target(f"{label} at {times}× aiohttp", f"{ratio:.2f}×", ratio >= times)
-        for peer in (peer for peer in peers if peer in rate):
-            ratio = rate[name] / rate[peer]
-            table.aim(f"{label} ahead of {peer}", f"{ratio:.2f}×", ratio > 1)
+    for name, peer, target, aim in case.goals:
+        if name in rate and peer in rate:
+            ratio, label = rate[name] / rate[peer], CONTENDERS[name].label
+            table.target(f"{label} at {target}× {peer}", f"{ratio:.2f}×", ratio >= target)
+            if aim:
+                table.aim(f"{label} at {aim}× {peer}", f"{ratio:.2f}×", ratio >= aim)
     if "mhs" in rate and "guarded" in rate:
         cost = 1 - rate["guarded"] / rate["mhs"]
         what = f"the guard and host limits cost under {GUARD_COST:.0%} of the rate"
