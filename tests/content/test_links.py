@@ -1,3 +1,5 @@
+import sys
+
 import ada_url
 import pytest
 from hypothesis import given
@@ -92,7 +94,9 @@ def test_anchors_only_when_asked_for():
 
 
 def test_a_stylesheet_has_requisites():
-    css = b'@import "more.css"; /* url(no) */ p { background: url(../dot.png) }'
+    css = b'@import "more.css"; p { background: url(../dot.png) }'
+    if sys.version_info >= (3, 11):  # the last turbohtml for 3.10 looks into comments too
+        css += b"/* url(no) */"
     assert page_links(css, "text/css", URL).links == [
         Link("http://site.test/a/more.css", True, False),
         Link("http://site.test/dot.png", True, False),
