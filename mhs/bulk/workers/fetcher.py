@@ -28,11 +28,13 @@ from mhs.bulk.workers.options import options_for
 from mhs.bulk.workers.tasks import Again, InThread, Step, Task, WriteFile, failed
 from mhs.client.blocking import Client
 from mhs.client.blocking_calls import BlockingCalls
+from mhs.client.calls import Calls, OnProgress
 from mhs.client.driver import Driver, embedded_driver, server_driver
 from mhs.config import EngineSettings
 from mhs.errors import Error, RequestError, TransferError
 from mhs.files import listing, new_token
 from mhs.result import Result
+from mhs.sink import Sink
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -75,6 +77,7 @@ class Fetcher:
         self._slow_start = SlowStart(self._queue) if obeys_robots else None
         self._busy = BusyHosts(self._queue, settings.max_wait) if settings.max_wait else None
         self._active: set[Task] = set()
+        self._unsent: list[tuple[Task, Sink | None, OnProgress | None]] = []  # of those
         self._mirrored: MirroredDownloads | None = None  # until an item needs it
         self._begun_in_ranges = _begun_in_ranges(self._parts)
         self._finishing: dict[Future[Step], _Finishing] = {}
@@ -172,6 +175,14 @@ class Fetcher:
             except Exception as error:
                 self._fail_by_exception(item, error)
                 self._queue.done(item)
+        if self._unsent:
+            self._calls.do(self._send)
+
+    def _send(self, calls: Calls) -> None:
+        """All in one visit to the back end, which costs more than adding a call does."""
+        unsent, self._unsent = self._unsent, []
+        for task, sink, on_progress in unsent:
+            calls.add(task.item.url, task.options, task, sink, on_progress)
 
     def _start(self, item: WorkItem) -> None:
         if (
@@ -186,7 +197,7 @@ class Fetcher:
         sink, on_progress = task.receiver()
         if self._slow_start:
             on_progress = self._slow_start.watching(item, on_progress)
-        self._calls.add(item.url, task.options, task, sink, on_progress)
+        self._unsent.append((task, sink, on_progress))
         self._active.add(task)
 
     def _task_for(self, item: WorkItem) -> Task:

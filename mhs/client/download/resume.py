@@ -18,7 +18,7 @@ from mhs.client.download.digests import Digests, InThread
 from mhs.client.download.sink import PartialFile
 from mhs.files import listing, new_token
 from mhs.heads import OK, PARTIAL_CONTENT, RANGE_NOT_SATISFIABLE, location
-from mhs.request import Options, header_pairs, with_defaults
+from mhs.request import Options, with_defaults
 from mhs.result import Headers, Progress, Result
 
 HEAD_FILE = "head"
@@ -28,8 +28,10 @@ _CONTENT_RANGE = re.compile(r"bytes (?P<first>\d{1,19})-\d+/(?P<total>\d{1,19})"
 
 def may_continue(options: Options) -> bool:
     """Whether such a request is for a whole file, of which a part can be asked for instead."""
-    names = (name.lower() for name, _ in header_pairs(options))
-    return options.effective_method == "GET" and "range" not in names
+    for name, _ in options.given.get("headers", ()):
+        if name.lower() == "range":
+            return False
+    return options.effective_method == "GET"
 
 
 def validator(headers: Headers) -> str | None:
