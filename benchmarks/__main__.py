@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import adapters, cache, paired, throughput, tools
+from benchmarks import adapters, cache, crawl, paired, throughput, tools
 from benchmarks.checkout import THIS
 from benchmarks.neighbours import section as neighbours
 from benchmarks.report import BenchmarkError, note
@@ -48,6 +48,7 @@ CHOICES = {
         "neighbours": neighbours.CASES,
         "adapters": adapters.PROGRAMS,
         "cache": cache.CASES,
+        "crawl": crawl.CASES,
     },
     "contenders": {
         "wide": wide.CONTENDERS,

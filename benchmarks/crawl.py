@@ -23,6 +23,7 @@ from benchmarks.nginx import nginx
 from benchmarks.processes import Meter, Usage, await_exit, measure, spawn, wait_for
 from benchmarks.report import BenchmarkError, Table, megabytes, note
 
+CASES = "docs", "large"
 PAGES = 1_000_000
 PAGES_PER_FOLDER = 1000
 PLANTED = 20  # dead links, and as many dead fragments
@@ -258,11 +259,13 @@ def run(args, work):
     rounds = args.rounds or 3
     # pip does this for an ordinary install, but not for an editable one.
     compileall.compile_dir(find_spec("mhs").submodule_search_locations[0], quiet=1)
-    with nginx(work) as origin:
-        site = publish_docs(origin.root)
-        yield crawling(work, origin, site, rounds)
-    # nginx keeps the files that it has served open, so the altered site gets a new one.
-    with nginx(work / "check") as origin:
-        site = Path(shutil.move(site, origin.root))
-        yield checking(work, origin, site, rounds)
-        yield large_site(work, origin, PAGES * args.scale)
+    if "docs" in (args.cases or CASES):
+        with nginx(work) as origin:
+            site = publish_docs(origin.root)
+            yield crawling(work, origin, site, rounds)
+        # nginx keeps the files that it has served open, so the altered site gets a new one.
+        with nginx(work / "check") as origin:
+            yield checking(work, origin, Path(shutil.move(site, origin.root)), rounds)
+    if "large" in (args.cases or CASES):
+        with nginx(work / "nginx-large") as origin:
+            yield large_site(work, origin, PAGES * args.scale)

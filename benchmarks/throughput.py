@@ -60,7 +60,7 @@ CONTENDERS = {
     "http": Contender("mhs, HTTP frontend", "mhs", partial(python_round, "http", WITH_HTTP)),
     "aiohttp": Contender("aiohttp with uvloop", "peer", partial(python_round, "aiohttp", None)),
     "pyreqwest": Contender("pyreqwest", "peer", partial(python_round, "pyreqwest", None)),
-    "pycurl": Contender("bare pycurl", "ceiling", partial(python_round, "pycurl", None)),
+    "pycurl": Contender("bare pycurl, the floor", "peer", partial(python_round, "pycurl", None)),
     "curl": Contender("curl -Z, bodies dropped", "peer", curl_round),
     "wrk": Contender("wrk, the origin's HTTP/1.1 ceiling", "ceiling", wrk_round),
 }
