@@ -106,11 +106,11 @@ def test_a_start_url_may_move_but_its_secrets_stay(crawl, make_origin):
     old, new = make_origin(), make_origin("127.0.0.2")
     start = redirect(old, "/", html(new, "/", "a.html"))
     html(new, "/a.html")
-    crawl.here(start, "-H", "X-Key: secret", "-H", "Accept-Language: fi")
+    crawl.here(start, "--sitemaps", "-H", "X-Key: secret", "-H", "Accept-Language: fi")
     assert old.requests[-1].headers["x-key"] == "secret"
     assert not any("x-key" in x.headers for x in new.requests)
     assert new.requests[-1].headers["accept-language"] == "fi"
-    assert targets(new) == ["/", "/a.html"]
+    assert targets(new) == ["/", "/a.html", "/sitemap.xml"]
 
 
 def test_a_start_urls_login_serves_its_origin(crawl, origin):
@@ -208,6 +208,19 @@ def test_sitemaps(crawl, origin, bound):
     origin.page("/broken.xml", sitemap("url"))
     crawl.here(start, "--sitemaps", *bound)
     assert crawl.manifest.keys() == {start, orphan}
+
+
+def test_a_start_urls_login_serves_its_sitemaps(crawl, origin):
+    orphan = html(origin, "/orphan.html")
+
+    def private(exchange):
+        if "authorization" in exchange.headers:
+            return exchange.reply(200, sitemap("url", orphan))
+        return exchange.reply(401, "", {"WWW-Authenticate": 'Basic realm="site"'})
+
+    origin.route("/sitemap.xml", private)
+    crawl.here(html(origin, "/").replace("//", "//ada:secret@"), "--sitemaps")
+    assert orphan in crawl.manifest
 
 
 def places_of(line):

@@ -54,7 +54,7 @@ class Crawler:
             self._add_start(url)
 
     def take(self) -> list[WorkItem] | None:
-        items, self._again = self._again + self._sitemaps.take(), []
+        items, self._again = self._again + list(map(self._with_secrets, self._sitemaps.take())), []
         if items:
             return items
         if self._by_levels and self._sitemaps:
@@ -168,6 +168,11 @@ class Crawler:
             find=self._find_for(place),
             foreign=not self._scope.is_trusted(place.url),
         )
+
+    def _with_secrets(self, sitemap: WorkItem) -> WorkItem:
+        """A sitemap gets the login and the headers that a page at its origin would."""
+        login = self._logins.get(origin_of(sitemap.target))
+        return sitemap._replace(options=login, foreign=not self._scope.is_trusted(sitemap.target))
 
     def _found_earlier(self, place: Place, record: Record) -> Found | None:
         page = self._pages.get(place.url)
