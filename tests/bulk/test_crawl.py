@@ -188,6 +188,12 @@ def test_an_endless_site_ends(crawl, origin, monkeypatch, links, pages, reason):
     assert len(targets(origin)) == pages
 
 
+def test_a_site_that_answers_for_its_missing_images_with_a_page_ends(crawl, origin):
+    start = html(origin, "/*", body="<script src=js/a.js></script><img src=img/a.png>")
+    crawl.here(start)
+    assert len(targets(origin)) == 1 + 2 + 4
+
+
 def sitemap(kind, *urls):
     root = {"url": "urlset", "sitemap": "sitemapindex"}[kind]
     return f"<{root}>{''.join(f'<{kind}><loc>{url}</loc></{kind}>' for url in urls)}</{root}>"

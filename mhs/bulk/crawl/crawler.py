@@ -198,8 +198,24 @@ class Crawler:
             self._follow(place, found)
 
     def _follow(self, place: Place, found: Found) -> None:
-        if self._is_followed(place, found):
-            self._add_links(found.links, place.depth + 1, place.url)
+        if not self._is_followed(place, found):
+            return
+        links = found.links
+        if self._is_nested_page(place, found):
+            links = [link for link in links if not link.requisite]
+        self._add_links(links, place.depth + 1, place.url)
+
+    def _is_nested_page(self, place: Place, found: Found) -> bool:
+        """Whether a page has come as the requisite of a requisite.
+
+        Some sites answer any URL with a page. Its relative images then name new URLs in each
+        folder, without end, and --max-pages doesn't count those.
+        """
+        return (
+            place.role is Role.REQUISITE
+            and not (found.is_stylesheet or place.redirects)
+            and self._frontier.role_of(place.referrer) is Role.REQUISITE
+        )
 
     def _is_followed(self, place: Place, found: Found) -> bool:
         """A page that has come in an image's stead, such as an error page, leads nowhere."""

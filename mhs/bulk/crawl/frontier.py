@@ -71,6 +71,10 @@ class Frontier:
         query = f"SELECT {_PLACE} FROM urls WHERE url = ?"
         return _place(self._database.execute(query, (url,)).fetchone())
 
+    def role_of(self, url: str | None) -> Role | None:
+        row = self._database.execute("SELECT role FROM urls WHERE url = ?", (url,)).fetchone()
+        return Role(row[0]) if row else None
+
     def put_back(self, url: str, role: Role) -> None:
         """Let a URL that was taken have another turn."""
         query = f"UPDATE urls SET state = {_WAITING}, role = ? WHERE url = ?"
