@@ -112,6 +112,12 @@ def test_what_robots_txt_forbids_is_not_dead_unless_it_is_the_start(origin):
     assert dead_links(f"{start}private", "--robots") == {f"{start}private": ("robots", [])}
 
 
+def test_max_pages_holds_where_links_redirect(origin):
+    for number in range(9):
+        redirect(origin, f"/{number}", html(origin, f"/{number}/", f"/{number + 1}"))
+    assert "Pages: 2." in check(html(origin, "/", "0"), "--max-pages=2")[0]
+
+
 def test_links_past_a_bound_are_tried_but_not_followed(origin):
     start = html(origin, "/", "a#x", "gone")
     html(origin, "/a", "not-seen")

@@ -113,6 +113,12 @@ def test_a_start_url_may_move_but_its_secrets_stay(crawl, make_origin):
     assert targets(new) == ["/", "/a.html", "/sitemap.xml"]
 
 
+def test_a_redirect_gives_its_turn_to_a_page_that_had_none(crawl, origin):
+    last = html(origin, "/z")
+    crawl.here(html(origin, "/", redirect(origin, "/a", last), last), "--max-pages=2")
+    assert last in crawl.manifest
+
+
 def test_a_start_urls_login_serves_its_origin(crawl, origin):
     private = origin.url("/basic/ada/secret")
     crawl.here(html(origin, "/", private).replace("//", "//ada:secret@"))

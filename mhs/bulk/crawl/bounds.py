@@ -33,7 +33,7 @@ class Bounds:
         if self._max_pages is None:
             if "?" in url and self._count_query(url) > MAX_QUERIES:
                 return f"their path has had {MAX_QUERIES:,} queries; --max-pages lifts that bound"
-        elif is_page and not place.redirects:  # a redirect's target takes over its turn
+        elif is_page and not place.has_turn:
             if self._pages >= self._max_pages:
                 return f"they are beyond --max-pages {self._max_pages}"
             self._pages += 1

@@ -260,5 +260,7 @@ class Crawler:
             link = FoundLink(target, requisite=place.role is Role.REQUISITE)
             following = self._place_for(link, place.depth, place.url)
         if following:
-            self._frontier.add([following._replace(redirects=place.redirects + 1)])
+            was_counted = bool(self._settings.max_pages) and place.role in (Role.START, Role.PAGE)
+            following = following._replace(redirects=place.redirects + 1, has_turn=was_counted)
+            self._frontier.add([following])
         return True

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 from mhs.bulk.scratch import scratch_database
 
 _WAITING, _TAKEN, _LEFT_OUT = 0, 1, 2
-_PLACE = "url, role, depth, referrer, redirects"
+_PLACE = "url, role, depth, referrer, redirects, has_turn"
 # A URL that is met again keeps its place, unless it has yet to be taken and has a better claim now.
 _ADD = f"""
-    INSERT INTO urls VALUES (?, ?, ?, ?, ?, {_WAITING}, NULL) ON CONFLICT (url) DO UPDATE
+    INSERT INTO urls VALUES (?, ?, ?, ?, ?, ?, {_WAITING}, NULL) ON CONFLICT (url) DO UPDATE
     SET role = max(role, excluded.role), depth = min(depth, excluded.depth),
-        referrer = excluded.referrer, redirects = excluded.redirects, state = {_WAITING}
-    WHERE state != {_TAKEN} AND (excluded.role > role OR excluded.depth < depth)
+        referrer = excluded.referrer, redirects = excluded.redirects,
+        has_turn = max(has_turn, excluded.has_turn), state = {_WAITING}
+    WHERE state != {_TAKEN}
+        AND (excluded.role > role OR excluded.depth < depth OR excluded.has_turn > has_turn)
 """
 
 
@@ -38,12 +40,14 @@ class Place(NamedTuple):
     depth: int
     referrer: str | None = None
     redirects: int = 0  # in a row, which led here
+    has_turn: bool = False  # a page that counted toward --max-pages has redirected here
 
 
 class Frontier:
     def __init__(self) -> None:
         self._database = scratch_database(
-            "urls (url PRIMARY KEY, role, depth, referrer, redirects, state, reason) WITHOUT ROWID",
+            "urls (url PRIMARY KEY, role, depth, referrer, redirects, has_turn, state, reason)"
+            " WITHOUT ROWID",
             "redirects (url PRIMARY KEY, target) WITHOUT ROWID",
         )
         self._database.execute(f"CREATE INDEX queue ON urls (depth, url) WHERE state = {_WAITING}")
@@ -103,5 +107,5 @@ class Frontier:
 
 
 def _place(row: Any) -> Place:
-    url, role, depth, referrer, redirects = row
-    return Place(url, Role(role), depth, referrer, redirects)
+    url, role, depth, referrer, redirects, has_turn = row
+    return Place(url, Role(role), depth, referrer, redirects, bool(has_turn))
