@@ -125,7 +125,7 @@ def test_links_past_a_bound_are_tried_but_not_followed(origin):
         assert dead_links(start, bound).keys() == {f"{start}gone", f"{start}a#x"}
 
 
-@pytest.mark.parametrize("mishap", [404, 405, 500, "reset", "stall"])
+@pytest.mark.parametrize("mishap", [404, 405, 500, 503, "reset", "stall"])
 def test_a_server_that_mishandles_head(origin, outside, mishap):
     def answer(exchange):
         if exchange.method == "GET":

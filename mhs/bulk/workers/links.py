@@ -25,7 +25,7 @@ _DOUBTFUL_AFTER_HEAD = (
     "too_many_redirects",
 )
 _FIRST_REDIRECT_STATUS = 300
-_STATUSES_THAT_PAUSE = (429, 503)
+_TOO_MANY_REQUESTS, _UNAVAILABLE = 429, 503
 _IN_MEMORY = 256 << 10  # bytes of a body. A larger one waits on disk, and is searched in a thread.
 _LARGEST_LISTING = 64 << 20  # above what the sitemap protocol allows
 
@@ -56,8 +56,10 @@ class HeadCheck(Task):
 
     def finish(self, result: Result) -> Step:
         # Many servers mishandle HEAD. But one that asks for a pause is not asked again.
-        is_doubtful = result.error in _DOUBTFUL_AFTER_HEAD
-        if is_doubtful and result.status not in _STATUSES_THAT_PAUSE:
+        asks_for_pause = result.status == _TOO_MANY_REQUESTS or (
+            result.status == _UNAVAILABLE and "retry-after" in result.headers
+        )
+        if result.error in _DOUBTFUL_AFTER_HEAD and not asks_for_pause:
             return Again(self.item._replace(head_refused=True))
         return bodiless(self.item, result)
 
