@@ -48,8 +48,12 @@ def host_and_port(text: str) -> tuple[str, int]:
 
 def server_address(text: str) -> tuple[str, int]:
     """Reads HOST:PORT or the path of a Unix socket, for argparse. A path needs no port."""
-    is_path = "/" in text and "://" not in text
-    return (os.path.abspath(text), _USER_PORT) if is_path else host_and_port(text)
+    if "/" in text and "://" not in text:
+        return os.path.abspath(text), _USER_PORT
+    try:
+        return host_and_port(text)
+    except argparse.ArgumentTypeError as error:
+        raise argparse.ArgumentTypeError(f"{error}, or a path, such as ./mhs.sock") from None
 
 
 def typed(reader: Callable[[str], T]) -> Callable[[str], T]:

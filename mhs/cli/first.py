@@ -28,7 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_cookies_argument(parser.add_argument)
     parser.add_argument(
-        "--server", metavar="HOST:PORT", type=server_address, help="use a running server"
+        "--server",
+        metavar="ADDRESS",
+        type=server_address,
+        help="use the server at HOST:PORT, or at a socket path",
     )
     parser.add_argument("-k", "--insecure", action="store_true", help="accept any certificate")
     parser.add_argument(

@@ -10,7 +10,7 @@ COMMANDS = {
     "fetch": "Fetch a list of URLs into files.",
     "crawl": "Follow a site's links, and store its pages.",
     "check": "Find a site's dead links.",
-    "first": "Race mirrors, and write the first good page to stdout.",
+    "first": "Print one page, from the first of its mirrors to answer.",
     "mcp": "Give an agent tools to fetch pages, over the Model Context Protocol.",
     "cache": "Show the cache's size, or clear it.",
     "status": "Print a running server's admin report.",

@@ -14,7 +14,12 @@ _USER_AGENT = f"mhs/{VERSION} (MCP; fetching for an AI agent)"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     engine = parser.add_mutually_exclusive_group().add_argument
     engine("-c", "--config", metavar="FILE", help="a config file for the embedded engine")
-    engine("--server", metavar="HOST:PORT", type=server_address, help="use a running mhs-server")
+    engine(
+        "--server",
+        metavar="ADDRESS",
+        type=server_address,
+        help="use the server at HOST:PORT, or at a socket path",
+    )
     add = parser.add_argument
     add(
         "--http",
@@ -68,9 +73,7 @@ def _require_sdk() -> None:
         from mcp.server import MCPServer  # noqa: F401  (an older SDK lacks it)
     except ImportError:
         python = "Python 3.11 or later, and " if sys.version_info < (3, 11) else ""
-        raise ConfigError(
-            f'this needs {python}the MCP SDK: pip install "multihttpserver[mcp]"'
-        ) from None
+        raise ConfigError(f'this needs {python}the MCP SDK: pip install "mcp>=2.4"') from None
 
 
 def _configured_user_agent(path: str | None) -> str | None:

@@ -119,7 +119,12 @@ def add_transfer_arguments(
         help="share the hosts among N processes (default: add one when all are saturated)",
     )
     add = where.add_mutually_exclusive_group().add_argument
-    add("--server", metavar="HOST:PORT", type=server_address, help="use a running mhs-server")
+    add(
+        "--server",
+        metavar="ADDRESS",
+        type=server_address,
+        help="use the server at HOST:PORT, or at a socket path",
+    )
     add("--dask", metavar="ADDRESS", help="use the Dask cluster with this scheduler")
 
 

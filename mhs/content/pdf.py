@@ -20,7 +20,7 @@ def read_pdf(body: bytes) -> PDFText:
     try:
         import pypdfium2
     except ImportError:
-        raise UnreadablePDF('Reading it needs: pip install "multihttpserver[pdf]"') from None
+        raise UnreadablePDF("Reading it needs: pip install pypdfium2") from None
 
     try:
         with _PDFIUM, closing(pypdfium2.PdfDocument(body)) as document:

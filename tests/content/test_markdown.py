@@ -109,7 +109,7 @@ def test_a_pdf_without_text_says_why(monkeypatch):
     assert read(b"%PDF-1.4 junk").startswith("[application/pdf, 13 bytes. It can't be read")
     assert "may be a scan" in read(make_pdf(""))
     monkeypatch.setitem(sys.modules, "pypdfium2", None)
-    assert 'pip install "multihttpserver[pdf]"' in read(make_pdf("text"))
+    assert "pip install pypdfium2" in read(make_pdf("text"))
 
 
 def test_a_result_has_markdown_and_links_from_its_final_url(origin):

@@ -13,7 +13,7 @@ def test_a_missing_sdk_names_the_extra(monkeypatch, capsys):
     assert main(["mcp"]) == 2
     out, err = capsys.readouterr()
     assert (out, err.count("\n")) == ("", 1)
-    assert 'pip install "multihttpserver[mcp]"' in err
+    assert 'pip install "mcp>=2.4"' in err
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="the SDK needs Python 3.11")

@@ -248,6 +248,8 @@ def _meaning(result: Result) -> tuple[str, str]:
     status = result.status
     if status >= _FIRST_SERVER_ERROR or status == _TOO_MANY_REQUESTS:
         return "robots", f"robots.txt answered {status}, so nothing is allowed"
+    if result.error == "blocked" and not result.redirects:  # so the page itself would be, too
+        return result.error, result.message
     if result.error not in (None, "http_status", "too_many_redirects"):
         return str(result.error), f"robots.txt is out of reach: {result.message}"
     return "", robots.text_of(result.body) if status < min(heads.REDIRECTS) else ""
