@@ -87,7 +87,13 @@ def test_a_crawl_and_warc_files_in_two_processes(crawl, origins):
 
 @pytest.mark.parametrize(
     ("busy", "hosts", "settings", "expected"),
-    [(True, 4, {}, 1), (False, 4, {}, 0), (True, 1, {}, 0), (True, 4, {"cookies": []}, 0)],
+    [
+        (True, 4, {}, 1),
+        (False, 4, {}, 0),
+        (True, 1, {}, 0),
+        (True, 4, {"cookies": []}, 0),
+        (True, 4, {"rate": 1000}, 0),
+    ],
 )
 def test_a_process_is_added_only_where_it_can_help(
     tmp_path, origins, monkeypatch, busy, hosts, settings, expected

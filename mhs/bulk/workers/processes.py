@@ -159,10 +159,13 @@ class Processes:
         self._finished.clear()
 
     def _most_unasked(self) -> int:
-        """A run with one jar, or whose work is done by a server, isn't split unasked."""
+        """A run isn't split unasked if it has one jar or one trace, or a server does its work.
+
+        Nor if it has a rate, which each process would allow a host that redirects lead to.
+        """
         settings = self._settings
         has_jar = settings.cookies is not None
-        if settings.processes or settings.server or settings.verbose or has_jar:
+        if settings.processes or settings.server or settings.verbose or settings.rate or has_jar:
             return 1
         affinity = getattr(os, "sched_getaffinity", None)
         cores = len(affinity(0)) if affinity else os.cpu_count() or 1
