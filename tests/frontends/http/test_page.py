@@ -60,6 +60,19 @@ def test_the_page_shows_the_server_live(make_api, origin, page):
     expect(page.locator("#link")).to_contain_text("no answer")
 
 
+def test_the_cache_shows_in_results_metrics_and_the_page(make_api, origin, page, tmp_path):
+    api = make_api(engine={"cache_dir": tmp_path}, scheduler={"instance_max": 1})
+    url = origin.page("/page", "x", headers={"Cache-Control": "max-age=600"})
+    page.goto(f"http://127.0.0.1:{api.port}/")
+    expect(page.locator("#succeeded")).to_have_text("0")
+    expect(page.locator("#cache")).to_be_hidden()
+    assert [api.fetch(url)[0]["cache"] for _ in range(4)] == [None, "hit", "hit", "hit"]
+    expect(page.locator("#cached")).to_have_text("75%")
+    expect(page.locator("#cache")).to_be_visible()
+    metrics = page.request.get(f"http://127.0.0.1:{api.port}/metrics").text()
+    assert 'mhs_cache_requests_total{outcome="hit"} 3.0' in metrics
+
+
 def test_the_page_asks_for_the_token_and_keeps_it_to_itself(make_api, page):
     api, requests = make_api(server={"token": TOKEN}), []
     page.on("request", lambda request: requests.append(request.url))
