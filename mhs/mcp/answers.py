@@ -64,7 +64,9 @@ def page_answer(page: Page, start: int, length: int, note: str = "") -> str:
     else:
         lines.append(_framed(f"Characters {start} to {end} of {len(text)}", text[start:end]))
     if end < len(text):
-        arguments = f"url={_quoted(redact(page.url))}, {'raw=true, ' * page.raw}start_index={end}"
+        # A password isn't repeated, and stars in its place would be sent as the password.
+        url = f"url={_quoted(page.url)}" if redact(page.url) == page.url else "the same url"
+        arguments = f"{url}, {'raw=true, ' * page.raw}start_index={end}"
         lines.append(f"The text is cut here. To continue, call fetch with {arguments}")
     elif not is_whole:
         lines.append("The page goes on, but the rest is past this tool's limit.")
