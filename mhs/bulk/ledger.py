@@ -82,8 +82,8 @@ def extra_keys(record: Record) -> Record:
 
 
 def copy_to_keep(record: Record) -> Record | None:
-    """An earlier line as an item's `stored`. None if it has no file."""
-    if not record["path"]:
+    """An earlier line as an item's `stored`. None if it has neither a file nor a redirect."""
+    if not (record["path"] or "location" in record):
         return None
     return {key: value for key, value in record.items() if key != _REFRESH_FAILURE}
 

@@ -112,6 +112,18 @@ def test_what_robots_txt_forbids_is_not_dead_unless_it_is_the_start(origin):
     assert dead_links(f"{start}private", "--robots") == {f"{start}private": ("robots", [])}
 
 
+def test_a_link_is_asked_with_its_own_login(origin, outside):
+    private = outside.url("/basic/ada/secret").replace("//", "//ada:secret@")
+    assert dead_links(html(origin, "/", private)) == {}
+
+
+def test_a_long_chain_of_redirects_doesnt_leave_the_site(origin, outside):
+    for number in range(25):
+        redirect(origin, f"/{number}", f"/{number + 1}" if number < 24 else outside.url())
+    dead = dead_links(html(origin, "/", "0"), "--no-external")
+    assert ([cause for cause, _ in dead.values()], outside.requests) == (["too_many_redirects"], [])
+
+
 def test_max_pages_holds_where_links_redirect(origin):
     for number in range(9):
         redirect(origin, f"/{number}", html(origin, f"/{number}/", f"/{number + 1}"))

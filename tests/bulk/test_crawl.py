@@ -113,6 +113,17 @@ def test_a_start_url_may_move_but_its_secrets_stay(crawl, make_origin):
     assert targets(new) == ["/", "/a.html", "/sitemap.xml"]
 
 
+def test_a_refresh_goes_past_a_redirect_that_fails(crawl, origin):
+    target = html(origin, "/docs/", body="old")
+    start = redirect(origin, "/docs", target)
+    crawl.here(start)
+    html(origin, "/docs/", body="new")
+    origin.page("/docs", "", 503)
+    crawl.here(start, "--refresh", "--retries=0", status=1)
+    assert crawl.body(target) == b"new"
+    assert crawl.manifest[start]["refresh_failure"]["status"] == 503
+
+
 def test_a_redirect_gives_its_turn_to_a_page_that_had_none(crawl, origin):
     last = html(origin, "/z")
     crawl.here(html(origin, "/", redirect(origin, "/a", last), last), "--max-pages=2")

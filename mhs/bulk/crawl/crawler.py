@@ -16,17 +16,18 @@ from mhs.bulk.crawl.frontier import Frontier, Place, Role
 from mhs.bulk.crawl.pages import Page, PageStore
 from mhs.bulk.crawl.scope import CrawlSettings, Scope, origin_of
 from mhs.bulk.ledger import Ledger, copy_to_keep
-from mhs.bulk.model import Entry, Find, Found, FoundLink, Outcome, Record, WorkItem
+from mhs.bulk.model import Entry, Find, Found, FoundLink, Outcome, Record, WorkItem, failure_of
 from mhs.bulk.output.folder import FRONTIER
 from mhs.bulk.output.names import item_for
 from mhs.bulk.output.validators import without_validators
 from mhs.bulk.sitemaps import Sitemaps
-from mhs.errors import TransferError
+from mhs.errors import RequestError, TransferError
 from mhs.request import Options
 
 _SLICE = 500  # URLs
 _MAX_RECENT = 50_000  # links. Most are those of menus, and need no look into the frontier.
-_MAX_REDIRECTS = 10  # in a row, after which the engine follows the rest
+_MAX_REDIRECTS = 20  # in a row, as in the engine
+_MAX_LINK_LOGINS = 1000
 _FORBIDDEN = "robots.txt forbids them"
 
 
@@ -43,6 +44,7 @@ class Crawler:
         self._frontier = Frontier()
         self._sitemaps = Sitemaps(ledger)
         self._logins: dict[str, Options] = {}  # by origin, from the start URLs
+        self._link_logins: dict[str, Options] = {}  # by URL, from links that have one
         self._recent: set[tuple[str, bool, bool]] = set()
         self._again: list[WorkItem] = []
         self._out = 0  # items that owe their outcome
@@ -78,6 +80,12 @@ class Crawler:
         for outcome in outcomes:
             record, found, stored = outcome
             place = self._frontier.place_of(record["url"])
+            if "location" in record and place.redirects >= _MAX_REDIRECTS:
+                cause = "too_many_redirects", f"more than {_MAX_REDIRECTS} redirects"
+                outcome = Outcome(failure_of(self._item_for(place), *cause, record["status"]))
+                record, found, stored = outcome
+            elif record["error"] and stored and "location" in stored:
+                self._redirect(place, stored["location"])  # it leads on, as a stored page does
             if "location" in record and not self._redirect(place, record["location"]):
                 # A loop may end once its cookies come back. If not, the engine reports it.
                 item = self._item_for(place)
@@ -163,6 +171,7 @@ class Crawler:
 
     def _item_for(self, place: Place) -> WorkItem:
         login = self._logins.get(origin_of(place.url)) if self._logins else None
+        login = login or self._link_logins.get(place.url)
         return item_for(Entry(None, place.url, login))._replace(
             extra={"depth": place.depth, "referrer": place.referrer},
             find=self._find_for(place),
@@ -183,8 +192,7 @@ class Crawler:
     def _add_start(self, url: str) -> None:
         target, origin, credentials = urls.parse(url)
         if credentials:
-            login, password = (part.decode(errors="replace") for part in credentials)
-            self._logins[origin.prefix] = Options(auth=(login, password))
+            self._logins[origin.prefix] = _login(credentials)
         self._scope.add_start(target)
         self._frontier.add([Place(target, Role.START, 0)])
 
@@ -239,8 +247,10 @@ class Crawler:
 
     def _place_for(self, link: FoundLink, depth: int, referrer: str) -> Place | None:
         try:
-            url = urls.parse(link.url)[0]
-        except TransferError:
+            url, _, credentials = urls.parse(link.url)
+            if credentials and len(self._link_logins) < _MAX_LINK_LOGINS:
+                self._link_logins.setdefault(url, _login(credentials))
+        except (TransferError, RequestError):
             return None
         if self._scope.is_excluded(url):
             return None
@@ -264,3 +274,8 @@ class Crawler:
             following = following._replace(redirects=place.redirects + 1, has_turn=was_counted)
             self._frontier.add([following])
         return True
+
+
+def _login(credentials: urls.Credentials) -> Options:
+    login, password = (part.decode(errors="replace") for part in credentials)
+    return Options(auth=(login, password))
