@@ -67,6 +67,7 @@ class Store:
         self._folder = Folder(path)
         self._folder.prepare()
         self._stamps = stamps.StampReader(self._folder.root)
+        self._stamps.follow_file()
         self._keeper = Keeper(self._folder, max_size)
         self._writer = Writer(self._folder, self._keeper)
         self._changes: dict[str, _Change] = {}
@@ -125,6 +126,10 @@ class Store:
         def commit() -> None:
             stored = False
             try:
+                if self._is_superseded(name, change):
+                    if upload:
+                        self._writer.discard(upload)
+                    return
                 old = self._read_file(name)
                 self._writer.commit(name, entry, upload, partial(self._is_outdated, name, change))
                 stored = True
@@ -134,8 +139,8 @@ class Store:
                 self._end(name, change)
                 on_done(stored)
 
-        # It may overtake other pages, but neither its own body nor an earlier change of its own.
-        urgent = is_awaited and not upload and name not in self._changes
+        # It may overtake all but its own body, which may be that of an earlier change.
+        urgent = is_awaited and not upload and not (entry.body_id and name in self._changes)
         if not self._begin(name, change, commit, len(entry.head) + len(entry.body), urgent):
             if upload:
                 self.discard(upload)
@@ -146,7 +151,8 @@ class Store:
 
         def delete() -> None:
             try:
-                self._delete(name, None)
+                if not self._is_superseded(name, change):
+                    self._delete(name, None)
             finally:
                 self._end(name, change)
 
@@ -253,6 +259,15 @@ class Store:
                 del self._changes[name]
         if change.done:
             change.done.set()
+
+    def _is_superseded(self, name: str, change: _Change) -> bool:
+        """Whether a later change makes this one needless, or has even overtaken it."""
+        with self._lock:
+            latest = self._changes.get(name)
+        if latest is change:
+            return False
+        body_id = change.entry.body_id if change.entry else ""
+        return not (body_id and latest and latest.entry and latest.entry.body_id == body_id)
 
     def _is_outdated(self, name: str, change: _Change) -> bool:
         url_hash = name.partition("/")[0]

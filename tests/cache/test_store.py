@@ -7,7 +7,9 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 import pytest
 
@@ -294,3 +296,25 @@ def test_folders_that_cannot_be_used(folder, open_rig, tmp_path):
     (folder / "mhs-cache-v2").mkdir()
     with pytest.raises(ConfigError, match="format version 2, and this mhs knows only version 1"):
         open_rig()
+
+
+def test_an_awaited_page_overtakes_its_own_older_version(rig, open_rig):
+    store, unstuck = rig.cache._store, threading.Event()
+    rig.store(FRESH, body=b"first")
+    name = store.name_of(URL, query())
+    entry = store.find(name, query())[1]
+    store._writer.submit(unstuck.wait)
+    written = []
+    for body, is_awaited in (b"older", False), (b"newer", True):
+        changed = entry._replace(body=body)
+        store.put(
+            name,
+            changed,
+            None,
+            time.time(),
+            partial(lambda *x: written.append(x), body),
+            is_awaited,
+        )
+    unstuck.set()
+    rig.cache.close()
+    assert (written, open_rig().body()) == ([(b"newer", True), (b"older", False)], b"newer")

@@ -5,6 +5,7 @@ import gc
 import gzip
 import os
 import signal
+import threading
 from types import SimpleNamespace
 
 import brotli
@@ -310,6 +311,17 @@ def test_a_leader_whose_client_doesnt_read_is_replaced(rig, origin):
     leader, followers = lead_and_follow(rig, gate, url)
     leader.pause()
     assert [rig.wait_for(job).body for job in followers] == [b"2"] * 3
+
+
+def test_followers_dont_wait_for_a_disk_that_is_stuck(rig, origin):
+    (gate, url), unstuck = held(origin), threading.Event()
+    rig.engine.rule_book._cache.cache._store._writer.submit(unstuck.wait)
+    _, followers = lead_and_follow(rig, gate, url)
+    gate.release()
+    try:
+        assert [rig.wait_for(job).body for job in followers] == [b"1"] * 3
+    finally:
+        unstuck.set()
 
 
 def test_a_follower_waits_no_longer_than_its_timeout(rig, origin):

@@ -32,6 +32,9 @@ _STORED, _UNSHAREABLE, _FAILED = ("stored",), ("unshareable",), ()
 _MOST_WAITS = 2  # the first answer may only tell which headers the page varies by
 _REVIEW_EVERY = 0.5
 _LONGEST_BODY_OF_UNKNOWN_LENGTH = 5.0  # seconds, after which it may be a stream
+# The others wait for the disk this long, and a second for so many bytes. A cache that takes longer
+# is overloaded, and the origin is the quicker way.
+_LONGEST_WRITE, _SLOWEST_DISK = 0.25, 20e6
 _EVENT_STREAM = re.compile(rb"\ncontent-type:\s*text/event-stream", re.I).search
 _HAS_LENGTH = re.compile(rb"\ncontent-length:", re.I).search
 
@@ -49,8 +52,8 @@ class Unshareable:
         return self._until.get(key, 0) > self._loop.now
 
     def note(self, outcome: Outcome) -> None:
-        self._until.pop(outcome.key, None)
         if tuple(outcome.texts) == _UNSHAREABLE:
+            self._until.pop(outcome.key, None)
             self._until[outcome.key] = self._loop.now + self._SECONDS
             if len(self._until) > self._MOST:
                 self._until.popitem(last=False)
@@ -90,6 +93,7 @@ class CacheMiss:
         self._fate: Fate | None = None  # once the head has come
         self._is_void = False  # the response isn't to the request that was looked up
         self._stream_after = 0.0
+        self._size = 0
 
     # Before the hop goes
 
@@ -204,6 +208,7 @@ class CacheMiss:
         return fate
 
     def write(self, data: bytes) -> None:
+        self._size += len(data)
         if self._fate is Fate.STORE and data and not self._miss.write(data):
             self._fate = Fate.PASS
             self._conclude(_UNSHAREABLE)
@@ -219,10 +224,7 @@ class CacheMiss:
                 self._conclude(_FAILED)
             self.abandon()
         else:
-            is_news = self._is_awaited or (self._miss.flight_key or "") in self._unshareable
-            hit = self._miss.finish(self._stored if is_news else None)
-            if not self._is_awaited:  # then whoever comes next needn't wait for the disk
-                self._leave_flight()
+            hit = self._finish()
         if hit:
             return self._answer(hit)
         if self._fate is Fate.REPLACE:  # what was to take its place has gone
@@ -231,9 +233,14 @@ class CacheMiss:
             self._services.add_to_counter("cache_miss")
         return None
 
-    def _stored(self, is_shareable: bool) -> None:
-        if is_shareable or self._fate is not Fate.PASS:
-            self._conclude(_STORED if is_shareable else _FAILED)
+    def _finish(self) -> Hit | None:
+        if not (self._leads and self._is_awaited):  # whoever comes next needn't wait for the disk
+            hit = self._miss.finish(None)
+            self._leave_flight()
+            return hit
+        seconds = _LONGEST_WRITE + self._size / _SLOWEST_DISK
+        self._timer = self._services.loop.call_later(seconds, self._conclude, _UNSHAREABLE)
+        return self._miss.finish(lambda found: self._conclude(_STORED if found else _FAILED))
 
     def abandon(self) -> None:
         self._control = None
