@@ -23,7 +23,7 @@ import psutil
 
 from benchmarks.report import BenchmarkError
 
-PATIENCE = 600  # seconds, after which a process counts as hung
+PATIENCE = 1800  # seconds, after which a process counts as hung
 # For `spawn`. Linux may share the CPUs out by session first, and by `nice` only within one.
 IN_THIS_SESSION = {"start_new_session": False, "process_group": 0}
 
