@@ -134,9 +134,10 @@ def with_pycurl(urls, check, ca_file, **_):
         multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, AT_ONCE)
         running = sum(start(new_handle()) for _ in range(AT_ONCE))
         while running:
-            multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
+            _, unfinished = multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
             apply_changes()
-            for fd, _ in poll.poll(0 if multi.timeout() == 0 else 0.01):
+            has_work = unfinished < running or multi.timeout() == 0
+            for fd, _ in poll.poll(0 if has_work else 0.01):
                 multi.socket_action(fd, 0)
             _, succeeded, failed = multi.info_read()
             if failed:
