@@ -21,6 +21,7 @@ from benchmarks.wide import section as wide
 SECTIONS = {
     "wide": "thousands of hosts and a slow name server, beside pyreqwest, aiohttp and curl",
     "throughput": "rate, CPU and memory beside aiohttp, pyreqwest and curl",
+    "serial": "the CPU a page in the client, the broker and the instance",
     "transfers": "10,000 open transfers on one instance",
     "million": "1,000,000 URLs against 100,000",
     "body": "a 2 GB body through one instance",
