@@ -3,6 +3,7 @@
 The parsers are C code. On a hostile page they may take quadratic time, fill memory or crash.
 """
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -17,6 +18,17 @@ _WORKERS_FOR_A_CALL = 2  # so one bad page delays no other, and one bad batch no
 _USUAL_WORKERS = 2
 _WORKER_START = 0.2  # seconds, roughly; most pages take a hundredth of that
 _LONGEST_WAIT = 20  # seconds, for a worker
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Killing a worker may reap it before asyncio does, which then warns that it has no status.
+
+    Nobody reads that status, and the warning would look like a fault in the client's log.
+    """
+    return "will report returncode 255" not in str(record.msg)
+
+
+logging.getLogger("asyncio").addFilter(_is_worth_logging)
 
 
 class Converter:
