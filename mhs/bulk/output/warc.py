@@ -4,6 +4,7 @@ import io
 from typing import IO, Any
 
 from mhs.bulk.model import Record, WorkItem, hop_request
+from mhs.bulk.output.archive import ArchiveWriter
 from mhs.bulk.output.shards import ShardWriter
 from mhs.bulk.output.warc_messages import hop_requests, request_head, response_head
 from mhs.errors import ConfigError
@@ -30,7 +31,7 @@ class _ExactHead:
         pass
 
 
-class Archive:
+class Archive(ArchiveWriter):
     def __init__(self, folder: str, options: Options) -> None:
         """`options` are the run's, which an item's own override."""
         require_warcio()
@@ -39,17 +40,6 @@ class Archive:
         self._options = options
         self._shards = ShardWriter(folder, ".warc.gz", self._write_info)
         self._writer = WARCWriter(self._shards, gzip=True)
-
-    def put(self, item: WorkItem, result: Result, head: bytes, file: str, record: Record) -> None:
-        with open(file, "rb") as payload:
-            self._put(item, result, head, payload, record)
-
-    def put_bytes(self, item: WorkItem, result: Result, body: bytes, record: Record) -> Record:
-        self._put(item, result, result.head, io.BytesIO(body), record)
-        return record
-
-    def close(self) -> None:
-        self._shards.close()
 
     def _put(
         self, item: WorkItem, result: Result, head: bytes, payload: IO[bytes], record: Record

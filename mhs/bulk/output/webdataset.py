@@ -8,6 +8,7 @@ from functools import cache
 from typing import IO
 
 from mhs.bulk.model import Record, WorkItem
+from mhs.bulk.output.archive import ArchiveWriter
 from mhs.bulk.output.shards import ShardWriter
 from mhs.content.media import media_type
 from mhs.result import Headers, Result
@@ -35,20 +36,9 @@ _MORE_TYPES = {
 }
 
 
-class SampleWriter:
+class SampleWriter(ArchiveWriter):
     def __init__(self, folder: str) -> None:
         self._shards = ShardWriter(folder, ".tar", max_bodies=_MAX_SAMPLES)
-
-    def put(self, item: WorkItem, result: Result, head: bytes, file: str, record: Record) -> None:
-        with open(file, "rb") as body:
-            self._put(item, result, head, body, record)
-
-    def put_bytes(self, item: WorkItem, result: Result, body: bytes, record: Record) -> Record:
-        self._put(item, result, result.head, io.BytesIO(body), record)
-        return record
-
-    def close(self) -> None:
-        self._shards.close()
 
     def _put(
         self, item: WorkItem, result: Result, head: bytes, body: IO[bytes], record: Record
