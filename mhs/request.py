@@ -162,7 +162,7 @@ def _checked(name: str, value: Any) -> object:
     elif name == "body":
         return _checked_body(value)
     elif name == "proxy":
-        from mhs.proxies import parse_proxy
+        from mhs.http.proxies import parse_proxy
 
         parse_proxy(_checked_text(name, value))
     elif name == "auth":

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from mhs.config import SECTIONS, Config
 from mhs.config.file import load_config
 from mhs.errors import ConfigError
+from mhs.http.urls import parse
 from mhs.server.plugins import load_plugins
 from mhs.settings import declared
-from mhs.urls import parse
 
 INI = """\
 # café

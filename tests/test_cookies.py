@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mhs import urls
 from mhs.cookies import CookieJar
-from mhs.hops import HopRequest, cookie_header, place_of
+from mhs.http import urls
+from mhs.http.hops import HopRequest, cookie_header, place_of
 
 
 def store(jar, url, *lines):

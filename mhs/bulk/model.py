@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Protocol
 
 from mhs.cookies import Cookie
 from mhs.errors import Error
-from mhs.hops import HopRequest
+from mhs.http.hops import HopRequest
+from mhs.http.urls import Credentials
 from mhs.request import NO_OPTIONS, Options, header_pairs
 from mhs.text import redact
-from mhs.urls import Credentials
 
 # Strongest first, with the number of hex digits.
 ALGORITHMS = {"sha512": 128, "sha256": 64, "sha1": 40, "md5": 32}

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from mhs import urls
 from mhs.bulk.ledger import Ledger
 from mhs.bulk.model import Entry, Find, Found, Outcome, WorkItem, bad_entry
 from mhs.bulk.output.names import id_of, item_for
 from mhs.bulk.scratch import scratch_database
 from mhs.errors import TransferError
+from mhs.http import urls
 
 _AT_ONCE = 4  # each may bring 50,000 URLs
 _MAX_NESTING = 5  # indexes, each of which names the next

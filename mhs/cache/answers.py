@@ -3,11 +3,11 @@
 from http import HTTPStatus
 from typing import NamedTuple
 
-from mhs import heads
 from mhs.cache.bodies import BodyFile
 from mhs.cache.entry import Entry
 from mhs.cache.fields import Head, joined
 from mhs.cache.query import Query
+from mhs.http import heads
 
 _NOT_IN_A_304 = frozenset(
     {b"content-encoding", b"content-language", b"content-length", b"content-range", b"content-type"}

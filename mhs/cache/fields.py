@@ -6,7 +6,7 @@ from datetime import timezone
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 
-from mhs import heads
+from mhs.http import heads
 
 _LONGEST_TIME = 2**31  # seconds. RFC 9111 lets any greater number count as this.
 _LONGEST_DATE = 64

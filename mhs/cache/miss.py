@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from mhs import heads
 from mhs.cache import policy
 from mhs.cache.answers import Hit, answer
 from mhs.cache.bodies import BLOCK
@@ -16,6 +15,7 @@ from mhs.cache.fields import Head, joined
 from mhs.cache.query import Query
 from mhs.cache.store import Store
 from mhs.cache.writer import Upload
+from mhs.http import heads
 
 Trusts = Callable[[str], bool]
 

@@ -9,12 +9,12 @@ from email.utils import formatdate
 from http import HTTPStatus
 from typing import NamedTuple
 
-from mhs import heads, urls
 from mhs.cache import fields
 from mhs.cache.entry import LARGEST_HEAD, Entry
 from mhs.cache.fields import Head
 from mhs.cache.query import Query
 from mhs.errors import TransferError
+from mhs.http import heads, urls
 
 COOKIE_FIELDS = frozenset({b"set-cookie", b"set-cookie2"})
 SERVER_FAILURES = frozenset({500, 502, 503, 504})

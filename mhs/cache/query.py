@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 
 from mhs.cache import fields
-from mhs.hops import header_bytes
+from mhs.http.hops import header_bytes
 
 _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
 # Besides secrets, these say who asks or for which site, so they can change the answer.

@@ -17,8 +17,8 @@ from functools import lru_cache, partial
 from mhs.cache import stamps
 from mhs.cache.bodies import BodyFile
 from mhs.cache.entry import LARGEST_FILE, Entry, decode
+from mhs.cache.evictor import Evictor
 from mhs.cache.folder import Folder, hash_of_url, keyed_hash, remove_file, remove_url_folder
-from mhs.cache.keeper import Keeper
 from mhs.cache.query import Query
 from mhs.cache.writer import Upload, Writer
 
@@ -68,8 +68,8 @@ class Store:
         self._folder.prepare()
         self._stamps = stamps.StampReader(self._folder.root)
         self._stamps.follow_file()
-        self._keeper = Keeper(self._folder, max_size)
-        self._writer = Writer(self._folder, self._keeper)
+        self._evictor = Evictor(self._folder, max_size)
+        self._writer = Writer(self._folder, self._evictor)
         self._changes: dict[str, _Change] = {}
         self._lock = threading.Lock()  # for writing to _changes and _damaged; never held in I/O
         self._remembered: OrderedDict[str, _Remembered] = OrderedDict()
@@ -183,7 +183,7 @@ class Store:
         deadline = time.monotonic() + _LONGEST_WAIT
         self._stamps.close()
         self._writer.close(_LONGEST_WAIT)
-        self._keeper.close(max(0, deadline - time.monotonic()))
+        self._evictor.close(max(0, deadline - time.monotonic()))
 
     def _read(self, name: str) -> Entry | None:
         if change := self._changes.get(name):
@@ -197,7 +197,7 @@ class Store:
             known = self._look_at_file(name, known)
             if not known:
                 return None
-        self._keeper.note_use(known.path)
+        self._evictor.note_use(known.path)
         return known.entry
 
     def _look_at_file(self, name: str, known: _Remembered | None) -> _Remembered | None:

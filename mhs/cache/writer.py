@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from mhs.cache import bodies
 from mhs.cache.entry import Entry, encode
+from mhs.cache.evictor import Evictor
 from mhs.cache.folder import OWN_FILE, Folder, remove_file, write_file
-from mhs.cache.keeper import Keeper
 from mhs.cache.space import UNIT, on_disk
 from mhs.files import new_token
 
@@ -35,8 +35,8 @@ class Upload:
 class Writer:
     """`submit` is for any thread. The other methods block, and are for the jobs."""
 
-    def __init__(self, folder: Folder, keeper: Keeper) -> None:
-        self._folder, self._keeper = folder, keeper
+    def __init__(self, folder: Folder, evictor: Evictor) -> None:
+        self._folder, self._evictor = folder, evictor
         self._jobs: queue.SimpleQueue[tuple[Callable[[], object], int] | None] = queue.SimpleQueue()
         self._urgent: deque[Callable[[], object]] = deque()
         self._waiting = 0
@@ -76,7 +76,7 @@ class Writer:
         data = b"".join(bodies.with_checksum(b, upload.id, i) for i, b in enumerate(blocks, first))
         try:
             if first:
-                with self._keeper.room_for(on_disk(len(data))):
+                with self._evictor.room_for(on_disk(len(data))):
                     write_file(self._part_of(upload), data, os.O_APPEND)
             else:
                 self._create(self._part_of(upload), data)
@@ -129,7 +129,7 @@ class Writer:
             self._create_in_folder(path, data)
 
     def _create_in_folder(self, path: str, data: bytes) -> None:
-        with self._keeper.room_for(on_disk(len(data)) + UNIT):  # the folder is usually new
+        with self._evictor.room_for(on_disk(len(data)) + UNIT):  # the folder is usually new
             with suppress(FileExistsError):
                 os.mkdir(os.path.dirname(path), 0o700)
             write_file(path, data)

@@ -37,7 +37,7 @@ def starting_cookies(path: str | None) -> "list[Cookie] | None":
     if not path:
         return None if path is None else []
     from mhs.client.cookies import check_cookies
-    from mhs.cookie_file import read_cookies
+    from mhs.http.cookie_file import read_cookies
 
     if not os.path.exists(path):
         if "=" in os.path.basename(path):
@@ -55,7 +55,7 @@ def save_if_changed(path: str | None, before: "list[Cookie] | None", after: "lis
     """A pipe, as in `--cookies <(...)`, is only read."""
     if not path:
         return
-    from mhs.cookie_file import write_cookies
+    from mhs.http.cookie_file import write_cookies
 
     if not os.path.exists(path) or (os.path.isfile(path) and set(after) != set(before or ())):
         write_cookies(path, after)

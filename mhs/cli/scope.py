@@ -42,8 +42,8 @@ def add_scope_arguments(parser: argparse.ArgumentParser) -> AddArgument:
 
 
 def crawl_settings_from(args: argparse.Namespace) -> "CrawlSettings":
-    from mhs import urls
     from mhs.bulk.crawl.scope import CrawlSettings
+    from mhs.http import urls
 
     for url in args.urls:
         try:

@@ -26,8 +26,8 @@ from mhs.client.handshake import find_target
 from mhs.client.queue import QueueBase
 from mhs.client.remote import Remote
 from mhs.client.reply import LineCutter, ReplyBase
-from mhs.cookie_file import Path, read_cookies, write_cookies
 from mhs.cookies import Cookie
+from mhs.http.cookie_file import Path, read_cookies, write_cookies
 from mhs.request import Options, Request
 from mhs.result import Progress, Result
 

@@ -18,8 +18,8 @@ from mhs.client.download.job import Sources, make_job
 from mhs.client.driver import Driver, embedded_driver, server_driver
 from mhs.client.queue import QueueBase
 from mhs.client.reply import LineCutter, ReplyBase
-from mhs.cookie_file import Path, read_cookies, write_cookies
 from mhs.cookies import Cookie
+from mhs.http.cookie_file import Path, read_cookies, write_cookies
 from mhs.request import Options, Request
 from mhs.result import Progress, Result
 

@@ -7,9 +7,9 @@ many bytes as it has been granted, and the reader grants more as it takes them.
 from collections import deque
 from typing import Any
 
-from mhs import heads
 from mhs.client.calls import Call, Calls, OnProgress
 from mhs.errors import FetchError
+from mhs.http import heads
 from mhs.request import Options
 from mhs.result import Progress, Result
 

@@ -1,8 +1,8 @@
 """Running a back end from blocking code, for any number of threads and with none of its own.
 
-A thread that wants something leaves an errand in the inbox. If nobody runs the back end, it becomes
-the leader: it does everybody's errands and runs the loop, until its own errand is over. Then it
-wakes another to take its place. The others sleep, each until its own errand is over.
+A thread that wants something leaves a command in the inbox. If nobody runs the back end, it becomes
+the leader: it does everybody's commands and runs the loop, until its own command is over. Then it
+wakes another to take its place. The others sleep, each until its own command is over.
 
 So only one thread at a time touches the back end, and there is no mutex that Ctrl-C could leave
 locked or the collector could wait for. Each shared step is one operation on a dict or a deque.
@@ -33,7 +33,7 @@ _inherited: list[object] = []
 Work = Callable[[Backend], object]
 
 
-class _Errand:
+class _Command:
     """Work to do in the back end, and perhaps calls to wait for afterwards."""
 
     __slots__ = ("alarm", "begun", "calls", "error", "over", "thread", "timeout", "timer", "work")
@@ -97,13 +97,13 @@ class Driver:
         self._backend: Backend | None = None
         self._bell: _Bell | None = None
         self._intact = True
-        self._leader: dict[str, _Errand] = {}  # a dict, since `setdefault` tests and sets at once
+        self._leader: dict[str, _Command] = {}  # a dict, since `setdefault` tests and sets at once
         self._leader_sleeps = False
-        self._inbox: deque[_Errand] = deque()
+        self._inbox: deque[_Command] = deque()
         self._posted: deque[tuple[Calls, Callable[[], object]]] = deque()
-        self._sleepers: dict[_Errand, None] = {}
-        self._under_way: dict[_Errand, None] = {}  # begun, and not over
-        self._with_news: list[_Errand] = []
+        self._sleepers: dict[_Command, None] = {}
+        self._under_way: dict[_Command, None] = {}  # begun, and not over
+        self._with_news: list[_Command] = []
         self._suspended_at = monotonic()
         self._pid = os.getpid()
 
@@ -112,14 +112,14 @@ class Driver:
     def run(self, work: Work, calls: Calls | None = None, timeout: float | None = None) -> None:
         """Do `work` in the back end. Then wait until `calls` has news, or `timeout` passes."""
         self._disown_inherited()
-        errand, leader = _Errand(work, calls, timeout), self._leader.get(_LEADER)
-        if leader and leader.thread == errand.thread:
+        command, leader = _Command(work, calls, timeout), self._leader.get(_LEADER)
+        if leader and leader.thread == command.thread:
             raise Error("the client is in use: a callback or a signal handler needs another")
-        self._inbox.append(errand)
-        self._attend(errand)
+        self._inbox.append(command)
+        self._attend(command)
         self._tidy()
-        if errand.error:
-            raise errand.error
+        if command.error:
+            raise command.error
 
     def post(self, calls: Calls, action: Callable[[], object]) -> None:
         """Have `action` done in the back end of `calls`, if that still runs. This never waits."""
@@ -149,39 +149,39 @@ class Driver:
     def _tidy(self) -> None:
         """Do what nobody waits for, unless there is a leader. That one calls this in the end."""
         while (self._posted or (self._closed and self._backend)) and not self._leader:
-            errand = _Errand(None, None, None)
-            errand.over = True
-            self._attend(errand)
+            command = _Command(None, None, None)
+            command.over = True
+            self._attend(command)
 
-    def _attend(self, errand: _Errand) -> None:
+    def _attend(self, command: _Command) -> None:
         # Not `finally`: Ctrl-C may strike inside the first `_leave`, too.
         try:
-            while self._leader.setdefault(_LEADER, errand) is not errand:
-                self._sleep(errand)
-                if errand.over:
+            while self._leader.setdefault(_LEADER, command) is not command:
+                self._sleep(command)
+                if command.over:
                     break
             else:
-                self._lead(errand)
-            self._leave(errand)
+                self._lead(command)
+            self._leave(command)
         except BaseException:
-            self._leave(errand)
+            self._leave(command)
             raise
 
-    def _sleep(self, errand: _Errand) -> None:
-        if not errand.alarm:
+    def _sleep(self, command: _Command) -> None:
+        if not command.alarm:
             alarm = threading.Lock()
             alarm.acquire()
-            errand.alarm = alarm
-        self._sleepers[errand] = None
-        if not errand.begun:
+            command.alarm = alarm
+        self._sleepers[command] = None
+        if not command.begun:
             self._ring()
-        if self._leader and not errand.over:
-            errand.alarm.acquire(timeout=_LONGEST_SLEEP)
+        if self._leader and not command.over:
+            command.alarm.acquire(timeout=_LONGEST_SLEEP)
 
-    def _leave(self, errand: _Errand) -> None:
-        errand.over = True
-        self._sleepers.pop(errand, None)
-        if self._leader.get(_LEADER) is errand:
+    def _leave(self, command: _Command) -> None:
+        command.over = True
+        self._sleepers.pop(command, None)
+        if self._leader.get(_LEADER) is command:
             try:
                 if not self._intact:
                     self._drop_backend()
@@ -194,28 +194,28 @@ class Driver:
 
     # For the leader
 
-    def _lead(self, errand: _Errand) -> None:
+    def _lead(self, command: _Command) -> None:
         if not self._intact:
             self._drop_backend()
         self._intact = False
-        self._do_errands()
+        self._do_commands()
         backend = self._backend
-        if errand.over or not backend or self._closed:
+        if command.over or not backend or self._closed:
             self._end_those_with_news()
         else:
             suspended = monotonic() - self._suspended_at
             if suspended > _NOTABLE_SUSPENSION:
                 backend.note_suspension(suspended)
-            self._run_loop(backend, errand)
+            self._run_loop(backend, command)
         if self._closed:
             self._drop_backend()
         self._intact = True
 
-    def _run_loop(self, backend: Backend, errand: _Errand) -> None:
+    def _run_loop(self, backend: Backend, command: _Command) -> None:
         loop = backend.loop
         loop.settle()
         self._end_those_with_news()
-        while not (errand.over or self._closed):
+        while not (command.over or self._closed):
             wait = loop.next_wait()
             # Most interruptions come during this sleep, where they harm nobody else's calls.
             self._intact = self._leader_sleeps = True
@@ -228,19 +228,19 @@ class Driver:
             self._intact = self._leader_sleeps = False
             loop.dispatch(ready)
             if self._inbox or self._posted:
-                self._do_errands()
+                self._do_commands()
                 loop.settle()
             self._end_those_with_news()
         self._suspended_at = monotonic()
 
-    def _do_errands(self) -> None:
+    def _do_commands(self) -> None:
         inbox, posted = self._inbox, self._posted
         for _ in range(len(inbox)):
-            errand = inbox[0]  # it stays there until an interruption can't lose it
-            if not (errand.begun or errand.over):
-                self._under_way[errand] = None
-                errand.begun = True
-                self._begin(errand)
+            command = inbox[0]  # it stays there until an interruption can't lose it
+            if not (command.begun or command.over):
+                self._under_way[command] = None
+                command.begun = True
+                self._begin(command)
             inbox.popleft()
         while posted:
             calls, action = posted.popleft()
@@ -248,44 +248,44 @@ class Driver:
                 action()
                 calls.backend.loop.settle()
 
-    def _begin(self, errand: _Errand) -> None:
-        calls = errand.calls
-        assert errand.work
+    def _begin(self, command: _Command) -> None:
+        calls = command.calls
+        assert command.work
         try:
             if self._closed:
                 raise closed_error()
             backend = self._backend or self._open()
-            errand.work(backend)
+            command.work(backend)
         except Error as error:
-            errand.error, calls = error, None
-        errand.work = None
+            command.error, calls = error, None
+        command.work = None
         if calls is None:
-            self._end(errand)
+            self._end(command)
         elif calls.has_news:
-            self._with_news.append(errand)
+            self._with_news.append(command)
         else:
 
             def note_news() -> None:
                 calls.on_news = None
-                self._with_news.append(errand)
+                self._with_news.append(command)
 
             calls.on_news = note_news
-            if errand.timeout is not None:
-                errand.timer = backend.loop.call_later(errand.timeout, calls.notify)
+            if command.timeout is not None:
+                command.timer = backend.loop.call_later(command.timeout, calls.notify)
 
     def _end_those_with_news(self) -> None:
         """Only between turns, so that a thread wakes once for all the results of one."""
-        for errand in self._with_news:
-            if errand.timer:
-                errand.timer.cancel()
-            self._end(errand)
+        for command in self._with_news:
+            if command.timer:
+                command.timer.cancel()
+            self._end(command)
         self._with_news.clear()
 
-    def _end(self, errand: _Errand) -> None:
-        errand.over = True
-        errand.wake()
-        self._sleepers.pop(errand, None)
-        self._under_way.pop(errand, None)
+    def _end(self, command: _Command) -> None:
+        command.over = True
+        command.wake()
+        self._sleepers.pop(command, None)
+        self._under_way.pop(command, None)
 
     def _open(self) -> Backend:
         self._bell = bell = _Bell()
@@ -295,15 +295,15 @@ class Driver:
 
     def _drop_backend(self) -> None:
         backend, self._backend, self._bell = self._backend, None, None
-        for errand in list(self._under_way):
-            if not errand.over:
+        for command in list(self._under_way):
+            if not command.over:
                 if self._closed:
-                    errand.error = closed_error()
-                elif errand.work:
-                    errand.error = Error("the client was interrupted")
-                elif errand.calls is not None:
-                    errand.calls.interrupt()
-            self._end(errand)
+                    command.error = closed_error()
+                elif command.work:
+                    command.error = Error("the client was interrupted")
+                elif command.calls is not None:
+                    command.calls.interrupt()
+            self._end(command)
         if backend:
             backend.close()
         self._intact = True

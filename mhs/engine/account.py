@@ -6,7 +6,7 @@ them by going to disk.
 """
 
 from mhs.config import LimitSettings
-from mhs.hops import HopFailure
+from mhs.http.hops import HopFailure
 
 ORDINARY_HEAD = 2048  # bytes. Up to this size, a head is never refused for want of room.
 NO_ROOM_FOR_HEAD = HopFailure("storage", "max_memory has no room left for such large headers")

@@ -14,7 +14,7 @@ from mhs.engine.race import Race, cancel_in_steps
 from mhs.engine.sizes import options_overhead
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.errors import FAILURES, TransferError
-from mhs.hops import OnTrace
+from mhs.http.hops import OnTrace
 from mhs.net.backlog import Steps
 from mhs.net.loop import Timer
 from mhs.request import NO_OPTIONS, Options, Request, with_defaults

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from mhs import heads
+from mhs.http import heads
 from mhs.request import UNLESS_ARCHIVE, Decode
 from mhs.result import Headers
 

@@ -12,22 +12,21 @@ from collections.abc import Callable
 from functools import partial
 from time import monotonic
 
-from mhs import heads, urls
 from mhs.config import Config
 from mhs.engine.account import NO_ROOM_FOR_HEAD, ORDINARY_HEAD, Account
-from mhs.engine.asking import Asker
 from mhs.engine.body.pump import deliver_end, head_so_far
 from mhs.engine.body.pumps import Pumps
 from mhs.engine.body.store import Store
 from mhs.engine.clock import Clock
 from mhs.engine.curl.driver import CurlDriver
 from mhs.engine.curl.handle import Handle
-from mhs.engine.errands import Errands
 from mhs.engine.gate import RouteGate
 from mhs.engine.guard import Guard
+from mhs.engine.internal_requests import InternalRequests
 from mhs.engine.outcomes import end_recording, hop_of, keep_redirects, qualify, result_without_hop
 from mhs.engine.queue import FairQueue, OriginQueue
 from mhs.engine.replay import Replays
+from mhs.engine.rule_runner import RuleRunner
 from mhs.engine.rules.base import Answer, HopRule, Reply, Resend, Retry, Services
 from mhs.engine.rules.book import RuleBook
 from mhs.engine.shortages import is_our_fault
@@ -36,9 +35,10 @@ from mhs.engine.transfer import ClientState, Transfer
 from mhs.engine.waiting import awaited
 from mhs.engine.watchdog import Watchdog
 from mhs.errors import FAILURES, TransferError
-from mhs.hops import HopFailure, HopRequest, Redirect, with_verbatim_url
-from mhs.limits.flights import Flights
-from mhs.limits.messages import Coordinator, FromBoard, FromBroker
+from mhs.http import heads, urls
+from mhs.http.hops import HopFailure, HopRequest, Redirect, with_verbatim_url
+from mhs.limits.messages import Coordinator, FromBroker, FromElector
+from mhs.limits.single_flight import SingleFlight
 from mhs.net.backlog import Backlog
 from mhs.net.descriptors import raise_descriptor_limit
 from mhs.net.loop import TIME_SLICE, Loop
@@ -105,16 +105,16 @@ class Engine:
         self.running = self._driver.running
         self.stats = Stats(self.running.values())
         self._threads = Threads(loop)
-        self._flights = Flights(loop, coordinator)
+        self._flights = SingleFlight(loop, coordinator)
         self._replays = Replays(
             loop,
             self._threads,
             self.store,
             finish=self.finish,
             on_lost=self._queue_again,
-            on_room=lambda client: self._asker.resume(client),
+            on_room=lambda client: self._rule_runner.resume(client),
         )
-        self._asker: Asker = Asker(
+        self._rule_runner: RuleRunner = RuleRunner(
             loop, self.queue, batch, self._end_without_hop, self._replays.is_behind
         )
         self._pumps: Pumps = Pumps(
@@ -140,16 +140,16 @@ class Engine:
             loop,
             self._threads,
             self._flights,
-            Errands(self).fetch,
+            InternalRequests(self).fetch,
             self.queue.leases.pause,
             self.guard.address_test,
             self.stats.add_to_counter,
         )
         self.rule_book: RuleBook = RuleBook(config.engine, services)
 
-    def receive(self, message: FromBroker | FromBoard) -> None:
+    def receive(self, message: FromBroker | FromElector) -> None:
         """A message from the coordinator."""
-        if isinstance(message, FromBoard):
+        if isinstance(message, FromElector):
             self._flights.receive(message)
         else:
             self.queue.receive(message)
@@ -169,7 +169,7 @@ class Engine:
             request = with_verbatim_url(request, target)
         transfer.target, transfer.origin, transfer.request = target, origin, request
         if plan.rules.before:
-            self._asker.submit(transfer, first=False)
+            self._rule_runner.submit(transfer, first=False)
         else:
             transfer.queue = self.queue.add(transfer, transfer.client.queue, origin, request.access)
         if plan.deadline:
@@ -346,7 +346,7 @@ class Engine:
         self._queue_again(transfer)
 
     def _queue_again(self, transfer: Transfer) -> None:
-        self._asker.submit(transfer, first=True)
+        self._rule_runner.submit(transfer, first=True)
         self._watchdog.arm(transfer)
 
     def _retry(self, transfer: Transfer) -> None:
@@ -408,14 +408,14 @@ class Engine:
             self._driver.touch()
         elif transfer.queue:
             self.queue.withdraw(transfer, transfer.queue)
-        elif transfer.asking:
-            transfer.asking.cancel()
+        elif transfer.rule_check:
+            transfer.rule_check.cancel()
         elif transfer in self._replays.of:
             self._replays.drop(transfer)
         if recorder := transfer.recorder:
             transfer.request = recorder.asked
             recorder.abandon()
-        transfer.queue = transfer.asking = transfer.lookup = transfer.recorder = None
+        transfer.queue = transfer.rule_check = transfer.lookup = transfer.recorder = None
 
     # For a transfer's owner
 
@@ -453,7 +453,7 @@ class Engine:
     def _reads_again(self, client: ClientState) -> None:
         self._pumps.readers.resume(client)
         self._replays.resume(client)
-        self._asker.resume(client)
+        self._rule_runner.resume(client)
 
     def progress(self, transfer: Transfer) -> Progress:
         handle = self.running.get(transfer)

@@ -18,7 +18,7 @@ from mhs.engine.queue import ClientQueue, OriginQueue
 from mhs.engine.resolver import Resolution, Resolver
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Lookup, Transfer
-from mhs.hops import HopFailure
+from mhs.http.hops import HopFailure
 from mhs.net.loop import Loop, Timer
 
 _LONGEST_HANDSHAKE_WAIT = 0.5

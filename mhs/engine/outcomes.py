@@ -3,11 +3,11 @@
 import math
 from time import monotonic
 
-from mhs import heads
 from mhs.engine.curl.handle import Handle
 from mhs.engine.rules.base import Answer, Hop, Reply, Resend
 from mhs.engine.transfer import Transfer
-from mhs.hops import HopFailure
+from mhs.http import heads
+from mhs.http.hops import HopFailure
 from mhs.result import Facts, RedirectResponse, Result, memory_of
 
 _new_tuple = tuple.__new__  # makes a named tuple in half the time

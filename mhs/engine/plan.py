@@ -8,8 +8,8 @@ from mhs.cookies import CookieJar
 from mhs.engine.rules.base import Rules
 from mhs.engine.rules.book import RuleBook
 from mhs.errors import TransferError
-from mhs.hops import Access, HopRequest, OnTrace
-from mhs.proxies import parse_proxy
+from mhs.http.hops import Access, HopRequest, OnTrace
+from mhs.http.proxies import parse_proxy
 from mhs.request import Decode, Options, header_pairs, may_repeat
 
 NO_LIMIT = 1 << 62
@@ -74,7 +74,7 @@ def make_plan(
     rule_book: RuleBook,
     jar: CookieJar,
     on_trace: OnTrace | None = None,
-    is_errand: bool = False,
+    is_internal: bool = False,
 ) -> Plan:
     """`jar` is the session's. Raises TransferError past a limit."""
     engine, limits = config.engine, config.limits
@@ -105,7 +105,7 @@ def make_plan(
     clocks = timeout, stall_timeout / STALL_CHECKS, options.connect_timeout
     return Plan(
         request=request,
-        rules=Rules(*rule_book.rules_for(options, is_errand)),
+        rules=Rules(*rule_book.rules_for(options, is_internal)),
         timeout=timeout,
         deadline=options.deadline or 0,
         stall_timeout=stall_timeout,

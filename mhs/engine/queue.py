@@ -15,12 +15,12 @@ from typing import Any, NamedTuple, cast
 
 from mhs.config import Config
 from mhs.engine.routes import Route, RouteKey, Routes
-from mhs.hops import Access
+from mhs.http.hops import Access
+from mhs.http.urls import Origin
 from mhs.limits.broker import local_coordinator
 from mhs.limits.leases import Host, Leases
 from mhs.limits.messages import Coordinator, FromBroker
 from mhs.net.loop import Loop
-from mhs.urls import Origin
 
 # Opening thousands of connections in one turn would keep every other client waiting. libcurl looks
 # through all of a host's connections at each start, so the more there are, the fewer may start.

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from functools import partial
 from time import monotonic
 
-from mhs import heads
 from mhs.engine import codings
 from mhs.engine.body.decoder import Decoder
 from mhs.engine.body.pump import pass_on
@@ -20,7 +19,8 @@ from mhs.engine.rules.base import Answer
 from mhs.engine.rules.error_page import incomplete_error_page
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.errors import TransferError
-from mhs.hops import HopFailure, too_large
+from mhs.http import heads
+from mhs.http.hops import HopFailure, too_large
 from mhs.net.loop import Loop, Timer
 from mhs.net.threads import Threads
 from mhs.result import Progress, Result

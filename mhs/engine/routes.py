@@ -8,8 +8,8 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 from mhs.config import EngineSettings
-from mhs.hops import Access
-from mhs.urls import Origin
+from mhs.http.hops import Access
+from mhs.http.urls import Origin
 
 _REMEMBERED = 2048  # more than have a connection kept alive
 _IPV4 = re.compile(r"\d+\.\d+\.\d+\.\d+").fullmatch

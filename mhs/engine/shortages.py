@@ -3,7 +3,7 @@
 from mhs.config import EngineSettings
 from mhs.engine.clock import Clock
 from mhs.engine.curl.handle import Handle
-from mhs.hops import HopFailure
+from mhs.http.hops import HopFailure
 from mhs.net.descriptors import lacks_descriptors
 
 _FAILURES_OF_A_SHORTAGE = ("dns", "connect", "certificate", "internal")

@@ -8,11 +8,11 @@ from mhs.engine.account import ClientAccount
 from mhs.engine.plan import Plan
 from mhs.engine.queue import ClientQueue, OriginQueue
 from mhs.engine.rules.base import Recorder
-from mhs.hops import HopRequest
+from mhs.http.hops import HopRequest
+from mhs.http.urls import Origin
 from mhs.net.loop import Timer
 from mhs.result import Progress, RedirectResponse, Result
 from mhs.sink import Sink
-from mhs.urls import Origin
 
 
 class Control(Protocol):
@@ -64,7 +64,6 @@ class Transfer:
     """One request, over all its attempts and hops. The engine alone writes to it."""
 
     __slots__ = (
-        "asking",
         "attempts",
         "client",
         "code",
@@ -81,6 +80,7 @@ class Transfer:
         "request",
         "request_bytes",
         "result",
+        "rule_check",
         "seconds_spent",
         "sink",
         "started",
@@ -121,7 +121,7 @@ class Transfer:
         self.redirects: tuple[RedirectResponse, ...] = ()  # in this attempt
         self.seconds_spent = 0.0  # by this attempt's earlier hops
         self.lookup: Lookup | None = None
-        self.asking: RuleWait | None = None
+        self.rule_check: RuleWait | None = None
         self.recorder: Recorder | None = None
         self.queue: OriginQueue | None = None  # while it waits there or runs
         self.timer: Timer | None = None

@@ -11,7 +11,7 @@ def awaited(transfer: Transfer, fair_queue: FairQueue) -> str:
     """The words that follow "it waited for"."""
     queue = transfer.queue
     if queue is None:
-        return (transfer.asking and transfer.asking.waits_for) or "its turn"
+        return (transfer.rule_check and transfer.rule_check.waits_for) or "its turn"
     host = queue.host
     if queue.client.paused:
         return "its own client to read earlier results"

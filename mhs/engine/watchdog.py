@@ -15,7 +15,7 @@ from mhs.engine.clock import Clock
 from mhs.engine.curl.driver import CurlDriver
 from mhs.engine.plan import STALL_CHECKS
 from mhs.engine.transfer import Transfer
-from mhs.hops import HopFailure
+from mhs.http.hops import HopFailure
 from mhs.net.loop import Loop
 
 

@@ -1,4 +1,4 @@
-"""What engines say to the broker and the board, and back, within one process or over a socket."""
+"""What engines say to the broker and the elector, and back, within one process or over a socket."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -50,7 +50,7 @@ class Pause(NamedTuple):
 
 
 class Join(NamedTuple):
-    """To the board: an engine wants this flight's outcome. See flights.py."""
+    """To the elector: an engine wants this flight's outcome. See single_flight.py."""
 
     key: str
 
@@ -68,11 +68,11 @@ class Awaited(NamedTuple):
 
 
 class StillLeading(NamedTuple):
-    """To the board: this engine isn't frozen."""
+    """To the elector: this engine isn't frozen."""
 
 
 class Leave(NamedTuple):
-    """To the board: the engine that leads a flight gives it up."""
+    """To the elector: the engine that leads a flight gives it up."""
 
     key: str
 
@@ -87,8 +87,8 @@ class Outcome(NamedTuple):
 
 ToBroker = Need | Pause
 FromBroker = Grant | Wait | Recall | Pause
-ToBoard = Join | StillLeading | Leave | Outcome
-FromBoard = Lead | Awaited | Outcome
+ToElector = Join | StillLeading | Leave | Outcome
+FromElector = Lead | Awaited | Outcome
 
 # How an engine reaches whoever coordinates it with other engines.
-Coordinator = Callable[[ToBroker | ToBoard], None]
+Coordinator = Callable[[ToBroker | ToElector], None]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mhs.limits.messages import FromBoard, FromBroker, ToBoard, ToBroker
+from mhs.limits.messages import FromBroker, FromElector, ToBroker, ToElector
 
 
 class Ping(NamedTuple):
@@ -96,8 +96,8 @@ ToInstance = (
     | Drain
     | ServerStatus
     | FromBroker
-    | FromBoard
+    | FromElector
 )
 ToScheduler = (
-    Ready | Failed | Activity | Pong | Usage | StatusWanted | PortClosed | ToBroker | ToBoard
+    Ready | Failed | Activity | Pong | Usage | StatusWanted | PortClosed | ToBroker | ToElector
 )

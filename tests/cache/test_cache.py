@@ -5,8 +5,8 @@ import stat
 
 import pytest
 
-from mhs import heads
 from mhs.cache import Fate, Miss
+from mhs.http import heads
 from mhs.result import Headers
 from tests.cache.rig import START, URL, body_of, date, head, query
 

@@ -240,7 +240,7 @@ def test_a_running_cache_restores_its_key_and_its_folder(rig, open_rig, folder):
     key = folder / "mhs-cache-v1/key"
     right = key.read_bytes()
     key.write_bytes(b"garbage")
-    rig.cache._store._keeper._wake.set()
+    rig.cache._store._evictor._wake.set()
     wait_for(lambda: key.read_bytes() == right)
     wait_for(lambda: shutil.rmtree(folder, ignore_errors=True) or not folder.exists())
     assert rig.body() is None

@@ -7,8 +7,8 @@ import pytest
 
 import mhs
 from mhs.config import LimitSettings
-from mhs.cookie_file import read_cookies, write_cookies
 from mhs.engine.account import Account, ClientAccount
+from mhs.http.cookie_file import read_cookies, write_cookies
 from tests.client.test_remote import kill_instances
 from tests.support import require
 

@@ -9,9 +9,9 @@ from functools import partial
 
 import pytest
 
-from mhs import urls
 from mhs.config import Config, HostRule
 from mhs.engine.queue import ClientQueue, FairQueue
+from mhs.http import urls
 from mhs.limits.broker import Broker
 
 LIMITS = {"10.0.0.1": (1, 0), "10.0.0.2": (5, 0), "10.0.0.3": (0, 40), "10.0.0.4": (3, 200)}

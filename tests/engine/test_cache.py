@@ -13,8 +13,8 @@ import pytest
 
 import mhs
 from mhs.engine.replay import Replay
-from mhs.limits.flights import Flights
 from mhs.limits.messages import Lead, Leave
+from mhs.limits.single_flight import SingleFlight
 from tests.support import content, wait_for
 
 FRESH = {"Cache-Control": "max-age=600"}
@@ -50,7 +50,7 @@ def held(origin, headers=(), status=200):
 
 
 def waits(job):
-    return bool(job.asking and job.asking.waits_for == "an equal request")
+    return bool(job.rule_check and job.rule_check.waits_for == "an equal request")
 
 
 def lead_and_follow(rig, gate, url, count=3, **options):
@@ -148,7 +148,7 @@ def test_a_cookie_check_works_for_every_client(cached, origin):
 
 def test_a_lead_that_comes_too_late_is_given_back(rig):
     sent = []
-    Flights(rig.loop, sent.append).receive(Lead("key"))
+    SingleFlight(rig.loop, sent.append).receive(Lead("key"))
     assert [(type(message), *message) for message in sent] == [(Leave, "key")]
 
 

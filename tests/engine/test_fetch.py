@@ -3,7 +3,7 @@
 import pytest
 
 import mhs
-from mhs import heads
+from mhs.http import heads
 from tests.engine.helpers import echoed, errors, raw
 from tests.support import content
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 import mhs
-from mhs import robots
+from mhs.http import robots
 from tests.support import wait_for
 
 BROWSER = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/1 Safari/5"

@@ -3,7 +3,7 @@
 import pytest
 
 from mhs.engine.rules.base import Answer, HopRule, Parked
-from mhs.hops import HopFailure
+from mhs.http.hops import HopFailure
 from tests.support import content
 from tests.test_docs import blocks
 

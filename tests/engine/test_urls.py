@@ -2,8 +2,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from mhs import urls
 from mhs.errors import TransferError
+from mhs.http import urls
 from tests.engine.helpers import echoed
 
 

@@ -7,7 +7,6 @@ Where such a link turns up only after the probe, that is done once all else is.
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from mhs import urls
 from mhs.bulk.crawl.crawler import Crawler
 from mhs.bulk.crawl.findings import DeadLink, Findings
 from mhs.bulk.crawl.frontier import Place, Role
@@ -17,6 +16,7 @@ from mhs.bulk.model import Find, FolderError, Found, FoundLink, Record
 from mhs.bulk.output.folder import CHECK_FRONTIER
 from mhs.bulk.scratch import scratch_database
 from mhs.errors import TransferError
+from mhs.http import urls
 
 
 class CheckSettings(NamedTuple):

@@ -10,7 +10,6 @@ the next begins.
 
 from collections.abc import Sequence
 
-from mhs import urls
 from mhs.bulk.crawl.bounds import Bounds
 from mhs.bulk.crawl.frontier import Frontier, Place, Role
 from mhs.bulk.crawl.pages import Page, PageStore
@@ -22,6 +21,7 @@ from mhs.bulk.output.names import item_for
 from mhs.bulk.output.validators import without_validators
 from mhs.bulk.sitemaps import Sitemaps
 from mhs.errors import RequestError, TransferError
+from mhs.http import urls
 from mhs.request import Options
 
 _SLICE = 500  # URLs

@@ -6,11 +6,11 @@ from itertools import groupby
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from mhs import urls
 from mhs.bulk.crawl.pages import Page
 from mhs.bulk.model import Record
 from mhs.bulk.scratch import scratch_database
 from mhs.errors import TransferError
+from mhs.http import urls
 from mhs.text import redact
 
 _CACHED_URLS = 20_000

@@ -15,9 +15,9 @@ import unicodedata
 from functools import lru_cache
 from urllib.parse import quote, unquote
 
-from mhs import urls
 from mhs.bulk.model import Entry, WorkItem
 from mhs.errors import TransferError
+from mhs.http import urls
 from mhs.request import Options, header_pairs
 
 MANIFEST = "manifest.jsonl"

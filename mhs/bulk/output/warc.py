@@ -8,7 +8,7 @@ from mhs.bulk.output.archive import ArchiveWriter
 from mhs.bulk.output.shards import ShardWriter
 from mhs.bulk.output.warc_messages import hop_requests, request_head, response_head
 from mhs.errors import ConfigError
-from mhs.hops import HopRequest
+from mhs.http.hops import HopRequest
 from mhs.request import NO_OPTIONS, Options, with_defaults
 from mhs.result import Result
 from mhs.version import VERSION

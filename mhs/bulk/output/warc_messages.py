@@ -7,8 +7,8 @@ A request is rebuilt from its options, and holds only headers that are known to 
 import re
 from collections.abc import Iterator, Sequence
 
-from mhs import heads, hops, urls
-from mhs.hops import HopRequest
+from mhs.http import heads, hops, urls
+from mhs.http.hops import HopRequest
 from mhs.result import RedirectResponse
 
 _FIELD_START = re.compile(rb"(?<=\n)(?![ \t])")  # a folded line belongs to the one before it

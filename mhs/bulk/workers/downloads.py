@@ -26,7 +26,7 @@ from mhs.bulk.workers.tasks import (
 )
 from mhs.client.download import digests
 from mhs.client.download.resume import ResumableFile, may_continue
-from mhs.heads import NOT_MODIFIED, PARTIAL_CONTENT
+from mhs.http.heads import NOT_MODIFIED, PARTIAL_CONTENT
 from mhs.request import Options, with_defaults
 from mhs.result import Result
 from mhs.text import redact

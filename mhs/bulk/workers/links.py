@@ -4,12 +4,12 @@ import time
 from functools import partial
 from typing import IO
 
-from mhs import heads
 from mhs.bulk.model import Outcome, WorkItem
 from mhs.bulk.workers import finding
 from mhs.bulk.workers.options import changed
 from mhs.bulk.workers.tasks import Again, InThread, Receiver, Step, Task, bodiless
 from mhs.client.calls import EndCall
+from mhs.http import heads
 from mhs.request import Options
 from mhs.result import Progress, Result
 

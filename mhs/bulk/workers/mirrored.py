@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from mhs import urls
 from mhs.bulk.hosts import HostQueue
 from mhs.bulk.model import Outcome, Running, Settings, WorkItem
 from mhs.bulk.output.bodies import examine_digests
@@ -22,7 +21,8 @@ from mhs.client.calls import Call, Calls
 from mhs.client.download import digests
 from mhs.client.download.mirrors import MirroredFile
 from mhs.errors import TransferError
-from mhs.heads import NOT_MODIFIED
+from mhs.http import urls
+from mhs.http.heads import NOT_MODIFIED
 from mhs.result import Result
 from mhs.text import redact
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from mhs.bulk.model import Find, WorkItem
-from mhs.hops import HARMLESS_HEADERS
+from mhs.http.hops import HARMLESS_HEADERS
 from mhs.request import Options, with_defaults
 
 

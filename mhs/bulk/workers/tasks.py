@@ -6,10 +6,10 @@ Only the task in mirrored.py makes calls of its own, and has one result for all 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from mhs import heads, urls
 from mhs.bulk.model import Find, Outcome, Running, WorkItem, failure_of
 from mhs.bulk.output.bodies import record_of
 from mhs.client.calls import OnProgress
+from mhs.http import heads, urls
 from mhs.request import Options
 from mhs.result import Result
 from mhs.sink import Sink

@@ -24,7 +24,7 @@ from mhs.client.download import MOST_SPLIT
 from mhs.client.download.destination import Destination, Target
 from mhs.client.download.sink import PartialFile
 from mhs.errors import RequestError
-from mhs.heads import NOT_MODIFIED
+from mhs.http.heads import NOT_MODIFIED
 from mhs.request import FOR_A_FILE, Options, Request, with_defaults
 from mhs.result import Progress, Result, failed
 

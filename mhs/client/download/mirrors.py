@@ -16,7 +16,6 @@ from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from mhs import heads
 from mhs.client.buffered import BufferedCall
 from mhs.client.calls import Calls, split
 from mhs.client.download.digests import InThread
@@ -24,6 +23,7 @@ from mhs.client.download.pieces import Mirror, Piece, in_order_of_choice, span_f
 from mhs.client.download.resume import may_continue
 from mhs.client.download.sparse import Span, SparseFile
 from mhs.client.download.version import NO_END, Extent, Joining, Version, extent_of, head_of_whole
+from mhs.http import heads
 from mhs.request import Options, Request, with_defaults
 from mhs.result import Progress, Result, failed
 from mhs.text import redact

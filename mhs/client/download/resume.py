@@ -17,7 +17,7 @@ from mhs.client.calls import EndCall
 from mhs.client.download.digests import Digests, InThread
 from mhs.client.download.sink import PartialFile
 from mhs.files import listing, new_token
-from mhs.heads import OK, PARTIAL_CONTENT, RANGE_NOT_SATISFIABLE, location
+from mhs.http.heads import OK, PARTIAL_CONTENT, RANGE_NOT_SATISFIABLE, location
 from mhs.request import Options, with_defaults
 from mhs.result import Headers, Progress, Result
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import IO
 
 from mhs.files import write_all
-from mhs.heads import FIRST_ERROR_STATUS
+from mhs.http.heads import FIRST_ERROR_STATUS
 from mhs.result import Result
 
 _WRITE_SIZE = 256 << 10

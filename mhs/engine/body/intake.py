@@ -8,7 +8,7 @@ in memory. So only a few streams may pause. The others overflow to disk.
 from mhs.engine.body.store import Backlog, Store
 from mhs.engine.curl.handle import Handle
 from mhs.errors import TransferError
-from mhs.hops import HopFailure
+from mhs.http.hops import HopFailure
 
 _STREAM_WINDOW = 10 << 20
 

@@ -5,7 +5,6 @@ A short plain body that comes at once gets no pump. It stays in its handle until
 
 from collections import deque
 
-from mhs import heads
 from mhs.engine import codings
 from mhs.engine.account import NO_ROOM_FOR_HEAD, ORDINARY_HEAD
 from mhs.engine.body import meter
@@ -15,7 +14,8 @@ from mhs.engine.body.store import Body, Store
 from mhs.engine.curl.handle import Handle
 from mhs.engine.transfer import Transfer
 from mhs.errors import TransferError
-from mhs.hops import HopFailure
+from mhs.http import heads
+from mhs.http.hops import HopFailure
 from mhs.result import Facts, Result
 
 _SAMPLE_EVERY = 0.25

@@ -19,7 +19,7 @@ from mhs.engine.curl.shared import LARGEST_PORTION
 from mhs.engine.queue import OriginQueue
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.errors import TransferError
-from mhs.hops import HopFailure
+from mhs.http.hops import HopFailure
 from mhs.net.loop import Loop, Timer
 from mhs.result import Progress, Result
 

@@ -12,7 +12,7 @@ from mhs.engine.body.store import Backlog, Store
 from mhs.engine.curl.handle import Handle
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.errors import TransferError
-from mhs.hops import HopFailure
+from mhs.http.hops import HopFailure
 from mhs.net.loop import Loop, Timer
 from mhs.result import Result
 from mhs.sink import Sink

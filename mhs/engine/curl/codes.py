@@ -5,7 +5,7 @@ from collections.abc import Reversible
 
 import pycurl
 
-from mhs.hops import HopFailure
+from mhs.http.hops import HopFailure
 from mhs.text import one_line
 
 _CODES = {

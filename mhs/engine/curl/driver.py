@@ -15,7 +15,7 @@ from mhs.engine.curl.shared import Shared
 from mhs.engine.guard import Guard
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Transfer
-from mhs.hops import HopFailure
+from mhs.http.hops import HopFailure
 from mhs.net.loop import Loop
 
 _POOLED = 1024

@@ -10,7 +10,6 @@ from typing import Any
 
 import pycurl
 
-from mhs import heads
 from mhs.cookies import CookieJar
 from mhs.engine.curl import codes
 from mhs.engine.curl.opener import SHORT_OF_DESCRIPTORS
@@ -22,7 +21,8 @@ from mhs.engine.routes import Route
 from mhs.engine.rules.base import Contact
 from mhs.engine.transfer import Transfer
 from mhs.errors import TransferError
-from mhs.hops import HopFailure, HopRequest, cookie_header, place_of
+from mhs.http import heads
+from mhs.http.hops import HopFailure, HopRequest, cookie_header, place_of
 
 # No failure that a user sees: libcurl's entry for the host was taken out just as the hop began.
 ADDRESSES_LOST = HopFailure("dns", "libcurl has lost the host's addresses")

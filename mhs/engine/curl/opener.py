@@ -9,7 +9,7 @@ import pycurl
 
 from mhs.engine.guard import Guard
 from mhs.engine.routes import Route
-from mhs.hops import HopFailure
+from mhs.http.hops import HopFailure
 
 # No failure that a user sees: the hop is simply done again.
 SHORT_OF_DESCRIPTORS = HopFailure("connect", "there is no descriptor left for a socket")

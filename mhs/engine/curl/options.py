@@ -11,8 +11,8 @@ from mhs.config import EngineSettings
 from mhs.engine.curl.trust import trusted_certificates
 from mhs.engine.routes import Route
 from mhs.errors import ConfigError
-from mhs.heads import ACCEPTED_ENCODINGS, add_unfolded
-from mhs.hops import HopRequest, cookie_header, header_bytes
+from mhs.http.heads import ACCEPTED_ENCODINGS, add_unfolded
+from mhs.http.hops import HopRequest, cookie_header, header_bytes
 
 LONGEST_IDLE = 30  # seconds for which a connection is kept for another request
 

@@ -9,13 +9,13 @@ from collections.abc import Callable
 
 import pycurl
 
-from mhs import heads
 from mhs.engine.curl.options import READ_SIZE
 from mhs.engine.curl.shared import Shared
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Transfer
 from mhs.errors import TransferError
-from mhs.hops import HopFailure, HopRequest, too_large
+from mhs.http import heads
+from mhs.http.hops import HopFailure, HopRequest, too_large
 
 MOST_HEADER_LINES = 2000
 # libcurl calls back for every chunk in what it has read, be they of one byte each. Once the hop is

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import pycurl
 
-from mhs.hops import OnTrace
+from mhs.http.hops import OnTrace
 from mhs.text import one_line, redact
 
 _MARKS = {pycurl.INFOTYPE_HEADER_OUT: ">", pycurl.INFOTYPE_HEADER_IN: "<"}

@@ -8,7 +8,7 @@ from mhs.config import EngineSettings
 from mhs.engine.clock import Clock
 from mhs.engine.resolver.source import Addresses, Outcome, Problem, Source
 from mhs.engine.resolver.system import SystemSource
-from mhs.hops import HopFailure
+from mhs.http.hops import HopFailure
 from mhs.net.loop import Loop, Timer
 
 _REMEMBERED = 10_000

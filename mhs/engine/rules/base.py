@@ -7,14 +7,14 @@ plan's rules in order, and acts on the first answer that isn't None or Proceed.
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Protocol
 
-from mhs import heads
-from mhs.hops import HopFailure, HopRequest, Redirect
-from mhs.limits.flights import Flights
+from mhs.http import heads
+from mhs.http.hops import HopFailure, HopRequest, Redirect
+from mhs.http.urls import Origin
+from mhs.limits.single_flight import SingleFlight
 from mhs.net.loop import Loop
 from mhs.net.threads import Threads
 from mhs.request import Options
 from mhs.result import Result
-from mhs.urls import Origin
 
 _FAILURES_OF_A_BODY = ("truncated", "reset", "protocol", "decoding", "stalled")
 
@@ -149,7 +149,7 @@ class Services(NamedTuple):
 
     loop: Loop
     threads: Threads
-    flights: Flights
+    flights: SingleFlight
     fetch: Fetch
     pause_host: Callable[[str, float], None]
     # Given a port and whether only public addresses will do, the guard's test of an address.

@@ -33,11 +33,11 @@ class RuleBook:
 
             self._cache = cache.SharedCache(settings, services)
 
-    def rules_for(self, options: Options, is_errand: bool = False) -> list[HopRule]:
-        """An errand, such as fetching robots.txt, obeys that file only if its options say so."""
+    def rules_for(self, options: Options, is_internal: bool = False) -> list[HopRule]:
+        """A request of the engine's own obeys robots.txt only if its options say so."""
         settings = self._settings
         rules = self._always.copy()
-        if options.robots or (settings.robots and not is_errand):
+        if options.robots or (settings.robots and not is_internal):
             rules.append(self._robots_rule(options))
         if self._cache:  # after the rules that refuse, which so apply to a stored page too
             rules.append(self._cache.rule_for(options))

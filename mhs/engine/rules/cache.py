@@ -9,8 +9,8 @@ from mhs.cache import Cache, Hit, Query
 from mhs.config import EngineSettings
 from mhs.engine.rules.base import Answer, Hop, HopControl, HopRule, Services, Verdict
 from mhs.engine.rules.cache_miss import CacheMiss, Unshareable
-from mhs.heads import ACCEPTED_ENCODINGS
-from mhs.hops import HopRequest, cookie_header, without_usual_host
+from mhs.http.heads import ACCEPTED_ENCODINGS
+from mhs.http.hops import HopRequest, cookie_header, without_usual_host
 from mhs.request import Options
 from mhs.result import Result
 

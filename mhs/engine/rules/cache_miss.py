@@ -10,7 +10,6 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 
-from mhs import heads
 from mhs.cache import Fate, Hit, Miss
 from mhs.engine.rules.base import (
     Answer,
@@ -24,7 +23,8 @@ from mhs.engine.rules.base import (
     Verdict,
 )
 from mhs.errors import FAILURES
-from mhs.hops import HopRequest
+from mhs.http import heads
+from mhs.http.hops import HopRequest
 from mhs.limits.messages import Outcome
 from mhs.net.loop import Loop, Timer
 

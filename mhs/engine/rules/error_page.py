@@ -1,8 +1,8 @@
 """An error status counts for more than what becomes of its page."""
 
-from mhs import heads
 from mhs.engine.rules.base import Hop, HopRule, Reply
-from mhs.hops import HopFailure
+from mhs.http import heads
+from mhs.http.hops import HopFailure
 
 _PROXY_CHALLENGE = 407
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from mhs.config.hosts import PatternIndex
 from mhs.engine.rules.base import Hop, HopControl, HopRule
-from mhs.hops import HopFailure, place_of
+from mhs.http.hops import HopFailure, place_of
 
 _LONGEST_NAME = 255
 

@@ -1,9 +1,9 @@
 """Following redirects."""
 
-from mhs import heads, hops
 from mhs.engine.rules.base import Hop, HopRule, Reply
 from mhs.errors import TransferError
-from mhs.hops import HopFailure, Redirect
+from mhs.http import heads, hops
+from mhs.http.hops import HopFailure, Redirect
 
 
 class RedirectRule(HopRule):

@@ -7,7 +7,7 @@ from mhs.config import EngineSettings
 from mhs.engine.rules.base import Hop, HopRule, Reply, Retry
 from mhs.engine.rules.error_page import error_status_stands
 from mhs.errors import FAILURES
-from mhs.heads import TRANSIENT_STATUSES
+from mhs.http.heads import TRANSIENT_STATUSES
 
 PauseHost = Callable[[str, float], None]
 

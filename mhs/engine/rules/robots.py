@@ -1,6 +1,6 @@
 """Obeying robots.txt, on every hop. A hop waits, without a slot, until its origin's file is known.
 
-One engine fetches a file, and the others get its text from the board of flights. Requests share a
+One engine fetches a file, and the others get its text from the scheduler. Requests share a
 file unless they reach the origin in different ways, or with different logins.
 """
 
@@ -11,10 +11,10 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from mhs import heads, robots
 from mhs.cache import is_private_header
 from mhs.engine.rules.base import Hop, HopControl, HopRule, Parked, Proceed, Services, Verdict
-from mhs.hops import HopFailure, HopRequest, without_usual_host
+from mhs.http import heads, robots
+from mhs.http.hops import HopFailure, HopRequest, without_usual_host
 from mhs.limits.messages import Outcome
 from mhs.request import Options
 from mhs.result import Result
@@ -43,7 +43,7 @@ class _File:
         self.size = _BYTES_PER_FILE + len(text)
 
 
-class _Asker(NamedTuple):
+class _Agent(NamedTuple):
     """How a request asks for the files that it needs."""
 
     request: HopRequest
@@ -168,8 +168,8 @@ class RobotsRule(HopRule):
             options.retries, options.timeout, options.stall_timeout, options.connect_timeout
         )
         self._patience = _patience(self._options)
-        self._request: HopRequest | None = None  # the latest, for which `_asker` holds
-        self._asker: _Asker
+        self._request: HopRequest | None = None  # the latest, for which `_agent` holds
+        self._agent: _Agent
 
     def before(self, hop: Hop, control: HopControl) -> Verdict:
         origin = hop.origin
@@ -177,16 +177,16 @@ class RobotsRule(HopRule):
             return None
         request = without_usual_host(hop.request, origin) if hop.request.headers else hop.request
         if request != self._request:
-            self._request, self._asker = request, _asker(request, self._user_agent)
-        asker = self._asker
-        key = f"robots {origin.prefix} {asker.identity}"
-        judge = partial(self._judge, hop, control, key, asker.token)
+            self._request, self._agent = request, _agent_of(request, self._user_agent)
+        agent = self._agent
+        key = f"robots {origin.prefix} {agent.identity}"
+        judge = partial(self._judge, hop, control, key, agent.token)
         if file := self._files.find(key, self._patience):
             return judge(file)
         fetch = self._files.fetches.get(key)
         if fetch is None:
             url = f"{origin.prefix}/robots.txt"
-            fetch = _Fetch(self._files, key, url, asker.request, self._options)
+            fetch = _Fetch(self._files, key, url, agent.request, self._options)
             self._files.fetches[key] = fetch
         fetch.waiting[control] = judge
         return Parked(partial(fetch.forget, control), f"the robots.txt of {origin.host}")
@@ -223,7 +223,7 @@ def _patience(options: Options) -> float:
     return min(filter(None, (options.timeout, options.stall_timeout, options.connect_timeout)))
 
 
-def _asker(request: HopRequest, user_agent: str) -> _Asker:
+def _agent_of(request: HopRequest, user_agent: str) -> _Agent:
     """The file is asked for with what says who asks, and with nothing that is about one page."""
     agents = [pair for pair in request.headers if pair[0].lower() == "user-agent"]
     private = [p for p in request.headers if is_private_header(p[0]) and p[0].lower() != "cookie"]
@@ -237,7 +237,7 @@ def _asker(request: HopRequest, user_agent: str) -> _Asker:
         access=request.access,
         on_trace=request.on_trace,
     )
-    return _Asker(for_the_file, identity, _token(agents[0][1][:1000] if agents else user_agent))
+    return _Agent(for_the_file, identity, _token(agents[0][1][:1000] if agents else user_agent))
 
 
 _token = lru_cache(maxsize=64)(robots.product_token)

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import partial
 
 from mhs.limits.broker import Broker
-from mhs.limits.flights import Board
 from mhs.limits.messages import Join, Leave, Need, Outcome, Pause, StillLeading
+from mhs.limits.single_flight import Elector
 from mhs.net.loop import Loop
 from mhs.server import messages
 from mhs.server.control import ControlSocket
@@ -42,7 +42,7 @@ class Pool:
         self._on_change = on_change
         self._on_loss = on_loss
         self._broker = Broker(loop, lambda host: current().config.host_limits(host))
-        self._board = Board(loop)
+        self._elector = Elector(loop)
 
     def fork(self, generation: Generation, reason: str) -> None:
         """Raises OSError."""
@@ -148,7 +148,7 @@ class Pool:
         child.sock.close()
         self.children.remove(child)
         self._broker.detach(child.link.send)
-        self._board.detach(child.link.send)
+        self._elector.detach(child.link.send)
         self.census.bury(child)
         self.announce_ports(self._current())
         if child.leaving and code == 0:
@@ -171,7 +171,7 @@ class Pool:
                 self._broker.receive(child.link.send, message)
                 return
             case Join() | StillLeading() | Leave() | Outcome():
-                self._board.receive(child.link.send, message)
+                self._elector.receive(child.link.send, message)
                 return
             case messages.StatusWanted():
                 self.census.ask(lambda status: child.link.send(messages.ServerStatus(status)))

@@ -17,7 +17,7 @@ from mhs.engine.plan import NO_LIMIT, make_plan
 from mhs.engine.queue import Identity
 from mhs.engine.rules.book import RuleBook
 from mhs.engine.transfer import ClientState, Control, Transfer
-from mhs.hops import HopRequest
+from mhs.http.hops import HopRequest
 from mhs.request import Options
 from mhs.result import Result
 
@@ -62,7 +62,7 @@ class _Start:
         self._on_done(result)
 
 
-class Errands:
+class InternalRequests:
     def __init__(self, engine: _Engine) -> None:
         self._engine = engine
 
@@ -86,7 +86,7 @@ class Errands:
         `request` says what is sent, and `options` say the rest.
         """
         engine, client = self._engine, self._client
-        plan = make_plan(options, engine.config, engine.rule_book, CookieJar(), is_errand=True)
+        plan = make_plan(options, engine.config, engine.rule_book, CookieJar(), is_internal=True)
         start = _Start(engine.store, most, on_done)
         transfer = start.transfer = Transfer(client, url, start.done, None, start)
         max_body = plan.max_body if most == NO_LIMIT else NO_LIMIT

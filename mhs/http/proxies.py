@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
-from mhs import urls
 from mhs.errors import RequestError, TransferError
+from mhs.http import urls
 
 _PROXY = re.compile(
     r"(?:(?P<scheme>https?|socks4a?|socks5h?)://)?(?!.*://)(?:(?P<login>.*)@)?"

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mhs import urls
 from mhs.cookies import CookieJar, Place, cookies_in
 from mhs.errors import TransferError
-from mhs.proxies import Proxy
-from mhs.urls import Credentials, Origin
+from mhs.http import urls
+from mhs.http.proxies import Proxy
+from mhs.http.urls import Credentials, Origin
 
 _LOWER_CASE_ESCAPE = re.compile(r"[^?]*%(?:[a-f][0-9a-fA-F]|[0-9A-F][a-f])").match
 

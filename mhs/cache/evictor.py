@@ -21,7 +21,7 @@ _USES_AFTER_GROWTH, _USES_EVERY = 0.02, 60.0
 _LARGEST_SPARE = 64 * space.UNIT
 
 
-class Keeper:
+class Evictor:
     def __init__(self, folder: Folder, max_size: int) -> None:
         self._folder, self._max_size = folder, max_size
         self._tally = space.Tally(folder)
@@ -34,7 +34,7 @@ class Keeper:
         self._full_since: float | None = None
         self._wake, self._swept = threading.Event(), threading.Event()
         self._closing = self._stopped = False
-        self._thread = threading.Thread(target=self._run, name="mhs-cache-keeper", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="mhs-cache-evictor", daemon=True)
         self._thread.start()
 
     def note_use(self, path: str) -> None:

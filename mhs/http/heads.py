@@ -4,7 +4,7 @@ import re
 from collections.abc import MutableSequence
 from urllib.parse import quote_from_bytes
 
-from mhs.hops import HopFailure
+from mhs.http.hops import HopFailure
 
 ACCEPTED_ENCODINGS = "gzip, deflate, br"
 REDIRECTS = frozenset({301, 302, 303, 307, 308})

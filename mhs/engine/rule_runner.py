@@ -13,28 +13,36 @@ from mhs.engine.outcomes import hop_of
 from mhs.engine.queue import FairQueue
 from mhs.engine.rules.base import Answer, Decision, Parked, Proceed, Verdict
 from mhs.engine.transfer import ClientState, Transfer
-from mhs.hops import HopFailure
+from mhs.http.hops import HopFailure
 from mhs.net.loop import Loop
 
 
-class Asking:
+class RuleCheck:
     """One hop's way past the rules. They see it as their HopControl."""
 
-    __slots__ = ("_asker", "_crawl_delay", "_decide", "_next_rule", "first", "parked", "transfer")
+    __slots__ = (
+        "_crawl_delay",
+        "_decide",
+        "_next_rule",
+        "_rule_runner",
+        "first",
+        "parked",
+        "transfer",
+    )
 
-    def __init__(self, asker: "Asker", transfer: Transfer, first: bool) -> None:
+    def __init__(self, rule_runner: "RuleRunner", transfer: Transfer, first: bool) -> None:
         self.transfer = transfer
         self.first = first  # whether it goes to the front of each queue
         self.parked: Parked | None = None  # until the rule that parked it has decided
-        self._asker = asker
+        self._rule_runner = rule_runner
         self._next_rule = 0
         self._decide: Decision | None = None
         self._crawl_delay = 0.0
 
     def resume(self, decide: Decision) -> None:
-        if self.transfer.asking is self:
+        if self.transfer.rule_check is self:
             self._decide = decide
-            self._asker.wait_for_turn(self)
+            self._rule_runner.wait_for_turn(self)
 
     def hurry(self) -> bool:
         transfer, self.first = self.transfer, True
@@ -43,12 +51,12 @@ class Asking:
             queue.waiting.move_to_end(transfer, last=False)
             if 0 < queue.client.per_origin <= queue.running:
                 return False
-        elif transfer.asking is self and self._decide:
-            self._asker.wait_for_turn(self)
+        elif transfer.rule_check is self and self._decide:
+            self._rule_runner.wait_for_turn(self)
         return not (transfer.paused or transfer.client.queue.paused)
 
     def cancel(self) -> None:
-        self._asker.forget(self)
+        self._rule_runner.forget(self)
         parked, self.parked, self._decide = self.parked, None, None
         if parked:
             parked.on_cancel()
@@ -76,7 +84,7 @@ class Asking:
         return self._crawl_delay
 
 
-class Asker:
+class RuleRunner:
     def __init__(
         self,
         loop: Loop,
@@ -91,33 +99,33 @@ class Asker:
         self._batch = batch
         self._end_without_hop = end_without_hop
         self._is_behind = is_behind
-        self._waiting: dict[ClientState, OrderedDict[Asking, None]] = {}
+        self._waiting: dict[ClientState, OrderedDict[RuleCheck, None]] = {}
         self._turns: OrderedDict[ClientState, None] = OrderedDict()
         self._due = False
 
     def submit(self, transfer: Transfer, first: bool) -> None:
         """Queue the present hop in the end, unless a rule wants otherwise."""
         if transfer.plan.rules.before:
-            asking = transfer.asking = Asking(self, transfer, first)
-            self.wait_for_turn(asking)
+            check = transfer.rule_check = RuleCheck(self, transfer, first)
+            self.wait_for_turn(check)
         else:
             self._queue(transfer, first, 0)
 
-    def wait_for_turn(self, asking: Asking) -> None:
-        client = asking.transfer.client
+    def wait_for_turn(self, check: RuleCheck) -> None:
+        client = check.transfer.client
         waiting = self._waiting.get(client)
         if waiting is None:
             waiting = self._waiting[client] = OrderedDict()
             self.resume(client)
-        waiting[asking] = None
-        if asking.first:
-            waiting.move_to_end(asking, last=False)
+        waiting[check] = None
+        if check.first:
+            waiting.move_to_end(check, last=False)
 
-    def forget(self, asking: Asking) -> None:
-        client = asking.transfer.client
+    def forget(self, check: RuleCheck) -> None:
+        client = check.transfer.client
         waiting = self._waiting.get(client)
-        if waiting and asking in waiting:
-            del waiting[asking]
+        if waiting and check in waiting:
+            del waiting[check]
             if not waiting:
                 del self._waiting[client]
 
@@ -141,26 +149,26 @@ class Asker:
                 waiting = self._waiting.get(client)
                 if not waiting or client.queue.paused or self._is_behind(client):
                     continue
-                asking = waiting.popitem(last=False)[0]
+                check = waiting.popitem(last=False)[0]
                 if waiting:
                     turns[client] = None
                 else:
                     del self._waiting[client]
-                self._ask(asking)
+                self._ask(check)
         finally:  # an embedded client's callback may raise
             self._due = bool(turns)
             if turns:
                 self._loop.call_later(0, self._serve)
 
-    def _ask(self, asking: Asking) -> None:
-        transfer, verdict = asking.transfer, asking.ask()
+    def _ask(self, check: RuleCheck) -> None:
+        transfer, verdict = check.transfer, check.ask()
         if isinstance(verdict, Parked):
             return
-        transfer.asking = None
+        transfer.rule_check = None
         if isinstance(verdict, tuple):
             self._end_without_hop(transfer, verdict)
         else:
-            self._queue(transfer, asking.first, verdict)
+            self._queue(transfer, check.first, verdict)
 
     def _queue(self, transfer: Transfer, first: bool, crawl_delay: float) -> None:
         transfer.queued_at = monotonic()

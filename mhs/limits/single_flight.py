@@ -4,7 +4,7 @@ Work that is under way is a *flight*, known by a key. Whoever joins it first lea
 others wait for its outcome. If the leader leaves without one, or its engine dies or freezes, the
 next leads.
 
-The board runs beside the broker. It hears of a flight once from each engine, however many wait
+The elector runs beside the broker. It hears of a flight once from each engine, however many wait
 there. It can keep an outcome for a while, and then gives that to whoever comes late.
 """
 
@@ -16,17 +16,17 @@ from typing import NamedTuple, Protocol
 from mhs.limits.messages import (
     Awaited,
     Coordinator,
-    FromBoard,
+    FromElector,
     Join,
     Lead,
     Leave,
     Outcome,
     StillLeading,
-    ToBoard,
+    ToElector,
 )
 from mhs.net.loop import Loop, Timer
 
-Member = Callable[[FromBoard], None]  # an engine, known by the function that sends to it
+Member = Callable[[FromElector], None]  # an engine, known by the function that sends to it
 
 _LONGEST_SILENCE = 1.0  # of a leader that others wait for
 _MOST_KEPT = 32 << 20  # characters of outcomes
@@ -39,7 +39,7 @@ class _Kept(NamedTuple):
     size: int
 
 
-class Board:
+class Elector:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._flights: dict[str, list[Member]] = {}  # the leader first
@@ -48,7 +48,7 @@ class Board:
         self._silent: set[Member] = set()  # leaders, since they were last asked
         self._roll_call: Timer | None = None
 
-    def receive(self, member: Member, message: ToBoard) -> None:
+    def receive(self, member: Member, message: ToElector) -> None:
         self._silent.discard(member)
         if isinstance(message, Join):
             self._join(member, message.key)
@@ -132,15 +132,15 @@ class _Flight:
         self.awaited = False  # by another engine
 
 
-class Flights:
+class SingleFlight:
     """One engine's side."""
 
     def __init__(self, loop: Loop, coordinator: Coordinator | None) -> None:
-        """Without a `coordinator`, it has a board of its own."""
-        self._send: Callable[[ToBoard], None] = coordinator or partial(
-            Board(loop).receive, lambda message: loop.call_soon(partial(self.receive, message))
+        """Without a `coordinator`, it has an elector of its own."""
+        self._send: Callable[[ToElector], None] = coordinator or partial(
+            Elector(loop).receive, lambda message: loop.call_soon(partial(self.receive, message))
         )
-        # A flight stays here until the board has answered, even if all have left it.
+        # A flight stays here until the elector has answered, even if all have left it.
         self._flights: dict[str, _Flight] = {}
 
     def join(self, key: str, participant: Participant) -> None:
@@ -167,7 +167,7 @@ class Flights:
             self._send(outcome)
             self.receive(outcome)
 
-    def receive(self, message: FromBoard) -> None:
+    def receive(self, message: FromElector) -> None:
         if isinstance(message, Awaited):
             self._send(StillLeading())
         flight = self._flights.get(message.key)
