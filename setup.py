@@ -50,6 +50,7 @@ setup(
         "pycares>=5.0",
         "ada-url>=1.15",
         "brotli>=1.2",
+        "cachetools>=5.3",
         "h11>=0.16",
         "prometheus-client>=0.20",
         "protego>=0.4",
