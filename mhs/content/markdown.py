@@ -84,11 +84,9 @@ def _from_html(page: "Document", url: str) -> PageText:
 
 
 def _open_shadow_roots(page: "Document") -> None:
-    """Unlike other templates, these are shown. The innermost go first."""
-    from turbohtml import parse_fragment
-
-    for template in reversed(page.select("template[shadowrootmode]")):
-        template.replace_with(parse_fragment(template.inner_html, positions=False))
+    """Unlike other templates, these are shown. Their nodes are moved, and never copied."""
+    for template in page.select("template[shadowrootmode]"):
+        template.replace_with(*template.children)
 
 
 def _content(page: "Document") -> list["Element"]:
@@ -168,9 +166,11 @@ def _move_links_out_of_code(part: "Element") -> None:
     for block in part.select("pre:has(a[href]):not(pre *)"):
         names = {link.attr("href"): link.text.strip() for link in block.select("a[href]")}
         listing = Element("p")
+        separator = "Links: "
         for url, name in names.items():
             if name and not name.isdigit():  # not the number of a line
-                listing.append(Text(", " if len(listing) else "Links: "))
+                listing.append(Text(separator))
+                separator = ", "
                 listing.append(Element("a", {"href": url}, [Text(name)]))
         block.insert_after(listing)
     for code in part.select(":is(code, kbd, samp, tt):has(a[href]):not(pre *)"):
