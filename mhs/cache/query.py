@@ -102,6 +102,10 @@ class Query:
         values = fields.members(self._sent[name])
         if name in _ANY_ORDER_OR_CASE:
             values = sorted(value.lower().replace(b" ", b"") for value in values)
+        if name == b"accept-encoding" and values == [b"br", b"deflate", b"gzip", b"zstd"]:
+            # Stored entries are named after the default without zstd. Sharing them is safe,
+            # since `codings` keeps a body from a request that doesn't accept its coding.
+            values = values[:-1]
         return name + b":" + b",".join(values)
 
 

@@ -13,15 +13,15 @@ from mhs.http import heads
 from mhs.request import UNLESS_ARCHIVE, Decode
 from mhs.result import Headers
 
-# Stands for gzip where only the body tells if the server has compressed the archive once more.
-GZIP_ARCHIVE = b"gzip archive"
+# These stand for a coding where only the body tells if the server has packed an archive once more.
+GZIP_ARCHIVE, ZSTD_ARCHIVE = b"gzip archive", b"zstd archive"
 
-_GZIP = (b"gzip", b"x-gzip")
+_ARCHIVES = {b"gzip": [GZIP_ARCHIVE], b"x-gzip": [GZIP_ARCHIVE], b"zstd": [ZSTD_ARCHIVE]}
 # For each coding, the endings of files and the media types that are packed that way by nature.
 _PACKED = {
     b"gzip": re.compile(r"(\.(gz|tgz|svgz)|/(x-)?(gzip|gunzip|tgz|(gtar-|gzip-)?compressed))$"),
     b"br": re.compile(r"(\.br|/x-brotli)$"),
-    b"zstd": re.compile(r"(\.t?zst|/zstd)$"),
+    b"zstd": re.compile(r"(\.t?zst|/(x-)?zstd)$"),
     b"compress": re.compile(r"(\.z|/x-compress)$"),
 }
 _PACKED_PAGE = re.compile(r"\.html?\.\w+$")
@@ -39,7 +39,7 @@ def to_undo(decode: Decode, head: bytes, urls: Iterable[str]) -> list[bytes]:
         return []
     keeps_archives = decode == UNLESS_ARCHIVE and status < heads.FIRST_ERROR_STATUS
     if keeps_archives and _is_archive(names[0], Headers(head), urls):
-        return [GZIP_ARCHIVE, *names[1:]] if names[0] in _GZIP else names[1:]
+        return _ARCHIVES.get(names[0], []) + names[1:]
     return names
 
 

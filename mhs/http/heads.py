@@ -6,7 +6,7 @@ from urllib.parse import quote_from_bytes
 
 from mhs.http.hops import HopFailure
 
-ACCEPTED_ENCODINGS = "gzip, deflate, br"
+ACCEPTED_ENCODINGS = "gzip, deflate, br, zstd"
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 OK, PARTIAL_CONTENT, NOT_MODIFIED, RANGE_NOT_SATISFIABLE = 200, 206, 304, 416
 FIRST_ERROR_STATUS, UNAUTHORIZED = 400, 401

@@ -229,6 +229,13 @@ def test_a_coding_that_the_request_does_not_accept_is_a_miss(rig):
     assert rig.source(query("Accept-Encoding: gzip, br")) == "hit"
 
 
+def test_a_zstd_body_goes_only_to_a_request_that_accepts_it(rig):
+    default = query("Accept-Encoding: gzip, deflate, br, zstd")
+    rig.store(FRESH, "Vary: Accept-Encoding", "Content-Encoding: zstd", asked=default)
+    assert rig.source(default) == "hit"
+    assert rig.source(query("Accept-Encoding: gzip, deflate, br")) != "hit"
+
+
 def test_the_files_are_private_and_hold_no_secret(rig, folder):
     asked = query("Cookie: secret", "A: secret", private=[b"secret"])
     rig.store(FRESH, "Vary: A", "Set-Cookie: secret", asked=asked, url=URL + "?secret", body=LARGE)

@@ -9,6 +9,7 @@ import pytest
 import mhs
 from tests.engine.helpers import raw
 from tests.support import content
+from tests.support.exchange import zstd
 from tests.support.routes import serve_file
 
 PLAIN = content(300) * 10
@@ -86,6 +87,14 @@ def test_an_archive_loses_what_was_added_on_the_way(client, origin, size, coding
     archive = gzip.compress(content(size), 1)
     origin.page("/kit.tgz", pack(archive), headers={"Content-Encoding": coding})
     assert saved(client, origin.url("/kit.tgz", chunked=1, piece=1 + size // 100)) == archive
+
+
+@pytest.mark.parametrize("size", [0, 100, 900_000])
+@pytest.mark.parametrize("pack", [bytes, zstd.compress], ids=["labelled", "packed again"])
+def test_a_zstd_archive_stays_as_it_was_published(client, origin, size, pack):
+    archive = zstd.compress(content(size))
+    origin.page("/kit.tar.zst", pack(archive), headers={"Content-Encoding": "zstd"})
+    assert saved(client, origin.url("/kit.tar.zst", chunked=1, piece=1 + size // 100)) == archive
 
 
 @pytest.mark.parametrize(

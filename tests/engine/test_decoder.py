@@ -13,12 +13,16 @@ from mhs.engine.body.decoder import Decoder
 from mhs.errors import TransferError
 from tests.engine.helpers import raw
 from tests.support import content
+from tests.support.exchange import zstd
 
+SKIPPABLE_FRAME = b"\x50\x2a\x4d\x18\x02\x00\x00\x00hi"
 PACKERS = [
     (b"gzip", lambda data: gzip.compress(data, 1)),
     (b"x-gzip", lambda data: gzip.compress(data[:5], 1) + gzip.compress(data[5:], 1)),
     (b"deflate", lambda data: zlib.compress(data, 1)),
     (b"deflate", lambda data: zlib.compress(data, 1)[2:-4]),
+    (b"zstd", lambda data: SKIPPABLE_FRAME + zstd.compress(data[:5]) + zstd.compress(data[5:])),
+    (b"zstd", zstd.compress),
     (b"br", lambda data: brotli.compress(data, quality=1)),
 ]
 LAYERS = st.lists(st.sampled_from(PACKERS), min_size=1, max_size=3)
@@ -67,7 +71,7 @@ def test_damage_raises_nothing_but_a_named_failure(layers, position, damage):
         assert decoder.size == sum(map(len, parts))
 
 
-@pytest.mark.parametrize("encoding", ["gzip", "br"])
+@pytest.mark.parametrize("encoding", ["gzip", "br", "zstd"])
 @pytest.mark.parametrize("framing", [{}, {"chunked": 1}])
 def test_compressed_pages(client, origin, encoding, framing):
     page = client.fetch(origin.url("/bytes/30000", encoding=encoding, **framing))
@@ -75,7 +79,7 @@ def test_compressed_pages(client, origin, encoding, framing):
     assert encoding in origin.requests[0].headers["accept-encoding"]
 
 
-@pytest.mark.parametrize("layer", [PACKERS[0], PACKERS[-1]], ids=["gzip", "br"])
+@pytest.mark.parametrize("layer", [PACKERS[0], *PACKERS[-2:]], ids=["gzip", "zstd", "br"])
 @pytest.mark.parametrize(("noise", "repeats"), [(0, 3000), (1_500_000, 0), (1_500_000, 3000)])
 def test_large_pages_reach_every_receiver(embed, connect, server, origin, layer, noise, repeats):
     body = content(noise) + b"".join(b"%d" % n * repeats for n in range(500))
@@ -111,7 +115,7 @@ def test_a_compressed_stream_that_breaks_off_is_truncated(client, origin, layer,
         (b"Content-Encoding: identity", b"ok", b"ok"),
         (b"Content-Encoding: gzip", b"", b""),
         (b"Content-Encoding: gzip", gzip.compress(b"ok", mtime=0)[:-8] + bytes(8), "decoding"),
-        (b"Content-Encoding: zstd", b"ok", "decoding"),
+        (b"Content-Encoding: compress", b"ok", "decoding"),
         (b"Content-Encoding: " + b"gzip," * 50, b"ok", "decoding"),
     ],
     ids=["junk", "layers", "identity", "empty", "checksum", "unknown", "too many layers"],
@@ -119,6 +123,25 @@ def test_a_compressed_stream_that_breaks_off_is_truncated(client, origin, layer,
 def test_odd_encodings(client, origin, header, wire, outcome):
     page = client.fetch(raw(origin, b"HTTP/1.0 200 OK\r\n%b\r\n\r\n%b" % (header, wire)))
     assert (page.error or page.body) == outcome
+
+
+@pytest.mark.parametrize(("window_log", "error"), [(23, None), (24, "decoding")])
+def test_the_window_of_every_zstd_frame_is_bounded(client, origin, window_log, error):
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: window_log})
+    packed = zstd.compress(b"first") + packer.compress(b"second") + packer.flush()
+    url = origin.page("/packed", packed, headers={"Content-Encoding": "zstd"})
+    assert client.fetch(url).error == error
+
+
+def test_a_zstd_bomb_stops_at_max_body_and_its_window_is_counted(client, origin):
+    bomb = zstd.compress(bytes(16 << 20)) * 1000
+    url = origin.page("/bomb", bomb, headers={"Content-Encoding": "zstd"})
+    assert client.fetch(url, max_body=2_000_000).error == "too_large"
+    decoder = Decoder([b"zstd"])
+    decoder.feed([bomb])
+    decoder.work(1)
+    assert len(decoder.take()) == 65536
+    assert 8 << 20 < decoder.memory < 9 << 20
 
 
 def test_the_body_of_a_redirect_is_not_decoded(client, origin):

@@ -193,7 +193,7 @@ def test_an_etag_goes_back_as_the_same_bytes(embed, connect, server, origin, tag
     "rest",
     [
         b"Content-Encoding: gzip\r\n\r\nthis is no gzip at all",
-        b"Content-Encoding: zstd\r\n\r\nbusy",
+        b"Content-Encoding: compress\r\n\r\nbusy",
         b"Content-Length: 99\r\n\r\nshort",
         b"\r\n" + b"more than max_body" * 10,
     ],

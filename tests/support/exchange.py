@@ -26,7 +26,16 @@ from urllib.parse import parse_qsl
 
 import brotli
 
-_ENCODERS = {"gzip": lambda data: gzip.compress(data, 1, mtime=0), "br": brotli.compress}
+try:
+    from compression import zstd
+except ImportError:
+    from backports import zstd
+
+_ENCODERS = {
+    "gzip": lambda data: gzip.compress(data, 1, mtime=0),
+    "br": brotli.compress,
+    "zstd": zstd.compress,
+}
 
 
 class Over(Exception):

@@ -5,10 +5,15 @@ keep a thousand times its read buffer, and a few dozen gzip bombs at once would 
 libcurl also takes a compressed stream that breaks off for a whole one.
 """
 
+import re
+import sys
 import zlib
 from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-from mhs.engine.codings import GZIP_ARCHIVE
+from mhs.engine.codings import GZIP_ARCHIVE, ZSTD_ARCHIVE
 from mhs.errors import TransferError
 from mhs.text import one_line
 
@@ -18,15 +23,19 @@ _MOST_LAYERS = 4
 _LARGEST_WINDOW = 16 << 20
 _TABLES = 32 * 1024  # what a layer takes besides its window
 _SMALL_BODY = 512 * 1024  # up to here, a window counts only as far as it has been filled
-_LONGEST_GZIP_HEADER = 4096
+_ZSTD_WINDOW_LOG = 23  # 8 MiB, the most that RFC 9659 lets a server use
+_ZSTD_BLOCK = 128 * 1024
 _GZIP_MARK = 0x1F
-_GZIP_START = b"\x1f\x8b\x08"
+_MAGIC_LENGTH = 4
 
 
 class _Zlib:
     """gzip and deflate. Servers mix the two up, so the first byte decides."""
 
     window = 32 * 1024
+    tables = _TABLES
+    magic = re.compile(rb"\x1f\x8b\x08")
+    longest_silence = 4096  # bytes of input that may come before the first output
 
     def __init__(self) -> None:
         self.busy = False  # whether `step` has more to give without new data
@@ -54,41 +63,88 @@ class _Zlib:
         self.busy = bool(self._rest) or (len(output) == _STEP and not self.whole)
         return output
 
+    @staticmethod
+    def open_file() -> tuple[Any, type[Exception]]:
+        """A decompressor for a file of this kind, and what it raises."""
+        return zlib.decompressobj(16 + zlib.MAX_WBITS), zlib.error
 
-class _GzipArchive(_Zlib):
-    """Passes a gzip file on as it is, unless another is inside: then that one is the file."""
+
+class _Zstd:
+    """A body may have several frames, and each may have a window of the largest size."""
+
+    window = 1 << _ZSTD_WINDOW_LOG
+    tables = 4 * _ZSTD_BLOCK  # with the buffers for a block's input and output
+    magic = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # or a skippable frame
+    longest_silence = 2 * _ZSTD_BLOCK  # a block is decoded only once it is whole
 
     def __init__(self) -> None:
-        super().__init__()
-        self._start = b""  # held back until it tells
-        self._packed_twice: bool | None = None
+        self.busy = self.whole = False
+        self._frame, self._error = self.open_file()
+        self._rest = b""
 
     def step(self, data: bytes) -> bytes:
-        if self._packed_twice is None:
+        if self.whole:
+            self._frame, _ = self.open_file()
+        frame = self._frame
+        try:
+            output: bytes = frame.decompress(self._rest + data, _STEP)
+        except self._error as error:
+            raise TransferError("decoding", f"the compressed body is broken: {error}") from None
+        self.whole, self._rest = frame.eof, frame.unused_data
+        self.busy = bool(self._rest) or not (self.whole or frame.needs_input)
+        return output
+
+    @staticmethod
+    def open_file() -> tuple[Any, type[Exception]]:
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+
+        bound: dict[int, int] = {zstd.DecompressionParameter.window_log_max: _ZSTD_WINDOW_LOG}
+        return zstd.ZstdDecompressor(options=bound), zstd.ZstdError
+
+
+class _Archive:
+    """Passes a packed file on as it is, unless another of its kind is inside: that is the file."""
+
+    def __init__(self, kind: type[_Zlib | _Zstd]) -> None:
+        self.busy = self.whole = False
+        self.window, self.tables = kind.window, kind.tables
+        self._kind = kind
+        self._trial, self._error = kind.open_file()  # None once it has told what is inside
+        self._start = bytearray()  # held back until then
+        self._inside = b""
+        self._outer_layer: _Zlib | _Zstd | None = None  # if it is packed twice
+
+    def step(self, data: bytes) -> bytes:
+        if self._trial:
             self._start += data
-            self._packed_twice = _holds_gzip(self._start)
-            if self._packed_twice is None:
+            if not self._look_inside(data):
                 return b""
-            data, self._start = self._start, b""
-        if self._packed_twice:
-            return super().step(data)
-        self.whole = True
+            data, self._trial, self._start = bytes(self._start), None, bytearray()
+            if self._kind.magic.match(self._inside):
+                self._outer_layer = self._kind()
+        if layer := self._outer_layer:
+            data = layer.step(data)
+            self.busy, self.whole = layer.busy, layer.whole
+        else:
+            self.whole = True
         return data
 
-
-def _holds_gzip(start: bytes) -> bool | None:
-    """Whether a gzip stream that begins so has another inside. None: it's too early to tell."""
-    stream = zlib.decompressobj(16 + zlib.MAX_WBITS)
-    try:
-        inside = stream.decompress(start, len(_GZIP_START))
-    except zlib.error:
-        return False
-    if len(inside) < len(_GZIP_START) and not stream.eof and len(start) < _LONGEST_GZIP_HEADER:
-        return None
-    return inside == _GZIP_START
+    def _look_inside(self, data: bytes) -> bool:
+        """Whether all has been seen that there is to see of the content's first bytes."""
+        try:
+            self._inside += self._trial.decompress(data, _MAGIC_LENGTH - len(self._inside))
+        except self._error:
+            return True
+        silent = len(self._start) >= self._kind.longest_silence
+        return len(self._inside) == _MAGIC_LENGTH or self._trial.eof or silent
 
 
 class _Brotli:
+    tables = _TABLES
+
     def __init__(self) -> None:
         import brotli  # type: ignore[import-untyped]
 
@@ -117,12 +173,14 @@ def _brotli_window(first_byte: int) -> int:
     return 1 << (17 + exponent)
 
 
-_LAYERS: dict[bytes, type[_Zlib | _Brotli]] = {
+_LAYERS: dict[bytes, Callable[[], _Zlib | _Zstd | _Brotli | _Archive]] = {
     b"gzip": _Zlib,
     b"x-gzip": _Zlib,
-    GZIP_ARCHIVE: _GzipArchive,
+    GZIP_ARCHIVE: partial(_Archive, _Zlib),
     b"deflate": _Zlib,
     b"br": _Brotli,
+    b"zstd": _Zstd,
+    ZSTD_ARCHIVE: partial(_Archive, _Zstd),
 }
 
 
@@ -141,14 +199,15 @@ class Decoder:
         self._all_input: list[bytes] | None = []  # kept for `start_over`
         self._handled = 0  # bytes that have gone into or come out of any layer
         self._to_skip = 0
-        self.most_memory = len(names) * (_TABLES + _LARGEST_WINDOW)  # until the stream tells
+        self._tables = sum([layer.tables for layer in self._layers])
+        self.most_memory = self._tables + len(names) * _LARGEST_WINDOW  # until the stream tells
 
     @property
     def memory(self) -> int:
         """About how much it takes now. When busy, brotli may have filled its whole window."""
         if self.busy or self._handled > _SMALL_BODY:
             return self.most_memory
-        return min(self.most_memory, len(self._layers) * _TABLES + self._handled)
+        return min(self.most_memory, self._tables + self._handled)
 
     def start_over(self) -> None:
         """Free its memory. Later `work` decodes all again, and leaves out what it has given."""
@@ -193,7 +252,8 @@ class Decoder:
                 data, self._to_skip = data[self._to_skip :], max(0, self._to_skip - len(data))
                 self._output.append(data)
                 self.size += len(data)
-        self.most_memory = min(self.most_memory, sum([_TABLES + layer.window for layer in layers]))
+        windows = sum([layer.window for layer in layers])
+        self.most_memory = min(self.most_memory, self._tables + windows)
 
     def take(self) -> bytes:
         output, self._output = self._output, []

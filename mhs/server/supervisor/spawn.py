@@ -20,7 +20,14 @@ log = logging.getLogger("mhs")
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
 _PR_SET_PDEATHSIG = 1
-_IMPORTED_ON_FIRST_USE = ("brotli", "difflib", "pycares", "turbohtml.detect", "urllib.request")
+_IMPORTED_ON_FIRST_USE = (
+    "brotli",
+    "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
+    "difflib",
+    "pycares",
+    "turbohtml.detect",
+    "urllib.request",
+)
 
 # The child's copies of the scheduler's objects must never be finalised: they would close
 # descriptor numbers that have since been given to something else. They aren't, because the child
