@@ -7,16 +7,16 @@ import json
 from collections.abc import Callable
 
 from mhs.cookies import Cookie, cookie_from_json, cookie_to_json
+from mhs.errors import Cause
 from mhs.result import Facts, Progress, RedirectResponse, Result
 from mhs.text import one_line
 
 LARGEST_WHOLE_BODY = 256 * 1024
 ALIVE = b"alive - 0 0\n\n"
-# Asks for frames of these kinds. A server that has none takes this line for a comment.
-ASK_FOR_FRAMES = "#frames redirect cookie cache memory"
-GIVE_NAME = "#name "  # followed by the client's name; a comment likewise
-TAKEN = "#taken "  # followed by a position in the shared memory, or by "none"; likewise
-ASK_FOR_TRACE = "#trace"  # likewise
+ASK_FOR_FRAMES = "#frames redirect cookie cache cause memory"
+GIVE_NAME = "#name "  # followed by the client's name
+TAKEN = "#taken "  # followed by a position in the shared memory, or by "none"
+ASK_FOR_TRACE = "#trace"
 
 _LARGEST_COPIED = 8 * 1024
 _RESULT = b"result %b %d %d %d %b %d %d %d %d %d %d %d %b%b\n"
@@ -63,6 +63,10 @@ def redirect(id: bytes, response: RedirectResponse) -> bytes:
 
 def cache(id: bytes, source: str) -> bytes:
     return b"cache %b 0 0 %b\n\n" % (id, source.encode())
+
+
+def cause(id: bytes, finer: Cause) -> bytes:
+    return b"cause %b 0 0 %b\n\n" % (id, finer.value.encode())
 
 
 def memory(pid: int, descriptor: int, name: str) -> bytes:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from mhs.content.charset import find_charset
-from mhs.errors import FetchError
+from mhs.errors import Cause, FetchError, usual_cause
 from mhs.text import redact
 
 _BYTES_PER_REDIRECT = 200  # of memory, besides its URL and head
@@ -110,6 +110,7 @@ class Result:
         "cache",
         "error",
         "facts",
+        "finer_cause",
         "head",
         "message",
         "redirects",
@@ -132,6 +133,7 @@ class Result:
         self.status = status  # 0 when no response came
         self.error = error  # a name from mhs.errors.FAILURES
         self.message = message
+        self.finer_cause: Cause | None = None  # not public: `cause` reads it
         self.body = body
         self.head = head  # the status line and the header lines, as received
         self.facts = facts  # not public: the properties below read it
@@ -142,6 +144,14 @@ class Result:
     @property
     def ok(self) -> bool:
         return self.error is None
+
+    @property
+    def cause(self) -> Cause | None:
+        """What code branches on where `error` is too coarse. `message` is only for people.
+
+        For an error page that broke off, this is why it did.
+        """
+        return (self.finer_cause or usual_cause(self.error)) if self.error else None
 
     @property
     def headers(self) -> Headers:
@@ -210,9 +220,11 @@ class Result:
         return f"<Result {self.error or 'ok'} {self.status} {redact(self.url)}>"
 
 
-def failed(url: str, error: str, message: str) -> Result:
+def failed(url: str, error: str, message: str, cause: Cause | None = None) -> Result:
     """The result of a request that failed before any transfer."""
-    return Result(url, 0, error, message, b"", b"", Facts())
+    result = Result(url, 0, error, message, b"", b"", Facts())
+    result.finer_cause = cause
+    return result
 
 
 def charset_of(headers: Mapping[str, str], start: bytes) -> str:

@@ -2,11 +2,10 @@
 
 import io
 from collections.abc import Iterable
-from enum import Enum, auto
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from mhs.errors import FetchError, RequestError, ServerError
+from mhs.errors import Cause, FetchError, RequestError, ServerError
 
 LARGEST_UPLOAD = 256 << 20
 
@@ -94,62 +93,11 @@ def parse_head(head: bytes) -> Head:
     return Head(version, b"".join(reason).strip(), headers)
 
 
-class Cause(Enum):
-    """Why an exchange failed, as finely as the libraries' exceptions tell."""
-
-    URL = auto()
-    SCHEME = auto()
-    DNS = auto()
-    CONNECT = auto()
-    CONNECT_TIMEOUT = auto()
-    PROXY = auto()
-    TLS = auto()
-    READ_TIMEOUT = auto()
-    RESET = auto()
-    ENDED_EARLY = auto()
-    PROTOCOL = auto()
-    OTHER = auto()
-
-
-_CAUSES = {
-    "bad_url": Cause.URL,
-    "bad_scheme": Cause.SCHEME,
-    "dns": Cause.DNS,
-    "connect": Cause.CONNECT,
-    "blocked": Cause.CONNECT,
-    "timeout": Cause.CONNECT_TIMEOUT,
-    "proxy": Cause.PROXY,
-    "tls": Cause.TLS,
-    "certificate": Cause.TLS,
-    "stalled": Cause.READ_TIMEOUT,
-    "reset": Cause.RESET,
-    "instance_lost": Cause.RESET,
-    "truncated": Cause.ENDED_EARLY,
-    "http_status": Cause.ENDED_EARLY,  # raised only for an error page that broke off
-    "protocol": Cause.PROTOCOL,
-}
-# Where an error's name covers several causes, only its message tells them apart.
-_FINER_CAUSES = {
-    ("timeout", "timed out after"): Cause.READ_TIMEOUT,
-    ("http_status", "timed out after"): Cause.READ_TIMEOUT,
-    ("http_status", "no data for"): Cause.READ_TIMEOUT,
-    ("http_status", "reset by peer"): Cause.RESET,
-    ("http_status", "exceeds max_body"): Cause.OTHER,
-    ("reset", "Empty reply"): Cause.ENDED_EARLY,
-    ("reset", "closed before a response"): Cause.ENDED_EARLY,
-}
-
-
 def cause_of(error: Exception) -> Cause:
     """Raises RequestError instead if mhs refuses the request itself, which no retry would mend."""
     if not isinstance(error, FetchError):
         return Cause.CONNECT if isinstance(error, ServerError) else Cause.OTHER
-    name, message = error.result.error, error.result.message
-    forbidden_option = name == "blocked" and message.startswith("the option ")
-    oversized = name == "too_large" and ("max_post" in message or "max_line" in message)
-    if name == "bad_request" or forbidden_option or oversized:
-        raise RequestError(f"mhs refuses this request: {message}") from None
-    for (known, words), cause in _FINER_CAUSES.items():
-        if name == known and words in message:
-            return cause
-    return _CAUSES.get(name, Cause.OTHER)
+    cause: Cause = error.result.cause
+    if cause is Cause.REQUEST:
+        raise RequestError(f"mhs refuses this request: {error.result.message}") from None
+    return cause

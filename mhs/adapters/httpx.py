@@ -10,7 +10,6 @@ from urllib.request import getproxies, proxy_bypass_environment  # type: ignore[
 
 from mhs.adapters.clients import AsyncClients, BlockingClients, Certificates, Destination, Lease
 from mhs.adapters.exchange import (
-    Cause,
     Upload,
     cause_of,
     parse_head,
@@ -19,7 +18,7 @@ from mhs.adapters.exchange import (
     seconds,
 )
 from mhs.client import aio, blocking
-from mhs.errors import ConfigError, Error, FetchError, RequestError, ServerError
+from mhs.errors import Cause, ConfigError, Error, FetchError, RequestError, ServerError
 
 try:
     import httpx

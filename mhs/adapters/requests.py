@@ -21,7 +21,6 @@ from urllib3.util.request import body_to_chunks
 
 from mhs.adapters.clients import CONFIGURED, BlockingClients, Certificates, Destination, Lease
 from mhs.adapters.exchange import (
-    Cause,
     Upload,
     cause_of,
     parse_head,
@@ -30,7 +29,7 @@ from mhs.adapters.exchange import (
     seconds,
 )
 from mhs.client.blocking import Reply
-from mhs.errors import ConfigError, Error, FetchError, ServerError
+from mhs.errors import Cause, ConfigError, Error, FetchError, ServerError
 
 __all__ = ["Adapter"]
 

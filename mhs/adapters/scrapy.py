@@ -18,9 +18,9 @@ from twisted.python.failure import Failure
 from twisted.web.iweb import UNKNOWN_LENGTH
 
 from mhs.adapters.clients import AsyncClients, Destination
-from mhs.adapters.exchange import Cause, cause_of, parse_head, proxy_url, request_options, seconds
+from mhs.adapters.exchange import cause_of, parse_head, proxy_url, request_options, seconds
 from mhs.client.aio import Reply
-from mhs.errors import ConfigError, Error, FetchError, RequestError
+from mhs.errors import Cause, ConfigError, Error, FetchError, RequestError
 from mhs.text import client_name
 
 __all__ = ["DownloadHandler"]

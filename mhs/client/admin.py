@@ -51,4 +51,4 @@ def read_tables(host: str, port: int, token: str, timeout: float) -> bytes:
         report = read_report(host, port, token, timeout, "hosts\n")
         if tables := report.text.partition(b"\n" + _TABLES)[2]:
             return _TABLES + tables
-    raise ServerError(f"the server at {host}:{port} lists no hosts; it may be an older version")
+    raise ServerError(f"the server at {host}:{port} has not sent its list of hosts")

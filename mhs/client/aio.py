@@ -18,7 +18,7 @@ from typing import Any, Generic, TypeVar
 from mhs.client.arguments import Arguments, check_concurrency
 from mhs.client.buffered import StreamedCall
 from mhs.client.calls import Backend, Call, Calls, closed_error
-from mhs.client.cookies import SessionCookies, check_cookies, note_answer
+from mhs.client.cookies import SessionCookies, check_cookies
 from mhs.client.download.destination import Destination
 from mhs.client.download.in_asyncio import run_job
 from mhs.client.download.job import Sources, make_job
@@ -292,13 +292,11 @@ class Client:
 
     async def cookies(self) -> list[Cookie]:
         """The session's cookies, oldest first."""
-        await self._probe_cookies()
         return list(self._driver.cookies.jar)
 
     async def set_cookies(self, cookies: Iterable[Cookie]) -> None:
         """Add these to the session's. From now on, the option `cookies` is true by default."""
         checked = check_cookies(cookies)
-        await self._probe_cookies()
         self._driver.backend.set_cookies(checked)
         self._driver.kick()
 
@@ -309,12 +307,6 @@ class Client:
     async def save_cookies(self, path: Path) -> None:
         """Write the session's cookies to a file in the Netscape format."""
         await asyncio.to_thread(write_cookies, path, await self.cookies())
-
-    async def _probe_cookies(self) -> None:
-        with _AsyncCalls(self._driver) as calls:
-            calls.backend.probe_cookies(calls)
-            if calls:
-                note_answer(await calls.wait(), self._driver.cookies)
 
     async def _fetch_all(
         self, urls: Iterable[str | Request], concurrency: int, options: Options

@@ -12,7 +12,7 @@ from mhs.client.arguments import Arguments, check_concurrency
 from mhs.client.blocking_calls import BlockingCalls
 from mhs.client.buffered import StreamedCall
 from mhs.client.calls import Calls
-from mhs.client.cookies import check_cookies, note_answer
+from mhs.client.cookies import check_cookies
 from mhs.client.download.destination import Destination
 from mhs.client.download.job import Sources, make_job
 from mhs.client.driver import Driver, embedded_driver, server_driver
@@ -188,7 +188,6 @@ class Client:
 
     def cookies(self) -> list[Cookie]:
         """The session's cookies, oldest first."""
-        self._probe_cookies()
         found: list[Cookie] = []
         self._driver.run(lambda _: found.extend(self._driver.cookies.jar))
         return found
@@ -196,7 +195,6 @@ class Client:
     def set_cookies(self, cookies: Iterable[Cookie]) -> None:
         """Add these to the session's. From now on, the option `cookies` is true by default."""
         checked = check_cookies(cookies)
-        self._probe_cookies()
         self._driver.run(lambda backend: backend.set_cookies(checked))
 
     def load_cookies(self, path: Path) -> None:
@@ -206,11 +204,6 @@ class Client:
     def save_cookies(self, path: Path) -> None:
         """Write the session's cookies to a file in the Netscape format."""
         write_cookies(path, self.cookies())
-
-    def _probe_cookies(self) -> None:
-        with BlockingCalls(self._driver) as calls:
-            probes = calls.wait(after=lambda calls: calls.backend.probe_cookies(calls))
-        note_answer(probes, self._driver.cookies)
 
     def _result_of(self, add_call: Callable[[Calls], object]) -> Result:
         with BlockingCalls(self._driver) as calls:

@@ -8,13 +8,12 @@ from collections import deque
 from typing import Any
 
 from mhs.client.calls import Call, Calls, OnProgress
-from mhs.errors import FetchError
+from mhs.errors import BROKEN_BODY, Cause, FetchError
 from mhs.http import heads
 from mhs.request import Options
 from mhs.result import Progress, Result
 
 _MOST_BUFFERED = 64 << 20  # reached only if a server doesn't keep to what it is granted
-_FAILURES_OF_A_BODY = ("truncated", "reset", "stalled", "timeout", "deadline", "decoding")
 
 
 class BufferedCall(Call):
@@ -150,14 +149,11 @@ class StreamedCall(BufferedCall):
         has_body = result.error in (None, "http_status")
         if has_body and result.body:
             self.events.append(result.body)
-        broke_off = result.error in _FAILURES_OF_A_BODY and result.status
+        broke_off = result.error in (*BROKEN_BODY, "timeout", "deadline") and result.status
         if not self.head and (has_body or (broke_off and not heads.defect(result.head))):
             self.head = result
 
     def check_end(self) -> None:
         """Raise FetchError unless the whole body has come."""
-        result = self.result
-        # An error page that broke off differs from a whole one only by what its message adds.
-        whole_error_page = result.message == f"HTTP status {result.status}"
-        if result.error and not whole_error_page:
-            raise FetchError(result)
+        if self.result.cause not in (None, Cause.STATUS):
+            raise FetchError(self.result)

@@ -37,9 +37,6 @@ class Backend(Protocol):
     def set_cookies(self, cookies: list[Cookie]) -> None:
         """Put them into the session's jar, and make using it the default."""
 
-    def probe_cookies(self, calls: "Calls") -> None:
-        """Add a call to `calls`, if it has yet to be found out whether cookies can be shared."""
-
     def limit_transfers(self, count: int) -> None:
         """Lower an embedded engine's max_transfers to `count`, or raise it back up to there."""
 

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import mmap
-import re
 import socket
 import struct
 from collections.abc import Callable, Iterable
@@ -11,14 +10,14 @@ from typing import Any
 
 from mhs import frames
 from mhs.client.calls import Call
-from mhs.client.cookies import CookieProbe
 from mhs.client.ring import open_ring
 from mhs.client.verbose import show_trace
 from mhs.cookies import Cookie, cookie_to_json
+from mhs.errors import Cause
 from mhs.net.loop import Loop
 from mhs.net.sockets import BufferedSocket
 from mhs.request import NO_OPTIONS, Options, Request, options_to_json
-from mhs.result import RedirectResponse, Result
+from mhs.result import RedirectResponse
 
 _LONGEST_DEFAULTS = 2048
 
@@ -52,9 +51,9 @@ class InstanceConnection(BufferedSocket):
         self._lines: list[str] = [frames.ASK_FOR_FRAMES]
         self._redirects: tuple[RedirectResponse, ...] = ()  # for the result that comes next
         self._cache: tuple[bytes, str] | None = None  # likewise: its id, and its source
+        self._cause: Cause | None = None  # likewise
         self._ring: mmap.mmap | None = None
         self._shared: tuple[int, int] | None = None  # the next frame's body: position and length
-        self._notice = ""  # the latest
         loop.call_soon(self._send_lines)
 
     def send(self, call: Call, options: Options) -> None:
@@ -150,10 +149,9 @@ class InstanceConnection(BufferedSocket):
                     result.redirects = self._redirects
                     if self._cache and self._cache[0] == id:
                         result.cache, self._cache = self._cache[1], None
-                    if result.error == "bad_request":
-                        self._explain_refusal(result)
+                    result.finer_cause = self._cause
                     call.finish(result)
-                self._redirects = ()
+                self._redirects, self._cause = (), None
             elif kind == b"shared":
                 self._shared = int(words[4]), int(words[5])
             elif kind == b"memory":
@@ -165,8 +163,8 @@ class InstanceConnection(BufferedSocket):
                 self._redirects += (frames.read_redirect(words, head),)
             elif kind == b"cookie":
                 self._on_cookie(self, frames.read_cookie(body))
-            elif kind == b"notice":
-                self._notice = b" ".join(words[4:]).decode(errors="replace")
+            elif kind == b"cause":
+                self._cause = Cause(words[4].decode())
             elif kind == b"trace":
                 show_trace(body.decode(errors="replace"))
             elif id.isdigit() and (call := calls.get(int(id))):
@@ -185,22 +183,11 @@ class InstanceConnection(BufferedSocket):
         start = position % len(self._ring)
         return self._ring[start : start + length]
 
-    def _explain_refusal(self, result: Result) -> None:
-        """This client checks its options, so a server that doesn't know one must be older."""
-        cause = self._notice if "defaults" in result.message else result.message
-        if unknown := re.search(r"unknown option ('\w+')", cause):
-            result.message = (
-                f"the server is older than this client, and lacks the option {unknown[1]}: "
-                "restart the server with this version of mhs"
-            )
-
     def on_closed(self) -> None:
         self._on_lost(self)
 
 
 def _as_json(call: Call, options: Options) -> dict[str, Any]:
-    if isinstance(call, CookieProbe):
-        return {"jar": []}
     fields = options_to_json(options)
     if call.on_progress:
         fields["progress"] = True

@@ -6,17 +6,14 @@ here, and goes on to the others. A new one starts with all that is here.
 
 from collections.abc import Iterable
 
-from mhs.client.calls import Call, Calls
 from mhs.cookies import Cookie, CookieJar, check_cookie
-from mhs.errors import RequestError, ServerError
-from mhs.request import NO_OPTIONS
+from mhs.errors import RequestError
 
 
 class SessionCookies:
     def __init__(self) -> None:
         self.jar = CookieJar()
         self.switched_on = False  # whether requests use the jar unless they say otherwise
-        self.server_has_them = False  # known to speak of cookies in stream mode
 
     def rebuild(self) -> None:
         """For a new back end. Ctrl-C may have left the jar halfway through a change."""
@@ -24,23 +21,6 @@ class SessionCookies:
         for cookie in self.jar:
             jar.add(cookie)
         self.jar = jar
-
-
-class CookieProbe(Call):
-    """Asks a server whether it knows of cookies. An older one would ignore them in silence."""
-
-    def __init__(self, calls: Calls) -> None:
-        super().__init__(calls, "", NO_OPTIONS, None, None, None)
-
-
-def note_answer(probes: list[Call], session: SessionCookies) -> None:
-    for probe in probes:
-        if probe.result.error == "bad_request":
-            raise ServerError(
-                "the server is older than this client, and can't share its cookies: "
-                "restart the server with this version of mhs"
-            )
-        session.server_has_them = probe.result.ok
 
 
 def check_cookies(cookies: Iterable[Cookie]) -> list[Cookie]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from mhs.client.calls import Call, Calls
+from mhs.client.calls import Call
 from mhs.client.cookies import SessionCookies
 from mhs.client.verbose import show_trace
 from mhs.config import Config
@@ -93,9 +93,6 @@ class Local:
         for cookie in cookies:
             self._cookies.jar.add(cookie)
         self._channel.set_cookies(cookies, switch_on=True)
-
-    def probe_cookies(self, calls: Calls) -> None:
-        pass
 
     def limit_transfers(self, count: int) -> None:
         self._engine.queue.set_capacity(count)

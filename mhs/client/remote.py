@@ -9,9 +9,9 @@ from dataclasses import replace
 from time import monotonic
 from zlib import crc32
 
-from mhs.client.calls import Call, Calls
+from mhs.client.calls import Call
 from mhs.client.connection import InstanceConnection
-from mhs.client.cookies import CookieProbe, SessionCookies
+from mhs.client.cookies import SessionCookies
 from mhs.client.handshake import Handshake, NotListening, OpenStream, Refused, Silent, Target
 from mhs.cookies import Cookie
 from mhs.errors import RequestError, ServerError
@@ -85,12 +85,7 @@ class Remote:
         for connection in self._connections.values():
             connection.send_cookies(cookies, switch_on=True)
 
-    def probe_cookies(self, calls: Calls) -> None:
-        if not self._cookies.server_has_them:
-            calls.start(CookieProbe(calls))
-
     def _got_cookie(self, source: InstanceConnection, cookie: Cookie) -> None:
-        self._cookies.server_has_them = True
         self._cookies.jar.add(cookie)
         for connection in self._connections.values():
             if connection is not source:

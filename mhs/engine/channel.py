@@ -13,7 +13,7 @@ from mhs.engine.queue import ClientQueue
 from mhs.engine.race import Race, cancel_in_steps
 from mhs.engine.sizes import options_overhead
 from mhs.engine.transfer import ClientState, Transfer
-from mhs.errors import FAILURES, TransferError
+from mhs.errors import FAILURES, Cause, TransferError
 from mhs.http.hops import OnTrace
 from mhs.net.backlog import Steps
 from mhs.net.loop import Timer
@@ -101,11 +101,12 @@ class Channel:
             plan = self._plan if options is self._options else self._plan_for(options)
             transfer.plan = plan
             if url_size > self._max_line:
-                raise TransferError("too_large", f"the URL exceeds max_line ({self._max_line})")
+                message = f"the URL exceeds max_line ({self._max_line})"
+                raise TransferError("too_large", message, Cause.REQUEST)
             size += plan.request_bytes
             engine.submit(transfer)
         except TransferError as error:
-            transfer.result = failed(request, error.name, str(error))
+            transfer.result = failed(request, error.name, str(error), error.cause)
             transfer.code = FAILURES[error.name].code
             engine.loop.call_soon(partial(engine.finish, transfer, transfer.result))
         transfer.request_bytes = size

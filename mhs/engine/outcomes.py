@@ -45,6 +45,7 @@ def qualify(transfer: Transfer, result: Result, failure: HopFailure | None) -> N
     """Give a result its error, if any, and take away a body that isn't wanted."""
     if failure:
         result.error, result.message, transfer.code = failure.name, failure.message, failure.code
+        result.finer_cause = failure.cause
     elif result.status > 399:
         result.error, result.message = "http_status", f"HTTP status {result.status}"
     if failure or transfer.plan.discard_body:

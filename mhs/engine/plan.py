@@ -7,7 +7,7 @@ from mhs.config import Config, EngineSettings
 from mhs.cookies import CookieJar
 from mhs.engine.rules.base import Rules
 from mhs.engine.rules.book import RuleBook
-from mhs.errors import TransferError
+from mhs.errors import Cause, TransferError
 from mhs.http.hops import Access, HopRequest, OnTrace
 from mhs.http.proxies import parse_proxy
 from mhs.request import Decode, Options, header_pairs, may_repeat
@@ -57,12 +57,15 @@ def _as_bytes(name: str, value: str) -> tuple[str, str]:
     return name, value.encode("latin-1").decode("ascii", "surrogateescape")
 
 
+def _refused(name: str, message: str) -> TransferError:
+    return TransferError(name, message, Cause.REQUEST)
+
+
 def _access(options: Options, engine: EngineSettings) -> Access | None:
     if options.proxy and not engine.allow_proxy:
-        raise TransferError("blocked", "the option proxy needs allow_proxy = yes in the config")
+        raise _refused("blocked", "the option proxy needs allow_proxy = yes in the config")
     if options.insecure and not engine.allow_insecure:
-        message = "the option insecure needs allow_insecure = yes in the config"
-        raise TransferError("blocked", message)
+        raise _refused("blocked", "the option insecure needs allow_insecure = yes in the config")
     proxy = parse_proxy(options.proxy) if options.proxy else None
     access = Access(proxy, bool(options.insecure), options.egress == "public")
     return access if any(access) else None
@@ -84,9 +87,9 @@ def make_plan(
     header_size = sum(len(name) + len(value) + 4 for name, value in headers)
     header_size += sum(map(len, auth or ()))
     if header_size > limits.max_header:
-        raise TransferError("too_large", f"the headers exceed max_header ({limits.max_header})")
+        raise _refused("too_large", f"the headers exceed max_header ({limits.max_header})")
     if body and len(body) > limits.max_post:
-        raise TransferError("too_large", f"the request body exceeds max_post ({limits.max_post})")
+        raise _refused("too_large", f"the request body exceeds max_post ({limits.max_post})")
     cookies = engine.cookies if options.cookies is None else options.cookies
     request = HopRequest(
         method=options.effective_method,

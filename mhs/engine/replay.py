@@ -76,7 +76,7 @@ class Replay:
             self._claim(decoder.most_memory)  # which shrinks once the stream has told its window
         self.size += len(data)
         if (self.size if decoder else self._whole) > plan.max_body:
-            raise TransferError(*too_large(plan.max_body)[:2])
+            raise too_large(plan.max_body).as_error()
         if self._read < self._whole or (decoder and decoder.busy):
             if not plan.discard_body:
                 pass_on(self.transfer, self.answer.head, data, store, self.answer.source)
@@ -235,7 +235,7 @@ class Replays:
             if not replay.step(self._store):
                 return
         except TransferError as error:
-            failure = HopFailure(error.name, str(error))
+            failure = HopFailure.of(error)
         except Exception as error:
             client.on_error(error)
             return

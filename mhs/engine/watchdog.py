@@ -15,6 +15,7 @@ from mhs.engine.clock import Clock
 from mhs.engine.curl.driver import CurlDriver
 from mhs.engine.plan import STALL_CHECKS
 from mhs.engine.transfer import Transfer
+from mhs.errors import Cause
 from mhs.http.hops import HopFailure
 from mhs.net.loop import Loop
 
@@ -97,7 +98,8 @@ class Watchdog:
         if plan.deadline and monotonic() >= transfer.submitted + plan.deadline:
             failure = HopFailure("deadline", f"the deadline of {plan.deadline:g} s passed")
         elif age is not None and plan.timeout and transfer.seconds_spent + age >= plan.timeout:
-            failure = HopFailure("timeout", f"timed out after {plan.timeout:g} s")
+            message = f"timed out after {plan.timeout:g} s"
+            failure = HopFailure("timeout", message, cause=Cause.READ_TIMEOUT)
         elif age is not None and plan.connect_timeout is not None and self._is_connecting(transfer):
             movement = _CONNECTING
             if 0 < plan.connect_timeout <= age:

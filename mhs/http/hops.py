@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mhs.cookies import CookieJar, Place, cookies_in
-from mhs.errors import TransferError
+from mhs.errors import Cause, TransferError
 from mhs.http import urls
 from mhs.http.proxies import Proxy
 from mhs.http.urls import Credentials, Origin
@@ -80,6 +80,14 @@ class HopFailure(NamedTuple):
     transient: bool | None = None  # whether a retry may help, if the name alone doesn't tell
     code: int = 0  # libcurl's, where that says more than the name
     resendable: bool = False  # whether the hop may simply be sent again
+    cause: Cause | None = None  # if it is finer than the name's usual one
+
+    @classmethod
+    def of(cls, error: TransferError) -> "HopFailure":
+        return cls(error.name, str(error), cause=error.cause)
+
+    def as_error(self) -> TransferError:
+        return TransferError(self.name, self.message, self.cause)
 
 
 class Redirect(NamedTuple):

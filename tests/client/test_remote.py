@@ -40,14 +40,6 @@ def test_the_wrong_port_is_named(connect, server):
             connect((server.host, port))
 
 
-def test_a_server_that_lacks_an_option_is_called_older(connect, server, origin, monkeypatch):
-    monkeypatch.setattr("mhs.client.connection.options_to_json", lambda _: {"novel": 1})
-    client = connect(server)
-    for page in client.download(origin.url(), io.BytesIO()), client.fetch(origin.url(), timeout=9):
-        assert page.error == "bad_request"
-        assert "older than this client, and lacks the option 'novel'" in page.message
-
-
 def test_token_and_another_ok_line(connect, make_server, origin, monkeypatch):
     server = make_server({"frontend:line": {"ok_line": "-0k-"}}, server={"token": "sesame"})
     with pytest.raises(mhs.ServerError, match="MHS_TOKEN"):

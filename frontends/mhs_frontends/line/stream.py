@@ -6,6 +6,7 @@ from typing import Any
 
 from mhs import RequestError, frames
 from mhs.cookies import Cookie, check_cookie, cookie_from_json
+from mhs.errors import Cause
 from mhs.frontend import Body, Job, LimitSettings, Transport
 from mhs.request import NO_OPTIONS, Options
 from mhs.result import Progress, Result, failed
@@ -28,6 +29,7 @@ from mhs_frontends.worker import SHORT_INPUT
 # Of a line that can't be parsed, at least the id can often be read.
 _LEADING_ID = re.compile(rb'\s*\{\s*"id"\s*:\s*(?:"([!#-\[\]-~]{1,64})"|(\d{1,18})\s*[,}])')
 _ASK_FOR_FRAMES = b"#frames "
+_OPTIONAL_FRAMES = {b"redirect", b"cache", b"cause", b"memory", b"cookie"}
 _ASK_FOR_TRACE = frames.ASK_FOR_TRACE.encode()
 _TAKEN = re.compile(frames.TAKEN.encode() + rb"(?:(\d{1,19})|none)\s*").fullmatch
 _GIVE_NAME = frames.GIVE_NAME.encode()
@@ -59,8 +61,7 @@ class StreamMode:
         )
         self._on_room = on_room
         self._count = 0
-        self._wants_redirects = False
-        self._wants_cache = False
+        self._wanted_frames: set[bytes] = set()
         self._ring = Ring(transport.write)
         self._share: frames.Share | None = None
         self._defaults: Options | None = NO_OPTIONS  # None after bad ones
@@ -83,11 +84,9 @@ class StreamMode:
             if line[:1] == b"{":
                 return self._take_object(line)
             if line.startswith(_ASK_FOR_FRAMES):
-                self._wants_redirects = b"redirect" in line.split()
-                self._wants_cache = b"cache" in line.split()
-                self._share = self._ring.share if b"memory" in line.split() else None
-                wants_cookies = b"cookie" in line.split()
-                self._transport.channel.watch_cookies(self._cookie if wants_cookies else None)
+                self._wanted_frames = wanted = _OPTIONAL_FRAMES.intersection(line.split())
+                self._share = self._ring.share if b"memory" in wanted else None
+                self._transport.channel.watch_cookies(self._cookie if b"cookie" in wanted else None)
             elif taken := _TAKEN(line):
                 if taken[1]:
                     self._ring.note_taken(int(taken[1]))
@@ -230,7 +229,13 @@ class StreamMode:
             channel.watch(job, self._progress)
 
     def _refuse(self, id: bytes, message: str, error: str = "bad_request") -> None:
+        if error == "too_large":
+            self._tell_cause(id, Cause.REQUEST)
         frames.write_result(self._write, id, failed("", error, one_line(message)))
+
+    def _tell_cause(self, id: bytes, cause: Cause) -> None:
+        if b"cause" in self._wanted_frames:
+            self._write(frames.cause(id, cause))
 
     def begin(self, id: bytes, head: Result) -> None:
         self._write(frames.head(id, head))
@@ -253,11 +258,13 @@ class StreamMode:
                 result.body = bytes(body)
             else:
                 self._transport.write_from(_in_chunks(id, result, body))
-        if result.redirects and self._wants_redirects:
+        if result.redirects and b"redirect" in self._wanted_frames:
             for response in result.redirects:
                 self._write(frames.redirect(id, response))
-        if result.cache and self._wants_cache:
+        if result.cache and b"cache" in self._wanted_frames:
             self._write(frames.cache(id, result.cache))
+        if result.finer_cause:
+            self._tell_cause(id, result.finer_cause)
         frames.write_result(self._write, id, result, self._share)
         if self.wants_room:
             self._on_room()

@@ -38,7 +38,7 @@ class Intake:
             self._backlog.write(b"".join(self._handle.take_chunks()))
         except TransferError as error:
             self._error = error.with_traceback(None)
-            self._handle.fail(HopFailure(error.name, str(error)))
+            self._handle.fail(HopFailure.of(error))
         return True
 
     def take(self, portion: int) -> list[bytes]:

@@ -15,7 +15,6 @@ from mhs.engine.curl.handle import Handle
 from mhs.engine.transfer import Transfer
 from mhs.errors import TransferError
 from mhs.http import heads
-from mhs.http.hops import HopFailure
 from mhs.result import Facts, Result
 
 _SAMPLE_EVERY = 0.25
@@ -40,10 +39,6 @@ def pass_on(
         transfer.sink.begin(result)
     if data and transfer in transfer.client.transfers:  # or else its sink has cancelled it
         transfer.sink.write(data)
-
-
-def _error(failure: HopFailure) -> TransferError:
-    return TransferError(failure.name, failure.message)
 
 
 class BodyPump:
@@ -99,7 +94,7 @@ class BodyPump:
         recorder = self._transfer.recorder
         replaced = bool(recorder and not recorder.begin(head, handle.contact()))
         if (handle.announced_length() or 0) > handle.most_on_the_wire():
-            raise _error(handle.too_large())
+            raise handle.too_large().as_error()
         leads_on = plan.follow_redirects and bool(heads.location(heads.status(head), head))
         self.unwanted = plan.discard_body or leads_on or replaced
         urls = self._transfer.url, self._transfer.target
@@ -113,7 +108,7 @@ class BodyPump:
         size = self._handle.bytes_kept_for_head()
         if size > 2 * ORDINARY_HEAD:
             if not self._account.claim(size - self._head_bytes):
-                raise _error(NO_ROOM_FOR_HEAD)
+                raise NO_ROOM_FOR_HEAD.as_error()
             self._head_bytes = size
 
     def pump(self, portion: int) -> None:
@@ -162,7 +157,7 @@ class BodyPump:
 
     def _check_size(self, size: int) -> None:
         if size > self._transfer.plan.max_body:
-            raise _error(self._handle.too_large())
+            raise self._handle.too_large().as_error()
 
     def finish(self, portion: int) -> tuple[bytes, int] | None:
         """At the hop's end: the rest of the body, and its whole size. None if there is too much."""
@@ -200,10 +195,10 @@ def deliver_end(transfer: Transfer, result: Result, store: Store) -> Body | None
             len(result.head)
         ):
             result.head = b""
-            raise _error(NO_ROOM_FOR_HEAD)
+            raise NO_ROOM_FOR_HEAD.as_error()
         if has_body:
             body.write(tail)
             return body
     except TransferError as error:
-        result.error, result.message = error.name, str(error)
+        result.error, result.message, result.finer_cause = error.name, str(error), error.cause
     return Body(store)

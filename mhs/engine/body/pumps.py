@@ -128,7 +128,7 @@ class Pumps:
         try:
             self._attend(handle)
         except TransferError as error:
-            handle.fail(HopFailure(error.name, str(error)))
+            handle.fail(HopFailure.of(error))
             self._end_hop(handle)
             self._driver.touch()
         except Exception as error:
@@ -173,7 +173,7 @@ class Pumps:
         try:
             end = pump.finish(portion)
         except TransferError as error:
-            handle.fail(HopFailure(error.name, str(error)))
+            handle.fail(HopFailure.of(error))
             return b"", handle.size
         finally:
             if portion:

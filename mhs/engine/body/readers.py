@@ -11,7 +11,6 @@ from time import monotonic
 from mhs.engine.body.store import Backlog, Store
 from mhs.engine.curl.handle import Handle
 from mhs.engine.transfer import ClientState, Transfer
-from mhs.errors import TransferError
 from mhs.http.hops import HopFailure
 from mhs.net.loop import Loop, Timer
 from mhs.result import Result
@@ -104,7 +103,7 @@ class SlowReaders:
         may_spool = self._store.has_room_to_read_ahead(client.account)
         overdue = bool(stall and self._is_overdue(handle, stall))
         if overdue and not may_spool:
-            raise TransferError(_NO_SPOOL_LEFT.name, _NO_SPOOL_LEFT.message)
+            raise _NO_SPOOL_LEFT.as_error()
         cost = handle.bytes_kept_while_paused()
         too_dear = not (stall or client.account.has_room(cost))
         if may_spool and (spooling or overdue or too_dear):

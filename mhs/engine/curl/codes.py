@@ -5,6 +5,7 @@ from collections.abc import Reversible
 
 import pycurl
 
+from mhs.errors import Cause
 from mhs.http.hops import HopFailure
 from mhs.text import one_line
 
@@ -39,7 +40,8 @@ def explain(code: int, message: str, proxied: bool) -> HopFailure:
         return HopFailure("proxy", "the proxy's URL is malformed", code=code)
     name = _name_of(code, message, proxied)
     message = one_line(message or pycurl.easy_strerror(code))
-    failure = HopFailure(name, message, code=code if name in _EXACT else 0)
+    cause = Cause.ENDED_EARLY if code == pycurl.E_GOT_NOTHING else None
+    failure = HopFailure(name, message, code=code if name in _EXACT else 0, cause=cause)
     return client_certificate_failure(failure) if _CERTIFICATE_ALERT.search(message) else failure
 
 

@@ -20,7 +20,7 @@ from mhs.engine.curl.tracer import Tracer
 from mhs.engine.routes import Route
 from mhs.engine.rules.base import Contact
 from mhs.engine.transfer import Transfer
-from mhs.errors import TransferError
+from mhs.errors import Cause
 from mhs.http import heads
 from mhs.http.hops import HopFailure, HopRequest, cookie_header, place_of
 
@@ -28,7 +28,9 @@ from mhs.http.hops import HopFailure, HopRequest, cookie_header, place_of
 ADDRESSES_LOST = HopFailure("dns", "libcurl has lost the host's addresses")
 
 _LARGEST_POOLED_BODY = 4096
-_UNANSWERED = HopFailure("reset", "the connection closed before a response came")
+_UNANSWERED = HopFailure(
+    "reset", "the connection closed before a response came", cause=Cause.ENDED_EARLY
+)
 _USUAL_STATUSES = {b"HTTP/1.1 200": 200, b"HTTP/2 200 \r": 200}  # quicker than parsing
 _URL = pycurl.URL
 
@@ -244,8 +246,7 @@ class Handle(Receiver):
         try:
             self.curl.pause(pycurl.PAUSE_CONT)
         except pycurl.error as error:
-            failure = self.failure or self._cause(*error.args)
-            raise TransferError(failure.name, failure.message) from None
+            raise (self.failure or self._cause(*error.args)).as_error() from None
         # Now, or all the hops that were resumed would be served in one call, however long it took.
         self._shared.multi.do_what_is_due()
 

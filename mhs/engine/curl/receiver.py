@@ -13,7 +13,6 @@ from mhs.engine.curl.options import READ_SIZE
 from mhs.engine.curl.shared import Shared
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Transfer
-from mhs.errors import TransferError
 from mhs.http import heads
 from mhs.http.hops import HopFailure, HopRequest, too_large
 
@@ -113,8 +112,7 @@ class Receiver:
         """Here, and in libcurl's own copy. Raises TransferError if that passes max_header."""
         size = sum(map(len, self.lines))
         if size > _MOST_HEADS * self._shared.max_header or len(self.lines) == MOST_HEADER_LINES:
-            failure = self._head_too_large()
-            raise TransferError(failure.name, failure.message)
+            raise self._head_too_large().as_error()
         return 2 * size + _LINE_OVERHEAD * len(self.lines)
 
     def _head_too_large(self) -> HopFailure:

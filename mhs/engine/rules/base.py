@@ -7,6 +7,7 @@ plan's rules in order, and acts on the first answer that isn't None or Proceed.
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Protocol
 
+from mhs.errors import BROKEN_BODY
 from mhs.http import heads
 from mhs.http.hops import HopFailure, HopRequest, Redirect
 from mhs.http.urls import Origin
@@ -15,8 +16,6 @@ from mhs.net.loop import Loop
 from mhs.net.threads import Threads
 from mhs.request import Options
 from mhs.result import Result
-
-_FAILURES_OF_A_BODY = ("truncated", "reset", "protocol", "decoding", "stalled")
 
 
 class Hop(NamedTuple):
@@ -41,7 +40,7 @@ class Reply(NamedTuple):
     def body_is_broken(self) -> bool:
         """Whether the whole head came, and only the server's body failed."""
         failure = self.failure
-        return bool(failure and failure.name in _FAILURES_OF_A_BODY and not heads.defect(self.head))
+        return bool(failure and failure.name in BROKEN_BODY and not heads.defect(self.head))
 
 
 class Parked(NamedTuple):

@@ -1,6 +1,7 @@
 """An error status counts for more than what becomes of its page."""
 
 from mhs.engine.rules.base import Hop, HopRule, Reply
+from mhs.errors import usual_cause
 from mhs.http import heads
 from mhs.http.hops import HopFailure
 
@@ -14,9 +15,9 @@ class ErrorPageRule(HopRule):
         return None
 
 
-def incomplete_error_page(status: int, cause: HopFailure) -> HopFailure:
-    lost = f"its page is incomplete: {cause.message}"
-    return HopFailure("http_status", f"HTTP status {status}; {lost}")
+def incomplete_error_page(status: int, failure: HopFailure) -> HopFailure:
+    message = f"HTTP status {status}; its page is incomplete: {failure.message}"
+    return HopFailure("http_status", message, cause=failure.cause or usual_cause(failure.name))
 
 
 def error_status_stands(hop: Hop, reply: Reply) -> bool:

@@ -21,4 +21,4 @@ class RedirectRule(HopRule):
         try:
             return hops.follow(hop.url, hop.origin, request, reply.status, location)
         except TransferError as error:
-            return HopFailure(error.name, str(error))
+            return HopFailure.of(error)
