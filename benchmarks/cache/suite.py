@@ -14,7 +14,10 @@ from benchmarks.processes import PATIENCE, free_ports, spawn, wait_for, worker
 from benchmarks.report import BenchmarkError, Table, note
 
 VERSION = "0.4.5"
-TARGETS = {"required": (138, 157), "optimal": (70, 86)}  # the least to pass, of so many
+TARGETS = {"required": (144, 157), "optimal": (72, 86)}  # the least to pass, of so many
+
+# The suite numbers and names its requests with these, which its tests expect no cache to look at.
+_BOOKKEEPING = {"cache_ignore_headers": "Req-Num, Test-ID, Test-Name"}
 
 _HOME = Path(sys.prefix) / f"http-cache-tests-{VERSION}"
 _PACKAGE = _HOME / "node_modules/http-cache-tests"
@@ -25,7 +28,7 @@ _DOCS = Path(__file__).parents[2] / "docs/cache.md"
 def measure(args, work):
     _install()
     note("cache: http-cache-tests, with the cache and without")
-    with_cache = _run(work, {"cache_dir": str(work / "suite-cache")})
+    with_cache = _run(work, {"cache_dir": str(work / "suite-cache"), **_BOOKKEEPING})
     without = _run(work, {})
     caption = (
         "Through a relay on `mhs.embedded`. As in the suite's own reports, a test counts only if "

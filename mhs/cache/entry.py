@@ -10,13 +10,16 @@ MOST_ADDRESSES = 64
 LARGEST_FILE = LARGEST_INLINE_BODY + 3 * LARGEST_HEAD  # a head's values are repeated before it
 
 _CHECKSUM = struct.Struct("<I")
-_NUMBERS = struct.Struct("<6dQH3?I")
+_NUMBERS = struct.Struct("<7dQH3?I")
+_LAYOUT = b"2:"  # the checksum covers this, which tells an entry from one of the first layout
+_NEVER = struct.pack("<d", 0)
 _LINES = 7
 
 
 class Entry(NamedTuple):
     """All that a lookup needs is worked out beforehand, so that a hit parses no header."""
 
+    asked: float  # when its request went out. 0 in the first layout.
     born: float  # the time at which its age was 0
     stored: float  # when it was whole, or last validated
     lifetime: float
@@ -38,6 +41,11 @@ class Entry(NamedTuple):
     head: bytes  # without Age and the final empty line
     body: bytes
 
+    @property
+    def owner_is_known(self) -> bool:
+        """The first layout's names left out most request headers, though any can be a secret."""
+        return bool(self.asked)
+
 
 def encode(entry: Entry, name: str) -> bytes:
     """The checksum covers the file's `name`, so that no entry can pass for another."""
@@ -52,21 +60,26 @@ def encode(entry: Entry, name: str) -> bytes:
         entry.body_id.encode(),
     )
     data = numbers + b"\n".join((*lines, entry.head + entry.body))
-    return _CHECKSUM.pack(crc32(data, crc32(name.encode()))) + data
+    return _checksum(_LAYOUT + name.encode(), data) + data
 
 
 def decode(data: bytes, name: str) -> Entry | None:
     """None if the data is damaged."""
-    if data[: _CHECKSUM.size] != _CHECKSUM.pack(
-        crc32(data[_CHECKSUM.size :], crc32(name.encode()))
-    ):
-        return None
+    checksum, data = data[: _CHECKSUM.size], data[_CHECKSUM.size :]
+    if checksum != _checksum(_LAYOUT + name.encode(), data):
+        if checksum != _checksum(name.encode(), data):
+            return None
+        data = _NEVER + data  # the first layout lacks `asked`
     try:
-        *numbers, head_size = _NUMBERS.unpack_from(data, _CHECKSUM.size)
-        lines = data[_CHECKSUM.size + _NUMBERS.size :].split(b"\n", _LINES)
+        *numbers, head_size = _NUMBERS.unpack_from(data)
+        lines = data[_NUMBERS.size :].split(b"\n", _LINES)
         sources, vary, variant, codings, etag, last_modified, body_id, rest = lines
         addresses = tuple(sources.decode().split(" "))
         texts = addresses, vary, variant.decode(), codings, etag, last_modified
         return Entry._make((*numbers, *texts, body_id.decode(), rest[:head_size], rest[head_size:]))
     except (struct.error, ValueError):
         return None
+
+
+def _checksum(label: bytes, data: bytes) -> bytes:
+    return _CHECKSUM.pack(crc32(data, crc32(label)))

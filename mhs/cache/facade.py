@@ -59,7 +59,7 @@ class Cache:
         if query.only_if_cached:
             return NOT_STORED
         validators = policy.validators(entry) if entry and not query.is_conditional else ()
-        may_merge = query.is_plain and not (query.no_cache or query.no_store)
+        may_merge = query.is_plain and not (query.must_ask_origin or query.no_store)
         flight_key = variant or first_name.partition("/")[2] if may_merge else None
         return Miss(self._context, url, query, trusts, validators, flight_key)
 

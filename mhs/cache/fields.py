@@ -10,6 +10,14 @@ from mhs.http import heads
 
 _LONGEST_TIME = 2**31  # seconds. RFC 9111 lets any greater number count as this.
 _LONGEST_DATE = 64
+# The three forms of RFC 9110, 5.6.7. The standard library alone would read much else too, and take
+# a zone that it doesn't know for GMT.
+_HTTP_DATE = re.compile(
+    rb"[a-z]{3}, \d\d [a-z]{3} \d{4} \d\d:\d\d:\d\d GMT"
+    rb"|[a-z]{3,6}day, \d\d-[a-z]{3}-\d\d \d\d:\d\d:\d\d GMT"
+    rb"|[a-z]{3} [a-z]{3} [ \d]\d \d\d:\d\d:\d\d \d{4}",
+    re.IGNORECASE,
+)
 _FOLD = re.compile(rb"\n[ \t]+")
 _MEMBER = re.compile(rb'(?:"(?:[^"\\]|\\.)*"?|[^,"])+')
 
@@ -80,12 +88,14 @@ def seconds(text: bytes | None) -> int | None:
 
 
 def date(text: bytes) -> float | None:
-    """None if `text` is not a date."""
+    """None if `text` is not an HTTP date."""
     return _date(text) if 0 < len(text) <= _LONGEST_DATE else None
 
 
 @lru_cache(maxsize=256)  # all responses of one second have the same Date
 def _date(text: bytes) -> float | None:
+    if not _HTTP_DATE.fullmatch(text):
+        return None
     try:
         moment = parsedate_to_datetime(text.decode("latin-1"))
         return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()

@@ -127,7 +127,7 @@ class Miss:
         hit, self._is_awaited = None, bool(on_stored)
         if self._not_modified:
             hit = self._freshen(self._not_modified, report)
-        elif entry := self._whole_entry():
+        elif not self._is_overtaken() and (entry := self._whole_entry()):
             upload, self._upload = self._upload, None
             name = self._store.name_of(self._url, self._query)
             entry = entry._replace(variant=self._store.variant_of(name, self._query, entry.vary))
@@ -161,6 +161,13 @@ class Miss:
         if entry and policy.stands_in_for_error(entry, self._query, self._context.clock()):
             return name, entry
         return None
+
+    def _is_overtaken(self) -> bool:
+        """Whether the answer to a later request has been stored while this one was under way."""
+        stored = self._entry and self._find()[1]
+        if not (self._entry and stored):
+            return False
+        return self._entry.asked < stored.asked <= self._context.clock()
 
     def _may_fit(self, head: Head) -> bool:
         length = head.first(b"content-length")
@@ -198,6 +205,10 @@ class Miss:
     def _freshen(self, arrival: _Arrival, report: Callable[[bool], None]) -> Hit | None:
         name, old = self._find()
         if old is None or not self._is_confirmed(old, arrival.head):
+            report(False)
+            return None
+        if policy.names_another_version(old, arrival.head):
+            self._store.remove(name)
             report(False)
             return None
         head = policy.updated_head(old, arrival.head)

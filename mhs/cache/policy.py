@@ -60,7 +60,10 @@ STALE_WHILE_REVALIDATING = Reuse("stale", wants_refresh=True)
 
 def may_store(head: Head, query: Query, now: float) -> bool:
     status, said = head.status, _directives(head)
-    if query.no_store or b"no-store" in said or b"private" in said or b"*" in _vary(head):
+    if query.no_store or b"private" in said or b"*" in _vary(head):
+        return False
+    # Beside must-understand, no-store is only for caches that don't know that directive.
+    if b"no-store" in said and b"must-understand" not in said:
         return False
     if status < heads.OK or status in _ABOUT_THE_REQUEST or len(_whole(head)) > LARGEST_HEAD:
         return False
@@ -103,6 +106,7 @@ def entry_for(
         kept.append(b"Date: " + formatdate(now, usegmt=True).encode())
     codings = heads.encodings(_whole(head)) if head.values(b"content-encoding") else []
     return Entry(
+        asked=now - seconds_taken,
         born=now - max(now - sent, (age or 0) + seconds_taken),
         stored=now,
         lifetime=lifetime,
@@ -157,7 +161,9 @@ def reuse(entry: Entry, query: Query, now: float, waiting_since: float = 0) -> R
     """On what ground `entry` answers the request. None if the origin must be asked."""
     if query.no_cache or now < entry.stored - _CLOCK_TOLERANCE:  # or the clock was set back
         return None
-    if waiting_since and entry.stored >= waiting_since and is_shareable(entry):
+    if not entry.owner_is_known:
+        return None
+    if 0 < waiting_since <= entry.stored and _may_share(entry, query, waiting_since):
         return SHARED
     age = now - entry.born
     if query.oldest is not None and age >= query.oldest:
@@ -177,13 +183,32 @@ def reuse(entry: Entry, query: Query, now: float, waiting_since: float = 0) -> R
 
 
 def is_shareable(entry: Entry) -> bool:
-    """Whether those who waited for this response may have it too."""
-    return not entry.no_cache and not (entry.set_cookie and not entry.lifetime)
+    """Whether those who waited for this response may have it too (RFC 9111, section 4)."""
+    if entry.no_cache:
+        return False
+    if entry.lifetime:
+        return entry.asked - entry.born < entry.lifetime  # or it was stale before it was sent
+    # Where the origin gives no lifetime, a cache may guess one: here, the time of the transfer.
+    head = Head.parse(entry.head)
+    is_stated = _explicit_lifetime(head, _directives(head), entry.stored) is not None
+    return not (is_stated or entry.never_stale)
+
+
+def _may_share(entry: Entry, query: Query, waiting_since: float) -> bool:
+    """The age counts as it was when the request was made, however long the body then took."""
+    age = max(0, waiting_since - entry.born)
+    if query.oldest is not None and age >= query.oldest:
+        return False
+    if (entry.lifetime or query.min_fresh) and age + query.min_fresh >= entry.lifetime:
+        return False
+    return is_shareable(entry)
 
 
 def stands_in_for_error(entry: Entry, query: Query, now: float) -> bool:
     """stale-if-error, which the response or the request may have asked for."""
     allowed = max(entry.stale_if_error, query.stale_if_error)
+    if not entry.owner_is_known:
+        return False
     if not allowed or entry.never_stale or query.no_cache or entry.status in SERVER_FAILURES:
         return False
     return now - entry.born < entry.lifetime + allowed
@@ -193,7 +218,9 @@ def validators(entry: Entry) -> tuple[tuple[str, str], ...]:
     """The headers that ask the origin whether `entry` is still right."""
     if not heads.OK <= entry.status < HTTPStatus.MULTIPLE_CHOICES:
         return ()  # a 304 would speak of the page, and not of this error or redirect
-    pairs = ("If-None-Match", entry.etag), ("If-Modified-Since", entry.last_modified)
+    pairs = [("If-None-Match", entry.etag), ("If-Modified-Since", entry.last_modified)]
+    if not entry.owner_is_known:  # only a strong tag shows that this request gets the same bytes
+        pairs = pairs[:1] if entry.etag.startswith(b'"') else []
     return tuple(
         (name, value.decode("latin-1"))
         for name, value in pairs
@@ -205,7 +232,17 @@ def is_same_version(entry: Entry, head: Head) -> bool:
     """Whether a head without a body shows that it describes the stored one."""
     if etag := head.first(b"etag"):
         return etag == entry.etag
-    return bool(entry.last_modified) and head.first(b"last-modified") == entry.last_modified
+    last_modified = entry.last_modified if entry.owner_is_known else b""
+    return bool(last_modified) and head.first(b"last-modified") == last_modified
+
+
+def names_another_version(entry: Entry, not_modified: Head) -> bool:
+    """Whether a 304 is about something other than `entry` (RFC 9111, 4.3.4)."""
+    if etag := not_modified.first(b"etag"):
+        # nginx weakens the tag of a body that it compresses, but not that of the 304.
+        return etag.removeprefix(b"W/") != entry.etag.removeprefix(b"W/")
+    modified = fields.date(not_modified.first(b"last-modified"))
+    return not entry.etag and modified not in (None, entry.modified)
 
 
 def supersedes(head: Head, entry: Entry, query: Query) -> bool:
@@ -256,9 +293,9 @@ def _explicit_lifetime(head: Head, said: dict[bytes, bytes], sent: float) -> flo
     for name in (b"s-maxage", b"max-age"):
         if name in said:
             return fields.seconds(said[name]) or 0
-    if not head.values(b"expires"):
+    if not (lines := head.values(b"expires")):
         return None
-    expires = fields.date(head.first(b"expires"))
+    expires = fields.date(lines[0]) if len(lines) == 1 else None
     return 0 if expires is None else max(0, expires - sent)
 
 

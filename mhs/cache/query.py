@@ -2,22 +2,28 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from hashlib import blake2b
 
 from mhs.cache import fields
 from mhs.http.hops import header_bytes
 
 _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
-# Besides secrets, these say who asks or for which site, so they can change the answer.
-_PRIVATE = re.compile(
-    r"^(?:x-|(?:host|forwarded|from|via)$)|auth|bearer|cookie|credential|[cx]srf|jwt|key|login"
-    r"|passw|secret|session|signature|ticket|token|account|tenant|client-?i[dp]|user(?!-agent$)"
-).search
+# Any other header may be a secret, or say who asks, whatever its name. With these, an origin that
+# answers differently must say so in Vary, or else the cache itself does what they ask.
+_is_shared_header = re.compile(
+    r"accept(?:-charset|-encoding|-language)?|priority|user-agent|referer|dnt|sec-gpc"
+    r"|sec-fetch-[a-z-]+|sec-ch-ua(?:-mobile|-platform)?|upgrade-insecure-requests"
+    r"|cache-control|pragma|range|if-(?:modified-since|none-match|range)"
+    r"|connection|keep-alive|te|content-length",
+    re.IGNORECASE,
+).fullmatch
 # These differ in every request, and say nothing of who sends it.
-_TRACING = re.compile(
-    r"x-(?:request-id|correlation-id|trace-id|amzn-trace-id|cloud-trace-context|b3-[a-z]+"
-    r"|datadog-(?:trace-id|parent-id|sampling-priority))"
+_is_tracing_header = re.compile(
+    r"b3|request-id|sentry-trace|traceparent|tracestate|uber-trace-id"
+    r"|x-(?:request-id|correlation-id|trace-id|amzn-trace-id|cloud-trace-context|b3-[a-z]+"
+    r"|datadog-(?:trace-id|parent-id|sampling-priority))",
+    re.IGNORECASE,
 ).fullmatch
 _ANY_ORDER_OR_CASE = frozenset({b"accept-charset", b"accept-encoding", b"accept-language"})
 _ONE_RANGE = re.compile(rb"bytes=(?:(\d{1,18})-(\d{0,18})|-(\d{1,18}))", re.I).fullmatch
@@ -25,14 +31,16 @@ _REFUSED = re.compile(rb"q=0(?:\.0*)?").fullmatch
 _VARIANTS_REMEMBERED = 16
 
 
-def is_private_header(name: str) -> bool:
+def separates_copies(header: str) -> bool:
     """Whether only requests with the same value of this header may share an answer."""
-    name = name.lower().replace("_", "-")
-    return bool(_PRIVATE(name)) and not _TRACING(name)
+    return not (_is_shared_header(header) or _is_tracing_header(header))
 
 
 class Query:
-    """`headers` are all that go out. `private` is whatever else must be equal to share answers."""
+    """`headers` are all that go out. `private` is whatever else must be equal to share answers.
+
+    `ignored_headers` are further names, in lower case, whose values needn't be equal.
+    """
 
     def __init__(
         self,
@@ -43,15 +51,16 @@ class Query:
         private: Sequence[bytes],
         max_age: float | None,
         bypass: bool,
+        ignored_headers: Container[str] = (),
     ) -> None:
         sent: dict[bytes, list[bytes]] = {}
-        secrets = []
         for name, text in headers:
-            key, value = name.lower().encode(), header_bytes(name, text).strip()
-            sent.setdefault(key, []).append(value)
-            if is_private_header(name):
-                secrets.append((key, value))
-        secrets.sort(key=lambda secret: secret[0])
+            sent.setdefault(name.lower().encode(), []).append(header_bytes(name, text).strip())
+        secrets = [
+            (key, b", ".join(sent[key]))  # several lines mean the same as one with commas
+            for key in sorted(sent)
+            if separates_copies(key.decode()) and key.decode() not in ignored_headers
+        ]
         self._sent = sent
         self._variants: dict[bytes, bytes] = {}
         self.partition = _digest([_digest(private), *map(_digest, secrets)])
@@ -84,6 +93,8 @@ class Query:
             and sent.keys().isdisjoint((b"if-match", b"if-unmodified-since", b"upgrade"))
             and (b"range" not in sent or self.range is not None)
         )
+        # Whether it needs an answer that the origin gives after this request was made.
+        self.must_ask_origin = self.no_cache or self.oldest == 0 or max_age == 0
         # Whether it wants the whole response, just as it is stored.
         self.is_plain = not (self.is_head or self.is_conditional or self.range)
 

@@ -90,6 +90,13 @@ def _name_servers(value: str) -> tuple[str, ...]:
         ) from None
 
 
+def _header_names(value: str) -> tuple[str, ...]:
+    names = {word.lower() for word in s.words(value)}
+    if not all(re.fullmatch(r"[a-z0-9_.-]+", name) for name in names):
+        raise ValueError("expected names of headers, such as X-Job-Id, with no colon or wildcard")
+    return tuple(sorted(names))
+
+
 def _host_patterns(value: str) -> tuple[str, ...]:
     try:
         return tuple(host_pattern(word.lower()) for word in s.words(value))
@@ -209,6 +216,9 @@ class EngineSettings:
     robots: bool = setting("no", s.boolean, "Obey robots.txt, in every request.")
     cache_dir: str = setting("", s.own_folder, "The cache's folder. Empty: no cache.")
     cache_size: int = setting("1GiB", s.positive(s.size), "The most disk that the cache takes.")
+    cache_ignore_headers: tuple[str, ...] = setting(
+        "", _header_names, "Further request headers that don't change an answer."
+    )
     spill_dir: str = setting("", s.folder, "Where held pages spill to. Empty: the temp folder.")
 
 

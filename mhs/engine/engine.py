@@ -138,6 +138,7 @@ class Engine:
         self.on_result: Callable[[Transfer, Result], None] | None = None
         services = Services(
             loop,
+            self.clock,
             self._threads,
             self._flights,
             InternalRequests(self).fetch,

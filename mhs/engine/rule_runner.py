@@ -39,6 +39,19 @@ class RuleCheck:
         self._decide: Decision | None = None
         self._crawl_delay = 0.0
 
+    @property
+    def seconds_spent(self) -> float:
+        return self.transfer.seconds_spent
+
+    @seconds_spent.setter
+    def seconds_spent(self, seconds: float) -> None:
+        self.transfer.seconds_spent = seconds
+
+    @property
+    def is_queued(self) -> bool:
+        queue = self.transfer.queue
+        return bool(queue and self.transfer in queue.waiting)
+
     def resume(self, decide: Decision) -> None:
         if self.transfer.rule_check is self:
             self._decide = decide

@@ -7,6 +7,8 @@ gigabytes.
 
 import re
 
+from mhs.encoding import encoding_of
+
 LARGEST_FILE = 512 << 10  # the standard asks for at least 500 KiB
 
 _LONGEST_DELAY = 86400.0
@@ -33,7 +35,11 @@ _BROWSER_WORDS = frozenset(
         "opr",
     ]
 )
-_AGENT_LINE = re.compile(rf"\n[ \t]*user[- ]?agent[ \t]*[: \t][ \t]*({_TOKEN}|\*)?.*", re.I | re.A)
+_EVERYONE = r"\*(?![^\s#])"  # a lone star, unlike that of *Leech*
+_AGENT_LINE = re.compile(
+    rf"\n[ \t]*user[- ]?agent[ \t]*[: \t][ \t]*({_TOKEN}|{_EVERYONE})?.*", re.I | re.A
+)
+_ALLOWS_AN_INDEX = re.compile(r"\s*(?i:allow)[^#]*/index\.html\s*(?:#|$)").match
 # Only these end a run of User-agent lines. The letters after "d" allow for common misspellings.
 _RULE_LINE = re.compile(r"\n[ \t]*(?:allow|di[as]+l+[ao]w|crawl[- ]delay)\b.*", re.I)
 
@@ -48,7 +54,7 @@ def product_token(user_agent: str) -> str:
 
 def text_of(body: bytes) -> str:
     """A file that the size limit has cut loses its last line, which may say less than it meant."""
-    text = body[:LARGEST_FILE].decode("utf-8-sig", "replace").replace("\r", "\n")
+    text = body[:LARGEST_FILE].decode(encoding_of(body) or "utf-8", "replace").replace("\r", "\n")
     return text.rpartition("\n")[0] if len(body) > LARGEST_FILE else text
 
 
@@ -76,11 +82,18 @@ class RobotsRules:
         self.count = len(lines)
         self._wildcards = sum("*" in line for line in lines)
         self._parsed = Protego.parse("User-agent: *" + "".join(lines))
+        # Protego takes "Allow: /a/index.html" to allow /a/ too, which the standard doesn't.
+        others = [line for line in lines if not _ALLOWS_AN_INDEX(line)]
+        self._for_folders = self._parsed
+        if len(others) < len(lines):
+            self._for_folders = Protego.parse("User-agent: *" + "".join(others))
         self.crawl_delay = max(0.0, min(_LONGEST_DELAY, self._parsed.crawl_delay("*") or 0))
 
     def refusal(self, url: str) -> str | None:
         if self._wildcards * len(url) > _MOST_COMPARISONS:
             return f"the URL is too long to be judged by the {self.count} rules of robots.txt"
-        if self.count and not self._parsed.can_fetch(url, "*"):
+        is_folder = url.endswith("/") and "/index.html" not in url
+        rules = self._for_folders if is_folder else self._parsed
+        if self.count and not rules.can_fetch(url, "*"):
             return "robots.txt does not allow it"
         return None

@@ -60,7 +60,7 @@ def test_variants_stand_side_by_side(rig):
         asked = query(f"Accept-Language: {language}")
         rig.store(FRESH, "Vary: Accept-Language", asked=asked, body=language.encode())
     for language in languages:
-        assert rig.body(query(f"Accept-Language: {language}", "A: b")) == language.encode()
+        assert rig.body(query(f"Accept-Language: {language}", "User-Agent: b")) == language.encode()
     assert rig.body(query("accept-language: DE,en")) == b"en, de"
     assert rig.body() is None
 
@@ -69,12 +69,13 @@ def test_flight_keys(rig, open_rig):
     def key(*headers, url=URL, **options):
         return rig.lookup(query(*headers, **options), url).flight_key
 
-    assert key() == key("A: 1") == open_rig().lookup().flight_key
+    assert key() == key("Accept: 1") == open_rig().lookup().flight_key
     assert len({key(), key(url=URL + "2"), key("Cookie: a"), key(private=[b"a"])}) == 4
     alone = "Range: bytes=0-", 'If-None-Match: "1"', "Pragma: no-cache", "Cache-Control: no-store"
     assert {*map(key, alone), key(method="HEAD"), key(method="POST")} == {None}
-    rig.store("Vary: A")
-    assert key("A: 1") == key("A: 1", "B: 2") != key("A: 2")
+    assert {key(max_age=0), key("Cache-Control: max-age=0")} == {None}
+    rig.store("Vary: Accept")
+    assert key("Accept: 1") == key("Accept: 1", "User-Agent: 2") != key("Accept: 2")
 
 
 def test_a_page_with_no_lifetime_is_shared_with_those_who_waited_for_its_body(rig):
@@ -107,6 +108,30 @@ def test_a_304_does_not_confirm_what_took_the_entrys_place(rig):
     slow = rig.lookup()
     rig.store('ETag: "2"')
     assert rig.respond(slow, head(status=304)) == (Fate.REPLACE, None)
+
+
+@pytest.mark.parametrize(
+    ("stored", "named", "confirms"),
+    [
+        (TAG, 'ETag: "2"', False),
+        (TAG, 'ETag: W/"2"', False),
+        ('ETag: W/"1"', TAG, True),
+        (f"Last-Modified: {date(-9)}", f"Last-Modified: {date(-5)}", False),
+        (f"Last-Modified: {date(-9)}", f"Last-Modified: {date(-9)}", True),
+    ],
+)
+def test_a_304_confirms_only_the_version_that_it_names(rig, stored, named, confirms):
+    rig.store(stored, "Cache-Control: no-cache")
+    _, hit = rig.respond(rig.lookup(), head(named, status=304))
+    assert bool(hit) is bool(rig.lookup().validators) is confirms
+
+
+def test_a_slow_answer_does_not_replace_that_to_a_later_request(rig):
+    slow = rig.lookup()
+    rig.now += 5
+    rig.store(FRESH, body=b"new")
+    rig.respond(slow, head(FRESH), b"old", seconds_taken=5)
+    assert rig.body() == b"new"
 
 
 def test_a_304_to_the_clients_own_condition_passes_and_freshens(rig):
@@ -197,6 +222,8 @@ def test_only_equal_secrets_share_an_answer(rig):
         query("Cookie: a=1"),
         query("Cookie: a=2"),
         query("X-Api-Key: a"),
+        query("Access-Code: alice"),
+        query("Access-Code: bob"),
         query("Host: other.test"),
         query("Authorization: a"),
         query(private=[b"ab", b""]),

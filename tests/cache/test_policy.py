@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from mhs.cache import is_private_header, policy
+from mhs.cache import policy, separates_copies
 from mhs.cache.answers import answer
 from mhs.cache.entry import decode, encode
 from mhs.cache.fields import Head
@@ -12,6 +12,17 @@ from tests.cache.rig import ADDRESS, START, URL, date, head, query
 
 CC = "Cache-Control: "
 COOKIE = "Set-Cookie: a=b"
+INVALID_DATES = [
+    "Thu, 18 Aug 2050 02:01:18 AEST",
+    "Thu, 18 Aug 2050 02:01:18 UTC",
+    "Thu, 18 Aug 50 02:01:18 GMT",
+    "Thu 18 Aug 2050 02:01:18 GMT",
+    "Thu, 18  Aug  2050 02:01:18 GMT",
+    "Thu, 18-Aug-2050 02:01:18 GMT",
+    "Thu, 18 Aug 2050 02.01.18 GMT",
+    "Thu, 18 Aug 2050 2:01:18 GMT",
+    "Thu, 31 Feb 2050 02:01:18 GMT",
+]
 OLD = "Last-Modified: " + date(-1000)
 
 
@@ -43,6 +54,9 @@ def entry(*lines, status=200, seconds_taken=0):
         (503, [CC + "max-age=0"], [], False),
         (503, [CC + "max-age=9"], [], True),
         (599, [CC + "max-age=9, must-understand"], [], False),
+        (200, [CC + "max-age=9, no-store, must-understand"], [], True),
+        (200, [CC + "max-age=9, private, must-understand"], [], False),
+        (200, [CC + "max-age=9, must-understand"], [CC + "no-store"], False),
     ],
 )
 def test_what_is_stored(status, lines, asked, stored):
@@ -68,6 +82,12 @@ def test_what_is_stored(status, lines, asked, stored):
         ([CC + 'max-age=60, no-cache="a", no-cache'], 0),
         (["Expires: " + date(130), "Date: " + date(100)], 30),
         (["Expires: 0", OLD], 0),
+        (["Expires: Friday, 15-Jan-27 08:01:00 GMT"], 60),
+        (["Expires: Fri Jan 15 08:01:00 2027"], 60),
+        (["Expires: FRI, 15 JAN 2027 08:01:00 gmt"], 60),
+        (["Expires: " + date(60)] * 2, 0),
+        *(([f"Expires: {text}"], 0) for text in INVALID_DATES),
+        (["Last-Modified: Thu, 18 Aug 2005 02:01:18 AEST"], 0),
         ([OLD], 100),
         (["Last-Modified: " + date(-(10**8))], 24 * 3600),
         ([OLD, COOKIE], 0),
@@ -135,6 +155,12 @@ def test_the_option_max_age(status, lines, max_age, expected):
         ([], START - 1, policy.SHARED),
         ([], START + 1, None),
         ([CC + "no-cache"], START - 1, None),
+        ([CC + "max-age=0, must-revalidate"], START - 1, None),
+        ([CC + "must-revalidate"], START - 1, None),
+        ([CC + "max-age=0"], START - 1, None),
+        (["Expires: 0"], START - 1, None),
+        ([CC + "max-age=60", "Age: 70"], START - 1, None),
+        ([CC + "max-age=1"], START - 1, policy.SHARED),
         ([COOKIE], START - 1, None),
         ([COOKIE, CC + "max-age=0"], START - 1, None),
         ([COOKIE, CC + "max-age=60"], START - 1, policy.SHARED),
@@ -142,6 +168,12 @@ def test_the_option_max_age(status, lines, max_age, expected):
 )
 def test_who_waited_shares_the_answer(lines, waiting_since, expected):
     assert policy.reuse(entry(*lines), query(), START + 2, waiting_since) is expected
+
+
+@pytest.mark.parametrize("asked", ["max-age=10", "min-fresh=50"])
+def test_who_waited_keeps_its_own_demands(asked):
+    stored = entry(CC + "max-age=60", "Age: 20")
+    assert policy.reuse(stored, query(CC + asked), START, START - 1) is None
 
 
 def test_a_page_that_set_a_cookie_is_never_given_stale():
@@ -185,10 +217,10 @@ def test_an_unsafe_method_invalidates_only_its_own_origin():
 
 
 def test_private_headers():
-    private = "Authorization Cookie Host Forwarded X-Api-Key X-Anything apikey Private_Token"
+    private = "Authorization Cookie Host Forwarded X-Api-Key X-Anything Access-Code Origin A"
     public = "Accept User-Agent Referer Range If-None-Match X-Request-Id X-B3-TraceId traceparent"
-    assert all(map(is_private_header, private.split()))
-    assert not any(map(is_private_header, public.split()))
+    assert all(map(separates_copies, private.split()))
+    assert not any(map(separates_copies, public.split()))
 
 
 NAMES = (

@@ -231,6 +231,7 @@ def test_the_options_cache_and_max_age(cached, origin):
     [
         {"auth": ("ada", "pw")},
         {"headers": {"X-Api-Key": "k"}},
+        {"headers": {"Access-Code": "alice"}},
         {"headers": {"Cookie": "a=b"}},
         {"headers": {"Host": "other.example"}},
         {"insecure": True},
@@ -240,6 +241,26 @@ def test_the_options_cache_and_max_age(cached, origin):
 def test_a_private_request_shares_only_with_its_like(cached, origin, own):
     url = origin.page("/page", "x", headers={"Cache-Control": "public, max-age=600"})
     assert [cached.fetch(url, **o).cache for o in (own, {}, own, {})] == [None, None, "hit", "hit"]
+
+
+def test_ignored_headers_share_a_copy_but_not_with_another_config(embed, cached, origin, folder):
+    url = origin.page("/page", "x", headers=FRESH)
+    lenient = embed(cache_dir=folder, cache_ignore_headers="JOB")
+    assert [lenient.fetch(url, headers={"Job": job}).cache for job in "12"] == [None, "hit"]
+    lenient.close()
+    assert cached.fetch(url).cache is None
+
+
+def test_a_304_about_another_version_is_followed_by_a_whole_fetch(cached, origin):
+    def answer(exchange):
+        number = len(origin.seen("/page"))
+        if "if-none-match" in exchange.headers:
+            exchange.reply(304, b"", {"ETag": '"2"'})
+        else:
+            exchange.reply(200, b"%d" % number, {"ETag": f'"{number}"'})
+
+    url = origin.route("/page", answer)
+    assert [cached.fetch(url).body for _ in range(2)] == [b"1", b"3"]
 
 
 def test_a_host_header_that_repeats_the_url_is_not_private(cached, origin, make_origin):
@@ -324,11 +345,46 @@ def test_followers_dont_wait_for_a_disk_that_is_stuck(rig, origin):
         unstuck.set()
 
 
-def test_a_follower_waits_no_longer_than_its_timeout(rig, origin):
+def test_the_wait_counts_against_a_followers_timeout(rig, origin):
     gate, url = held(origin)
     leader, [follower] = lead_and_follow(rig, gate, url, 1, timeout=0.3)
-    rig.wait_for(follower)
-    assert (len(origin.requests), leader.result) == (2, None)
+    page = rig.wait_for(follower)
+    assert page.message == "timed out after 0.3 s while it waited for an equal request"
+    assert (page.error, len(origin.requests), leader.result) == ("timeout", 1, None)
+
+
+def test_a_follower_goes_by_itself_after_its_stall_timeout(rig, origin):
+    gate, url = held(origin)
+    leader, [follower] = lead_and_follow(rig, gate, url, 1, stall_timeout=0.3)
+    rig.run_until(lambda: len(origin.requests) == 2 or follower.result)
+    assert (waits(follower), leader.result) == (False, None)
+
+
+def test_the_wait_for_a_leader_in_the_queue_does_not_count(make_engine, origin, folder):
+    rig, gate = make_engine(cache_dir=folder, per_host=1), origin.gate()
+    url = origin.url("/text/wanted")
+    rig.channel().fetch(gate.url, rig.keep, "busy")
+    rig.run_until(lambda: gate.arrived)
+    leader = rig.channel().fetch(url, rig.keep, "leader")
+    rig.run_until(lambda: leader.queue)
+    follower = rig.channel().fetch(mhs.Request(url, timeout=0.05, deadline=0.3), rig.keep)
+    assert rig.wait_for(follower).error == "deadline"
+
+
+def test_each_request_for_a_page_that_must_be_validated_asks_the_origin(rig, origin):
+    gate, url = held(origin, {"Cache-Control": "max-age=0, must-revalidate"})
+    _, followers = lead_and_follow(rig, gate, url, 2)
+    gate.release()
+    assert [rig.wait_for(job).cache for job in followers] == [None, None]
+    assert len(origin.requests) == 3
+
+
+def test_max_age_0_does_not_wait_for_an_older_request(rig, origin):
+    gate, url = held(origin, FRESH)
+    leader, [follower] = lead_and_follow(rig, gate, url, 1, max_age=0)
+    gate.release()
+    assert [rig.wait_for(job).body for job in (follower, leader)] == [b"2", b"1"]
+    assert rig.wait_for(rig.channel().fetch(url, rig.keep)).body == b"2"
 
 
 @pytest.mark.parametrize("header", ["Cache-Control: private", "Content-Type: text/event-stream"])

@@ -52,6 +52,37 @@ def test_groups_are_joined_and_an_empty_one_allows_all():
     assert allows("User-agent: *\nDisallow: /\nUser-agent: mhs\n")
 
 
+@pytest.mark.parametrize(
+    ("name", "is_everyone"),
+    [("*Leech*", False), ("*.bot", False), ("**", False), ("* ", True), ("*# all", True)],
+)
+def test_only_a_lone_star_means_everyone(name, is_everyone):
+    assert allows(f"User-agent: {name}\nDisallow: /\n") is not is_everyone
+
+
+def test_an_allowed_index_page_does_not_allow_its_folder():
+    text = "User-agent: *\nDisallow: /\nAllow: /index.html\nallow: /*/index.html # c\nAllow: /b/\n"
+    paths = "/", "/a/", "/b/", "/index.html", "/a/index.html", "/index.html?from=/"
+    assert [path for path in paths if not allows(text, path)] == ["/", "/a/"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_file_in_utf_16_is_obeyed(client, origin, encoding):
+    origin.page("/robots.txt", "\ufeffUser-agent: *\r\nDisallow: /é\r\n".encode(encoding))
+    pages = [client.fetch(origin.url(path), robots=True) for path in ("/é", "/text/a")]
+    assert [page.error for page in pages] == ["robots", None]
+
+
+def test_any_header_may_be_a_login_unless_the_config_ignores_it(embed, origin):
+    client = embed(cache_ignore_headers="Job")
+    for headers in ({}, {"Job": "1"}, {"Access-Code": "alice"}):
+        client.fetch(origin.url(), robots=True, headers=headers)
+    assert [each.headers.get("access-code") for each in origin.seen("/robots.txt")] == [
+        None,
+        "alice",
+    ]
+
+
 def test_many_names_above_many_rules_cost_no_more_than_their_lines():
     names = "".join(f"User-agent: b{number}\n" for number in range(10_000))
     text = names + "User-agent: mhs\n" * 1000 + "Disallow: /x\n" * 10_000

@@ -7,6 +7,7 @@ plan's rules in order, and acts on the first answer that isn't None or Proceed.
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Protocol
 
+from mhs.engine.clock import Clock
 from mhs.errors import BROKEN_BODY
 from mhs.http import heads
 from mhs.http.hops import HopFailure, HopRequest, Redirect
@@ -124,6 +125,12 @@ Decision = Callable[[], Verdict]
 class HopControl(Protocol):
     """What a rule can do with a hop that it has been asked about."""
 
+    seconds_spent: float  # of the attempt's `timeout`. A rule may add to it.
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether it waits for a slot at its host."""
+
     def resume(self, decide: Decision) -> None:
         """End a parked hop's wait. At its next turn, `decide` gives this rule's verdict."""
 
@@ -147,6 +154,7 @@ class Services(NamedTuple):
     """What the engine lends to its rules."""
 
     loop: Loop
+    clock: Clock
     threads: Threads
     flights: SingleFlight
     fetch: Fetch

@@ -54,7 +54,7 @@ class RuleBook:
         from mhs.engine.rules import robots
 
         self._robots = self._robots or robots.RobotsFiles(self._services)
-        return robots.RobotsRule(self._robots, options, self._settings.user_agent)
+        return robots.RobotsRule(self._robots, options, self._settings)
 
     def close(self) -> None:
         if self._cache:

@@ -8,7 +8,7 @@ from functools import partial
 from mhs.cache import Cache, Hit, Query
 from mhs.config import EngineSettings
 from mhs.engine.rules.base import Answer, Hop, HopControl, HopRule, Services, Verdict
-from mhs.engine.rules.cache_miss import CacheMiss, Unshareable
+from mhs.engine.rules.cache_miss import CacheMiss, PageFlights, Patience
 from mhs.http.heads import ACCEPTED_ENCODINGS
 from mhs.http.hops import HopRequest, cookie_header, without_usual_host
 from mhs.request import Options
@@ -26,7 +26,7 @@ class SharedCache:
     def __init__(self, settings: EngineSettings, services: Services) -> None:
         self.services = services
         self.cache = Cache(settings.cache_dir, settings.cache_size, services.threads.mailbox.post)
-        self.unshareable = Unshareable(services.loop)
+        self.flights = PageFlights(services.loop)
         self._settings = settings
         self._refreshes = 0
         self._default_headers = (
@@ -37,6 +37,8 @@ class SharedCache:
         # Engines with different configs can share a folder. These change who answers, or to whom.
         way_out = settings.proxy, settings.client_cert, settings.ca_file, settings.dns_servers
         self._way_out = repr(way_out).encode(errors="backslashreplace")
+        if settings.cache_ignore_headers:  # which another config may take for secrets
+            self._way_out += repr(settings.cache_ignore_headers).encode()
 
     def rule_for(self, options: Options) -> HopRule:
         return CacheRule(self, options, self._settings)
@@ -60,6 +62,7 @@ class SharedCache:
             private=(self._way_out, proxy.encode(), insecure, *(request.auth or ())),
             max_age=options.max_age,
             bypass=options.cache is False,
+            ignored_headers=self._settings.cache_ignore_headers,
         )
 
     def refresh(self, hop: Hop, cookies: str, robots: bool | None) -> None:
@@ -91,9 +94,11 @@ class CacheRule(HopRule):
         self._public_only = False
         self._options = options
         self._robots = options.robots or settings.robots
-        limits = options.timeout, options.stall_timeout, options.connect_timeout
-        limits_too = settings.timeout, settings.stall_timeout
-        self._patience = min(filter(None, (*limits, *limits_too)), default=0.0)
+        silences = options.stall_timeout, options.connect_timeout, settings.stall_timeout
+        self._patience = Patience(
+            timeout=min(filter(None, (options.timeout, settings.timeout)), default=0.0),
+            silence=min(filter(None, silences), default=0.0),
+        )
         # Most hops have the same request, whose Query is costly to make.
         self._request: HopRequest | None = None
         self._cookies = ""
@@ -113,7 +118,7 @@ class CacheRule(HopRule):
         shared = self._shared
         miss = CacheMiss(
             shared.services,
-            shared.unshareable,
+            shared.flights,
             control,
             request,
             self._cookies,

@@ -5,10 +5,12 @@ They stop waiting as soon as that can't come about, or would take long for a rea
 origin's: the answer can't be shared, is an endless stream, or the leader's client holds it up.
 """
 
+import math
 import re
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from typing import NamedTuple
 
 from mhs.cache import Fate, Hit, Miss
 from mhs.engine.rules.base import (
@@ -24,13 +26,14 @@ from mhs.engine.rules.base import (
 )
 from mhs.errors import FAILURES
 from mhs.http import heads
-from mhs.http.hops import HopRequest
+from mhs.http.hops import HopFailure, HopRequest
 from mhs.limits.messages import Outcome
 from mhs.net.loop import Loop, Timer
 
 _STORED, _UNSHAREABLE, _FAILED = ("stored",), ("unshareable",), ()
 _MOST_WAITS = 2  # the first answer may only tell which headers the page varies by
 _REVIEW_EVERY = 0.5
+_CHECKS_IN_A_WAIT = 8
 _LONGEST_BODY_OF_UNKNOWN_LENGTH = 5.0  # seconds, after which it may be a stream
 # The others wait for the disk this long, and a second for so many bytes. A cache that takes longer
 # is overloaded, and the origin is the quicker way.
@@ -39,16 +42,25 @@ _EVENT_STREAM = re.compile(rb"\ncontent-type:\s*text/event-stream", re.I).search
 _HAS_LENGTH = re.compile(rb"\ncontent-length:", re.I).search
 
 
-class Unshareable:
-    """Pages that were lately found so. Equal requests for them don't wait for each other."""
+class Patience(NamedTuple):
+    """How long a request may wait for an equal one, in seconds. 0 is no limit."""
+
+    timeout: float  # of the attempt. The wait is part of that.
+    silence: float  # the shortest of its other limits, after which it goes by itself
+
+
+class PageFlights:
+    """What one engine knows about the flights for pages."""
 
     _SECONDS, _MOST = 60.0, 4096
 
     def __init__(self, loop: Loop) -> None:
+        self.leaders: dict[str, HopControl] = {}  # those in this engine
         self._loop = loop
         self._until: OrderedDict[str, float] = OrderedDict()
 
-    def __contains__(self, key: str) -> bool:
+    def is_unshareable(self, key: str) -> bool:
+        """Whether it was lately found so. Equal requests then don't wait for each other."""
         return self._until.get(key, 0) > self._loop.now
 
     def note(self, outcome: Outcome) -> None:
@@ -65,19 +77,18 @@ class CacheMiss:
     def __init__(
         self,
         services: Services,
-        unshareable: Unshareable,
+        flights: PageFlights,
         control: HopControl,
         request: HopRequest,
         cookies: str,
-        patience: float,
+        patience: Patience,
         *,
         look_up: Callable[[float], Hit | Miss | None],
         answer: Callable[[Hit], Answer],
     ) -> None:
-        """`patience` is the longest wait for an equal request, if not 0."""
         self.asked = self.sent = request
         self._services = services
-        self._unshareable = unshareable
+        self._flights = flights
         self._control: HopControl | None = control  # until the hop has ended
         self._cookies = cookies
         self._patience = patience
@@ -89,6 +100,7 @@ class CacheMiss:
         self._is_awaited = False
         self._waits_left = 0 if request.bandwidth else _MOST_WAITS
         self._waiting_since = 0.0
+        self._silent_until = self._counted_until = 0.0  # by the engine's clock
         self._timer: Timer | None = None
         self._fate: Fate | None = None  # once the head has come
         self._is_void = False  # the response isn't to the request that was looked up
@@ -101,32 +113,64 @@ class CacheMiss:
         self._miss, key = miss, miss.flight_key
         if key != self._key:
             self._leave_flight()
-        if key and not self._leads and self._waits_left and key not in self._unshareable:
+        if key and not self._leads and self._waits_left and not self._flights.is_unshareable(key):
             self._key, self._waits_left = key, self._waits_left - 1
             self._waiting_since = self._waiting_since or time.time()
-            if self._patience:
-                self._timer = self._services.loop.call_later(self._patience, self._go_alone)
+            self._counted_until = self._services.clock.now()
+            self._silent_until = self._counted_until + (self._patience.silence or math.inf)
+            self._check_later()
             self._services.flights.join(key, self)
             return Parked(self.abandon, "an equal request")
+        if self.asked.resends:  # its validators may have got a 304 that was of no use
+            miss.validators = ()
         if miss.validators:
             self.sent = self.asked._replace(headers=self.asked.headers + miss.validators)
         return Proceed(recorder=self)
 
     def lead(self) -> None:
-        self._leads = True
+        assert self._key
+        assert self._control
+        self._count_wait()
+        self._leads, self._flights.leaders[self._key] = True, self._control
         self._resume()
 
     def hear(self, outcome: Outcome) -> None:
-        self._unshareable.note(outcome)
+        self._flights.note(outcome)
+        self._count_wait()
         self._key = None
         if tuple(outcome.texts) != _STORED:
             self._waits_left = 0
         self._resume()
 
-    def _go_alone(self) -> None:
-        self._leave_flight()
-        self._waits_left = 0
-        self._resume()
+    def _seconds_left(self) -> float:
+        assert self._control
+        return (self._patience.timeout or math.inf) - self._control.seconds_spent
+
+    def _check_later(self) -> None:
+        wait = min(
+            self._silent_until - self._counted_until,
+            self._seconds_left(),
+            (self._patience.timeout or math.inf) / _CHECKS_IN_A_WAIT,
+        )
+        if wait < math.inf:
+            self._timer = self._services.loop.call_later(wait, self._check_wait)
+
+    def _check_wait(self) -> None:
+        self._count_wait()
+        if self._seconds_left() > 0 and self._counted_until < self._silent_until:
+            self._check_later()
+        else:
+            self._leave_flight()
+            self._waits_left = 0
+            self._resume()
+
+    def _count_wait(self) -> None:
+        """The wait is part of the attempt, unless the leader only stands in its host's queue."""
+        assert self._control
+        now, leader = self._services.clock.now(), self._flights.leaders.get(self._key or "")
+        if not (leader and leader.is_queued):
+            self._control.seconds_spent += now - self._counted_until
+        self._counted_until = now
 
     def _resume(self) -> None:
         assert self._control
@@ -140,7 +184,15 @@ class CacheMiss:
             self._control = None
             return self._answer(found)
         assert found
-        return self.decide(found)
+        if self._seconds_left() > 0:
+            return self.decide(found)
+        self.abandon()
+        if stale := found.stale_for_failure():
+            return self._answer(stale)
+        limit = self._patience.timeout
+        return HopFailure(
+            "timeout", f"timed out after {limit:g} s while it waited for an equal request"
+        )
 
     # While it leads
 
@@ -168,11 +220,13 @@ class CacheMiss:
         """Tell those who wait, if it leads."""
         if key := self._miss.flight_key:
             outcome = Outcome(key, texts, 0)
-            self._unshareable.note(outcome)
+            self._flights.note(outcome)
             self._services.flights.conclude(outcome, self)
         self._leave_flight()
 
     def _leave_flight(self) -> None:
+        if self._leads and self._key:
+            self._flights.leaders.pop(self._key, None)
         key, self._key, self._leads = self._key, None, False
         self._stop_timer()
         if key:
@@ -228,7 +282,7 @@ class CacheMiss:
         if hit:
             return self._answer(hit)
         if self._fate is Fate.REPLACE:  # what was to take its place has gone
-            return Resend(self.asked)
+            return Resend(self.asked._replace(resends=self.asked.resends + 1))
         if self.asked.method in ("GET", "HEAD"):
             self._services.add_to_counter("cache_miss")
         return None

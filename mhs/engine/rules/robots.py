@@ -11,7 +11,8 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from mhs.cache import is_private_header
+from mhs.cache import separates_copies
+from mhs.config import EngineSettings
 from mhs.engine.rules.base import Hop, HopControl, HopRule, Parked, Proceed, Services, Verdict
 from mhs.http import heads, robots
 from mhs.http.hops import HopFailure, HopRequest, without_usual_host
@@ -23,6 +24,7 @@ _DAY = 86400.0
 _REFUSAL_LIFE = 60.0  # seconds until an origin that gave no rules is asked again
 _TIMEOUT = 60.0  # unless the request that needs the file has its own
 _TOO_MANY_REQUESTS, _FIRST_SERVER_ERROR = 429, 500
+_ABOUT_ONE_PAGE = ("content-", "digest", "expect", "idempotency-key", "if-", "repr-", "upgrade")
 _MOST_KEPT = 32 << 20  # bytes, over all origins
 _BYTES_PER_FILE, _BYTES_PER_CRAWLER, _BYTES_PER_RULE = 500, 1500, 400  # besides the text
 _MOST_CRAWLERS = 8  # whose rules are kept for one file
@@ -160,10 +162,9 @@ class _Fetch:
 
 
 class RobotsRule(HopRule):
-    def __init__(self, files: RobotsFiles, options: Options, user_agent: str) -> None:
-        """`user_agent` is the config's."""
+    def __init__(self, files: RobotsFiles, options: Options, settings: EngineSettings) -> None:
         self._files = files
-        self._user_agent = user_agent
+        self._settings = settings
         self._options = _options_for_the_file(
             options.retries, options.timeout, options.stall_timeout, options.connect_timeout
         )
@@ -177,7 +178,7 @@ class RobotsRule(HopRule):
             return None
         request = without_usual_host(hop.request, origin) if hop.request.headers else hop.request
         if request != self._request:
-            self._request, self._agent = request, _agent_of(request, self._user_agent)
+            self._request, self._agent = request, _agent_of(request, self._settings)
         agent = self._agent
         key = f"robots {origin.prefix} {agent.identity}"
         judge = partial(self._judge, hop, control, key, agent.token)
@@ -223,13 +224,15 @@ def _patience(options: Options) -> float:
     return min(filter(None, (options.timeout, options.stall_timeout, options.connect_timeout)))
 
 
-def _agent_of(request: HopRequest, user_agent: str) -> _Agent:
+def _agent_of(request: HopRequest, settings: EngineSettings) -> _Agent:
     """The file is asked for with what says who asks, and with nothing that is about one page."""
     agents = [pair for pair in request.headers if pair[0].lower() == "user-agent"]
-    private = [p for p in request.headers if is_private_header(p[0]) and p[0].lower() != "cookie"]
+    private = [pair for pair in request.headers if _may_say_who_asks(pair[0].lower())]
+    ignored = settings.cache_ignore_headers
+    distinct = sorted(pair for pair in private if pair[0].lower() not in ignored)
     identity = ""
-    if private or request.auth or request.access:
-        described = repr((sorted(private), request.auth, request.access and tuple(request.access)))
+    if distinct or request.auth or request.access:
+        described = repr((distinct, request.auth, request.access and tuple(request.access)))
         identity = hashlib.sha256(described.encode()).hexdigest()
     for_the_file = HopRequest(
         headers=(*agents, *private),
@@ -237,7 +240,13 @@ def _agent_of(request: HopRequest, user_agent: str) -> _Agent:
         access=request.access,
         on_trace=request.on_trace,
     )
-    return _Agent(for_the_file, identity, _token(agents[0][1][:1000] if agents else user_agent))
+    user_agent = agents[0][1][:1000] if agents else settings.user_agent
+    return _Agent(for_the_file, identity, _token(user_agent))
+
+
+def _may_say_who_asks(header: str) -> bool:
+    is_about_one_page = header == "cookie" or header.startswith(_ABOUT_ONE_PAGE)
+    return separates_copies(header) and not is_about_one_page
 
 
 _token = lru_cache(maxsize=64)(robots.product_token)
