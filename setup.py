@@ -53,6 +53,7 @@ setup(
         "brotli>=1.2",
         "cachetools>=5.3",
         "h11>=0.16",
+        "msgspec>=0.19",
         "prometheus-client>=0.20",
         "protego>=0.4",
         "publicsuffixlist>=1.0",

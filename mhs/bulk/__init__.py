@@ -1,16 +1,22 @@
 """The work behind `mhs fetch`, `mhs crawl` and `mhs check`. Not a public interface.
 
-run       one run: takes items from its agenda, feeds the workers, and brings back the outcomes
-listed    the agenda of `mhs fetch`: a list
-crawl/    the agendas of `mhs crawl` and `mhs check`
-sitemaps  the sitemaps that an agenda has yet to read
-finished  the URLs that earlier runs have done, for passing them quickly
-ledger    what earlier runs have done, and the lines of this one
-tally     how a run stands
-input/    from the bytes of a list to entries
-workers/  work items in, outcomes out: in processes of this machine, or on a Dask cluster
-output/   the folder: its lock, file names, bodies and manifest
-hosts     work items that wait for their host
-model     the values that pass between these
-scratch   a database for what grows with the list
+    source -> workers: download -> processors -> format -> storage
+       ^                                                      |
+       +------------------ outcome -> manifest <--------------+
+
+run          one run: takes items from its source, feeds the workers, and brings back the outcomes
+sources/     what is to be fetched: a list, a crawl or a check
+workers/     work items in, outcomes out: in processes of this machine, or on a Dask cluster
+processors/  what is read from a body, such as its links or its Markdown
+formats/     how a body is kept, such as in a file of its own or as a WARC record
+storage/     where it is kept
+record       one URL's outcome, which is a line of the manifest
+manifest     the file of those lines
+ledger       what earlier runs have done, and the lines of this one
+validators   a body's ETag and date, for a later refresh
+names        a URL's id, and the name of its file
+stats        how a run stands
+hosts        work items that wait for their host
+model        the values that pass between these
+scratch      a database for what grows with the list
 """

@@ -1,33 +1,25 @@
 """What earlier runs have done in a folder, and the lines and figures that this one adds."""
 
-import os
-
-from mhs.bulk.model import Find, Outcome, Record, Settings, WorkItem, has_body
-from mhs.bulk.output.manifest import Manifest
-from mhs.bulk.tally import Tally
-
-_REFRESH_FAILURE = "refresh_failure"
-# Those that a worker or the ledger sets. Any other came with the item, as its `extra`.
-_OWN_KEYS = frozenset(
-    {"version", "id", "url", "state", "status", "path", "size", "sha256", "error", "message"}
-    | {"line", "final_url", "checksum", "offset", "length", "markdown_size", "location"}
-    | {"etag", "last_modified", "served_by", _REFRESH_FAILURE}
-)
+from mhs.bulk.manifest import Manifest
+from mhs.bulk.model import Find, Outcome, Settings, WorkItem, has_body
+from mhs.bulk.record import Record, RefreshFailure
+from mhs.bulk.stats import RunStats
+from mhs.bulk.storage.folder import FolderStorage
 
 
 class Ledger:
-    def __init__(self, settings: Settings, manifest: Manifest, tally: Tally) -> None:
+    def __init__(self, settings: Settings, manifest: Manifest, stats: RunStats) -> None:
         self.settings = settings
         self.manifest = manifest
-        self.tally = tally
-        self._folder = os.fsencode(f"{settings.folder}/")
+        self.stats = stats
+        self.storage = FolderStorage(settings.folder)
 
     def earlier(self, item: WorkItem) -> Record | None:
         """The item's line, if an earlier run has done all that this one would."""
         record = self.manifest.latest(item.id)
-        if not record or record["state"] != "received":
+        if not record or record.state != "received":
             return None
-        if "location" in record:
+        if record.location:
             return record if Find.REDIRECT in item.find else None
         if self.settings.output == "none" or not has_body(item.options):
             return record
@@ -35,10 +27,10 @@ class Ledger:
 
     def is_done(self, record: Record) -> bool:
         """Whether the line's body is stored as this run would store it."""
-        if record["state"] != "received" or "location" in record:
+        if record.state != "received" or record.location:
             return False
         output = self.settings.output
-        return output == "none" or (format_of(record) == output and self._is_intact(record))
+        return output == "none" or (record.stored_as == output and self._is_intact(record))
 
     def write(self, outcomes: list[Outcome], counted: bool = True) -> None:
         """Add their lines. If a stored copy outlasts a failure, the line still describes it."""
@@ -46,51 +38,32 @@ class Ledger:
             return
         self.manifest.append(map(_line_of, outcomes))
         for record, _, stored in outcomes if counted else ():
-            if stored and not record["error"]:
-                self.tally.unchanged += 1
+            if stored and not record.error:
+                self.stats.unchanged += 1
             else:
-                self.tally.count(record)
-
-    def file_of(self, record: Record) -> bytes:
-        return self._folder + str(record["path"]).encode()
+                self.stats.count(record)
 
     def _is_intact(self, record: Record) -> bool:
-        try:
-            size = os.stat(self.file_of(record)).st_size
-        except (OSError, ValueError):
-            return False
-        if "offset" in record:
-            return bool(size >= record["offset"] + record["length"])
-        return bool(size == record.get("markdown_size", record["size"]))
-
-
-def format_of(record: Record) -> str:
-    """How the line's body is stored, by the names of `Settings.output`."""
-    if not record["path"]:
-        return "none"
-    if "offset" in record:
-        return "webdataset" if record["path"].endswith(".tar") else "warc"
-    return "markdown" if "markdown_size" in record else "files"
+        size = self.storage.size_of(record.path or "")
+        if size is not None and (end := record.shard_end):
+            return size >= end
+        return size == (record.size if record.markdown_size is None else record.markdown_size)
 
 
 def agrees(record: Record, checksum: str | None) -> bool:
-    return not checksum or checksum in (f"sha256:{record['sha256']}", record.get("checksum"))
-
-
-def extra_keys(record: Record) -> Record:
-    return {key: value for key, value in record.items() if key not in _OWN_KEYS}
+    return not checksum or checksum in (f"sha256:{record.sha256}", record.checksum)
 
 
 def copy_to_keep(record: Record) -> Record | None:
     """An earlier line as an item's `stored`. None if it has neither a file nor a redirect."""
-    if not (record["path"] or "location" in record):
+    if not (record.path or record.location):
         return None
-    return {key: value for key, value in record.items() if key != _REFRESH_FAILURE}
+    return record.replace(refresh_failure=None)
 
 
 def _line_of(outcome: Outcome) -> Record:
     record, _, stored = outcome
-    if stored and record["error"]:
-        cause = {key: record[key] for key in ("error", "status", "message")}
-        return stored | {"url": record["url"], _REFRESH_FAILURE: cause}
+    if stored and record.error:
+        cause = RefreshFailure(record.error, record.status, record.message)
+        return stored.replace(url=record.url, refresh_failure=cause)
     return record

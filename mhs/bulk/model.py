@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from mhs.cookies import Cookie
+from mhs.bulk.record import Record, failure
+from mhs.client.choice import EngineChoice
 from mhs.errors import Error
 from mhs.http.hops import HopRequest
 from mhs.http.urls import Credentials
@@ -16,10 +17,6 @@ from mhs.text import redact
 ALGORITHMS = {"sha512": 128, "sha256": 64, "sha1": 40, "md5": 32}
 _CHECKSUM = re.compile(r"(?:(md5|sha-?(?:1|256|512))[:=])?([0-9a-f]+)")
 
-# A line of the manifest. docs/manifest.md describes its keys.
-Record = dict[str, Any]
-MANIFEST_VERSION = 1
-
 
 class FolderError(Error):
     """The output folder can't be used, or can't take any more."""
@@ -29,7 +26,7 @@ class Settings(NamedTuple):
     """What the command line chose."""
 
     folder: str
-    output: str = "files"  # files, markdown, warc, webdataset, or none
+    output: str = "files"  # the name of a format, or none
     parallel: int = 100
     processes: int = 0  # 0: as many as pay
     per_host: int = 16
@@ -38,15 +35,10 @@ class Settings(NamedTuple):
     refresh: bool = False
     max_wait: float = 0  # seconds for which a host that answers only 429 is asked again
     options: Options = NO_OPTIONS
-    proxy: str | None = None
-    ca_file: str | None = None
-    dns_servers: str | None = None
-    server: tuple[str, int] | None = None
-    cookies: list[Cookie] | None = None  # to start with. None: keep no cookies
-    verbose: bool = False
+    engine: EngineChoice = EngineChoice()
 
 
-class Entry(NamedTuple):
+class ListEntry(NamedTuple):
     """What one line of a list says."""
 
     line: int | None  # None for an argument of the command
@@ -70,6 +62,15 @@ class Find(enum.IntFlag):
     SITEMAP_NAMES = enum.auto()  # the sitemaps that a robots.txt names; likewise
 
 
+class Labels(NamedTuple):
+    """What a source knows about a URL, for its line of the manifest."""
+
+    columns: dict[str, Any] | None = None
+    condition: str | None = None
+    depth: int | None = None
+    referrer: str | None = None
+
+
 class WorkItem(NamedTuple):
     """An entry that has to be fetched."""
 
@@ -82,7 +83,7 @@ class WorkItem(NamedTuple):
     options: Options | None
     checksum: str | None
     mirrors: tuple[str, ...] = ()  # further URLs of the same file
-    extra: Record | None = None  # further keys for its line of the manifest, as JSON values
+    labels: Labels | None = None
     stored: Record | None = None  # the line of an intact copy, to replace only if it has changed
     find: Find = Find.NOTHING
     foreign: bool = False  # whether its origin must not see the secrets among the run's headers
@@ -146,7 +147,7 @@ class Fetching(Protocol):
         """How many items still owe their outcome."""
 
 
-class Agenda(Protocol):
+class Source(Protocol):
     """What a run has to fetch: a list, or a crawl. It writes each outcome into the run's ledger."""
 
     ended: bool  # whether `take` has given its last item
@@ -188,47 +189,21 @@ def parse_checksum(text: str, algorithm: str | None = None) -> str:
     raise ValueError(f"{text[:20]!r} is no checksum (expected {expected})")
 
 
-def failure(
-    id: str | None, url: str, line: int | None, error: str, message: str, status: int = 0
-) -> Record:
-    return {
-        "version": MANIFEST_VERSION,
-        "id": id,
-        "url": url,
-        "state": "failed",
-        "status": status or None,
-        "path": None,
-        "size": None,
-        "sha256": None,
-        "error": error,
-        "message": message,
-        "line": line,
-    }
-
-
-def bad_entry(entry: Entry, error: str, message: str, status: int = 0) -> Record:
+def bad_entry(entry: ListEntry, error: str, message: str, status: int | None = None) -> Record:
     """The line for an entry that never became an item. It has no id."""
     # Without the half characters that some JSON readers refuse.
     url = redact(entry.url).encode(errors="replace").decode()
     return failure(None, url, entry.line, error, message, status)
 
 
-def failure_of(item: WorkItem, error: str, message: str, status: int = 0) -> Record:
-    record = failure(item.id, redact(item.url), item.line, error, message, status)
-    return record | item.extra if item.extra else record
+def failure_of(item: WorkItem, error: str, message: str, status: int | None = None) -> Record:
+    return labelled(failure(item.id, redact(item.url), item.line, error, message, status), item)
 
 
-def success(
-    id: str, url: str, status: int, path: str | None, size: int | None, sha256: str | None
-) -> Record:
-    return {
-        "version": MANIFEST_VERSION,
-        "id": id,
-        "url": url,
-        "state": "received",
-        "status": status,
-        "path": path,
-        "size": size,
-        "sha256": sha256,
-        "error": None,
-    }
+def labelled(record: Record, item: WorkItem) -> Record:
+    """`record`, which now has the item's labels."""
+    if item.labels:
+        record.columns, record.condition, record.depth, referrer = item.labels
+        if record.depth is not None:
+            record.referrer = referrer
+    return record

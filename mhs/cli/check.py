@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from mhs import settings as read
 from mhs.cli.common import typed
-from mhs.cli.run_arguments import add_display_arguments, add_transfer_arguments, settings_from
+from mhs.cli.run_arguments import add_display_arguments, add_run_arguments, settings_from
 from mhs.cli.scope import add_scope_arguments, crawl_settings_from
 from mhs.errors import ConfigError
 from mhs.text import one_line
 
 if TYPE_CHECKING:
-    from mhs.bulk.crawl.checker import Report
+    from mhs.bulk.sources.crawl.checker import CheckReport
 
 _TIMEOUT = 60  # seconds. Nobody watches a check in CI, so it has to end.
 _MAX_WAIT = 120
@@ -50,14 +50,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="write the report as JSON")
     add("-o", "--output", metavar="DIR", help="keep a manifest there, and resume if interrupted")
     add_display_arguments(add)
-    add_transfer_arguments(parser, timeout=_TIMEOUT)
+    add_run_arguments(parser, timeout=_TIMEOUT)
     parser.set_defaults(refresh=False)
 
 
 def run(args: argparse.Namespace) -> int:
     import tempfile
 
-    from mhs.bulk.crawl.checker import Checker, CheckSettings
+    from mhs.bulk.sources.crawl.checker import Checker, CheckSettings
     from mhs.cli.running import Command
 
     crawl = crawl_settings_from(args)
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError("--dask needs -o, a folder that the workers share")
     command, dead = Command(args), 0
 
-    def show(report: "Report") -> None:
+    def show(report: "CheckReport") -> None:
         nonlocal dead
         command.end_display()
         dead = _write_json(report) if args.json else _write_text(report, args.quiet)
@@ -79,14 +79,14 @@ def run(args: argparse.Namespace) -> int:
         if _TOO_MANY_REQUESTS not in check.accepted:
             settings = settings._replace(max_wait=args.max_wait)
         ending = command.run(settings, lambda ledger: Checker(ledger, crawl, check, show))
-    for reason, count in ending.tally.left_out.most_common():
+    for reason, count in ending.stats.left_out.most_common():
         command.note(f"pages not searched for links because {reason}: {count:,}")
     if ending.signal:
         return command.interrupted(ending.signal)
     return 1 if dead else 0
 
 
-def _write_text(report: "Report", quiet: bool) -> int:
+def _write_text(report: "CheckReport", quiet: bool) -> int:
     """Gives the number of dead links."""
     dead = 0
     for url, cause, pages in report.dead_links:
@@ -101,7 +101,7 @@ def _write_text(report: "Report", quiet: bool) -> int:
     return dead
 
 
-def _write_json(report: "Report") -> int:
+def _write_json(report: "CheckReport") -> int:
     """One object, written a link at a time."""
     dead = 0
     print(

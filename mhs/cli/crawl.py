@@ -4,8 +4,8 @@ import argparse
 
 from mhs.cli.run_arguments import (
     add_display_arguments,
+    add_run_arguments,
     add_storing_arguments,
-    add_transfer_arguments,
     settings_from,
 )
 from mhs.cli.scope import add_scope_arguments, crawl_settings_from
@@ -21,11 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add_storing_arguments(add)
     add_display_arguments(add)
-    add_transfer_arguments(parser, robots=True)
+    add_run_arguments(parser, robots=True)
 
 
 def run(args: argparse.Namespace) -> int:
-    from mhs.bulk.crawl.crawler import Crawler
+    from mhs.bulk.sources.crawl.crawler import Crawler
     from mhs.cli.running import Command
 
     crawl = crawl_settings_from(args)._replace(sitemaps=args.sitemaps, nofollow=args.robots)

@@ -8,8 +8,8 @@ from mhs.cli.common import typed
 from mhs.cli.lists import add_list_arguments, open_lists
 from mhs.cli.run_arguments import (
     add_display_arguments,
+    add_run_arguments,
     add_storing_arguments,
-    add_transfer_arguments,
     settings_from,
 )
 from mhs.client.download import MOST_SPLIT
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_storing_arguments(add)
     add("--no-body", action="store_true", help="check the links, and write only the manifest")
     add_display_arguments(add)
-    add_transfer_arguments(parser)
+    add_run_arguments(parser)
     parser.add_argument_group("large files").add_argument(
         "--split",
         metavar="N",
@@ -45,8 +45,8 @@ def _split(text: str) -> int:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mhs.bulk.input.feed import Feed
-    from mhs.bulk.listed import ListAgenda
+    from mhs.bulk.sources.lists.feed import Feed
+    from mhs.bulk.sources.url_list import UrlList
     from mhs.cli.running import Command
 
     settings = settings_from(args, args.output, "none" if args.no_body else args.format)
@@ -57,15 +57,15 @@ def run(args: argparse.Namespace) -> int:
         sources, entries = open_lists(args, stack, command.note)
         may_block = any(source.may_block for source in sources)
         feed = Feed(entries, may_block) if args.urls or args.input else None
-        ending = command.run(settings, lambda ledger: ListAgenda(ledger, feed), sources)
+        ending = command.run(settings, lambda ledger: UrlList(ledger, feed), sources)
     status = command.sum_up(ending)
-    if not ending.tally.listed and not ending.signal:
+    if not ending.stats.listed and not ending.signal:
         command.note("the list has no URLs" if feed else "the folder has nothing to refresh")
     return status
 
 
 def _check(args: argparse.Namespace) -> None:
-    from mhs.bulk.output.names import MANIFEST
+    from mhs.bulk.names import MANIFEST
 
     manifest = os.path.join(args.output, MANIFEST)
     if not args.urls and not args.input:

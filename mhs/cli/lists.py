@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from mhs.cli.common import typed
 
 if TYPE_CHECKING:
-    from mhs.bulk.input.source import Source
-    from mhs.bulk.model import Entry
+    from mhs.bulk.model import ListEntry
+    from mhs.bulk.sources.lists.list_file import ListFile
 
 
 def add_list_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,13 +42,13 @@ def add_list_arguments(parser: argparse.ArgumentParser) -> None:
 
 def open_lists(
     args: argparse.Namespace, stack: ExitStack, note: Callable[[str], None]
-) -> "tuple[list[Source], Iterator[Entry]]":
+) -> "tuple[list[ListFile], Iterator[ListEntry]]":
     """The lists, which `stack` closes, and their entries after those of the command line."""
-    from mhs.bulk.input.lists import read_list
-    from mhs.bulk.input.options import ListOptions
-    from mhs.bulk.input.schemes import with_scheme
-    from mhs.bulk.input.source import Source
-    from mhs.bulk.model import Entry
+    from mhs.bulk.model import ListEntry
+    from mhs.bulk.sources.lists.list_file import ListFile
+    from mhs.bulk.sources.lists.options import ListOptions
+    from mhs.bulk.sources.lists.read import read_list
+    from mhs.bulk.sources.lists.schemes import with_scheme
 
     options = ListOptions(
         format=args.input_format,
@@ -57,9 +57,9 @@ def open_lists(
         default_scheme=args.default_scheme,
         note=note,
     )
-    sources = [stack.enter_context(closing(Source(path, args.encoding))) for path in args.input]
+    sources = [stack.enter_context(closing(ListFile(path, args.encoding))) for path in args.input]
     entries = chain(
-        with_scheme((Entry(None, url) for url in args.urls), args.default_scheme, note),
+        with_scheme((ListEntry(None, url) for url in args.urls), args.default_scheme, note),
         *(read_list(source, options) for source in sources),
     )
     return sources, entries

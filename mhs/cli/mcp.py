@@ -4,23 +4,23 @@ import argparse
 import sys
 
 from mhs import settings
-from mhs.cli.common import server_address, typed
+from mhs.cli.common import typed
+from mhs.cli.transfer_flags import (
+    TransferDefaults,
+    add_transfer_flags,
+    awaited_options_from,
+    engine_config_from,
+)
 from mhs.errors import ConfigError
+from mhs.request import Options, with_defaults
 from mhs.version import VERSION
 
 _USER_AGENT = f"mhs/{VERSION} (MCP; fetching for an AI agent)"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    engine = parser.add_mutually_exclusive_group().add_argument
-    engine("-c", "--config", metavar="FILE", help="a config file for the embedded engine")
-    engine(
-        "--server",
-        metavar="ADDRESS",
-        type=server_address,
-        help="use the server at HOST:PORT, or at a socket path",
-    )
     add = parser.add_argument
+    add("-c", "--config", metavar="FILE", help="a config file for the embedded engine")
     add(
         "--http",
         metavar="PORT",
@@ -28,22 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="serve Streamable HTTP at http://127.0.0.1:PORT/mcp, in place of stdio",
     )
     add("--allow-private", action="store_true", help="also fetch from addresses that aren't public")
-    add("--ignore-robots", action="store_true", help="don't obey robots.txt")
-    add(
-        "--timeout",
-        metavar="SECONDS",
-        type=typed(settings.positive(settings.seconds)),
-        default="30",
-        help="the longest that fetching a page may take; default: %(default)s",
-    )
-    add(
-        "--max-size",
-        metavar="SIZE",
-        type=typed(settings.positive(settings.size)),
-        default="20MiB",
-        help="the largest body; default: %(default)s",
-    )
-    add("-A", "--user-agent", metavar="NAME", help=f"default: {_USER_AGENT}")
+    defaults = TransferDefaults(timeout=30, max_size=20 << 20, robots=True)
+    add_transfer_flags(parser, defaults, has_session=False)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -53,17 +39,16 @@ def run(args: argparse.Namespace) -> int:
     from mhs import aio
     from mhs.mcp.reader import Policy
     from mhs.mcp.serve import serve
-    from mhs.request import make_options
 
-    policy = Policy(
-        allow_private=args.allow_private,
-        ignore_robots=args.ignore_robots,
-        timeout=args.timeout,
-        max_body=args.max_size,
-        user_agent=args.user_agent or _configured_user_agent(args.config) or _USER_AGENT,
-    )
-    make_options(policy.options(raw=False))  # a bad value fails now, not in each call
-    client = aio.connect(*args.server, name="mhs mcp") if args.server else aio.embedded(args.config)
+    if args.config and args.server:
+        raise ConfigError("--config is not allowed with --server, which has a config of its own")
+    config = engine_config_from(args)
+    defaults = Options(user_agent=_configured_user_agent(args.config) or _USER_AGENT)
+    policy = Policy(with_defaults(awaited_options_from(args), defaults), args.allow_private)
+    if args.server:
+        client = aio.connect(*args.server, name="mhs mcp")
+    else:
+        client = aio.embedded(args.config, **config)
     asyncio.run(serve(client, policy, args.http))
     return 0
 

@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from mhs.bulk.input.source import Source
 from mhs.bulk.model import Running
-from mhs.bulk.output.names import MANIFEST
-from mhs.bulk.tally import Tally
+from mhs.bulk.names import MANIFEST
+from mhs.bulk.sources.lists.list_file import ListFile
+from mhs.bulk.stats import RunStats
 from mhs.text import one_line
 
 _DELAY = 0.5  # a run that is over by then never pays for importing rich
@@ -31,50 +31,50 @@ def time_text(seconds: float) -> str:
     return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
 
 
-def summary(tally: Tally, folder: str) -> str:
-    seconds = time.monotonic() - tally.started
+def summary(stats: RunStats, folder: str) -> str:
+    seconds = time.monotonic() - stats.started
     took = f"{seconds:.1f} s" if seconds < 60 else time_text(seconds)
-    counts = [f"{tally.received:,} received ({size_text(tally.size)} in {took})"]
+    counts = [f"{stats.received:,} received ({size_text(stats.size)} in {took})"]
     others = {
-        "unchanged": tally.unchanged,
-        "done before": tally.skipped,
-        "repeated": tally.repeated,
-        "failed": tally.failed,
+        "unchanged": stats.unchanged,
+        "done before": stats.skipped,
+        "repeated": stats.repeated,
+        "failed": stats.failed,
     }
     counts += [f"{count:,} {what}" for what, count in others.items() if count]
     lines = [", ".join(counts)]
-    for cause, count in tally.causes.most_common():
+    for cause, count in stats.causes.most_common():
         lines.append(f"{count:7,} {cause}")
-        for record in tally.examples[cause]:
-            where = f"line {record['line']}" if record["line"] else ""
-            why = "" if record["error"] == "http_status" else record["message"]
-            facts = ": ".join(filter(None, (where, record["url"][:200], why)))
-            if referrer := record.get("referrer"):
+        for record in stats.examples[cause]:
+            where = f"line {record.line}" if record.line else ""
+            why = "" if record.error == "http_status" else record.message
+            facts = ": ".join(filter(None, (where, record.url[:200], why)))
+            if referrer := record.referrer:
                 facts += f" (from {referrer[:200]})"
             lines.append(f"        {one_line(facts)}")
-    if tally.failed:
+    if stats.failed:
         lines.append(f"Each failure has a line in {one_line(os.path.join(folder, MANIFEST))}")
     return "\n".join(lines)
 
 
 class Display:
-    def __init__(self, tally: Tally, sources: Sequence[Source]) -> None:
-        self._tally = tally
+    def __init__(self, stats: RunStats, sources: Sequence[ListFile]) -> None:
+        self._stats = stats
         self._sources = sources
         self._samples: deque[tuple[float, float, int]] = deque()
         self._live: Any = None
         self._shown: set[str] = set()
 
     def show(self, running: list[Running]) -> None:
-        tally, now = self._tally, time.monotonic()
+        stats, now = self._stats, time.monotonic()
         self._discount_earlier_bytes(running)
         # A running file counts by its share, so that even a single one has a time left.
         shares = sum(min(1, each.received / each.total) for each in running if each.total)
-        fetched = tally.received + tally.unchanged + tally.failed + shares
-        self._samples.append((now, fetched, tally.size + sum(each.received for each in running)))
+        fetched = stats.received + stats.unchanged + stats.failed + shares
+        self._samples.append((now, fetched, stats.size + sum(each.received for each in running)))
         while len(self._samples) > 2 and now - self._samples[0][0] > _SPAN:
             self._samples.popleft()
-        if now - tally.started < _DELAY:
+        if now - stats.started < _DELAY:
             return
         if not self._live:
             from rich.console import Console
@@ -99,13 +99,13 @@ class Display:
 
     def _total(self) -> int | None:
         """How many entries the list has. Until its end, judged by how far it has been read."""
-        if self._tally.list_ended or not self._sources:
-            return self._tally.listed  # for a crawl, those that it has found so far
+        if self._stats.list_ended or not self._sources:
+            return self._stats.listed  # for a crawl, those that it has found so far
         if any(source.may_block for source in self._sources):
             return None
         read = sum(source.position for source in self._sources)
         size = sum(source.size for source in self._sources)
-        return round(self._tally.listed * max(1, size / read)) if read else None
+        return round(self._stats.listed * max(1, size / read)) if read else None
 
     def _picture(self, running: list[Running]) -> Any:
         from rich.console import Group
@@ -113,16 +113,16 @@ class Display:
         from rich.table import Column, Table
         from rich.text import Text
 
-        tally, total = self._tally, self._total()
+        stats, total = self._stats, self._total()
         (then, fetched_then, size_then), (now, fetched, size) = self._samples[0], self._samples[-1]
         span = max(now - then, 0.01)
         pace = max(0, fetched - fetched_then) / span
-        passed = tally.skipped + tally.repeated
-        done = tally.received + tally.unchanged + tally.failed + passed
-        about = "" if tally.list_ended else "about "
+        passed = stats.skipped + stats.repeated
+        done = stats.received + stats.unchanged + stats.failed + passed
+        about = "" if stats.list_ended else "about "
         facts = [f"{done:,} of {about}{total:,}" if total else f"{done:,} done"]
-        if tally.failed:
-            facts.append(f"{tally.failed:,} failed")
+        if stats.failed:
+            facts.append(f"{stats.failed:,} failed")
         speed = max(0, size - size_then) / span
         facts.append(f"{size_text(speed)}/s")
         if pace >= 1:

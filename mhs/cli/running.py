@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
-from mhs.bulk.input.source import Source
 from mhs.bulk.model import Settings
-from mhs.bulk.run import OpenAgenda, Run
-from mhs.bulk.tally import Tally
+from mhs.bulk.run import OpenSource, Run
+from mhs.bulk.sources.lists.list_file import ListFile
+from mhs.bulk.stats import RunStats
 from mhs.cli.cookies import save_if_changed
 from mhs.cli.progress import Display, summary
 from mhs.errors import Error
@@ -21,7 +21,7 @@ _SIGNALLED = 128  # plus the signal's number, as a shell has it
 
 
 class Ending(NamedTuple):
-    tally: Tally
+    stats: RunStats
     signal: int | None  # that interrupted the run
 
 
@@ -36,25 +36,25 @@ class Command:
             print(f"mhs {self._args.command}: {one_line(text)}", file=sys.stderr)
 
     def run(
-        self, settings: Settings, open_agenda: OpenAgenda, sources: Sequence[Source] = ()
+        self, settings: Settings, open_source: OpenSource, sources: Sequence[ListFile] = ()
     ) -> Ending:
         """`sources` are the lists, by whose size the display judges the time left."""
-        args, run = self._args, Run(settings, open_agenda, self._args.dask)
+        args, run = self._args, Run(settings, open_source, self._args.dask)
         tune_collector()
         with _stopped_by_signals(run) as signals:
             try:
-                with closing(Display(run.tally, sources)) as self._display:
+                with closing(Display(run.stats, sources)) as self._display:
                     run.go(self._display.show if self._on_terminal else None, self.note)
             except Error:
-                if args.output and (run.tally.received or run.tally.failed):
+                if args.output and (run.stats.received or run.stats.failed):
                     self.note("stopped early; the same command goes on from here")
                 raise
             finally:
                 if run.cookies is not None:
-                    save_if_changed(args.cookies, settings.cookies, run.cookies)
-        for text in run.tally.notes:
+                    save_if_changed(args.cookies, settings.engine.cookies, run.cookies)
+        for text in run.stats.notes:
             self.note(text)
-        return Ending(run.tally, signals[0] if signals else None)
+        return Ending(run.stats, signals[0] if signals else None)
 
     def end_display(self) -> None:
         """Make room for other output."""
@@ -63,14 +63,14 @@ class Command:
 
     def sum_up(self, ending: Ending) -> int:
         """Say how a run that stores has ended. Gives the exit status."""
-        tally = ending.tally
-        if not self._args.quiet and (self._on_terminal or tally.failed):
-            print(summary(tally, self._args.output), file=sys.stderr)
-        for reason, count in tally.left_out.most_common():
+        stats = ending.stats
+        if not self._args.quiet and (self._on_terminal or stats.failed):
+            print(summary(stats, self._args.output), file=sys.stderr)
+        for reason, count in stats.left_out.most_common():
             self.note(f"URLs left out because {reason}: {count:,}")
         if ending.signal:
             return self.interrupted(ending.signal)
-        return 1 if tally.failed else 0
+        return 1 if stats.failed else 0
 
     def interrupted(self, number: int) -> int:
         self.note(

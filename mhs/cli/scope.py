@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from mhs import settings as read
 from mhs.cli.common import typed
-from mhs.cli.run_arguments import AddArgument
+from mhs.cli.transfer_flags import AddArgument
 from mhs.errors import ConfigError, TransferError
 from mhs.text import one_line, redact
 
 if TYPE_CHECKING:
-    from mhs.bulk.crawl.scope import CrawlSettings
+    from mhs.bulk.sources.crawl.scope import CrawlSettings
 
 
 def add_scope_arguments(parser: argparse.ArgumentParser) -> AddArgument:
@@ -42,7 +42,7 @@ def add_scope_arguments(parser: argparse.ArgumentParser) -> AddArgument:
 
 
 def crawl_settings_from(args: argparse.Namespace) -> "CrawlSettings":
-    from mhs.bulk.crawl.scope import CrawlSettings
+    from mhs.bulk.sources.crawl.scope import CrawlSettings
     from mhs.http import urls
 
     for url in args.urls:

@@ -24,6 +24,9 @@ _TEXT_TYPE = re.compile(
 _MEDIA_TYPE = re.compile(r"\s*([\w.+-]{1,127}/[\w.+-]{1,127})", re.ASCII)
 _HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--)", re.IGNORECASE)
 
+# Misnested tags can make a tree grow with the square of their number.
+_CHEAP_SIZE, _CHEAP_TAGS = 16 << 10, 300
+
 
 def media_type(content_type: str) -> str:
     """Such as `text/html`, without parameters. Empty if the header is missing or malformed."""
@@ -43,6 +46,12 @@ def kind_of(body: bytes, content_type: str) -> Kind:
     if named or is_binary(body):
         return "other"
     return "html" if _HTML_START.match(body) else "text"
+
+
+def is_cheap_to_parse(body: bytes) -> bool:
+    """Whether it is sure to take so little time and memory that it needs no bounded worker."""
+    is_packed = body.startswith(b"\x1f\x8b") or b"%PDF-" in body[:1024]
+    return len(body) <= _CHEAP_SIZE and body.count(b"<") <= _CHEAP_TAGS and not is_packed
 
 
 def text_of(body: bytes, content_type: str) -> str:

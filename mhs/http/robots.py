@@ -42,6 +42,7 @@ _AGENT_LINE = re.compile(
 _ALLOWS_AN_INDEX = re.compile(r"\s*(?i:allow)[^#]*/index\.html\s*(?:#|$)").match
 # Only these end a run of User-agent lines. The letters after "d" allow for common misspellings.
 _RULE_LINE = re.compile(r"\n[ \t]*(?:allow|di[as]+l+[ao]w|crawl[- ]delay)\b.*", re.I)
+_SITEMAP_LINE = re.compile(r"^[ \t]*site[- ]?maps?[ \t]*:[ \t]*([^#\s]+)", re.I | re.M)
 
 
 def product_token(user_agent: str) -> str:
@@ -56,6 +57,11 @@ def text_of(body: bytes) -> str:
     """A file that the size limit has cut loses its last line, which may say less than it meant."""
     text = body[:LARGEST_FILE].decode(encoding_of(body) or "utf-8", "replace").replace("\r", "\n")
     return text.rpartition("\n")[0] if len(body) > LARGEST_FILE else text
+
+
+def sitemaps_in(body: bytes) -> list[str]:
+    """The URLs of the sitemaps that a file names, as it spells them."""
+    return _SITEMAP_LINE.findall(text_of(body))
 
 
 def lines_for(text: str, token: str) -> list[str]:

@@ -11,6 +11,7 @@ from mhs.errors import ServerError, TransferError
 from mhs.mcp.converter import Converter
 from mhs.mcp.pages import Failure, Page, PageStore
 from mhs.mcp.worker import Converted
+from mhs.request import Options, with_defaults
 from mhs.result import Result, failed
 
 _ACCEPT = "text/markdown, text/html;q=0.9, text/plain;q=0.8, */*;q=0.5"
@@ -20,26 +21,20 @@ _PAGES_AT_ONCE = 200  # over all calls; each may hold a whole body
 Report = Callable[[float, float, str], Awaitable[None]]  # the progress, its total, and a message
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Policy:
+    chosen: Options  # by the command's flags
     allow_private: bool
-    ignore_robots: bool
-    timeout: float
-    max_body: int
-    user_agent: str
 
     def options(self, raw: bool) -> dict[str, Any]:
         """They go with each request, so they hold whatever a shared server's config says."""
-        return {
-            "method": "GET",
-            "headers": {"Accept": _ACCEPT_RAW if raw else _ACCEPT},
-            "user_agent": self.user_agent,
-            "cookies": False,
-            "egress": None if self.allow_private else "public",
-            "robots": None if self.ignore_robots else True,
-            "deadline": self.timeout,
-            "max_body": self.max_body,
-        }
+        fixed = Options(
+            method="GET",
+            headers={"Accept": _ACCEPT_RAW if raw else _ACCEPT},
+            cookies=False,
+            egress=None if self.allow_private else "public",
+        )
+        return with_defaults(self.chosen, fixed).given
 
 
 class Reader:

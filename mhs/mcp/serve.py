@@ -3,7 +3,7 @@
 import os
 import socket
 import sys
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, closing
 
 import anyio
 from mcp.server import MCPServer
@@ -13,7 +13,6 @@ from mhs.errors import Error
 from mhs.mcp.converter import Converter
 from mhs.mcp.reader import Policy, Reader
 from mhs.mcp.tools import make_server
-from mhs.mcp.worker import Bounds
 
 _HOST = "127.0.0.1"  # for which the SDK checks Host and Origin
 _GRACE = 1  # seconds that open calls get after a signal
@@ -22,15 +21,14 @@ _GRACE = 1  # seconds that open calls get after a signal
 async def serve(
     opening: AbstractAsyncContextManager[Client], policy: Policy, http_port: int | None
 ) -> None:
-    # Workers start with `python -m`, which would import from whatever folder the agent works in.
-    os.environ["PYTHONSAFEPATH"] = "1"
     async with opening as client:
-        converter = Converter(Bounds())
+        converter = Converter()
         server = make_server(Reader(client, policy, converter))
         listener = None if http_port is None else _listen(http_port)
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(converter.warm_up)
-            await (_serve_http(server, listener) if listener else server.run_stdio_async())
+        with closing(converter):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(converter.warm_up)
+                await (_serve_http(server, listener) if listener else server.run_stdio_async())
 
 
 def _listen(port: int) -> socket.socket:

@@ -8,6 +8,13 @@ from unittest import mock
 
 import pytest
 
+from mhs.bulk.formats import format_class
+from mhs.bulk.formats.base import FetchedPage
+from mhs.bulk.model import Settings
+from mhs.bulk.processors.base import Extracts, ReceivedBody
+from mhs.bulk.record import to_line
+from mhs.bulk.storage.folder import FolderStorage
+from mhs.bulk.workers.records import examine
 from mhs.cli import running
 from mhs.cli.main import main
 from tests.support.helpers import PATIENCE, wait_for
@@ -27,6 +34,18 @@ def run_here(*arguments):
         except SystemExit as usage:
             ended = usage.code
     return ended, stdout.getvalue(), stderr.getvalue()
+
+
+def open_format(name, folder):
+    return format_class(name)(Settings(str(folder), name), FolderStorage(str(folder)))
+
+
+def put_page(output, item, result, data, file="", **fields):
+    """Give a body to a format. Gives its line of the manifest."""
+    record = examine(item, result, data).replace(**fields)
+    body = ReceivedBody(result.final_url, result.head, b"" if file else data, file)
+    output.put(FetchedPage(item, result, body, record), Extracts())
+    return json.loads(to_line(record))
 
 
 def html(origin, path, *links, body="", headers=()):

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from mhs.bulk.model import Entry
-from mhs.bulk.output.names import item_for, path_of
+from mhs.bulk.model import ListEntry
+from mhs.bulk.names import item_for, path_of
 from mhs.request import Options
 
 
@@ -33,7 +33,7 @@ class Page:
     ],
 )
 def test_validators_leave_the_name_alone(options):
-    assert path_of(item_for(Entry(1, "https://h/a.txt", options))) == "h/a.txt"
+    assert path_of(item_for(ListEntry(1, "https://h/a.txt", options))) == "h/a.txt"
 
 
 def test_a_line_with_an_etag_keeps_the_urls_one_file_current(fetch, origin):

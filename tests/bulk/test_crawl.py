@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from mhs.bulk.crawl import bounds
+from mhs.bulk.sources.crawl import bounds
 from tests.bulk.conftest import html, redirect, serve, targets
 from tests.support.helpers import wait_for
 

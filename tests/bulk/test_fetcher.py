@@ -4,10 +4,10 @@ from contextlib import closing
 
 import pytest
 
-from mhs.bulk.model import Entry, Settings
-from mhs.bulk.output import bodies, warc
-from mhs.bulk.output.folder import Lock
-from mhs.bulk.output.names import item_for
+from mhs.bulk.formats import files, warc
+from mhs.bulk.model import ListEntry, Settings
+from mhs.bulk.names import item_for
+from mhs.bulk.storage.lock import Lock
 from mhs.bulk.workers import fetcher, tasks
 from mhs.client.download.resume import ResumableFile
 from tests.support.helpers import wait_for
@@ -17,15 +17,15 @@ from tests.support.helpers import wait_for
     ("output", "owner", "step", "size"),
     [
         ("files", fetcher, "options_for", 10),
-        ("files", bodies, "path_of", 10),
-        ("files", bodies, "path_of", 1_000_000),
+        ("files", files, "path_of", 10),
+        ("files", files, "path_of", 1_000_000),
         ("files", ResumableFile, "_start", 1_000_000),
-        ("warc", warc.Archive, "_entries", 10),
+        ("warc", warc.WarcFormat, "_entries", 10),
         ("none", tasks, "record_of", 10),
     ],
 )
 def test_a_page_that_raises_fails_alone(tmp_path, monkeypatch, origin, output, owner, step, size):
-    good, *bad = (item_for(Entry(1, origin.url(f"/bytes/{size}/{name}"))) for name in "abc")
+    good, *bad = (item_for(ListEntry(1, origin.url(f"/bytes/{size}/{name}"))) for name in "abc")
     original = getattr(owner, step)
 
     def breaking(*arguments):
@@ -41,7 +41,7 @@ def test_a_page_that_raises_fails_alone(tmp_path, monkeypatch, origin, output, o
             pages.add(item)
         wait_for(lambda: records.extend(x.record for x in pages.wait(0.01)) or not len(pages))
     lock.release()
-    assert {(record["url"], record["error"], record.get("message")) for record in records} == {
+    assert {(record.url, record.error, record.message) for record in records} == {
         *((item.url, "internal", "ValueError: unforeseen") for item in bad),
         (good.url, None, None),
     }

@@ -1,11 +1,10 @@
 import errno
-import os
 from contextlib import closing
 
 import psutil
 import pytest
 
-from mhs.bulk.output.file_writer import FileWriter
+from mhs.bulk.storage.file_writer import FileWriter
 from tests.support.helpers import wait_for
 
 
@@ -14,9 +13,9 @@ def test_every_file_is_written_or_reported_even_if_the_process_dies(tmp_path, ki
     (tmp_path / "3").mkdir()
     before = set(psutil.Process().children())
     done = []
-    with closing(FileWriter(str(tmp_path / "draft"))) as writer:
+    with closing(FileWriter(str(tmp_path), str(tmp_path / "draft"))) as writer:
         for number in range(400):
-            writer.add(os.fsencode(tmp_path / str(number)), b"%d" % number * 1000, number)
+            writer.add(str(number), b"%d" % number * 1000, number)
             if number == 199:
                 done += writer.finished()
                 (process,) = set(psutil.Process().children()) - before

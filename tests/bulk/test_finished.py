@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from mhs.bulk import finished
-from mhs.bulk.output.manifest import Manifest
+from mhs.bulk.manifest import Manifest
+from mhs.bulk.sources import finished
 from tests.bulk.conftest import targets
 
 

@@ -1,14 +1,14 @@
 from collections import Counter
 
 from mhs.bulk.hosts import HostQueue
-from mhs.bulk.model import Entry
-from mhs.bulk.output.names import item_for
+from mhs.bulk.model import ListEntry
+from mhs.bulk.names import item_for
 from mhs.request import Options
 
 
 def filled(queue, **counts):
     jobs = [
-        item_for(Entry(number, f"http://{host}/{number}", Options(retries=1)))
+        item_for(ListEntry(number, f"http://{host}/{number}", Options(retries=1)))
         for host, count in counts.items()
         for number in range(count)
     ]

@@ -12,10 +12,10 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from mhs.bulk.input.lists import read_list
-from mhs.bulk.input.options import ListOptions
-from mhs.bulk.input.source import MAX_LINE, Source
-from mhs.bulk.model import Entry
+from mhs.bulk.model import ListEntry
+from mhs.bulk.sources.lists.list_file import MAX_LINE, ListFile
+from mhs.bulk.sources.lists.options import ListOptions
+from mhs.bulk.sources.lists.read import read_list
 from mhs.errors import ConfigError
 
 A, B, C = "http://h/a?x=1&y=2", "http://h/café", "ftp://m/a"
@@ -31,7 +31,7 @@ def notes():
 def read(tmp_path, notes):
     def read(data, name="list", encoding=None, **options):
         (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
-        with contextlib.closing(Source(str(tmp_path / name), encoding)) as source:
+        with contextlib.closing(ListFile(str(tmp_path / name), encoding)) as source:
             return list(read_list(source, ListOptions(note=notes.append, **options)))
 
     return read
@@ -43,7 +43,7 @@ def piped(data, **options):
     read_end, write_end = os.pipe()
     with open(read_end), open(write_end, "wb", buffering=0) as pipe:
         pipe.write(data)
-        with contextlib.closing(Source(f"/dev/fd/{read_end}")) as source:
+        with contextlib.closing(ListFile(f"/dev/fd/{read_end}")) as source:
             yield read_list(source, ListOptions(**options)), pipe
 
 
@@ -77,12 +77,12 @@ SITEMAP = f"""<?xml version="1.0" encoding="UTF-8"?>
     ids=["plain", "gzip", "saved as UTF-16", "--encoding", "declared", "no declaration"],
 )
 def test_a_sitemap_gives_its_urls(read, data, encoding):
-    assert read(data, encoding=encoding) == [Entry(3, A), Entry(6, B)]
+    assert read(data, encoding=encoding) == [ListEntry(3, A), ListEntry(6, B)]
 
 
 def test_an_index_leads_to_its_sitemaps(read):
     index = f"<sitemapindex><sitemap><loc>{B}</loc></sitemap></sitemapindex>"
-    assert read(index) == [Entry(1, B, sitemap=True)]
+    assert read(index) == [ListEntry(1, B, sitemap=True)]
 
 
 def test_a_sitemap_may_be_one_long_line_or_text(read):
@@ -114,8 +114,8 @@ ARIA2 = f"""# two files
 @pytest.mark.parametrize("format", [None, "aria2"])
 def test_aria2s_mirrors_and_checksum_apply(read, notes, format):
     assert read(ARIA2, format=format) == [
-        Entry(2, A, checksum=f"sha256:{SHA}", mirrors=(C,)),
-        Entry(6, B),
+        ListEntry(2, A, checksum=f"sha256:{SHA}", mirrors=(C,)),
+        ListEntry(6, B),
     ]
     assert len(notes) == 1 and "such as 'out' on line 3" in notes[0]
 
@@ -123,13 +123,13 @@ def test_aria2s_mirrors_and_checksum_apply(read, notes, format):
 def test_a_checksum_that_cannot_be_verified_fails_its_file(read):
     stray, first, second = read(f" dir=x\n{A}\n checksum=adler32=0a0b0c0d\n{B}\n")
     assert "no URL above it" in stray.problem
-    assert (first.url, second) == (A, Entry(4, B)) and "no checksum" in first.problem
+    assert (first.url, second) == (A, ListEntry(4, B)) and "no checksum" in first.problem
 
 
 def test_tabs_between_urls_may_also_be_a_table(read, notes):
-    assert read(f"{A}\t{B}\n") == [Entry(1, A, mirrors=(B,))]
+    assert read(f"{A}\t{B}\n") == [ListEntry(1, A, mirrors=(B,))]
     assert len(notes) == 1 and "give --column" in notes[0]
-    assert read(f"{A}\t{B}\n", column="2") == [Entry(1, B)]
+    assert read(f"{A}\t{B}\n", column="2") == [ListEntry(1, B)]
     with pytest.raises(ConfigError, match="choose with --column"):
         read(f"{A}\t{B}\n", "list.tsv")
 
@@ -137,12 +137,12 @@ def test_tabs_between_urls_may_also_be_a_table(read, notes):
 def test_a_pipe_is_held_back_only_for_aria2s_options():
     option = f" checksum=sha-256={SHA}\n".encode()
     with piped(f"{A}\n".encode()) as (entries, pipe):
-        assert next(entries) == Entry(1, A)
+        assert next(entries) == ListEntry(1, A)
         pipe.write(option)
         assert "--input-format aria2" in next(entries).problem
     with piped(f"{A}\n".encode() + option) as (entries, pipe):
         pipe.close()
-        assert list(entries) == [Entry(1, A, checksum=f"sha256:{SHA}")]
+        assert list(entries) == [ListEntry(1, A, checksum=f"sha256:{SHA}")]
 
 
 def test_a_json_line_may_give_mirrors(read):
@@ -177,9 +177,9 @@ def test_bad_mirrors_fail_their_line(read, mirrors, problem):
 )
 def test_a_lists_own_key_may_have_the_name_of_a_newer_option(read, notes, own):
     line = json.dumps({"url": A} | own) + "\n"
-    assert read(line * 2) == [Entry(1, A), Entry(2, A)]
+    assert read(line * 2) == [ListEntry(1, A), ListEntry(2, A)]
     assert len(notes) == 1 and repr(*own) in notes[0]
-    assert read(line, keep_columns=True) == [Entry(1, A, columns=own)]
+    assert read(line, keep_columns=True) == [ListEntry(1, A, columns=own)]
 
 
 def test_newer_options_apply_where_their_values_fit(read):
@@ -203,7 +203,7 @@ BOOKMARKS = f"""<!DOCTYPE NETSCAPE-Bookmark-file-1>
 
 
 def test_a_bookmark_export_gives_its_links(read, notes):
-    assert read(BOOKMARKS) == [Entry(5, A), Entry(8, B)]
+    assert read(BOOKMARKS) == [ListEntry(5, A), ListEntry(8, B)]
     assert len(notes) == 1 and "line 6 and 1 more" in notes[0]
 
 
@@ -289,7 +289,7 @@ def test_a_rows_other_values_are_kept(read, text, columns):
     ],
 )
 def test_a_value_that_cannot_be_kept_fails_its_row(read, data, problem):
-    assert read(data) == [Entry(read(data)[0].line, A)]
+    assert read(data) == [ListEntry(read(data)[0].line, A)]
     assert problem in read(data, keep_columns=True)[0].problem
 
 
@@ -306,7 +306,7 @@ def parquet(columns, **options):
 def test_parquet_rows_are_entries(read, pack):
     data = parquet({"id": [1, 2, 3, 4], "URL": [A, None, B, B], "sha256": [SHA, None, None, "x"]})
     first, second, third, fourth = read(pack(data))
-    assert (first, third) == (Entry(1, A, checksum=f"sha256:{SHA}"), Entry(3, B))
+    assert (first, third) == (ListEntry(1, A, checksum=f"sha256:{SHA}"), ListEntry(3, B))
     assert "no URL in column 2" in second.problem and "no checksum" in fourth.problem
 
 
@@ -378,4 +378,4 @@ def test_a_parquet_value_that_cannot_be_read_fails_its_row_alone(read):
     text = pyarrow.array([b"\xff", b"cat"]).view(pyarrow.string())
     first, second = read(parquet({"url": [A, B], "text": text}), keep_columns=True)
     assert "the column 'text'" in first.problem
-    assert second == Entry(2, B, columns={"text": "cat"})
+    assert second == ListEntry(2, B, columns={"text": "cat"})

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mhs.bulk.input.lists import read_list
-from mhs.bulk.input.options import ListOptions
-from mhs.bulk.input.source import MAX_LINE, Source
-from mhs.bulk.output.names import item_for
+from mhs.bulk.names import item_for
+from mhs.bulk.sources.lists.list_file import MAX_LINE, ListFile
+from mhs.bulk.sources.lists.options import ListOptions
+from mhs.bulk.sources.lists.read import read_list
 from mhs.errors import ConfigError, TransferError
 
 A, B, C = URLS = ["http://h/a.jpg", "http://h/w_1,h_2/b.png?x=1;y=2", "http://h/café c.html"]
@@ -22,7 +22,7 @@ def read(tmp_path_factory):
 
     def read(data, name="list.txt", encoding=None, **options):
         (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
-        with contextlib.closing(Source(str(folder / name), encoding)) as source:
+        with contextlib.closing(ListFile(str(folder / name), encoding)) as source:
             return list(read_list(source, ListOptions(**options)))
 
     return read

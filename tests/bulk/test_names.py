@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mhs.bulk.model import Entry
-from mhs.bulk.output.names import item_for, path_of
+from mhs.bulk.model import ListEntry
+from mhs.bulk.names import item_for, path_of
 from mhs.request import Options
 
 
 def name(url, folds_case=False, **options):
-    job = item_for(Entry(1, url, Options(**options) if options else None))
+    job = item_for(ListEntry(1, url, Options(**options) if options else None))
     return path_of(job, folds_case)
 
 
@@ -64,7 +64,7 @@ def check_apart(urls, folds_case):
     def as_stored(path):
         return unicodedata.normalize("NFD", path.casefold()) if folds_case else path
 
-    jobs = {job.id: job for job in (item_for(Entry(1, url)) for url in urls)}
+    jobs = {job.id: job for job in (item_for(ListEntry(1, url)) for url in urls)}
     files, folders = {}, set()
     for job in jobs.values():
         path = path_of(job, folds_case)

@@ -8,11 +8,13 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from mhs.bulk.model import Entry, Outcome, Settings
-from mhs.bulk.output.folder import Lock
-from mhs.bulk.output.names import item_for
+from mhs.bulk.model import ListEntry, Outcome, Settings
+from mhs.bulk.names import item_for
+from mhs.bulk.record import success
+from mhs.bulk.storage.lock import Lock
 from mhs.bulk.workers import processes
 from mhs.bulk.workers.team import Member, Team
+from mhs.client.choice import EngineChoice
 from tests.support import wait_for
 
 
@@ -91,7 +93,7 @@ def test_a_crawl_and_warc_files_in_two_processes(crawl, origins):
         (True, 4, {}, 1),
         (False, 4, {}, 0),
         (True, 1, {}, 0),
-        (True, 4, {"cookies": []}, 0),
+        (True, 4, {"engine": EngineChoice(cookies=[])}, 0),
         (True, 4, {"rate": 1000}, 0),
     ],
 )
@@ -106,7 +108,7 @@ def test_a_process_is_added_only_where_it_can_help(
     settings = Settings(str(tmp_path), per_host=1, **settings)
     with closing(processes.Processes(settings, lock.descriptor, pytest.fail)) as team:
         for number in range(400):
-            team.add(item_for(Entry(None, f"{gates[number % hosts].url}&n={number}")))
+            team.add(item_for(ListEntry(None, f"{gates[number % hosts].url}&n={number}")))
         for _ in range(4):
             now[0] += 1
             team.wait(0)
@@ -122,12 +124,12 @@ class Collector(Member):
 def test_a_host_moves_only_when_its_former_owner_is_done_with_it():
     team, old, new = Team(Settings("", per_host=1), items_per_host_slot=2), Collector(), Collector()
     for number in range(5):
-        team.queue.add(item_for(Entry(None, f"http://a.example/{number}")))
+        team.queue.add(item_for(ListEntry(None, f"http://a.example/{number}")))
     team.hand_out([old])
     team.move("a.example", old, new)
     for id in list(old.items):
         assert not new.items
-        team.settle(old, Outcome({"id": id}))
+        team.settle(old, Outcome(success(id, "", 200, None, None)))
         team.hand_out([old, new])
     assert [item.url[-1] for item in new.items.values()] == ["2", "3"]
     assert (old.items, len(team.queue)) == ({}, 1)

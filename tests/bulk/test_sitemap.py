@@ -2,8 +2,8 @@ import gzip
 
 import pytest
 
-from mhs.bulk.input import sitemap
-from mhs.bulk.input.sitemap import SitemapEntry, read_sitemap
+from mhs.content import sitemap
+from mhs.content.sitemap import SitemapEntry, read_sitemap
 
 A, B = "http://h/a?x=1&y=2", "http://h/café"
 XML = f"""<?xml version="1.0" encoding="UTF-8"?>

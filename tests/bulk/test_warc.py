@@ -7,12 +7,12 @@ from contextlib import closing
 import pytest
 from warcio.archiveiterator import ArchiveIterator
 
-from mhs.bulk.model import Entry
-from mhs.bulk.output import shards, warc
-from mhs.bulk.output.names import item_for
-from mhs.bulk.output.warc_messages import response_head
-from mhs.request import NO_OPTIONS
+from mhs.bulk.formats.warc_messages import response_head
+from mhs.bulk.model import ListEntry
+from mhs.bulk.names import item_for
+from mhs.bulk.storage import shards
 from mhs.result import Facts, Result
+from tests.bulk.conftest import open_format, put_page
 from tests.bulk.test_resume import File
 from tests.engine.helpers import raw
 from tests.support.helpers import require
@@ -172,12 +172,12 @@ def test_a_writer_that_outlives_its_run_cannot_spoil_the_repaired_file(
     tmp_path, monkeypatch, stopped
 ):
     monkeypatch.setattr(shards, "_LOCK_TIMEOUT", 0)
-    item, facts = item_for(Entry(1, "http://h/")), Facts(final_url=b"http://h/")
+    item, facts = item_for(ListEntry(1, "http://h/")), Facts(final_url=b"http://h/")
     result = Result(item.url, 200, None, "", b"HTTP/1.1 200 OK\r\n\r\n", b"", facts)
-    with closing(warc.Archive(str(tmp_path), NO_OPTIONS)) as archive:
+    with closing(open_format("warc", tmp_path)) as archive:
 
         def put():
-            return archive.put_bytes(item, result, b"ok", {"status": 200, "size": 2})
+            return put_page(archive, item, result, b"ok")
 
         listed = put()
         file = tmp_path / listed["path"]

@@ -10,17 +10,17 @@ from contextlib import ExitStack, closing
 import pytest
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
-from mhs.bulk.model import Entry
-from mhs.bulk.output import shards, webdataset
-from mhs.bulk.output.bodies import examine
-from mhs.bulk.output.names import item_for
-from mhs.bulk.output.webdataset import SampleWriter
+from mhs.bulk.formats import webdataset
+from mhs.bulk.model import ListEntry
+from mhs.bulk.names import item_for
+from mhs.bulk.storage import shards
 from mhs.result import Facts, Result
+from tests.bulk.conftest import open_format, put_page
 from tests.support import ROOT
 
 
 def page(url, content_type=None):
-    item = item_for(Entry(1, url))
+    item = item_for(ListEntry(1, url))
     header = f"Content-Type: {content_type}\r\n" if content_type else ""
     head = f"HTTP/1.1 200 OK\r\n{header}\r\n".encode()
     return item, Result(url, 200, None, "", head, b"", Facts(final_url=item.target.encode()))
@@ -28,7 +28,7 @@ def page(url, content_type=None):
 
 def put(writer, url, body=b"ok", content_type=None, **more):
     item, result = page(url, content_type)
-    return writer.put_bytes(item, result, body, examine(item, result, body) | more)
+    return put_page(writer, item, result, body, **more)
 
 
 def samples(folder):
@@ -50,7 +50,7 @@ def repair(folder, records):
 
 @pytest.fixture
 def writer(tmp_path):
-    with closing(SampleWriter(str(tmp_path))) as writer:
+    with closing(open_format("webdataset", tmp_path)) as writer:
         yield writer
 
 
@@ -70,10 +70,8 @@ def test_a_body_on_disk_is_found_at_its_offset(tmp_path, writer):
     body = bytes(range(251)) * 10_000
     (tmp_path / "part").write_bytes(body)
     put(writer, "http://h/empty", b"")
-    item, result = page("http://h/film")
-    record = examine(item, result, body)
-    head = page(item.url, "video/mp4")[1].head
-    writer.put(item, result, head, str(tmp_path / "part"), record)
+    item, result = page("http://h/film", "video/mp4")
+    record = put_page(writer, item, result, body, file=str(tmp_path / "part"))
     writer.close()
     assert samples(tmp_path)["http://h/empty"]["bin"] == b""
     with open(tmp_path / record["path"], "rb") as file:
@@ -112,7 +110,7 @@ def test_the_extension_fits_the_body(tmp_path, writer, path, content_type, body,
 def test_threads_fill_one_shard_after_another(tmp_path, monkeypatch, module, limit, value):
     monkeypatch.setattr(module, limit, value)
     bodies = {f"http://h/{number}": b"%d" % number for number in range(40)}
-    with closing(SampleWriter(str(tmp_path))) as writer, ThreadPoolExecutor(4) as threads:
+    with closing(open_format("webdataset", tmp_path)) as writer, ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda url: put(writer, url, bodies[url]), bodies))
     assert {url: sample["bin"] for url, sample in samples(tmp_path).items()} == bodies
     assert len(list(tmp_path.glob("*.tar"))) == 4
@@ -120,11 +118,11 @@ def test_threads_fill_one_shard_after_another(tmp_path, monkeypatch, module, lim
 
 WRITE_AND_STALL = """
 import json, sys
-from mhs.bulk.output import shards
-from tests.bulk.test_webdataset import SampleWriter, put
+from mhs.bulk.storage import shards
+from tests.bulk.test_webdataset import open_format, put
 
 folder, name = sys.argv[1:]
-writer = SampleWriter(folder)
+writer = open_format("webdataset", folder)
 records = [put(writer, f"http://{name}/{number}") for number in range(4)]
 
 def write_half(descriptor, data, write_all=shards.write_all):

@@ -8,32 +8,36 @@ import psutil
 import pytest
 
 from mhs import aio
+from mhs.content.workers import WorkBounds
 from mhs.mcp.answers import fair_shares
 from mhs.mcp.converter import Converter
 from mhs.mcp.pages import Page, PageStore
 from mhs.mcp.reader import Policy, Reader
 from mhs.mcp.tools import make_server
-from mhs.mcp.worker import Bounds, Converted
+from mhs.mcp.worker import Converted
+from mhs.request import Options
 from tests.content.documents import make_pdf
 from tests.mcp.agent import HTML, Answer, connected
 from tests.support import free_port, wait_for
 
-POLICY = {"allow_private": True, "ignore_robots": True, "timeout": 30, "user_agent": "test"}
 SLOW_TO_CONVERT = "<table><td>" * 200_000
 
 
 @contextlib.contextmanager
-def agent_with(portal, bounds, **policy):
-    with portal.wrap_async_context_manager(aio.embedded()) as client:
-        chosen = Policy(**POLICY | {"max_body": 8 << 20} | policy)
-        server = portal.call(lambda: make_server(Reader(client, chosen, Converter(bounds))))
+def agent_with(portal, deadline=30, **bounds):
+    policy = Policy(Options(deadline=deadline, max_body=8 << 20, user_agent="test"), True)
+    with (
+        portal.wrap_async_context_manager(aio.embedded()) as client,
+        contextlib.closing(portal.call(lambda: Converter(**bounds))) as converter,
+    ):
+        server = portal.call(lambda: make_server(Reader(client, policy, converter)))
         with connected(portal, server) as agent:
             yield agent
 
 
 @pytest.fixture(scope="module")
 def agent(portal):
-    with agent_with(portal, Bounds(characters=100_000)) as agent:
+    with agent_with(portal, characters=100_000) as agent:
         yield agent
 
 
@@ -196,20 +200,20 @@ def test_text_past_the_bound_is_dropped_and_the_answer_says_so(agent, origin):
 
 
 def test_a_slow_origin_meets_the_timeout(portal, origin):
-    with agent_with(portal, Bounds(), timeout=0.05) as agent:
+    with agent_with(portal, deadline=0.05) as agent:
         assert "Error: deadline" in agent.call("fetch", url=origin.url("/stall")).text
 
 
 def busy_workers():
     """This process's converters that hold a large page."""
     children = psutil.Process().children()
-    workers = [child for child in children if "anyio.to_process" in child.cmdline()]
+    workers = [child for child in children if "content.workers" in str(child.cmdline())]
     return [worker for worker in workers if worker.memory_info().rss > 70 << 20]
 
 
 def test_hostile_pages_delay_no_other_call_and_a_crash_costs_one_page(portal, origin):
     hostile = origin.page("/hostile", SLOW_TO_CONVERT, headers=HTML)
-    with agent_with(portal, Bounds(seconds=60)) as agent:
+    with agent_with(portal, bounds=WorkBounds(seconds=60)) as agent:
         call = agent.start("fetch_many", urls=[hostile, origin.url()])
         [worker] = wait_for(busy_workers)
         assert agent.call("fetch", url=origin.url()).pages == ["ok"]
@@ -223,13 +227,13 @@ def test_hostile_pages_delay_no_other_call_and_a_crash_costs_one_page(portal, or
 @pytest.mark.parametrize(
     ("bounds", "html"),
     [
-        (Bounds(seconds=0.3), SLOW_TO_CONVERT),
-        (Bounds(memory=100 << 20), f"<base href=/{'a' * 1900}/>" + "<a href=b>x</a>" * 50_000),
+        (WorkBounds(seconds=0.3), SLOW_TO_CONVERT),
+        (WorkBounds(memory=100 << 20), f"<base href=/{'a' * 1900}/>" + "<a href=b>x</a>" * 50_000),
     ],
     ids=["time", "memory"],
 )
 def test_conversion_is_bounded(portal, origin, bounds, html):
-    with agent_with(portal, bounds) as agent:
+    with agent_with(portal, bounds=bounds) as agent:
         answer = agent.call("fetch", url=origin.page("/hostile", html, headers=HTML))
     assert answer.failed
     assert "couldn't be converted within" in answer.text

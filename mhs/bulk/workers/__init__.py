@@ -2,10 +2,11 @@
 
 fetcher      with one client, in this process: which item starts when
 tasks        what one call for an item is, and what may follow it
-downloads    the task that stores a body
+downloads    the task that receives a body
 mirrored     the task that does so from several mirrors, or in several ranges
-links        the tasks that store nothing: checking a link, or only searching its body
-finding      the links, anchors or sitemaps in a body
+checks       the tasks that store nothing: checking a link, or only searching its body
+records      from a result to its record
+pipeline     what follows: processors, format and storage
 options      an item's request options
 manners      how much a host is given: behind a Crawl-delay, or after a 429
 team         sharing the hosts out among several fetchers

@@ -8,7 +8,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from mhs.bulk.model import Outcome, Running, Settings, WorkItem
-from mhs.bulk.output.folder import holder
+from mhs.bulk.storage.lock import holder
 from mhs.bulk.workers.fetcher import Fetcher
 from mhs.errors import Error
 from mhs.version import VERSION

@@ -1,25 +1,23 @@
-"""The task that stores a body.
-
-A small body is checked here and goes to the file writer. What can take long, such as the checksum
-of a large file or the compression of a WARC record, is left to other threads.
-"""
+"""The task that receives a body which is to be stored, and verifies it."""
 
 from collections.abc import Iterable
 from functools import partial
 
-from mhs.bulk.model import Found, Outcome, Record, Running, WorkItem
-from mhs.bulk.output import validators
-from mhs.bulk.output.bodies import EncodingFormat, FileTree, examine, examine_part, record_of
-from mhs.bulk.output.names import condition_of
-from mhs.bulk.workers import finding
+from mhs.bulk import validators
+from mhs.bulk.formats.base import FetchedPage
+from mhs.bulk.model import Outcome, Running, WorkItem, labelled
+from mhs.bulk.names import condition_of
+from mhs.bulk.processors.base import ReceivedBody
+from mhs.bulk.record import Record
 from mhs.bulk.workers.options import changed
+from mhs.bulk.workers.records import examine, examine_part, record_of
 from mhs.bulk.workers.tasks import (
     Again,
     InThread,
+    Process,
     Receiver,
     Step,
     Task,
-    WriteFile,
     bodiless,
     failed,
     unfollowed_location,
@@ -31,21 +29,17 @@ from mhs.request import Options, with_defaults
 from mhs.result import Result
 from mhs.text import redact
 
-Output = FileTree | EncodingFormat
-
 
 class Download(Task):
     def __init__(
         self,
         item: WorkItem,
         options: Options,
-        output: Output,
         parts: str,
         in_thread: digests.InThread,
     ) -> None:
         """`parts` is the folder of partial files."""
         self.item = item
-        self._output = output
         part = self._part = ResumableFile(f"{parts}/{item.id}", _algorithms(item), in_thread)
         part.may_break_off = may_continue(options)
         if item.stored:
@@ -62,6 +56,9 @@ class Download(Task):
         if part.total:
             return Running(url, part.size, part.total, part.offset)
         return Running(url, part.last_progress.received, part.last_progress.total)
+
+    def release(self) -> None:
+        self._part.discard()
 
     def abandon(self) -> None:
         self._part.set_aside()
@@ -104,34 +101,19 @@ class Download(Task):
         return in_part and self._part.may_break_off and not self._part.total
 
     def _keep_bytes(self, result: Result, body: bytes) -> Step:
-        item, output = self.item, self._output
-        record = examine(item, result, body)
-        if record["error"]:
-            return Outcome(record, None, item.stored)
-        found = finding.search(item.find, result, body) if item.find else None
-        if item.stored and (outcome := unchanged(item, record, found)):
-            return outcome
-        if isinstance(output, FileTree):
-            return WriteFile(output.place(item, record), body, Outcome(record, found))
-        return InThread(lambda: Outcome(output.put_bytes(item, result, body, record), found))
+        record = examine(self.item, result, body)
+        if record.error:
+            return Outcome(record, None, self.item.stored)
+        return keep(self.item, result, ReceivedBody(result.final_url, result.head, body), record)
 
     def _keep_part(self, result: Result) -> Step:
         item, part = self.item, self._part
         record = examine_part(item, result, part)
-        if record["error"]:
+        if record.error:
             part.discard()
             # A wrong checksum, for which the bytes of an earlier call may be to blame.
             return Again(item) if part.total else Outcome(record, None, item.stored)
-        found = Found() if item.find else None
-        if item.find and finding.is_worth_reading(item.find, result):
-            with open(part.path, "rb") as file:
-                start = file.read(min(part.size, finding.MAX_SEARCHED))
-            found = finding.search(item.find, result, start)
-        outcome = unchanged(item, record, found)
-        if not outcome:
-            self._output.put(item, result, part.head, part.path, record)
-        part.discard()
-        return outcome or Outcome(record, found)
+        return keep(item, result, ReceivedBody(result.final_url, part.head, file=part.path), record)
 
 
 def if_changed(item: WorkItem, options: Options) -> Options:
@@ -149,22 +131,28 @@ def not_modified(item: WorkItem, result: Result) -> Step:
     record = record_of(item, result, None, None)
     if not stored:
         return Outcome(record)
-    has_moved = record.get("final_url") != stored.get("final_url")
-    if has_moved and any(key in stored for key in validators.KEYS):
+    has_moved = record.final_url != stored.final_url
+    if has_moved and (stored.etag or stored.last_modified):
         # A redirect or a mirror now gives another file, of which the validators say nothing.
         return Again(item._replace(stored=validators.without_validators(stored)))
-    return Outcome(stored | {"url": record["url"]} | (item.extra or {}), None, stored)
+    return Outcome(labelled(stored.replace(url=record.url), item), None, stored)
 
 
-def unchanged(item: WorkItem, record: Record, found: Found | None) -> Outcome | None:
-    """The outcome, if the stored copy has the very bytes that have come again."""
+def keep(item: WorkItem, result: Result, body: ReceivedBody, record: Record) -> Process:
+    """A stored copy stays if it has the very bytes that have come again."""
     stored = item.stored
-    if not stored or stored["sha256"] != record["sha256"]:
-        return None
-    kept = validators.without_validators(stored)
-    for key in "final_url", "served_by":
-        kept.pop(key, None)
-    return Outcome(kept | record | {"path": stored["path"]}, found, stored)
+    if not stored or stored.sha256 != record.sha256:
+        return Process(FetchedPage(item, result, body, record))
+    kept = stored.replace(
+        url=record.url,
+        status=record.status,
+        final_url=record.final_url,
+        served_by=record.served_by,
+        checksum=record.checksum or stored.checksum,
+        etag=record.etag,
+        last_modified=record.last_modified,
+    )
+    return Process(FetchedPage(item, result, body, labelled(kept, item)), is_to_store=False)
 
 
 def _algorithms(item: WorkItem) -> Iterable[str]:

@@ -9,12 +9,13 @@ from contextlib import suppress
 from functools import partial
 
 from mhs.bulk.hosts import HostQueue
-from mhs.bulk.model import Outcome, Running, Settings, WorkItem
-from mhs.bulk.output.bodies import examine_digests
-from mhs.bulk.output.folder import PARTS
-from mhs.bulk.workers.downloads import Output, if_changed, not_modified, unchanged
+from mhs.bulk.model import Running, Settings, WorkItem
+from mhs.bulk.processors.base import ReceivedBody
+from mhs.bulk.storage.lock import PARTS
+from mhs.bulk.workers.downloads import if_changed, keep, not_modified
 from mhs.bulk.workers.manners import SlowStart
 from mhs.bulk.workers.options import options_for
+from mhs.bulk.workers.records import examine_digests
 from mhs.bulk.workers.tasks import InThread, Step, Task, failed
 from mhs.client.blocking_calls import BlockingCalls
 from mhs.client.calls import Call, Calls
@@ -32,7 +33,6 @@ class MirroredDownload(Task):
         self,
         item: WorkItem,
         settings: Settings,
-        output: Output,
         calls: Calls,
         in_thread: digests.InThread,
         may_start: "Callable[[MirroredDownload, str], bool]",
@@ -44,7 +44,6 @@ class MirroredDownload(Task):
         # A HostQueue counts items, so each mirror's calls go by a copy that names its host.
         self.places = {url: item._replace(host=_host_of(url)) for url in item.mirrors}
         self.places[item.url] = item
-        self._output = output
         self.file = MirroredFile(
             list(dict.fromkeys([item.url, *item.mirrors])),
             self.options,
@@ -64,6 +63,9 @@ class MirroredDownload(Task):
             return None
         return Running(redact(self.item.url), progress.received, progress.total, self.file.resumed)
 
+    def release(self) -> None:
+        self.file.close()
+
     def abandon(self) -> None:
         self.file.set_aside()
 
@@ -79,19 +81,18 @@ class MirroredDownload(Task):
         elif result.status == NOT_MODIFIED:
             step = not_modified(self.item, result)
         else:
-            step = self._keep(result)
+            return self._keep(result)
         self.file.close()
         return step
 
-    def _keep(self, result: Result) -> Outcome:
+    def _keep(self, result: Result) -> Step:
         item, file = self.item, self.file
         record = examine_digests(item, result, result.size, file.digests)
         if item.mirrors:
-            record["served_by"] = list(map(redact, file.sources))
-        if outcome := unchanged(item, record, None):
-            return outcome
-        self._output.put(item, result, result.head, file.path, record)
-        return Outcome(record)
+            record.served_by = list(map(redact, file.sources))
+        return keep(
+            item, result, ReceivedBody(result.final_url, result.head, file=file.path), record
+        )
 
 
 class MirroredDownloads:
@@ -119,10 +120,10 @@ class MirroredDownloads:
         """Whether a task waits for something other than its calls or its hosts."""
         return any(task.file.hashing or _has_ended(task) for task in self.tasks)
 
-    def start(self, item: WorkItem, output: Output, in_thread: digests.InThread) -> None:
+    def start(self, item: WorkItem, in_thread: digests.InThread) -> None:
         """Take over an item that the queue has handed out, with its place at its host."""
         calls = self._calls.calls
-        task = MirroredDownload(item, self._settings, output, calls, in_thread, self._may_start)
+        task = MirroredDownload(item, self._settings, calls, in_thread, self._may_start)
         self.tasks[task] = None
         self.slots += 1
         self._unused_place = item

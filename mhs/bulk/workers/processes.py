@@ -164,8 +164,14 @@ class Processes:
         Nor if it has a rate, which each process would allow a host that redirects lead to.
         """
         settings = self._settings
-        has_jar = settings.cookies is not None
-        if settings.processes or settings.server or settings.verbose or settings.rate or has_jar:
+        has_jar = settings.engine.cookies is not None
+        if (
+            settings.processes
+            or settings.engine.server
+            or settings.engine.verbose
+            or settings.rate
+            or has_jar
+        ):
             return 1
         affinity = getattr(os, "sched_getaffinity", None)
         cores = len(affinity(0)) if affinity else os.cpu_count() or 1

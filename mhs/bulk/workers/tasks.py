@@ -6,8 +6,9 @@ Only the task in mirrored.py makes calls of its own, and has one result for all 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+from mhs.bulk.formats.base import FetchedPage
 from mhs.bulk.model import Find, Outcome, Running, WorkItem, failure_of
-from mhs.bulk.output.bodies import record_of
+from mhs.bulk.workers.records import record_of
 from mhs.client.calls import OnProgress
 from mhs.http import heads, urls
 from mhs.request import Options
@@ -27,15 +28,14 @@ class InThread(NamedTuple):
     work: "Callable[[], Step]"
 
 
-class WriteFile(NamedTuple):
-    """Write a small file. The outcome holds once that is in place."""
+class Process(NamedTuple):
+    """Give a body to the processors and the format. Its record is the outcome, if they succeed."""
 
-    path: bytes
-    body: bytes
-    outcome: Outcome
+    page: FetchedPage
+    is_to_store: bool = True  # or else it is only searched
 
 
-Step: TypeAlias = Outcome | Again | InThread | WriteFile
+Step: TypeAlias = Outcome | Again | InThread | Process
 
 
 class Receiver(NamedTuple):
@@ -60,6 +60,9 @@ class Task:
         """An exception, here or in a thread, fails the item."""
         raise NotImplementedError
 
+    def release(self) -> None:
+        """The file of its body is no longer needed, and may have been moved away."""
+
     def abandon(self) -> None:
         """It has raised, or the run ends. Keep what a later run can use."""
 
@@ -76,7 +79,7 @@ def bodiless(item: WorkItem, result: Result) -> Outcome:
     if location := unfollowed_location(item, result):
         record = record_of(item, result, None, None)
         _, mark, fragment = location.partition("#")
-        record["location"] = urls.parse_fully(location, item.target)[0] + mark + fragment
+        record.location = urls.parse_fully(location, item.target)[0] + mark + fragment
         return Outcome(record)
     if result.error:
         return failed(item, result.error, result.message, result.status)

@@ -69,7 +69,7 @@ class Team:
 
     def settle(self, member: Member, outcome: Outcome) -> str | None:
         """Gives the item's host. None if the member didn't have that item from the team."""
-        item = member.items.pop(outcome.record["id"], None)
+        item = member.items.pop(outcome.record.id or "", None)
         if item is None:
             return None
         self.queue.done(item)

@@ -1,0 +1,6 @@
+"""What is read from a body before it is stored.
+
+base      the contract, and running a page's processors
+links     a page's links and anchors, or the URLs in a sitemap
+markdown  a page's text
+"""

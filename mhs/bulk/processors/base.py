@@ -1,0 +1,53 @@
+"""The contract of a processor. It may run in a bounded worker, so all values here are pickled."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
+
+from mhs.result import Headers
+
+if TYPE_CHECKING:
+    from mhs.bulk.model import Found
+    from mhs.content.markdown import PageText
+
+
+class ReceivedBody(NamedTuple):
+    """A response's decoded body. A small one is `data`, and a large one is in `file`."""
+
+    url: str  # that it came from, after any redirects
+    head: bytes
+    data: bytes = b""
+    file: str = ""
+    is_whole: bool = True
+
+    @property
+    def content_type(self) -> str:
+        return Headers(self.head).get("content-type", "")
+
+    def open(self) -> IO[bytes]:
+        return open(self.file, "rb") if self.file else io.BytesIO(self.data)
+
+    def read(self, most: int = -1) -> bytes:
+        with self.open() as content:
+            return content.read(most)
+
+
+@dataclass
+class Extracts:
+    """What the processors have read from one body. Each fills in its own part."""
+
+    found: "Found | None" = None
+    text: "PageText | None" = None
+
+
+class Processor(Protocol):
+    def __call__(self, body: ReceivedBody, extracts: Extracts) -> None:
+        """Raises TransferError to fail the page."""
+
+
+def process(processors: Sequence[Processor], body: ReceivedBody) -> Extracts:
+    extracts = Extracts()
+    for processor in processors:
+        processor(body, extracts)
+    return extracts

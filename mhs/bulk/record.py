@@ -1,0 +1,102 @@
+"""One URL's outcome, which is a line of the manifest. docs/manifest.md describes the keys."""
+
+import json
+from typing import Any, Final, Literal
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+VERSION: Final = 1
+
+
+class RefreshFailure(Struct):
+    error: str
+    status: int | None
+    message: str | None
+
+
+class Record(Struct, omit_defaults=True, gc=False):
+    """A field that has its default is left out of the line. UNSET is for those that may be null."""
+
+    version: Literal[1]
+    id: str | None  # None for a line of a list that never became a request
+    url: str
+    state: str
+    status: int | None
+    path: str | None
+    size: int | None
+    sha256: str | None
+    error: str | None
+    message: str | None = None
+    line: int | UnsetType | None = UNSET
+    final_url: str | None = None
+    location: str | None = None
+    served_by: list[str] | None = None
+    checksum: str | None = None
+    etag: str | None = None
+    last_modified: str | None = None
+    refresh_failure: RefreshFailure | None = None
+    # Set by the format:
+    format: str | None = None
+    offset: int | None = None
+    length: int | None = None
+    markdown_size: int | None = None
+    # Set by the source:
+    columns: dict[str, Any] | None = None
+    condition: str | None = None
+    depth: int | None = None
+    referrer: str | UnsetType | None = UNSET
+
+    @property
+    def stored_as(self) -> str:
+        """The name of the body's format. The first four formats are told by their other keys."""
+        if not self.path:
+            return "none"
+        if self.format:
+            return self.format
+        if self.offset is not None:
+            return "webdataset" if self.path.endswith(".tar") else "warc"
+        return "files" if self.markdown_size is None else "markdown"
+
+    @property
+    def shard_end(self) -> int | None:
+        """Where the body ends in a file that has many. None if the file is its own."""
+        return None if self.offset is None else self.offset + (self.length or 0)
+
+    def replace(self, **changes: Any) -> "Record":
+        return msgspec.structs.replace(self, **changes)
+
+
+def success(id: str, url: str, status: int, size: int | None, sha256: str | None) -> Record:
+    return Record(VERSION, id, url, "received", status, None, size, sha256, None)
+
+
+def failure(
+    id: str | None, url: str, line: int | None, error: str, message: str, status: int | None = None
+) -> Record:
+    return Record(
+        VERSION, id, url, "failed", status or None, None, None, None, error, message, line
+    )
+
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Record).decode
+
+
+def to_line(record: Record) -> bytes:
+    """In ASCII. The quick encoder can't escape other characters, nor write half of one."""
+    try:
+        line = _encode(record)
+        if line.isascii():
+            return line + b"\n"
+    except UnicodeEncodeError:
+        pass
+    return json.dumps(msgspec.to_builtins(record), separators=(",", ":")).encode() + b"\n"
+
+
+def from_line(line: bytes) -> Record:
+    """Raises ValidationError for JSON that is no record, and another ValueError for no JSON."""
+    try:
+        return _decode(line)
+    except msgspec.DecodeError:  # which half a character causes too
+        return msgspec.convert(json.loads(line.decode()), Record)

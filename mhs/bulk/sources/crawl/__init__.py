@@ -1,0 +1,10 @@
+"""The sources that follow links.
+
+crawler     that of `mhs crawl`. Start reading here.
+checker     that of `mhs check`: a crawl that stores nothing, and tries the links that leave it
+scope       which URLs belong to a crawl
+bounds      what keeps a crawl from going on for ever
+frontier    the URLs that a run has met, and which of them comes next
+link_store  the links of each page that is done, kept in the output folder
+findings    a check's dead links, and the pages that have them
+"""

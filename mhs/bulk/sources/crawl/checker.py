@@ -1,0 +1,147 @@
+"""The source of `mhs check`: a crawl that stores nothing, and probes the links that leave it.
+
+A probe asks with HEAD. If a link to it has a fragment, the page is read for its anchors instead.
+Where such a link turns up only after the probe, that is done once all else is.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from mhs.bulk.ledger import Ledger
+from mhs.bulk.model import Find, FolderError, Found, FoundLink
+from mhs.bulk.record import Record
+from mhs.bulk.scratch import scratch_database
+from mhs.bulk.sources.crawl.crawler import Crawler
+from mhs.bulk.sources.crawl.findings import DeadLink, Findings
+from mhs.bulk.sources.crawl.frontier import FrontierEntry, Role
+from mhs.bulk.sources.crawl.scope import CrawlSettings
+from mhs.bulk.storage.lock import CHECK_FRONTIER
+from mhs.errors import TransferError
+from mhs.http import urls
+
+
+class CheckSettings(NamedTuple):
+    external: bool = True
+    fragments: bool = True
+    accepted: Collection[int] = ()  # statuses
+
+
+class CheckReport(NamedTuple):
+    pages: int  # whose links were checked, stylesheets included
+    checked: int  # URLs
+    dead_links: Iterator[DeadLink]
+
+
+class Checker(Crawler):
+    store_name = CHECK_FRONTIER
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        crawl: CrawlSettings,
+        settings: CheckSettings,
+        on_report: Callable[[CheckReport], None],
+    ) -> None:
+        """`on_report` is called when a check is complete."""
+        if any(record.path for record in ledger.manifest.inherited()):
+            folder = ledger.settings.folder
+            raise FolderError(f"{folder} holds stored pages; give a check a folder of its own")
+        super().__init__(ledger, crawl)
+        self._check = settings
+        self._on_report = on_report
+        self._findings = Findings(settings.accepted, self._pages.get)
+        self._database = scratch_database(
+            "followed (url PRIMARY KEY) WITHOUT ROWID",
+            "anchors_wanted (url PRIMARY KEY) WITHOUT ROWID",
+            "not_read (url PRIMARY KEY) WITHOUT ROWID",  # probes that have asked only with HEAD
+        )
+
+    def conclude(self, complete: bool) -> None:
+        if not complete:
+            return
+        findings, pages = self._findings, 0
+        for url in self._settings.starts:
+            findings.judge_start(url)
+        for (url,) in self._database.execute("SELECT url FROM followed"):
+            if page := self._pages.get(url):
+                pages += 1
+                findings.judge_page(page, self._is_wanted, self._check.fragments)
+        self._on_report(CheckReport(pages, self._ledger.stats.listed, findings.dead_links()))
+        self._pages.delete()  # the next check asks anew
+
+    def close(self) -> None:
+        super().close()
+        self._findings.close()
+        self._database.close()
+
+    def _is_wanted(self, url: str) -> bool:
+        return not self._scope.is_excluded(url)
+
+    def _role_of(self, link: FoundLink) -> Role | None:
+        if not self._scope.is_on_site(link.url):
+            return Role.PROBE if self._check.external else None
+        if link.requisite:
+            return Role.REQUISITE
+        return Role.PAGE if self._scope.contains(link.url) else Role.PROBE
+
+    def _leave_out(self, entry: FrontierEntry, reason: str) -> None:
+        self._ledger.stats.left_out[reason] += 1
+        self._frontier.put_back(entry.url, Role.PROBE)
+
+    def _find_for(self, entry: FrontierEntry) -> Find:
+        if entry.role is not Role.PROBE:
+            return Find.REDIRECT | Find.LINKS | Find.ANCHORS
+        # The site's own redirects are judged as links, so that --no-external holds for them too.
+        find = Find.REDIRECT if self._scope.is_on_site(entry.url) else Find.NOTHING
+        query = "SELECT 1 FROM anchors_wanted WHERE url = ?"
+        if self._database.execute(query, (entry.url,)).fetchone():
+            self._database.execute("DELETE FROM not_read WHERE url = ?", (entry.url,))
+            return find | Find.ANCHORS
+        self._database.execute("INSERT OR IGNORE INTO not_read VALUES (?)", (entry.url,))
+        return find
+
+    def _stamp(self, entry: FrontierEntry, record: Record) -> str:
+        if entry.role is not Role.PROBE:
+            return "links"
+        query = "SELECT 1 FROM not_read WHERE url = ?"
+        return "head" if self._database.execute(query, (entry.url,)).fetchone() else "anchors"
+
+    def _go_on(self) -> None:
+        super()._go_on()
+        if not self.ended:
+            return
+        query = "SELECT url FROM not_read JOIN anchors_wanted USING (url)"
+        for (url,) in self._database.execute(query):
+            if self._findings.is_plain_success(url):
+                self._frontier.put_back(url, Role.PROBE)
+                self._ledger.stats.listed -= 1
+                self.ended = False
+        if not self.ended:
+            self._ledger.manifest.refresh()  # so that it drops the lines which these will replace
+
+    def _note(self, entry: FrontierEntry, record: Record, found: Found | None) -> None:
+        self._findings.note_answer(entry.url, record)
+        if record.location:
+            self._want_anchors([record.location])  # since a link's fragment is carried along
+        if entry.role is not Role.PROBE:
+            super()._note(entry, record, found)
+
+    def _follow(self, entry: FrontierEntry, found: Found) -> None:
+        has_links = found.links or found.malformed or found.anchors is not None
+        if has_links and self._is_followed(entry, found):
+            self._database.execute("INSERT OR IGNORE INTO followed VALUES (?)", (entry.url,))
+            self._want_anchors([link.url for link in found.links if link.fragments])
+            super()._follow(entry, found)
+
+    def _want_anchors(self, links: Sequence[str]) -> None:
+        if self._check.fragments:
+            query = "INSERT OR IGNORE INTO anchors_wanted VALUES (?)"
+            self._database.executemany(query, ((url,) for url in _normalised(links)))
+
+
+def _normalised(links: Sequence[str]) -> Iterator[str]:
+    for link in links:
+        try:
+            yield urls.parse(link)[0]
+        except TransferError:
+            continue  # the report names it

@@ -1,0 +1,99 @@
+"""What was found in each page that is done: the part of a crawl that lasts from run to run.
+
+A run always begins at the start URLs, and walks through these as far as they reach. So it comes to
+the very URLs that an earlier one left undone, also where its options have changed. The format is
+in docs/crawl.md.
+
+A page is done if it has its line in the manifest and its row here, for the same body. Where a
+crash has left only one of them, the page is fetched again.
+"""
+
+import json
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from mhs.bulk.model import FolderError, Found, FoundLink
+
+_VERSION = 1
+_QUICKEST = 1  # level of compression
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class StoredLinks(NamedTuple):
+    url: str
+    stamp: str  # tells what was searched: the body's checksum, if that is known
+    found: Found
+
+
+class LinkStore:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        with self._named_errors():
+            self._database = sqlite3.connect(path)
+            try:
+                self._prepare()
+            except BaseException:
+                self._database.close()
+                raise
+
+    def get(self, url: str) -> StoredLinks | None:
+        with self._named_errors():
+            query = "SELECT stamp, found FROM pages WHERE url = ?"
+            row = self._database.execute(query, (url,)).fetchone()
+            return StoredLinks(url, row[0], _unpacked(row[1])) if row else None
+
+    def put(self, pages: Iterable[StoredLinks]) -> None:
+        rows = [(url, stamp, _packed(found)) for url, stamp, found in pages]
+        with self._named_errors(), self._database:
+            self._database.executemany("INSERT OR REPLACE INTO pages VALUES (?, ?, ?)", rows)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def delete(self) -> None:
+        self.close()
+        os.unlink(self._path)
+
+    def _prepare(self) -> None:
+        execute = self._database.execute
+        execute("PRAGMA locking_mode = EXCLUSIVE")  # so it needs no shared memory, which NFS lacks
+        (version,) = execute("PRAGMA user_version").fetchone()
+        if version > _VERSION:
+            raise FolderError(
+                f"{self._path} has version {version}, and this mhs reads version {_VERSION};"
+                " upgrade mhs or choose another folder"
+            )
+        execute("PRAGMA journal_mode = WAL")
+        execute("PRAGMA synchronous = NORMAL")
+        execute("CREATE TABLE IF NOT EXISTS pages (url TEXT UNIQUE, stamp TEXT, found BLOB)")
+        execute(f"PRAGMA user_version = {_VERSION}")
+
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise FolderError(f"can't write to {self._path}: {error}") from None
+        except (sqlite3.DatabaseError, zlib.error) as error:
+            advice = "delete it, and the pages will be fetched again"
+            raise FolderError(f"{self._path} is damaged ({error}); {advice}") from None
+
+
+def _packed(found: Found) -> bytes:
+    value = {
+        "links": found.links,
+        "anchors": found.anchors,
+        "malformed": found.malformed,
+        "stylesheet": found.is_stylesheet,
+    }
+    return zlib.compress(_encode(value).encode(), _QUICKEST)
+
+
+def _unpacked(data: bytes) -> Found:
+    value = json.loads(zlib.decompress(data))
+    links = list(map(FoundLink._make, value["links"]))
+    return Found(links, value["anchors"], value["malformed"], value["stylesheet"])

@@ -1,0 +1,131 @@
+"""The sitemaps that a run has yet to read. A worker fetches and reads each, and stores none."""
+
+from typing import NamedTuple
+
+from mhs.bulk.ledger import Ledger
+from mhs.bulk.model import Find, Found, ListEntry, Outcome, WorkItem, bad_entry
+from mhs.bulk.names import id_of, item_for
+from mhs.bulk.scratch import scratch_database
+from mhs.errors import TransferError
+from mhs.http import urls
+
+_AT_ONCE = 4  # each may bring 50,000 URLs
+_MAX_NESTING = 5  # indexes, each of which names the next
+
+
+class Listing(NamedTuple):
+    sitemap: WorkItem
+    urls: list[str]  # as it spells them
+
+
+class _Sitemap(NamedTuple):
+    url: str
+    line: int | None = None
+    foreign: bool = False
+    nesting: int = 0
+    is_robots_txt: bool = False
+    is_guess: bool = False  # nobody has named it, so its absence is no failure
+
+
+class Sitemaps:
+    """Its length counts those that have not been read."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._sources = scratch_database(
+            "sources (url UNIQUE, line, is_foreign, nesting, is_robots_txt, is_guess)"
+        )
+        self._added = self._taken = 0
+        self._out: dict[str, tuple[_Sitemap, WorkItem]] = {}  # by id
+
+    def __len__(self) -> int:
+        return self._added - self._taken + len(self._out)
+
+    def add(self, url: str, line: int | None) -> None:
+        self._add(_Sitemap(url, line))
+
+    def add_those_of(self, origin: str) -> None:
+        """Those that the origin's robots.txt names, or else its /sitemap.xml."""
+        self._add(_Sitemap(f"{origin}/robots.txt", is_robots_txt=True))
+
+    def take(self) -> list[WorkItem]:
+        items = []
+        while self._taken < self._added and len(self._out) < _AT_ONCE:
+            self._taken += 1
+            rows = self._sources.execute("SELECT * FROM sources WHERE rowid = ?", (self._taken,))
+            source = _Sitemap._make(rows.fetchone())
+            try:
+                item = item_for(ListEntry(source.line, source.url))
+            except TransferError as error:
+                self._fail(source, error.name, str(error))
+                continue
+            item = item._replace(
+                id=id_of(f"sitemap {self._taken}"),  # the same URL may be wanted as a page, too
+                find=Find.SITEMAP_NAMES if source.is_robots_txt else Find.SITEMAP,
+                foreign=bool(source.foreign),
+            )
+            self._out[item.id] = source, item
+            items.append(item)
+        return items
+
+    def settle(self, outcomes: list[Outcome]) -> tuple[list[Outcome], list[Listing]]:
+        """The outcomes that are not of sitemaps, and what the others list."""
+        if not self._out:
+            return outcomes, []
+        others, listings = [], []
+        for outcome in outcomes:
+            if out := self._out.pop(outcome.record.id or "", None):
+                listings.append(self._read(*out, outcome))
+            else:
+                others.append(outcome)
+        return others, listings
+
+    def close(self) -> None:
+        self._sources.close()
+
+    def _add(self, source: _Sitemap) -> None:
+        query = "INSERT OR IGNORE INTO sources VALUES (?, ?, ?, ?, ?, ?)"
+        self._added += self._sources.execute(query, source).rowcount
+
+    def _read(self, source: _Sitemap, item: WorkItem, outcome: Outcome) -> Listing:
+        record, found = outcome.record, outcome.found or Found()
+        if source.is_robots_txt:
+            if not found.sitemaps:
+                self._add(_Sitemap(f"{_origin(item.target)}/sitemap.xml", is_guess=True))
+        elif record.error:
+            self._fail(source, record.error, record.message or "", record.status)
+        elif found.problem:
+            self._fail(source, "bad_sitemap", found.problem, record.status)
+        if found.sitemaps and source.nesting >= _MAX_NESTING:
+            self._fail(source, "bad_sitemap", f"indexes are nested more than {_MAX_NESTING} deep")
+        else:
+            for url in found.sitemaps:
+                url = _absolute(url, item.target)
+                foreign = item.foreign or not url.startswith(f"{_origin(item.target)}/")
+                self._add(_Sitemap(url, source.line, foreign, source.nesting + 1))
+        return Listing(item, [link.url for link in found.links])
+
+    def _fail(self, source: _Sitemap, error: str, message: str, status: int | None = None) -> None:
+        if source.is_guess:
+            self._ledger.stats.notes.append(
+                f"robots.txt names no sitemap, and {source.url} is none"
+            )
+        else:
+            entry = ListEntry(source.line, source.url)
+            self._ledger.write([Outcome(bad_entry(entry, error, message, status))])
+
+
+def same_origin(one: WorkItem, other: WorkItem) -> bool:
+    return _origin(one.target) == _origin(other.target)
+
+
+def _origin(target: str) -> str:
+    return urls.parse(target)[1].prefix
+
+
+def _absolute(url: str, base: str) -> str:
+    """A malformed one stays as it is, and fails when its turn comes."""
+    try:
+        return urls.parse_fully(url, base)[0]
+    except TransferError:
+        return url

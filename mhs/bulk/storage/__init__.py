@@ -1,0 +1,7 @@
+"""Where a run's bodies are kept. Formats and the ledger reach the files only through a storage.
+
+folder       the storage that is the output folder
+file_writer  writes its small files in batches
+shards       the large files that many bodies are appended to, and their repair after a kill
+lock         the folder's lock, and the layout of its working files
+"""

@@ -1,0 +1,175 @@
+"""What follows a task's last call: the body passes its processors, the format and the storage.
+
+Whatever may take long is done beside the transfers: parsing in the bounded workers, other work in
+threads, and writing small files in batches.
+"""
+
+import errno
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from mhs.bulk.formats import format_class
+from mhs.bulk.model import FolderError, Found, Outcome, Settings, WorkItem
+from mhs.bulk.processors.base import Extracts, Processor, process
+from mhs.bulk.processors.links import FindLinks, is_worth_reading
+from mhs.bulk.storage.folder import FolderStorage
+from mhs.bulk.workers.tasks import Again, InThread, Process, Step, Task, failed
+from mhs.content.media import is_cheap_to_parse
+from mhs.errors import Error, RequestError, TransferError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    from mhs.content.workers import WorkerPool
+
+_MAX_THREADS = 4
+_FEWEST_PARSERS, _MOST_PARSERS = 2, 8  # with two, one bad page holds up no other
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+_NO_EXTRACTS = Extracts()
+
+
+class Pipeline:
+    """Its length counts the pages that wait for a thread or a worker."""
+
+    def __init__(self, settings: Settings) -> None:
+        storage = FolderStorage(settings.folder)
+        stores = settings.output != "none"
+        self.format = format_class(settings.output)(settings, storage) if stores else None
+        self.fatal: FolderError | None = None  # why the whole run must stop
+        self.ends: list[Outcome | Again] = []  # until `collect` gives them
+        self._folder = settings.folder
+        self._writer = storage.file_writer()
+        self._waiting: dict[Future[Any], tuple[Task, int, Callable[[Any], Step | None]]] = {}
+        self._done: deque[Future[Any]] = deque()
+        self._closers: list[Callable[[], None]] = []
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._waiting or self._writer)
+
+    def run(self, task: Task, status: int, work: Callable[..., Step | None], value: Any) -> None:
+        """Follow the step that `work(value)` gives. An exception fails only the task's item."""
+        try:
+            step = work(value)
+            if isinstance(step, Process):
+                self._process(task, status, step)
+            elif isinstance(step, InThread):
+                self._await(self.in_thread(step.work), task, status, lambda step: step)
+            elif step:
+                self.ends.append(step)
+        except Exception as error:
+            task.abandon()
+            self.fail(task.item, error, status)
+
+    def collect(self) -> list[Outcome | Again]:
+        """Move things on, and give what has come to an end."""
+        while self._done:
+            future = self._done.popleft()
+            task, status, then = self._waiting.pop(future)
+            self.run(task, status, partial(_with_result, then), future)
+        for (item, outcome), number in self._writer.finished() if self._writer else ():
+            if number:
+                self.fail(item, OSError(number, os.strerror(number)), outcome.record.status)
+            else:
+                self.ends.append(outcome)
+        ends, self.ends = self.ends, []
+        return ends
+
+    def fail(self, item: WorkItem, error: Exception, status: int = 0) -> None:
+        """Whatever goes wrong with one page, the run goes on. A rerun would only meet it again."""
+        if isinstance(error, RequestError):
+            name, message = "bad_request", str(error)
+        elif isinstance(error, TransferError):
+            name, message = error.name, str(error)
+        elif isinstance(error, Error):
+            raise error  # the server is gone, which is no page's fault
+        elif isinstance(error, OSError):
+            reason = error.strerror or str(error)
+            name, message = "storage", f"can't write the file: {reason}"
+            if error.errno in _DISK_FULL:
+                self.fatal = FolderError(f"can't write to {self._folder}: {reason}")
+        else:
+            name, message = "internal", f"{type(error).__name__}: {error}"
+        self.ends.append(failed(item, name, message, status))
+
+    def in_thread(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
+        return self._threads.submit(function, *arguments)
+
+    def close(self) -> None:
+        for task, _, _ in self._waiting.values():
+            task.interrupt()
+        self._writer.close()
+        if self.format:
+            self.format.close()
+        for close in self._closers:
+            close()
+
+    def _process(self, task: Task, status: int, step: Process) -> None:
+        item, result, body, _ = step.page
+        processors: Sequence[Processor] = ()
+        if self.format and step.is_to_store:
+            processors = self.format.processors
+        if item.find and is_worth_reading(item.find, result):
+            processors = (FindLinks(item.find), *processors)
+        if not processors:
+            self._store(task, status, step, _NO_EXTRACTS)
+        elif not body.file and is_cheap_to_parse(body.data):
+            self._store(task, status, step, process(processors, body))
+        else:
+            future = self._parsers.submit(process, processors, body)
+            self._await(future, task, status, partial(self._store, task, status, step))
+
+    def _store(self, task: Task, status: int, step: Process, extracts: Extracts) -> None:
+        if not (self.format and step.is_to_store):
+            self._conclude(task, step, extracts, None)
+        elif self.format.is_slow or step.page.body.file:  # even to replace a file can take a sync
+            future = self.in_thread(self.format.put, step.page, extracts)
+            self._await(future, task, status, partial(self._conclude, task, step, extracts))
+        else:
+            self._conclude(task, step, extracts, self.format.put(step.page, extracts))
+
+    def _conclude(self, task: Task, step: Process, extracts: Extracts, data: bytes | None) -> None:
+        item, _, body, record = step.page
+        found = extracts.found or (Found() if item.find else None)
+        outcome = Outcome(record, found, None if step.is_to_store else item.stored)
+        if body.file:
+            task.release()
+        if data is None:
+            self.ends.append(outcome)
+        else:
+            self._writer.add(record.path or "", data, (item, outcome))
+
+    def _await(
+        self, future: "Future[Any]", task: Task, status: int, then: Callable[[Any], Step | None]
+    ) -> None:
+        self._waiting[future] = task, status, then
+        future.add_done_callback(self._done.append)
+
+    # These are slow to import, and a run of small files needs neither.
+
+    @cached_property
+    def _threads(self) -> "ThreadPoolExecutor":
+        from concurrent.futures import ThreadPoolExecutor
+
+        threads = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1), "mhs-store")
+        self._closers.append(partial(threads.shutdown, cancel_futures=True))
+        return threads
+
+    @cached_property
+    def _parsers(self) -> "WorkerPool":
+        from mhs.content.workers import WorkBounds, WorkerPool
+
+        size = max(_FEWEST_PARSERS, min(os.cpu_count() or 1, _MOST_PARSERS))
+        pool = WorkerPool(size, WorkBounds())
+        self._closers.append(pool.close)
+        return pool
+
+
+def _with_result(then: Callable[[Any], Step | None], future: "Future[Any]") -> Step | None:
+    return then(future.result())
