@@ -1,37 +1,22 @@
 """What to fetch and how, checked once, and its JSON form.
 
 Options are apart from the URL so that a million URLs can share one checked object.
+A new option is one field of `Options`, and the code that acts on it, usually in engine/plan.py.
 """
 
 import base64
-import re
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import KW_ONLY, InitVar, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Final, Literal, TypeVar
 
+from mhs import option_kinds as kinds
 from mhs.errors import RequestError
 from mhs.shorthands import Fields, encode_body, encode_fields, with_query
 from mhs.text import suggest
 
-_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_CONTROLS = bytes([*range(0x09), *range(0x0A, 0x20), 0x7F])  # all but the tab
-_FRAMING = frozenset({"content-length", "transfer-encoding"})
 _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE", "TRACE"})
 _MOST_MIRRORS = 1000
-_MOST_HEADERS = 1000  # each start of a transfer goes through them all
-_SECONDS = ("timeout", "deadline", "stall_timeout", "connect_timeout", "max_age")
-_COUNTS = ("max_body", "retries", "bandwidth")
-_FLAGS = (
-    "follow_redirects",
-    "discard_body",
-    "retry_post",
-    "cookies",
-    "insecure",
-    "exact_headers",
-    "robots",
-    "cache",
-)
 _HEADER_OPTIONS = {
     "user_agent": "User-Agent",
     "etag": "If-None-Match",
@@ -39,45 +24,54 @@ _HEADER_OPTIONS = {
 }
 
 Decode = bool | Literal["unless_archive"]
-UNLESS_ARCHIVE: Final = "unless_archive"
+UNLESS_ARCHIVE: Final = kinds.UNLESS_ARCHIVE
 
 _Self = TypeVar("_Self", bound="Options")
+
+
+def _option(kind: kinds.OptionKind, description: str) -> Any:
+    schema = kind.schema | {"description": description}
+    return field(default=None, metadata={"check": kind.check, "schema": schema})
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Options:
     """How to fetch. None leaves a choice to the server's config."""
 
-    method: str | None = None
-    headers: Mapping[str, str] | Iterable[tuple[str, str]] | None = None
-    body: bytes | str | None = None
-    auth: tuple[str, str] | None = None
-    timeout: float | None = None
-    deadline: float | None = None
-    stall_timeout: float | None = None
-    connect_timeout: float | None = None
-    max_body: int | None = None
-    follow_redirects: bool | None = None
-    discard_body: bool | None = None
-    retries: int | None = None
-    retry_post: bool | None = None
-    cookies: bool | None = None
-    bandwidth: int | None = None
-    user_agent: str | None = None
-    etag: str | None = None
-    modified_since: str | None = None
-    decode: Decode | None = None
-    proxy: str | None = None
-    insecure: bool | None = None
-    exact_headers: bool | None = None
-    robots: bool | None = None
-    cache: bool | None = None
-    max_age: float | None = None
-    egress: Literal["public", "any"] | None = None
+    method: str | None = _option(kinds.METHOD, "GET, or POST when there is a body.")
+    headers: Mapping[str, str] | Iterable[tuple[str, str]] | None = _option(
+        kinds.HEADERS, "A map, or a list of name and value pairs."
+    )
+    body: bytes | str | None = _option(kinds.BODY, "Text is sent as UTF-8.")
+    auth: tuple[str, str] | None = _option(kinds.LOGIN, "Login and password, for Basic or Digest.")
+    timeout: float | None = _option(kinds.SECONDS, "For one attempt.")
+    deadline: float | None = _option(kinds.SECONDS, "For everything, with queue and retries.")
+    stall_timeout: float | None = _option(kinds.SECONDS, "The longest that a transfer may stall.")
+    connect_timeout: float | None = _option(kinds.SECONDS, "For lookup, connecting and TLS.")
+    max_body: int | None = _option(kinds.COUNT, "The largest body, after decoding.")
+    follow_redirects: bool | None = _option(kinds.FLAG, "False makes a redirect the result.")
+    discard_body: bool | None = _option(kinds.FLAG, "Receive the body and drop it.")
+    retries: int | None = _option(kinds.COUNT, "Further attempts after a transient failure.")
+    retry_post: bool | None = _option(kinds.FLAG, "Retry also a method that is not idempotent.")
+    cookies: bool | None = _option(kinds.FLAG, "Use the session's cookie jar.")
+    bandwidth: int | None = _option(kinds.COUNT, "Bytes a second.")
+    user_agent: str | None = _option(kinds.TEXT, "Sent as User-Agent.")
+    etag: str | None = _option(kinds.TEXT, "Sent as If-None-Match.")
+    modified_since: str | None = _option(kinds.TEXT, "Sent as If-Modified-Since.")
+    decode: Decode | None = _option(kinds.DECODE, "False leaves a body compressed.")  # noqa: RUF009
+    proxy: str | None = _option(kinds.PROXY, "An HTTP or SOCKS proxy's URL. It needs allow_proxy.")
+    insecure: bool | None = _option(kinds.FLAG, "Accept any certificate. It needs allow_insecure.")
+    exact_headers: bool | None = _option(kinds.FLAG, "Add no headers, and send values as Latin-1.")
+    robots: bool | None = _option(kinds.FLAG, "Obey robots.txt. False doesn't undo the config.")
+    cache: bool | None = _option(kinds.FLAG, "False bypasses the cache.")
+    max_age: float | None = _option(kinds.SECONDS, "Accept any stored copy that is this young.")
+    egress: Literal["public", "any"] | None = _option(
+        kinds.EGRESS, "With public, reach public addresses only."
+    )
 
     def __post_init__(self) -> None:
         for name, value in self.given.items():
-            object.__setattr__(self, name, _checked(name, value))
+            object.__setattr__(self, name, _CHECKS[name](name, value))
         del self.__dict__["given"]
         _check_together(self)
 
@@ -118,107 +112,20 @@ class Request(Options):
 
 
 OPTION_NAMES = tuple(option.name for option in fields(Options))
-
-
-def check_seconds(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1e9:
-        raise RequestError(f"{name} must be a number of seconds, 0 or more")
-    return value
+OPTION_SCHEMAS = {option.name: option.metadata["schema"] for option in fields(Options)}
+_CHECKS = {option.name: option.metadata["check"] for option in fields(Options)}
 
 
 def check_race(mirrors: Sized, hedge: object) -> None:
     if not 0 < len(mirrors) <= _MOST_MIRRORS:
         raise RequestError(f"a race needs from 1 to {_MOST_MIRRORS} URLs")
     if hedge is not None:
-        check_seconds("hedge", hedge)
+        kinds.SECONDS.check("hedge", hedge)
 
 
 def _check_together(options: Options) -> None:
     if options.body is not None and options.effective_method == "HEAD":
         raise RequestError("a HEAD request can't have a body")
-
-
-def _checked(name: str, value: Any) -> object:
-    if name in _SECONDS:
-        return check_seconds(name, value)
-    if name in _COUNTS:
-        if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value < 2**62:
-            raise RequestError(f"{name} must be a whole number, 0 or more")
-    elif name in _FLAGS:
-        if not isinstance(value, bool):
-            raise RequestError(f"{name} must be true or false")
-    elif name == "decode":
-        if not isinstance(value, bool) and value != UNLESS_ARCHIVE:
-            raise RequestError(f'decode must be true, false or "{UNLESS_ARCHIVE}"')
-    elif name == "egress":
-        if value not in ("public", "any"):
-            raise RequestError('egress must be "public" or "any"')
-    elif name == "method":
-        if not isinstance(value, str) or not _TOKEN.fullmatch(value) or value.upper() == "CONNECT":
-            raise RequestError("method must be an HTTP method other than CONNECT, such as GET")
-        return value.upper()
-    elif name == "headers":
-        return _checked_headers(value)
-    elif name == "body":
-        return _checked_body(value)
-    elif name == "proxy":
-        from mhs.http.proxies import parse_proxy
-
-        parse_proxy(_checked_text(name, value))
-    elif name == "auth":
-        if not isinstance(value, tuple | list) or len(value) != 2:
-            raise RequestError("auth must be a pair: login and password")
-        return tuple(_checked_text("auth", part) for part in value)
-    else:
-        return _checked_text(name, value)
-    return value
-
-
-def _checked_text(name: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise RequestError(f"{name} must be a string")
-    if not _is_safe(value):
-        raise RequestError(f"{name} must not contain CR, LF or other control characters")
-    return value
-
-
-def _is_safe(text: str) -> bool:
-    # A regular expression would take ten times as long, and the text may have megabytes.
-    try:
-        data = text.encode()
-    except UnicodeEncodeError:  # half of a surrogate pair
-        return False
-    return len(data.translate(None, _CONTROLS)) == len(data)
-
-
-def _checked_body(value: object) -> bytes:
-    if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
-    if not isinstance(value, str):
-        raise RequestError("body must be text or bytes")
-    try:
-        return value.encode()
-    except UnicodeEncodeError:
-        raise RequestError("body is not valid Unicode text") from None
-
-
-def _checked_headers(value: object) -> tuple[tuple[str, str], ...]:
-    shape = "headers must map names to values, or be a list of name and value pairs"
-    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
-        raise RequestError(shape)
-    pairs: list[tuple[str, str]] = []
-    for pair in value.items() if isinstance(value, Mapping) else value:
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise RequestError(shape)
-        if len(pairs) == _MOST_HEADERS:
-            raise RequestError(f"a request may have at most {_MOST_HEADERS} headers")
-        name, text = pair
-        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
-            raise RequestError("a header's name must be one word, without a colon, CR or LF")
-        if name.lower() in _FRAMING:
-            raise RequestError(f"the header {name} is set from the body; leave it out")
-        pairs.append((name, _checked_text(f"the header {name}", text)))
-    return tuple(pairs)
 
 
 NO_OPTIONS = Options()
@@ -240,7 +147,7 @@ def with_encoded_body(options: Options, json: Any, data: Fields | None) -> dict[
     if json is None and data is None:
         return {}
     body, content_type = encode_body(options.body, json, data)
-    headers = _checked_headers(options.headers or ())
+    headers = kinds.HEADERS.check("headers", options.headers or ())
     if all(name.lower() != "content-type" for name, _ in headers):
         headers += (("Content-Type", content_type),)
     return {"body": body, "headers": headers}

@@ -4,6 +4,7 @@ from typing import Any
 
 from mhs import __version__
 from mhs.errors import FAILURES
+from mhs.request import OPTION_SCHEMAS
 from mhs_frontends.http.orders import PER_ORIGIN
 from mhs_frontends.http.reply import ERRORS, JSON
 from mhs_frontends.http.runner import JSON_LINES
@@ -33,7 +34,7 @@ def _list(items: Schema, description: str = "", **more: Any) -> Schema:
 
 def _input(required: str, properties: Schema) -> Schema:
     """An object with the request options, and nothing that isn't listed."""
-    members = properties | _OPTIONS
+    members = properties | OPTION_SCHEMAS | {"body_base64": _BODY_BASE64}
     return _of("object", properties=members, required=[required], additionalProperties=False)
 
 
@@ -46,40 +47,7 @@ def _map(values: Schema, description: str = "") -> Schema:
 
 
 _TEXT = _of("string")
-_PAIR = _list(_TEXT, minItems=2, maxItems=2)
-_OPTIONS = {
-    "method": _of("string", "GET, or POST when there is a body."),
-    "headers": {"oneOf": [_map(_TEXT), _list(_PAIR)]},
-    "body": _of("string", "Sent as UTF-8."),
-    "body_base64": _of("string", "In place of body.", contentEncoding="base64"),
-    "auth": _PAIR | {"description": "Login and password, for Basic or Digest."},
-    "timeout": _seconds("For one attempt."),
-    "deadline": _seconds("For everything, waiting and retries included."),
-    "stall_timeout": _seconds("The longest that no byte may move."),
-    "connect_timeout": _seconds("The longest that lookup, connecting and TLS may take."),
-    "exact_headers": _of("boolean", "Add no default headers, and send values as Latin-1."),
-    "max_body": _count("The largest body, after decoding."),
-    "follow_redirects": _of("boolean", default=True),
-    "discard_body": _of("boolean", default=False),
-    "decode": {
-        "enum": [True, False, "unless_archive"],
-        "description": "Whether to undo Content-Encoding.",
-        "default": True,
-    },
-    "retries": _count("Further attempts after a transient failure."),
-    "retry_post": _of("boolean", "Retry also a method that is not idempotent.", default=False),
-    "cookies": _of("boolean", "Keep cookies until the end of this HTTP request."),
-    "bandwidth": _count("Bytes a second."),
-    "user_agent": _TEXT,
-    "etag": _of("string", "Sent as If-None-Match."),
-    "modified_since": _of("string", "Sent as If-Modified-Since."),
-    "proxy": _of("string", "The URL of an HTTP or SOCKS proxy. It needs allow_proxy."),
-    "insecure": _of("boolean", "Accept any certificate. It needs allow_insecure.", default=False),
-    "robots": _of("boolean", "Obey robots.txt. False doesn't undo the config's yes."),
-    "cache": _of("boolean", "False bypasses the cache.", default=True),
-    "max_age": _seconds("Accept a stored copy this young, whatever its origin said."),
-    "egress": _of("string", "With public, reach public addresses only.", enum=["public", "any"]),
-}
+_BODY_BASE64 = _of("string", "In place of body.", contentEncoding="base64")
 _ID = _of(["string", "integer"], "The caller's name for an entry.")
 _ENTRY = {"id": _ID, "progress": _of("boolean", "Send progress lines.", default=False)}
 _ORDER = {
