@@ -47,6 +47,7 @@ class Options:
     timeout: float | None = _option(kinds.SECONDS, "For one attempt.")
     deadline: float | None = _option(kinds.SECONDS, "For everything, with queue and retries.")
     stall_timeout: float | None = _option(kinds.SECONDS, "The longest that a transfer may stall.")
+    min_rate: int | None = _option(kinds.COUNT, "Fewer bytes a second count as a stall.")
     connect_timeout: float | None = _option(kinds.SECONDS, "For lookup, connecting and TLS.")
     max_body: int | None = _option(kinds.COUNT, "The largest body, after decoding.")
     follow_redirects: bool | None = _option(kinds.FLAG, "False makes a redirect the result.")

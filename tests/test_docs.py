@@ -36,11 +36,14 @@ def test_the_error_table_gives_the_right_codes_and_retries():
     )
     assert len(table) > 15
     for name, retried, code in table:
-        assert FAILURES[name] == (int(code), bool(retried)), name
+        assert FAILURES[name][:2] == (int(code), bool(retried)), name
 
 
 def test_the_public_python_names_are_documented():
-    names = {*mhs.__all__, *vars(mhs.Result), *vars(mhs.Client)} - {"facts"}  # for frames alone
+    names = {*mhs.__all__, *vars(mhs.Result), *vars(mhs.Client)} - {
+        "facts",
+        "finer_cause",
+    }  # for frames alone
     text = read("docs/python.md")
     assert [n for n in names if n[0] != "_" and not re.search(rf"[`.]{n}\b", text)] == []
 

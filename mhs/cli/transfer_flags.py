@@ -102,7 +102,7 @@ def options_from(args: argparse.Namespace) -> Options:
         retries=args.retries,
         timeout=args.timeout or None,
         deadline=args.deadline or None,
-        stall_timeout=args.stall_timeout or None,
+        stall_timeout=args.stall_timeout,
         max_body=args.max_size or None,
         insecure=args.insecure or None,
         robots=args.robots or None,

@@ -10,10 +10,12 @@ from typing import Any
 from mhs.client.calls import Call, Calls, OnProgress
 from mhs.errors import BROKEN_BODY, Cause, FetchError
 from mhs.http import heads
-from mhs.request import Options
+from mhs.request import Options, with_defaults
 from mhs.result import Progress, Result
 
 _MOST_BUFFERED = 64 << 20  # reached only if a server doesn't keep to what it is granted
+# A stream may be events or heartbeats. Its reader sees each piece, and can give up by itself.
+_FOR_A_STREAM = Options(min_rate=0)
 
 
 class BufferedCall(Call):
@@ -103,6 +105,9 @@ class StreamedCall(BufferedCall):
     window = 1 << 20
     head: Result | None = None
     _held_back: Result | None = None  # a head that a retry may yet replace
+
+    def __init__(self, calls: Calls, url: str, options: Options, tag: Any) -> None:
+        super().__init__(calls, url, with_defaults(options, _FOR_A_STREAM), tag)
 
     @property
     def repeatable(self) -> bool:

@@ -165,7 +165,7 @@ class EngineSettings:
         "120", s.seconds, "The longest pause that Retry-After can impose. 0 ignores the header."
     )
     timeout: float = setting("0", s.seconds, "The longest that one attempt may take.")
-    stall_timeout: float = setting("0", s.seconds, "The longest that no byte may move.")
+    stall_timeout: float = setting("0", s.seconds, "The longest that a transfer may stall.")
     connect_timeout: float = setting(
         "30", s.positive(s.seconds), "The longest that lookup, connecting and TLS may take."
     )

@@ -185,6 +185,8 @@ class Engine:
         route, now = queue.route, monotonic()
         take, start = queue.waiting.popitem, self._driver.start
         self._driver.touch()
+        if not self._watchdog.is_sweeping:
+            self._watchdog.sweep_later()
         if not route.handshake_done:
             self._gate.handshake_begins(route)
         # A client with a few transfers must not wait until others' thousands have been served.

@@ -14,6 +14,10 @@ from mhs.request import Decode, Options, header_pairs, may_repeat
 
 NO_LIMIT = 1 << 62
 STALL_CHECKS = 4  # in each stall_timeout
+SWEEP_EVERY = 5.0  # seconds between the watchdog's looks for hops that have no timer yet
+DEFAULT_STALL_TIMEOUT = 300.0  # where nothing else would end a request
+# Bytes a second. In 30 s that is less than one small TCP segment, so it spares any real link.
+DEFAULT_MIN_RATE = 16
 
 N = TypeVar("N", int, float)
 
@@ -27,8 +31,9 @@ class Plan:
     timeout: float
     deadline: float
     stall_timeout: float
+    min_rate: int | None  # the request's own
     connect_timeout: float | None  # the request's own; libcurl keeps the config's
-    first_check: float  # seconds into a hop until one of its clocks is due. 0: none runs.
+    first_check: float  # seconds into a hop until one of its clocks is due. 0: no timer.
     max_body: int
     follow_redirects: bool
     discard_body: bool
@@ -105,15 +110,20 @@ def make_plan(
     )
     timeout = _tightest(engine.timeout, options.timeout)
     stall_timeout = _tightest(engine.stall_timeout, options.stall_timeout)
+    if not (stall_timeout or timeout or options.deadline) and options.stall_timeout is None:
+        stall_timeout = DEFAULT_STALL_TIMEOUT
     clocks = timeout, stall_timeout / STALL_CHECKS, options.connect_timeout
+    has_timer = timeout or options.deadline or options.connect_timeout
+    left_to_sweep = not has_timer and stall_timeout / STALL_CHECKS >= SWEEP_EVERY
     return Plan(
         request=request,
         rules=Rules(*rule_book.rules_for(options, is_internal)),
         timeout=timeout,
         deadline=options.deadline or 0,
         stall_timeout=stall_timeout,
+        min_rate=options.min_rate,
         connect_timeout=options.connect_timeout,
-        first_check=min(filter(None, clocks), default=0),
+        first_check=0 if left_to_sweep else min(filter(None, clocks), default=0),
         max_body=_tightest(engine.max_body, options.max_body) or NO_LIMIT,
         follow_redirects=options.follow_redirects is not False,
         discard_body=bool(options.discard_body),

@@ -1,11 +1,16 @@
 """A transfer's clocks, on one timer.
 
 `deadline` runs from submission. `timeout` runs only while an attempt's lookups and hops do, so time
-in the queue doesn't count. `stall_timeout` runs while no byte moves, unless the client is the
-cause. libcurl's own clocks can do none of this: they restart at each hop, and are seconds late to a
-stall. A request's own `connect_timeout` stands in for `stall_timeout` until a hop is connected.
+in the queue doesn't count. `stall_timeout` runs while less than `min_rate` moves, unless the client
+is the cause. libcurl's own clocks can do none of this: they restart at each hop, and are seconds
+late to a stall. A request's own `connect_timeout` stands in for `stall_timeout` until a hop is
+connected.
+
+Most requests have no clock but a long `stall_timeout`, and a timer for each would slow them down.
+Such a hop gets its timer from a periodic sweep, if it lasts until then.
 """
 
+import re
 from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple
@@ -13,22 +18,38 @@ from typing import NamedTuple
 from mhs.engine.body.pumps import Pumps
 from mhs.engine.clock import Clock
 from mhs.engine.curl.driver import CurlDriver
-from mhs.engine.plan import STALL_CHECKS
+from mhs.engine.curl.handle import Handle
+from mhs.engine.plan import DEFAULT_MIN_RATE, STALL_CHECKS, SWEEP_EVERY
 from mhs.engine.transfer import Transfer
 from mhs.errors import Cause
 from mhs.http.hops import HopFailure
 from mhs.net.loop import Loop
+from mhs.request import UNLESS_ARCHIVE
 
 
 class _Movement(NamedTuple):
-    """The last that was seen to move in a hop."""
+    """How far a hop had come when it last made enough progress."""
 
-    activity: int = 0
+    stages: int = 0  # it has completed, such as a head. Each is progress, however small.
+    size: int = 0  # of all that has moved, in both directions
     at_age: float = 0.0
 
 
 _NO_MOVEMENT = _Movement()
-_CONNECTING = _Movement(activity=-1)  # so that the connection itself counts as movement
+_CONNECTING = _Movement(stages=-1)  # so that the connection itself counts as movement
+_EVENT_STREAM = re.compile(rb"\ncontent-type:[ \t]*text/event-stream", re.I)
+
+
+def _min_rate(handle: Handle) -> float:
+    transfer = handle.transfer
+    plan, bandwidth = transfer.plan, transfer.request.bandwidth
+    if plan.min_rate is not None:
+        return plan.min_rate
+    # Server-sent events trickle by design. That is of use only to a client that sees each one.
+    is_read_live = not (transfer.holds_body or plan.discard_body or plan.decode == UNLESS_ARCHIVE)
+    if is_read_live and _EVENT_STREAM.search(handle.head()):
+        return 0
+    return min(DEFAULT_MIN_RATE, bandwidth / 2) if bandwidth else DEFAULT_MIN_RATE
 
 
 class Watchdog:
@@ -48,6 +69,20 @@ class Watchdog:
         self._driver = driver
         self._pumps = pumps
         self._abort = abort
+        self.is_sweeping = False
+
+    def sweep_later(self) -> None:
+        self.is_sweeping = True
+        self._loop.call_later(SWEEP_EVERY, self._sweep)
+
+    def _sweep(self) -> None:
+        self.is_sweeping = False
+        if self._driver.running:
+            self.sweep_later()
+        for transfer in self._driver.running:
+            if transfer.plan.stall_timeout and not (transfer.timer and transfer.timer.pending):
+                age = self._age(transfer) or 0.0
+                self.arm(transfer, self._latest_movement(transfer, _NO_MOVEMENT, age))
 
     def disarm(self, transfer: Transfer) -> None:
         if transfer.timer:
@@ -59,11 +94,13 @@ class Watchdog:
         plan, waits = transfer.plan, []
         if plan.deadline:
             waits.append(transfer.submitted + plan.deadline - monotonic())
-        if plan.first_check and (age := self._age(transfer)) is not None:
+        if (age := self._age(transfer)) is not None:
             if plan.timeout:
                 waits.append(plan.timeout - transfer.seconds_spent - age)
             if plan.stall_timeout:
                 waits.append(plan.stall_timeout / STALL_CHECKS)
+                if movement is not _CONNECTING:
+                    waits.append(movement.at_age + plan.stall_timeout - age)
             if plan.connect_timeout and self._is_connecting(transfer):
                 waits.append(plan.connect_timeout - age)
         if waits:
@@ -107,7 +144,7 @@ class Watchdog:
         elif age is not None and plan.stall_timeout:
             movement = self._latest_movement(transfer, movement, age)
             if age - movement.at_age >= plan.stall_timeout:
-                failure = HopFailure("stalled", f"no data for {plan.stall_timeout:g} s")
+                failure = self._stalled(transfer, movement)
         if failure and transfer not in self._driver.running:
             message = f"{failure.message} while it waited for {self._awaited(transfer)}"
             failure = failure._replace(message=message)
@@ -120,6 +157,15 @@ class Watchdog:
         handle = self._driver.running.get(transfer)
         if handle is None:
             return last
-        activity, pump = handle.activity(), self._pumps.of.get(handle)
-        held_up = handle.paused or (pump and pump.decoding)
-        return _Movement(activity, age) if held_up or activity != last.activity else last
+        pump, stages, size = self._pumps.of.get(handle), handle.stages(), handle.bytes_moved()
+        held_up = handle.paused or (pump and (pump.decoding or pump.received_all))
+        moved = size - last.size
+        enough = moved > 0 and moved >= _min_rate(handle) * transfer.plan.stall_timeout
+        return _Movement(stages, size, age) if held_up or enough or stages != last.stages else last
+
+    def _stalled(self, transfer: Transfer, last: _Movement) -> HopFailure:
+        handle, seconds = self._driver.running.get(transfer), transfer.plan.stall_timeout
+        if handle and (moved := handle.bytes_moved() - last.size) > 0:
+            message = f"only {moved} bytes in {seconds:g} s, below min_rate ({_min_rate(handle):g})"
+            return HopFailure("stalled", message)
+        return HopFailure("stalled", f"no data for {seconds:g} s")

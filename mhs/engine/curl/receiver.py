@@ -142,9 +142,12 @@ class Receiver:
         length = self._number(pycurl.CONTENT_LENGTH_DOWNLOAD_T)
         return None if length < 0 else length
 
-    def activity(self) -> int:
-        """A number that changes whenever a byte moves."""
-        return len(self.lines) + self.received() + self._number(pycurl.SIZE_UPLOAD_T)
+    def stages(self) -> int:
+        """The heads that have come to their end, interim ones too, or an FTP server's replies."""
+        return sum(not (self.route.is_http and line.strip()) for line in self.lines)
+
+    def bytes_moved(self) -> int:
+        return sum(map(len, self.lines)) + self.received() + self._number(pycurl.SIZE_UPLOAD_T)
 
     def retry_after(self) -> int:
         return self._number(pycurl.RETRY_AFTER)
