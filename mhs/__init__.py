@@ -11,6 +11,7 @@ __version__ = VERSION
 __all__ = [
     "Client",
     "ConfigError",
+    "ConversionError",
     "Cookie",
     "Error",
     "FetchError",
@@ -37,14 +38,28 @@ if TYPE_CHECKING:
     from mhs import aio
     from mhs.client.blocking import Client, Queue, Reply, connect, embedded
     from mhs.cookies import Cookie
-    from mhs.errors import ConfigError, Error, FetchError, RequestError, ServerError
+    from mhs.errors import (
+        ConfigError,
+        ConversionError,
+        Error,
+        FetchError,
+        RequestError,
+        ServerError,
+    )
     from mhs.request import Request
     from mhs.result import Headers, Progress, RedirectResponse, Result, Timings
 else:
     _HOMES = {
         "mhs.client.blocking": ("Client", "Queue", "Reply", "connect", "embedded"),
         "mhs.cookies": ("Cookie",),
-        "mhs.errors": ("ConfigError", "Error", "FetchError", "RequestError", "ServerError"),
+        "mhs.errors": (
+            "ConfigError",
+            "ConversionError",
+            "Error",
+            "FetchError",
+            "RequestError",
+            "ServerError",
+        ),
         "mhs.request": ("Request",),
         "mhs.result": ("Headers", "Progress", "RedirectResponse", "Result", "Timings"),
     }

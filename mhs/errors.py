@@ -102,3 +102,18 @@ class TransferError(Exception):
         super().__init__(message)
         self.name = name
         self.cause = cause  # if it is finer than the name's usual one
+
+
+class ConversionError(TransferError, Error):
+    """A body gives no Markdown. Commands report it as the failure `conversion`.
+
+    `reason` is `missing_extra`, `locked`, `broken` or `no_text` for a PDF, and `no_match` for a
+    page in which `select` matches nothing.
+    """
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__("conversion", message)
+        self.reason = reason
+
+    def __reduce__(self) -> tuple[type["ConversionError"], tuple[str, str]]:
+        return ConversionError, (self.reason, str(self))

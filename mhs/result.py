@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from mhs.content.charset import find_charset
-from mhs.errors import Cause, FetchError, usual_cause
+from mhs.errors import Cause, ConversionError, FetchError, usual_cause
 from mhs.text import redact
 
 _BYTES_PER_REDIRECT = 200  # of memory, besides its URL and head
@@ -191,11 +191,39 @@ class Result:
 
     @property
     def markdown(self) -> str:
-        """A page's main part as Markdown. Other text is as it is, and a PDF gives its text."""
-        from mhs.content.markdown import page_markdown
+        """A page's main content as Markdown. Other text is as it is, and a PDF gives its text.
 
+        It never raises: a PDF that can't be read gives its size and the reason.
+        """
+        try:
+            return self.to_markdown()
+        except ConversionError as reason:
+            return f"[application/pdf, {len(self.body)} bytes: {reason}]"
+
+    def to_markdown(
+        self,
+        whole: bool = False,
+        select: str | None = None,
+        drop: str | None = None,
+        links: bool = True,
+    ) -> str:
+        """`markdown`, with a choice of what it has. `select` and `drop` are CSS selectors.
+
+        Raises RequestError for a malformed selector, and ConversionError if `select` matches
+        nothing or a PDF can't be read.
+        """
+        from mhs.content.markdown import MarkdownOptions, page_markdown
+
+        options = MarkdownOptions(whole, select, drop, links)
         content_type = self.headers.get("content-type", "")
-        return page_markdown(self.body, content_type, self.final_url).markdown
+        return page_markdown(self.body, content_type, self.final_url, options).markdown
+
+    @property
+    def title(self) -> str:
+        """Of a page, a PDF or a Markdown text. Empty if it has none."""
+        from mhs.content.markdown import page_title
+
+        return page_title(self.body, self.headers.get("content-type", ""))
 
     @property
     def links(self) -> list[str]:

@@ -4,11 +4,9 @@ import threading
 from contextlib import closing
 from typing import NamedTuple
 
+from mhs.errors import ConversionError
+
 _PDFIUM = threading.Lock()  # it can't be used by two threads at once, even for two documents
-
-
-class UnreadablePDF(Exception):
-    """Its message is the reason, as a sentence."""
 
 
 class PDFText(NamedTuple):
@@ -17,10 +15,12 @@ class PDFText(NamedTuple):
 
 
 def read_pdf(body: bytes) -> PDFText:
+    """Raises ConversionError if it gives no text."""
     try:
         import pypdfium2
     except ImportError:
-        raise UnreadablePDF("Reading it needs: pip install pypdfium2") from None
+        message = "reading a PDF needs the extra `pdf`: pip install pypdfium2"
+        raise ConversionError("missing_extra", message) from None
 
     try:
         with _PDFIUM, closing(pypdfium2.PdfDocument(body)) as document:
@@ -30,7 +30,9 @@ def read_pdf(body: bytes) -> PDFText:
                     pages.append(text.get_text_bounded().replace("\r\n", "\n").strip())
             title = document.get_metadata_value("Title")
     except (pypdfium2.PdfiumError, UnicodeError) as error:
-        raise UnreadablePDF(f"It can't be read: {error}") from None
+        if getattr(error, "err_code", None) == pypdfium2.raw.FPDF_ERR_PASSWORD:
+            raise ConversionError("locked", "the PDF needs a password") from None
+        raise ConversionError("broken", f"the PDF can't be read: {error}") from None
     if not any(pages):
-        raise UnreadablePDF("It has no text, so it may be a scan.")
+        raise ConversionError("no_text", "the PDF has no text, so it may be a scan")
     return PDFText(title, pages)

@@ -14,5 +14,6 @@ class Converted(NamedTuple):
 
 
 def convert(body: bytes, content_type: str, url: str, raw: bool, characters: int) -> Converted:
-    title, text = page_source(body, content_type) if raw else page_markdown(body, content_type, url)
+    page = page_source(body, content_type) if raw else page_markdown(body, content_type, url)
+    title, text = page.title, page.markdown
     return Converted(title[:_LONGEST_TITLE], text[:characters], len(text) <= characters)

@@ -1,10 +1,11 @@
+import pickle
 import sys
 
 import pytest
 
 import mhs
 from benchmarks.survival import KINDS, count_survivors
-from mhs.content.markdown import page_markdown, page_source
+from mhs.content.markdown import MarkdownOptions, page_markdown, page_source
 from tests.content.documents import make_pdf
 from tests.support.nginx import real_site
 
@@ -98,18 +99,88 @@ def test_anything_else_gives_its_type_and_size():
 
 @pytest.mark.parametrize("content_type", ["application/pdf", "application/octet-stream"])
 def test_a_pdf_gives_its_text(content_type):
-    pdf = make_pdf("First page", "Second page")
-    assert page_markdown(pdf, content_type, URL) == ("A paper", "First page\n\nSecond page")
+    pdf = make_pdf("First page", "", "Third page")
+    page = page_markdown(pdf, content_type, URL)
+    assert page.title == "A paper"
+    assert page.markdown == "[Page 1]\n\nFirst page\n\n[Page 2]\n\n[Page 3]\n\nThird page"
+    for fragment in "page=3", "zoom=50&page=3":
+        assert page.markdown[slice(*page.span_of(fragment))] == "[Page 3]\n\nThird page"
+    assert page.span_of("page=4") is None
 
 
-def test_a_pdf_without_text_says_why(monkeypatch):
-    def read(body):
-        return page_markdown(body, "application/pdf", URL).markdown
+def test_a_pdf_without_text_is_a_failure_that_says_why(monkeypatch):
+    def failure(body):
+        with pytest.raises(mhs.ConversionError) as raised:
+            page_markdown(body, "application/pdf", URL)
+        copy = pickle.loads(pickle.dumps(raised.value))
+        assert (copy.name, str(copy)) == ("conversion", str(raised.value))
+        return copy
 
-    assert read(b"%PDF-1.4 junk").startswith("[application/pdf, 13 bytes. It can't be read")
-    assert "may be a scan" in read(make_pdf(""))
+    assert failure(b"%PDF-1.4 junk").reason == "broken"
+    assert failure(make_pdf("")).reason == "no_text"
+    lock = f"/Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O ({'o' * 32}) /U ({'u' * 32}) >> /Root"
+    assert failure(make_pdf("text").replace(b"/Root", lock.encode())).reason == "locked"
     monkeypatch.setitem(sys.modules, "pypdfium2", None)
-    assert "pip install pypdfium2" in read(make_pdf("text"))
+    assert failure(make_pdf("text")).reason == "missing_extra"
+    assert "pip install pypdfium2" in str(failure(make_pdf("text")))
+
+
+PAGE = (
+    "<title>T</title><nav><a href=/>Home</a></nav><main><h1>Tea</h1>"
+    "<p class=ad>Buy</p><p>See <a href=/x>this</a> <img src=i.png alt=cup></p>"
+    "<table><tr><th>a<th>b<tr class=x><td>1<td>2<tr><td>3<td>4</table></main>"
+)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"drop": ".ad, table", "links": False}, "# Tea\n\nSee this"),
+        ({"whole": True, "drop": "p, table"}, "[Home](http://site.test/)\n\n# Tea"),
+        ({"select": "a", "links": False}, "Home\n\nthis"),
+        ({"select": "main", "drop": "p, table"}, "# Tea"),
+        ({"select": "body", "drop": "main", "links": False}, "Home"),
+        ({"select": "tr:first-child, .x"}, "| a | b |\n| --- | --- |\n| 1 | 2 |"),
+        ({"drop": "body"}, ""),
+    ],
+)
+def test_options(options, expected):
+    page = page_markdown(PAGE.encode(), "text/html", URL, MarkdownOptions(**options), anchors=True)
+    assert page.markdown == expected
+    assert pickle.loads(pickle.dumps(page)) == page
+
+
+@pytest.mark.parametrize("selector", ["p[", "", "//div", "a >", ":nonsense"])
+@pytest.mark.parametrize("name", ["select", "drop"])
+def test_a_malformed_selector_is_refused_up_front(name, selector):
+    with pytest.raises(mhs.RequestError, match=f"{name}: .* is not a CSS selector"):
+        MarkdownOptions(**{name: selector}).check()
+
+
+def test_a_selector_that_matches_nothing_is_a_failure():
+    with pytest.raises(mhs.ConversionError, match="matches 'article'") as raised:
+        page_markdown(PAGE.encode(), "text/html", URL, MarkdownOptions(select="article"))
+    assert raised.value.reason == "no_match"
+
+
+def test_it_says_how_much_was_left_out():
+    html = b"<nav>menu</nav><main>twelve signs</main><p hidden>this doesn't count</p>"
+    assert page_markdown(html, "text/html", URL).left_out == 0.25
+    assert page_markdown(html, "text/html", URL, MarkdownOptions(whole=True)).left_out == 0
+
+
+def test_a_result_has_a_title_and_takes_options(origin):
+    url = origin.page("/page", PAGE, headers={"Content-Type": "text/html"})
+    junk = origin.page("/junk", "junk", headers={"Content-Type": "application/pdf"})
+    with mhs.embedded() as client:
+        page, pdf = client.fetch(url), client.fetch(junk)
+    assert (page.title, pdf.title) == ("T", "")
+    assert page.to_markdown() == page.markdown
+    assert page.to_markdown(whole=True, drop="p, table", links=False) == "Home\n\n# Tea"
+    assert page.to_markdown(select="h1") == "# Tea"
+    assert pdf.markdown.startswith("[application/pdf, 4 bytes: the PDF can't be read")
+    with pytest.raises(mhs.ConversionError):
+        pdf.to_markdown()
 
 
 def test_a_result_has_markdown_and_links_from_its_final_url(origin):
