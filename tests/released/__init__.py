@@ -3,6 +3,6 @@
 They use only documented imports, the installed commands and sockets, so no move of an internal
 module touches them. They allow additions: new names, optional arguments, flags, keys and fields.
 
-When something new is released, add a row to the table that it belongs in. Don't change or remove
-a row: a failure here means that somebody's program would break.
+They hold only what the user docs promise. A change that fails one breaks somebody's program, and
+needs an upgrade step in CHANGELOG.md. What a release has stored must always open.
 """

@@ -1,7 +1,8 @@
-"""Output folders that a release stored still open and resume, and new ones look the same."""
+"""What a release stored still opens and resumes, and new output folders look the same."""
 
 import gzip
 import hashlib
+import io
 import json
 import tarfile
 from pathlib import Path
@@ -12,7 +13,7 @@ from tests.released import folders
 from tests.released.commands import run
 from tests.released.folders import FAILED, FINISHED, PAGES, PARTIAL
 
-ARCHIVES = ["folders-v1.tar.gz"]
+FORMATS = {"v1": ["files", "warc"], "v1.1": folders.FORMATS}  # of each release's archive
 
 
 @pytest.fixture
@@ -21,10 +22,15 @@ def proxy(origin):
     return origin
 
 
-@pytest.fixture(params=ARCHIVES)
-def stored(request, tmp_path):
+@pytest.fixture
+def release():
+    return "v1.1"
+
+
+@pytest.fixture
+def stored(release, tmp_path):
     """A folder with an interrupted run's output for each format."""
-    with tarfile.open(Path(__file__).with_name(request.param)) as archive:
+    with tarfile.open(Path(__file__).with_name(f"folders-{release}.tar.gz")) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(tmp_path / "stored")
     return tmp_path / "stored"
@@ -38,7 +44,13 @@ def manifest(folder):
 def body(folder, record):
     data = (folder / record["path"]).read_bytes()
     if "offset" in record:
-        member = gzip.decompress(data[record["offset"] :][: record["length"]])
+        data = data[record["offset"] :][: record["length"]]
+    if record["path"].endswith(".tar"):
+        with tarfile.open(fileobj=io.BytesIO(data)) as sample:
+            (member,) = (each for each in sample if not each.name.endswith(".json"))
+            data = sample.extractfile(member).read()
+    elif record["path"].endswith(".warc.gz"):
+        member = gzip.decompress(data)
         _warc_head, _http_head, payload = member.split(b"\r\n\r\n", 2)
         data = payload.removesuffix(b"\r\n\r\n")
     assert (record["size"], record["sha256"]) == (len(data), hashlib.sha256(data).hexdigest())
@@ -50,7 +62,7 @@ def assert_kept(old_records, new_records):
         assert old_records[url].items() <= new_records[url].items()
 
 
-@pytest.mark.parametrize("format", folders.FORMATS)
+@pytest.mark.parametrize(("release", "format"), [(r, f) for r in FORMATS for f in FORMATS[r]])
 def test_a_stored_folder_resumes(format, stored, proxy):
     folder = stored / format
     before = manifest(folder)
@@ -65,6 +77,39 @@ def test_a_stored_folder_resumes(format, stored, proxy):
     assert not (folder / ".mhs").exists()
 
 
+@pytest.mark.parametrize("release", FORMATS)
 def test_a_new_folder_has_the_same_names_ids_and_keys(stored, proxy, tmp_path):
     run("mhs", *folders.fetch_arguments(proxy, tmp_path / "new", "files"))
     assert_kept(manifest(stored / "files"), manifest(tmp_path / "new"))
+
+
+def pages_asked_for(proxy):
+    return sorted({request.target for request in proxy.requests} & folders.LINKS.keys())
+
+
+def test_a_stored_crawl_resumes(stored, proxy):
+    folder = stored / "crawl"
+    assert (folder / ".mhs/frontier.db").exists()
+    run("mhs", *folders.walk_arguments("crawl", proxy, folder), status=1)  # for the dead link
+    assert pages_asked_for(proxy) == [folders.BEHIND_SLOW, folders.SLOW]
+    records = manifest(folder)
+    assert all(body(folder, records[url]).startswith(b"<p>") for url in folders.LINKS)
+
+
+def test_a_stored_check_resumes(stored, proxy):
+    assert (stored / "check/.mhs/check.db").exists()
+    report = run("mhs", *folders.walk_arguments("check", proxy, stored / "check"), status=1)
+    assert pages_asked_for(proxy) == [folders.BEHIND_SLOW, folders.SLOW]
+    assert folders.DEAD in report
+    assert f"{folders.START}a.html" in report  # which links to it, as only check.db tells
+
+
+def test_a_stored_cache_answers(stored, proxy):
+    for source in "revalidated", "hit":  # see test_cache_folder.py for the reason
+        answers = folders.use_cache(proxy, stored / "cache")
+        assert answers == [f"{source} {page.decode()}" for page in folders.CACHED.values()]
+
+
+def test_a_stored_cookie_file_is_sent(stored, proxy, tmp_path):
+    run("mhs", *folders.login_arguments(proxy, tmp_path / "new", stored / "cookies.txt"))
+    assert set(proxy.requests[-1].headers["cookie"].split("; ")) == folders.COOKIES.keys()

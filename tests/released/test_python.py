@@ -91,20 +91,6 @@ SIGNATURES = {
     "mhs.result": ["failed(url, error, message)", "charset_of(headers, start)"],
     "mhs.text": ["redact(url)", "one_line(text)", "suggest(word, known)"],
     "mhs.session": ["Session(channel, on_change)"],
-    "mhs.session:Session": [
-        "get(self, request)",
-        "find(self, url)",
-        "kill(self, url)",
-        "set_mode(self, one)",
-        "clear(self)",
-    ],
-    "mhs.frames": [
-        "write_result(write, id, result)",
-        "head(id, result)",
-        "chunk(id, data)",
-        "progress(id, snapshot)",
-        "notice(text)",
-    ],
     "mhs_frontends.launcher": ["make_application(config=None, log=None)"],
 }
 
