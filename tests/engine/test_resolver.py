@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 import mhs
-from mhs.engine.resolver import ares
+from mhs.engine.resolver import ares, local_files
 from tests.engine.helpers import errors, run_script
 from tests.support import require, wait_for
 from tests.support.helpers import missing
@@ -68,6 +68,43 @@ def test_a_temporary_failure_is_asked_again_without_any_retries(client, origin):
 
 def test_a_failure_for_ipv4_alone_is_not_taken_for_a_name_without_addresses(client, origin):
     assert not errors(client.fetch_all(origin.url(host=f"half-{n}.a.test") for n in (1, 2)))
+
+
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_failure_for_ipv4_does_not_leave_a_name_with_ipv6_alone(client, origin, names, failures):
+    names.addresses[name := f"half-{failures}.a.test"] = ["::1", "127.0.0.1"]
+    assert client.fetch(origin.url(host=name)).ok
+
+
+def test_a_search_goes_on_past_a_failing_domain(embed, origin, names, tmp_path, monkeypatch):
+    (tmp_path / "conf").write_text("domain old.test\nsearch broken.test lan # c\noptions ndots:5\n")
+    monkeypatch.setattr(local_files, "RESOLV_CONF", tmp_path / "conf")
+    client = embed()
+    assert client.fetch(origin.url(host="a.test")).ok
+    assert names.queries == ["a.test.broken.test", "a.test.lan", "a.test"]
+    assert client.fetch(origin.url(host="missing.test")).message.endswith("failed for the moment")
+
+
+def test_a_name_gets_only_its_own_lines_of_the_hosts_file(
+    make_engine, names, tmp_path, monkeypatch
+):
+    (hosts := tmp_path / "hosts").write_text(
+        "127.0.0.1 localhost mine\n::1 localhost\n127.0.0.2 prod shared # staging\n"
+        "127.0.0.3\tSTAGING shared\r\nnonsense prod\n"
+    )
+    monkeypatch.setattr(local_files, "HOSTS", hosts)
+    rig = make_engine(dns_servers=names.address)
+
+    def addresses(name):
+        found = []
+        rig.engine._gate._resolver.resolve(name, found.append)
+        rig.run_until(lambda: found)
+        return " ".join(found[0].addresses)
+
+    found = [addresses(name) for name in ("mine", "prod", "staging", "shared")]
+    assert found == ["127.0.0.1", "127.0.0.2", "127.0.0.3", "127.0.0.2 127.0.0.3"]
+    hosts.write_text("127.0.0.4 new\n")
+    assert (addresses("new"), names.queries) == ("127.0.0.4", [])
 
 
 def test_a_lasting_failure_is_transient_and_floods_nobody(client, origin, names):
@@ -237,7 +274,7 @@ def test_search_domains_apply_unless_the_name_ends_in_a_dot(origin, names):
 
 
 def test_the_hosts_file_comes_first(origin, names, tmp_path):
-    (tmp_path / "hosts").write_text("127.0.0.1 missing.a.test\n")
+    (tmp_path / "hosts").write_text("127.0.0.2 other shared\n127.0.0.1 missing.a.test shared\n")
     mount = 'mount --bind "$0" /etc/hosts && exec "$@"'
     prefix = [require("unshare"), "-rm", "sh", "-c", mount, tmp_path / "hosts"]
     if subprocess.run([*prefix, "true"], capture_output=True).returncode:

@@ -6,6 +6,7 @@ ttl-S      may be remembered for S seconds          empty     exists, without an
 half-N     like again-N, but for IPv4 alone
 
 `addresses` gives a name other addresses than 127.0.0.1. With `failing`, every query fails.
+So does each for a name under broken.test.
 """
 
 import heapq
@@ -66,7 +67,7 @@ class NameServer:
         response = dns.message.make_response(query, recursion_available=True)
         addresses = [a for a in self.addresses.get(name, ["127.0.0.1"]) if ("." in a) == wants_4]
         falters = word == "again" or (word == "half" and wants_4)
-        if self.failing or (falters and asked <= int(number)):
+        if self.failing or name.endswith(".broken.test") or (falters and asked <= int(number)):
             response.set_rcode(dns.rcode.SERVFAIL)
         elif word == "missing" or not name.endswith(".test"):
             response.set_rcode(dns.rcode.NXDOMAIN)

@@ -1,19 +1,20 @@
 """Asking name servers with c-ares, whose sockets are on the engine's loop.
 
-c-ares reads the hosts file and resolv.conf, with its search domains, but no other source that
-nsswitch.conf names.
+The hosts file and the search domains come from local_files.py. No other source that nsswitch.conf
+names is read.
 """
 
 import socket
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pycares
 from pycares import errno
 
-from mhs.engine.resolver.source import Addresses, OnOutcome, Outcome, Problem
+from mhs.engine.resolver.local_files import HostsFile, SearchDomains
+from mhs.engine.resolver.source import Addresses, OnOutcome, Outcome, Problem, lacks_ipv4, with_ipv4
 from mhs.net.loop import READ, WRITE, Loop
 
 # c-ares fits its timeout to the answers so far, down to a quarter of a second, and doubles it with
@@ -30,7 +31,10 @@ _UNSORTED = 1 << 7  # ARES_AI_NOSORT: sorting opens a socket for each address
 # port, which a forger would have time to find. So each serves for a while only.
 _LOOKUPS_PER_CHANNEL = 2000
 _SECONDS_PER_CHANNEL = 30.0
+_TTL_PAST_A_FAILURE = 10.0  # the candidate whose name server failed may be the right one
 _NO_SOCKET = pycares.ARES_SOCKET_BAD
+# After these, the next candidate is tried. The later in this list, the graver.
+_SEARCH_GOES_ON = Problem.NO_SUCH_NAME, Problem.NO_ADDRESS, Problem.SERVER_FAILED
 _PROBLEMS = {
     errno.ARES_ENOTFOUND: Problem.NO_SUCH_NAME,
     errno.ARES_EBADNAME: Problem.NO_SUCH_NAME,
@@ -39,6 +43,15 @@ _PROBLEMS = {
     errno.ARES_ETIMEOUT: Problem.NO_ANSWER,
     errno.ARES_ECONNREFUSED: Problem.UNREACHABLE,
 }
+
+
+class _Search(NamedTuple):
+    """How far the lookup of one name has come."""
+
+    name: str
+    candidates: list[str]  # the first is being asked for
+    problem: Problem = Problem.NO_SUCH_NAME  # the gravest that an earlier one had
+    ipv6: Addresses | None = None  # the first one's, while IPv4 is asked for again
 
 
 class _Channel:
@@ -54,6 +67,7 @@ class _Channel:
         self._on_outcome = on_outcome
         self._sockets: set[int] = set()
         self._closed = False
+        self._search_domains = SearchDomains()
         open_channel = partial(
             pycares.Channel,
             servers=list(servers),
@@ -74,31 +88,40 @@ class _Channel:
         self.asked += 1
         self.asked_at = self._loop.now
         self.pending[name] = self.pending.get(name, 0) + 1
-        self._query(name, socket.AF_UNSPEC)
+        self._query(_Search(name, self._search_domains.candidates(name)), socket.AF_UNSPEC)
 
-    def _query(self, name: str, family: socket.AddressFamily) -> None:
+    def _query(self, search: _Search, family: socket.AddressFamily) -> None:
         if not self._closed:
-            done = partial(self._collect, name, family)
+            # With a final dot, c-ares neither searches nor finds the name in the hosts file.
+            name = search.candidates[0].removesuffix(".") + "."
+            done = partial(self._collect, search, family)
             self._ares.getaddrinfo(
                 name, None, family=family, type=socket.SOCK_STREAM, flags=_UNSORTED, callback=done
             )
 
-    def _collect(self, name: str, family: int, result: Any, error: int | None) -> None:
+    def _collect(self, search: _Search, family: int, result: Any, error: int | None) -> None:
         if self._closed:
             return
-        if error == errno.ARES_ENODATA and family == socket.AF_UNSPEC:
-            # c-ares reports the later of its two answers, so "no IPv6 address" can hide a failure.
-            self._loop.call_soon(partial(self._query, name, socket.AF_INET))
+        outcome = _outcome_of(result, error)
+        if family == socket.AF_UNSPEC and lacks_ipv4(outcome):
+            # c-ares reports one outcome for both versions, which can hide a failure for IPv4.
+            again = search._replace(ipv6=outcome if isinstance(outcome, Addresses) else None)
+            self._loop.call_soon(partial(self._query, again, socket.AF_INET))
             return
-        if others := self.pending.pop(name) - 1:
-            self.pending[name] = others
-        outcome: Outcome
-        if error is None and result.nodes:
-            addresses = tuple([node.addr[0].decode() for node in result.nodes])
-            outcome = Addresses(addresses, min([r.ttl for r in (*result.nodes, *result.cnames)]))
-        else:
-            outcome = _PROBLEMS.get(error or errno.ARES_ENODATA, Problem.SERVER_FAILED)
-        self._on_outcome(name, outcome)
+        if search.ipv6:
+            outcome = with_ipv4(search.ipv6, outcome)
+        if isinstance(outcome, Addresses):
+            if search.problem is Problem.SERVER_FAILED:
+                outcome = outcome._replace(ttl=min(outcome.ttl, _TTL_PAST_A_FAILURE))
+        elif outcome in _SEARCH_GOES_ON:
+            outcome = max(outcome, search.problem, key=_SEARCH_GOES_ON.index)
+            if rest := search.candidates[1:]:
+                further = _Search(search.name, rest, outcome)
+                self._loop.call_soon(partial(self._query, further, socket.AF_UNSPEC))
+                return
+        if others := self.pending.pop(search.name) - 1:
+            self.pending[search.name] = others
+        self._on_outcome(search.name, outcome)
 
     def _watch(self, fd: int, readable: bool, writable: bool) -> None:
         if self._closed:  # pycares destroys a channel later, and in a thread of its own
@@ -126,6 +149,13 @@ class _Channel:
         self._ares.close()
 
 
+def _outcome_of(result: Any, error: int | None) -> Outcome:
+    if error is None and result.nodes:
+        addresses = tuple([node.addr[0].decode() for node in result.nodes])
+        return Addresses(addresses, min([r.ttl for r in (*result.nodes, *result.cnames)]))
+    return _PROBLEMS.get(error or errno.ARES_ENODATA, Problem.SERVER_FAILED)
+
+
 class AresSource:
     capacity = 4096
     retry_delays: tuple[float, ...] = (0.2, 1.0)
@@ -141,6 +171,7 @@ class AresSource:
         self._leftover_channels: list[_Channel] = []  # for names that outlast their channel
         self._patient_channels: list[_Channel] = []
         self._not_yet_slow: dict[str, float] = {}  # when each was sent
+        self._hosts = HostsFile()
         self._unsent: list[str] = []
         self._outcomes: list[tuple[str, Outcome]] = []
         self.under_way = 0
@@ -154,9 +185,13 @@ class AresSource:
 
     def _send_all(self) -> None:
         names, self._unsent = self._unsent, []
+        self._hosts.refresh()
         for name in names:
-            self._not_yet_slow.setdefault(name, self._loop.now)
-            self._send(name, self._channels)
+            if addresses := self._hosts.addresses_of(name):
+                self._collect(name, Addresses(addresses, ttl=0))
+            else:
+                self._not_yet_slow.setdefault(name, self._loop.now)
+                self._send(name, self._channels)
 
     def _send(self, name: str, channels: list[_Channel]) -> None:
         try:

@@ -130,15 +130,15 @@ class Resolver:
         lookup, now = self._lookups.get(name), self._loop.now
         if lookup is None:  # given up
             self._on_room()
-        elif isinstance(outcome, Addresses):
-            ttl = min(max(outcome.ttl, _SHORTEST_TTL), _LONGEST_TTL)
-            self._end(name, Resolution(_bounded(outcome.addresses), now + ttl))
         elif outcome is Problem.NO_ANSWER:
             lookup.source.ask(name)
-        elif _is_transient(outcome) and lookup.retries < len(lookup.source.retry_delays):
+        elif _may_improve(outcome) and lookup.retries < len(lookup.source.retry_delays):
             delay = lookup.source.retry_delays[lookup.retries]
             lookup.retries += 1
             self._loop.call_later(delay, self._ask_again, name, lookup)
+        elif isinstance(outcome, Addresses):
+            ttl = min(max(outcome.ttl, _SHORTEST_TTL), _LONGEST_TTL)
+            self._end(name, Resolution(_bounded(outcome.addresses), now + ttl))
         else:
             self._end(name, _failed(name, outcome, now))
 
@@ -187,13 +187,13 @@ class Resolver:
             source.close()
 
 
-def _is_transient(problem: Problem) -> bool:
-    return problem not in (Problem.NO_SUCH_NAME, Problem.NO_ADDRESS)
+def _may_improve(outcome: Outcome) -> bool:
+    return outcome.ipv4_failed if isinstance(outcome, Addresses) else outcome.is_transient
 
 
 def _failed(name: str, problem: Problem, now: float) -> Resolution:
     message = f"can't resolve {name[:_LONGEST_NAME]}: {problem.value}"
-    return Resolution((), now + _ABSENCE_TTL, HopFailure("dns", message, _is_transient(problem)))
+    return Resolution((), now + _ABSENCE_TTL, HopFailure("dns", message, problem.is_transient))
 
 
 def _bounded(addresses: tuple[str, ...]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 class Addresses(NamedTuple):
     addresses: tuple[str, ...]
     ttl: float
+    ipv4_failed: bool = False  # so these are for IPv6, which many machines can't reach
 
 
 class Problem(Enum):
@@ -17,9 +18,27 @@ class Problem(Enum):
     UNREACHABLE = "the name server didn't answer, and can't be reached"
     NO_ANSWER = "the name server didn't answer"
 
+    @property
+    def is_transient(self) -> bool:
+        return self not in (Problem.NO_SUCH_NAME, Problem.NO_ADDRESS)
+
 
 Outcome = Addresses | Problem
 OnOutcome = Callable[[str, Outcome], None]
+
+
+def lacks_ipv4(outcome: Outcome) -> bool:
+    """Whether the name exists, and no IPv4 address has come for it."""
+    if isinstance(outcome, Addresses):
+        return all(":" in address for address in outcome.addresses)
+    return outcome is Problem.NO_ADDRESS
+
+
+def with_ipv4(ipv6: Addresses, ipv4: Outcome) -> Addresses:
+    """The outcome of asking for IPv4 once more, added to the addresses that came at first."""
+    if isinstance(ipv4, Addresses):
+        return Addresses(ipv6.addresses + ipv4.addresses, min(ipv6.ttl, ipv4.ttl))
+    return Addresses(ipv6.addresses, 0, ipv4_failed=True) if ipv4.is_transient else ipv6
 
 
 class Source(Protocol):

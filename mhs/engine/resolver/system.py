@@ -4,7 +4,7 @@ import socket
 import threading
 from functools import partial
 
-from mhs.engine.resolver.source import Addresses, OnOutcome, Outcome, Problem
+from mhs.engine.resolver.source import Addresses, OnOutcome, Outcome, Problem, lacks_ipv4, with_ipv4
 from mhs.net.loop import Loop
 from mhs.net.threads import Mailbox
 
@@ -12,7 +12,16 @@ _TTL = 60.0  # getaddrinfo doesn't tell the real one
 _PROBLEMS = {
     socket.EAI_NONAME: Problem.NO_SUCH_NAME,
     getattr(socket, "EAI_NODATA", None): Problem.NO_ADDRESS,
+    getattr(socket, "EAI_ADDRFAMILY", None): Problem.NO_ADDRESS,
 }
+
+
+def _ask_system(name: str, family: socket.AddressFamily) -> Outcome:
+    try:
+        found = socket.getaddrinfo(name.encode(), None, family, socket.SOCK_STREAM)
+    except OSError as error:
+        return _PROBLEMS.get(error.errno, Problem.SERVER_FAILED)
+    return Addresses(tuple(dict.fromkeys(str(entry[4][0]) for entry in found)), _TTL)
 
 
 class SystemSource:
@@ -33,12 +42,9 @@ class SystemSource:
             self._report(name, Problem.UNREACHABLE)
 
     def _look_up(self, name: str) -> None:
-        outcome: Outcome
-        try:
-            found = socket.getaddrinfo(name.encode(), None, type=socket.SOCK_STREAM)
-            outcome = Addresses(tuple(dict.fromkeys(str(entry[4][0]) for entry in found)), _TTL)
-        except OSError as error:
-            outcome = _PROBLEMS.get(error.errno, Problem.SERVER_FAILED)
+        outcome = _ask_system(name, socket.AF_UNSPEC)
+        if isinstance(outcome, Addresses) and lacks_ipv4(outcome):  # which can hide a failure
+            outcome = with_ipv4(outcome, _ask_system(name, socket.AF_INET))
         self._report(name, outcome)
 
     def _report(self, name: str, outcome: Outcome) -> None:
