@@ -1,8 +1,8 @@
 """A cookie jar, after RFC 6265. No I/O.
 
-The standard library parses Set-Cookie, and publicsuffixlist tells which domains nobody may set a
-cookie for. The store is our own: http.cookiejar's looks at every cookie for each request, and
-libcurl's can't tell which of its cookies are the oldest. Neither has a bound.
+publicsuffixlist tells which domains nobody may set a cookie for. The store is our own:
+http.cookiejar's looks at every cookie for each request, and libcurl's can't tell which of its
+cookies are the oldest. Neither has a bound.
 
 Text is UTF-8 with surrogateescape, so that a server gets its own bytes back.
 """
@@ -19,9 +19,12 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from mhs.errors import RequestError
+from mhs.http.cookie_date import parse_cookie_date
 
-_MOST_COOKIES = 3000
-_MOST_BYTES = 4 << 20
+MOST_COOKIES = 3000
+MOST_BYTES = 4 << 20
+
+_ROOM_TO_COLLECT = 300  # cookies that responses may add to a jar that its user has filled
 _OVERHEAD = 600  # about the bytes of memory that a cookie takes besides its text
 _MOST_IN_A_RESPONSE = 150
 _MOST_IN_A_REQUEST = 150
@@ -72,15 +75,20 @@ class _Entry(NamedTuple):
 
 
 class CookieJar:
-    """When it is full, the cookies that were set longest ago go."""
+    """When it is full, the cookies that responses set longest ago go.
 
-    def __init__(self, most_bytes: int = _MOST_BYTES) -> None:
+    Those that its user has given, such as logins, outlast them, also with a new value.
+    """
+
+    def __init__(self, most_bytes: int = MOST_BYTES) -> None:
         self.size = 0  # about the bytes of memory that it takes
         self.evicted = 0  # cookies that had to make room
         self.on_stored: Callable[[list[Cookie]], None] | None = None  # told what a response set
         self._most_bytes = most_bytes
         self._serial = 0
         self._by_age: OrderedDict[int, Cookie] = OrderedDict()
+        self._given: OrderedDict[int, Cookie] = OrderedDict()  # these two are its parts
+        self._collected: OrderedDict[int, Cookie] = OrderedDict()
         self._by_place: dict[str, dict[str, dict[str, _Entry]]] = {}  # by domain, path and name
 
     def __iter__(self) -> Iterator[Cookie]:
@@ -88,22 +96,35 @@ class CookieJar:
         now = time.time()
         return iter([cookie for cookie in self._by_age.values() if cookie.expires > now])
 
-    def add(self, cookie: Cookie) -> None:
+    def is_given(self, cookie: Cookie) -> bool:
+        entry = self._by_place.get(cookie.domain, {}).get(cookie.path, {}).get(cookie.name)
+        return entry is not None and entry.serial in self._given
+
+    def add(self, cookie: Cookie, given: bool = False) -> None:
         """It replaces its namesake. So one that has expired just removes that."""
+        part = self._given if given or self.is_given(cookie) else self._collected
         self._remove(cookie)
         if cookie.expires <= time.time():
             return
         self._serial += 1
-        self._by_age[self._serial] = cookie
+        self._by_age[self._serial] = part[self._serial] = cookie
         names = self._by_place.setdefault(cookie.domain, {}).setdefault(cookie.path, {})
         names[cookie.name] = _Entry(self._serial, cookie)
         self.size += cookie.size
         self.shrink_to(self._most_bytes)
 
     def shrink_to(self, size: int) -> None:
-        while len(self._by_age) > _MOST_COOKIES or self.size > size:
-            self._remove(next(iter(self._by_age.values())))
-            self.evicted += 1
+        given, collected = self._given, self._collected
+        while len(given) > MOST_COOKIES:
+            self._evict_from(given)
+        while len(collected) > max(MOST_COOKIES - len(given), _ROOM_TO_COLLECT):
+            self._evict_from(collected)
+        while self.size > size:
+            self._evict_from(collected or given)
+
+    def _evict_from(self, part: OrderedDict[int, Cookie]) -> None:
+        self._remove(next(iter(part.values())))
+        self.evicted += 1
 
     def _remove(self, namesake: Cookie) -> None:
         paths = self._by_place.get(namesake.domain, {})
@@ -111,6 +132,7 @@ class CookieJar:
         entry = names.pop(namesake.name, None)
         if entry:
             self.size -= self._by_age.pop(entry.serial).size
+            del (self._given if entry.serial in self._given else self._collected)[entry.serial]
             if not names:
                 del paths[namesake.path]
             if not paths:
@@ -231,22 +253,20 @@ def cookies_in(place: Place, head: bytes) -> list[Cookie]:
 
 
 def _parse(place: Place, line: bytes) -> Cookie | None:
-    from http.cookiejar import parse_ns_headers  # type: ignore[attr-defined]
-
     if len(line) > _LONGEST_SET_COOKIE or line.count(b";") > _MOST_ATTRIBUTES:
         return None
     pair = line.partition(b";")[0]
     if len(pair) > _LONGEST_COOKIE or _CONTROL.search(pair):
         return None
-    try:
-        [[(name, value), *pairs]] = parse_ns_headers([line.decode(errors="surrogateescape")])
-    except (ValueError, OverflowError):  # no name, or a date that can't be
-        return None
-    attributes = {key.lower(): text for key, text in pairs}
+    parts = line.decode(errors="surrogateescape").split(";")
+    first, *others = (part.partition("=") for part in parts)
+    name, equals, value = (text.strip(" \t") for text in first)
+    pairs = [(key.strip(" \t").lower(), text.strip(" \t")) for key, _, text in others]
+    attributes = {key: text for key, text in pairs if text or key != "domain"}
     domain = (attributes.get("domain") or "").lower().removeprefix(".")
     path = attributes.get("path") or ""
     subdomains = bool(domain) and domain in _shared_domains(place.host)
-    if value is None or not (subdomains or domain in ("", place.host)):
+    if not (name and equals) or not (subdomains or domain in ("", place.host)):
         return None
     cookie = Cookie(
         domain=domain or place.host,
@@ -256,7 +276,7 @@ def _parse(place: Place, line: bytes) -> Cookie | None:
         value=value,
         secure="secure" in attributes,
         http_only="httponly" in attributes,
-        expires=_expiry(attributes),
+        expires=_expiry(pairs),
     )
     if name.lower().startswith("__host-") and (domain or path != "/"):
         return None
@@ -265,11 +285,15 @@ def _parse(place: Place, line: bytes) -> Cookie | None:
     return cookie if place.secure or not cookie.secure else None
 
 
-def _expiry(attributes: dict[str, Any]) -> float:
-    max_age, date = attributes.get("max-age") or "", attributes.get("expires")
-    if _SECONDS.fullmatch(max_age):
-        return time.time() + float(max_age)
-    return math.inf if date is None else date
+def _expiry(attributes: list[tuple[str, str]]) -> float:
+    """The last valid Max-Age counts, or else the last valid Expires."""
+    for key, text in reversed(attributes):
+        if key == "max-age" and _SECONDS.fullmatch(text):
+            return time.time() + float(text)
+    for key, text in reversed(attributes):
+        if key == "expires" and (date := parse_cookie_date(text)) is not None:
+            return date
+    return math.inf
 
 
 @lru_cache(maxsize=64)

@@ -1,7 +1,8 @@
 """`params`, `json` and `data`: Python's ways to write a query and a body. No I/O."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
+from numbers import Number
 from typing import Any
 
 from mhs.errors import RequestError
@@ -16,21 +17,42 @@ def encode_fields(option: str, fields: Fields) -> str:
     try:
         if isinstance(fields, str | bytes):
             return fields if isinstance(fields, str) else fields.decode()
+        if hasattr(fields, "read"):
+            raise _not_plain(option, fields)
         pairs = []
         for pair in fields.items() if isinstance(fields, Mapping) else fields:
-            if isinstance(pair, str):
+            if not isinstance(pair, list | tuple):
                 raise TypeError
             name, values = pair
-            for value in values if isinstance(values, list | tuple | set | range) else [values]:
-                if isinstance(value, Mapping | list | tuple):
-                    raise TypeError
+            is_several = isinstance(values, list | tuple | Set | range)
+            for value in values if is_several else [values]:
                 if value is not None:
-                    pairs.append((name, value))
+                    pairs.append((_plain(option, name), _plain(option, value)))
         return urlencode(pairs)
+    except RequestError:
+        raise
     except (TypeError, ValueError):
         raise RequestError(
             f"{option} must map names to plain values, or be a list of name and value pairs"
         ) from None
+
+
+def _plain(option: str, value: object) -> object:
+    """`value`, if `str` gives its content. Of a file or a container, it gives a description."""
+    if isinstance(value, str | bytes | Number):
+        return value
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    has_own_text = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
+    if not has_own_text or isinstance(value, Iterable) or hasattr(value, "read"):
+        raise _not_plain(option, value)
+    return value
+
+
+def _not_plain(option: str, value: object) -> RequestError:
+    advice = ": read the file first, or send it as body" if hasattr(value, "read") else ""
+    kind = type(value).__name__
+    return RequestError(f"{option} must map names to plain values, and has a {kind}{advice}")
 
 
 def with_query(url: str, query: str) -> str:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mhs.cookies import CookieJar
+from mhs.cookies import Cookie, CookieJar
 from mhs.http import urls
 from mhs.http.hops import HopRequest, cookie_header, place_of
 
@@ -67,6 +67,40 @@ def test_replacing_removing_and_order():
     assert sent(store(jar, "http://a.com/", "d=; Max-Age=0"), "http://a.com/x") == "c=1; a=1; b=2"
     store(jar, "http://a.com/", "a=; Max-Age=-1", "b=; Max-Age=0", "c=; Max-Age=0; Path=/x")
     assert (list(jar), jar.size) == ([], 0)
+
+
+@pytest.mark.parametrize(
+    ("date", "deletes"),
+    [
+        ("Wed, 31 Dec 1969 23:59:59 GMT", True),
+        ("Thu Jan  1 00:00:00 1970", True),
+        ("Mon, 01-Jan-1601 00:00:00 GMT", True),
+        ('"1 january 99 0:0:0"', True),
+        ("Thu Jan 01 1970 01:00:00 GMT+0100 (CET)", True),
+        ("1 Jan 2001 00:00:00 GMT; Expires=never; Max-Age=soon", True),
+        ("1 Jan 69 00:00:00 GMT", False),
+        ("30 Feb 2001 00:00:00 GMT", False),
+        ("1 Jan 1600 00:00:00 GMT", False),
+        ("1 Jan 2001", False),
+    ],
+)
+def test_dates(date, deletes):
+    assert bool(list(store(CookieJar(), "http://a.com/", "a=1", f"a=2; Expires={date}"))) != deletes
+
+
+def test_a_jar_that_its_user_has_filled_loses_none_and_takes_more():
+    jar = CookieJar()
+    for n in range(3000):
+        jar.add(Cookie("login", "old", f"{n}.com"), given=True)
+    store(jar, "http://0.com/", "login=new")
+    for n in range(3100):
+        store(jar, f"http://{n}.org/", "a=1")
+    assert [sent(jar, f"http://{host}/") for host in ("0.com", "1.com", "0.org", "3099.org")] == [
+        "login=new",
+        "login=old",
+        "",
+        "a=1",
+    ]
 
 
 def test_plain_http_does_not_replace_a_secure_cookie():

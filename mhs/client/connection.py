@@ -81,12 +81,10 @@ class InstanceConnection(BufferedSocket):
 
     def send_cookies(self, cookies: Iterable[Cookie], switch_on: bool = False) -> None:
         """One a line, to be within any limit. Each gets a result, which nobody waits for."""
-        entries: list[dict[str, Any]] = [{"jar": [cookie_to_json(each)]} for each in cookies]
-        if switch_on:
-            entries.append({"jar": [], "cookies": True})
-        for entry in entries:
+        jars = [[cookie_to_json(each)] for each in cookies]
+        for jar in jars or [[]]:
             self._count += 1
-            self._send_line(json.dumps(entry))
+            self._send_line(json.dumps({"jar": jar, "cookies": switch_on}))
 
     def cancel(self, id: int) -> None:
         if self.calls.pop(id, None):

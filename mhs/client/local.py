@@ -59,7 +59,7 @@ class Local:
             self._channel.trace(show_trace)
         cookies.rebuild()
         self._cookies = cookies
-        self._channel.set_cookies(cookies.jar, cookies.switched_on)
+        cookies.copy_to(self._channel.set_cookies)
         self._channel.watch_cookies(cookies.jar.add)
 
     def submit(self, call: Call) -> None:
@@ -89,9 +89,7 @@ class Local:
             job.cancel()
 
     def set_cookies(self, cookies: list[Cookie]) -> None:
-        self._cookies.switched_on = True
-        for cookie in cookies:
-            self._cookies.jar.add(cookie)
+        self._cookies.give(cookies)
         self._channel.set_cookies(cookies, switch_on=True)
 
     def limit_transfers(self, count: int) -> None:

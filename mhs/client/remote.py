@@ -79,9 +79,7 @@ class Remote:
             connection.grant(call.request_id, count)
 
     def set_cookies(self, cookies: list[Cookie]) -> None:
-        self._cookies.switched_on = True
-        for cookie in cookies:
-            self._cookies.jar.add(cookie)
+        self._cookies.give(cookies)
         for connection in self._connections.values():
             connection.send_cookies(cookies, switch_on=True)
 
@@ -152,7 +150,7 @@ class Remote:
             connection = InstanceConnection(
                 self.loop, outcome.sock, outcome.port, self._lost, self._got_cookie
             )
-            connection.send_cookies(self._cookies.jar, self._cookies.switched_on)
+            self._cookies.copy_to(connection.send_cookies)
             self._connections[outcome.port] = connection
             self._only = connection if self._instances == 1 else None
             self.established = True

@@ -188,9 +188,12 @@ class Channel:
             self._plan = self._make_plan(self._options)
 
     def set_cookies(self, cookies: Iterable[Cookie], switch_on: bool = False) -> None:
-        """Put checked cookies into the jar. `switch_on` makes `cookies` true by default."""
+        """Put checked cookies into the jar.
+
+        `switch_on` makes `cookies` true by default, and these outlast those that responses set.
+        """
         for cookie in cookies:
-            self._jar.add(cookie)
+            self._jar.add(cookie, given=switch_on)
         self._count_cookies()
         if switch_on and self._cookie_default is not _WITH_COOKIES:
             self._cookie_default = _WITH_COOKIES

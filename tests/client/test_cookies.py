@@ -52,11 +52,34 @@ def test_a_file_from_windows_is_read(tmp_path, encoding):
     assert read_cookies(tmp_path / "in") == IN_FILE
 
 
-def test_a_bad_line_is_named_without_its_secret(tmp_path):
-    (tmp_path / "in").write_bytes(FILE.encode() + b"id=secret\n")
-    with pytest.raises(mhs.RequestError, match="line 4: expected the Netscape") as caught:
+def test_a_file_in_another_format_is_refused_without_its_secret(tmp_path):
+    (tmp_path / "in").write_bytes(b"id=secret\n")
+    with pytest.raises(mhs.RequestError, match="line 1: expected the Netscape") as caught:
         read_cookies(tmp_path / "in")
     assert "id=secret" not in str(caught.value)
+
+
+def test_odd_lines_are_read_or_named_and_stay_in_the_file(origin, tmp_path):
+    lines = [
+        "# From wget",
+        f"{HOST}\tFALSE\t/\tFALSE\t0\tb\tsecret\twith a tab",
+        f"{HOST}:1\tFALSE\t/\tFALSE\t0\ta\t0",
+        f"{HOST}:{origin.port}\tFALSE\t/\tFALSE\t0\ta\t1",
+    ]
+    (jar := tmp_path / "jar").write_text("\n".join(lines))
+    said = command("first", "--cookies", jar, origin.url("/set-cookie", c=3))
+    assert origin.requests[0].headers["cookie"] == "a=1"
+    assert b"line 2 is not used" in said and b"secret" not in said
+    assert jar.read_text().splitlines()[1:] == [*lines, f"{HOST}\tFALSE\t/\tFALSE\t0\tc\t3"]
+
+
+def test_a_full_file_keeps_its_own_cookies(tmp_path, caplog):
+    own = [mhs.Cookie(f"a{n}", "1", HOST) for n in range(2999)]
+    new = [mhs.Cookie(name, "1", HOST) for name in "bc"]
+    write_cookies(tmp_path / "jar", own)
+    write_cookies(tmp_path / "jar", own + new)
+    assert read_cookies(tmp_path / "jar") == own + new[1:]
+    assert "1 of the new cookies are not saved" in caplog.text
 
 
 def test_curl_and_mhs_read_each_other_s_files(origin, tmp_path):
@@ -118,6 +141,7 @@ def test_a_jar_counts_against_max_memory_but_never_fills_its_client():
 def command(*words):
     done = subprocess.run([sys.executable, "-m", "mhs.cli.main", *words], capture_output=True)
     assert done.returncode == 0, done.stderr
+    return done.stderr
 
 
 @pytest.mark.parametrize("remote", [False, True])
@@ -127,6 +151,23 @@ def test_the_commands_share_a_cookie_file(origin, server, tmp_path, remote):
     command("fetch", *options, "-o", tmp_path / "out", origin.url("/set-cookie", b=2))
     command("first", *options, origin.url())
     assert [r.headers.get("cookie") for r in origin.requests] == [None, "a=1", "a=1; b=2"]
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_logins_outlast_thousands_of_collected_cookies(origin, server, tmp_path, remote):
+    def flood(exchange):
+        number = len(origin.requests)
+        lines = "".join(f"Set-Cookie: c{number}-{n}=1; Path=/ads\r\n" for n in range(150))
+        exchange.send(f"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n{lines}\r\n".encode())
+
+    logins = [mhs.Cookie(f"login{n}", "1", HOST) for n in range(50)]
+    write_cookies(jar := tmp_path / "jar", logins)
+    urls = [origin.route(f"/flood/{n}", flood) for n in range(22)]
+    options = ["--cookies", jar, *["--server", server.address] * remote]
+    command("fetch", *options, "-j1", "-o", tmp_path / "out", *urls)
+    saved = read_cookies(jar)
+    assert (saved[:50], len(saved)) == (logins, 3000)
+    assert origin.requests[-1].headers["cookie"].count("login") == 50
 
 
 def test_the_option_needs_no_file(origin, tmp_path):

@@ -2,6 +2,8 @@
 
 import io
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -82,6 +84,8 @@ def test_params_json_and_data(client, origin):
     assert sent(url, json={"a": [None]}) == ("POST", "application/json", '{"a":[null]}')
     form = "application/x-www-form-urlencoded"
     assert sent(mhs.Request(url, data={"a": "b c"})) == ("POST", form, "a=b+c")
+    values = [bytearray(b"x"), Decimal("1.5"), Path("p"), True]
+    assert sent(url, data={"a": values})[2] == "a=x&a=1.5&a=p&a=True"
     assert sent(url, json=[], method="PUT", headers={"content-type": "a/b"}) == ("PUT", "a/b", "[]")
 
 
@@ -92,6 +96,12 @@ def test_params_json_and_data(client, origin):
         ({"json": {1j}}, "json can't be encoded"),
         ({"data": {"a": {"b": 1}}}, "data must map"),
         ({"params": ["ab"]}, "params must map"),
+        ({"data": {"f": io.BytesIO(b"hello")}}, "has a BytesIO: read the file"),
+        ({"data": {"f": ("a.txt", io.StringIO("hello"))}}, "has a StringIO"),
+        ({"data": io.BytesIO(b"a\n")}, "has a BytesIO"),
+        ({"params": {"a": iter("ab")}}, "params must map"),
+        ({"params": {"a": object()}}, "params must map"),
+        ({"params": {None: 1}}, "params must map"),
     ],
 )
 def test_bad_shorthands_are_named(options, message):
