@@ -18,8 +18,8 @@ from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from mhs.cookie_date import parse_cookie_date
 from mhs.errors import RequestError
-from mhs.http.cookie_date import parse_cookie_date
 
 MOST_COOKIES = 3000
 MOST_BYTES = 4 << 20
