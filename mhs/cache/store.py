@@ -9,10 +9,11 @@ import errno
 import os
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
+
+from cachetools import FIFOCache
 
 from mhs.cache import stamps
 from mhs.cache.bodies import BodyFile
@@ -72,8 +73,9 @@ class Store:
         self._writer = Writer(self._folder, self._evictor)
         self._changes: dict[str, _Change] = {}
         self._lock = threading.Lock()  # for writing to _changes and _damaged; never held in I/O
-        self._remembered: OrderedDict[str, _Remembered] = OrderedDict()
-        self._remembered_size = 0
+        self._remembered: FIFOCache[str, _Remembered] = FIFOCache(
+            _MOST_REMEMBERED, lambda known: min(known.size, _MOST_REMEMBERED)
+        )
         self._damaged: dict[str, None] = {}  # bodies, by id
 
     def name_of(self, url: str, query: Query) -> str:
@@ -234,13 +236,10 @@ class Store:
 
     def _load(self, name: str) -> _Remembered | None:
         new = self._read_file(name)
-        if old := self._remembered.pop(name, None):
-            self._remembered_size -= old.size
         if new:
             self._remembered[name] = new
-            self._remembered_size += new.size
-        while self._remembered_size > _MOST_REMEMBERED:
-            self._remembered_size -= self._remembered.popitem(last=False)[1].size
+        else:
+            self._remembered.pop(name, None)
         return new
 
     def _begin(

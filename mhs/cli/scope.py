@@ -48,7 +48,7 @@ def crawl_settings_from(args: argparse.Namespace) -> "CrawlSettings":
     for url in args.urls:
         try:
             url.encode()
-            if not urls.parse(url)[1].scheme.startswith("http"):
+            if not urls.origin_of(url).scheme.startswith("http"):
                 raise TransferError("bad_scheme", "only http and https have links to follow")
         except (TransferError, UnicodeError) as error:
             raise ConfigError(f"{one_line(redact(url))}: {error}") from None

@@ -1,5 +1,6 @@
 """Every setting, declared once. mhs.config.file reads them from a file."""
 
+import contextlib
 import ipaddress
 import re
 from collections.abc import Mapping
@@ -8,16 +9,10 @@ from functools import cached_property
 
 from mhs import settings as s
 from mhs.config.hosts import PatternIndex, host_pattern
-from mhs.errors import ConfigError
+from mhs.errors import ConfigError, RequestError
 from mhs.settings import Network, setting
 from mhs.text import suggest
 from mhs.version import VERSION
-
-_PROXY = re.compile(
-    r"((https?|socks4a?|socks5h?)://)?(?!.*://)([!-~]*@)?"
-    r"(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(:\d{1,5})?/?",
-    re.IGNORECASE | re.ASCII,
-)
 
 
 def _host(value: str) -> str:
@@ -61,9 +56,13 @@ def _max_transfers(value: str) -> int:
 def _proxy(value: str) -> str:
     if value.lower() in ("", "env"):
         return value.lower()
-    if not _PROXY.fullmatch(value):
-        raise ValueError("expected env, or a URL such as http://HOST:PORT or socks5h://HOST:PORT")
-    return value
+    from mhs.http.proxies import parse_proxy  # it imports the URL parser, which takes time
+
+    with contextlib.suppress(RequestError):
+        # libcurl gets the value as it is, and takes neither spaces nor international names.
+        if parse_proxy(value) and value.isascii() and " " not in value:
+            return value
+    raise ValueError("expected env, or a URL such as http://HOST:PORT or socks5h://HOST:PORT")
 
 
 def _permission(value: str) -> bool | None:

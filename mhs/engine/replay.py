@@ -5,10 +5,9 @@ no more than its reader takes. A client's bodies go one after another, so each c
 open and one decoder at work, besides those of the transfers that it has paused.
 """
 
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable
 from functools import partial
-from time import monotonic
 
 from mhs.engine import codings
 from mhs.engine.body.decoder import Decoder
@@ -22,6 +21,7 @@ from mhs.errors import TransferError
 from mhs.http import heads
 from mhs.http.hops import HopFailure, too_large
 from mhs.net.loop import Loop, Timer
+from mhs.net.round_robin import RoundRobin
 from mhs.net.threads import Threads
 from mhs.result import Progress, Result
 
@@ -132,8 +132,7 @@ class Replays:
         self._on_lost = on_lost
         self._on_room = on_room
         self._lines: dict[ClientState, _Line] = {}
-        self._turns: OrderedDict[ClientState, None] = OrderedDict()
-        self._due = False
+        self._turns = RoundRobin(loop, self._serve)
 
     def deliver(self, transfer: Transfer, answer: Answer) -> None:
         """Finish the transfer: at once, if the body is at hand as it is wanted."""
@@ -177,25 +176,12 @@ class Replays:
             replay.close()
 
     def _give_turn(self, client: ClientState) -> None:
-        self._turns[client] = None
-        if not self._due:
-            self._due = True
-            self._loop.call_soon(self._serve)
+        self._turns.add(client, in_this_turn=True)
 
-    def _serve(self) -> None:
-        turns, deadline = self._turns, self._loop.deadline()
-        try:
-            while turns and monotonic() < deadline:
-                client = turns.popitem(last=False)[0]
-                line = self._lines.get(client)
-                if line and line.waiting and not client.queue.paused:
-                    self._serve_line(client, line)
-        finally:  # an embedded client's callback may raise
-            self._due = bool(turns)
-            if turns:
-                self._loop.call_later(0, self._serve)
-
-    def _serve_line(self, client: ClientState, line: _Line) -> None:
+    def _serve(self, client: ClientState) -> None:
+        line = self._lines.get(client)
+        if not (line and line.waiting) or client.queue.paused:
+            return
         replay = line.waiting[0]
         if replay.transfer.paused and not replay.transfer.holds_body:
             if len(line.paused) < _MOST_PAUSED:
@@ -231,7 +217,7 @@ class Replays:
             if not replay.has_memory():
                 self._wait_for_memory(client)
                 return
-            self._turns[client] = None
+            self._give_turn(client)
             if not replay.step(self._store):
                 return
         except TransferError as error:

@@ -4,8 +4,9 @@ import contextlib
 import ipaddress
 import math
 import re
-from collections import OrderedDict
 from collections.abc import Iterable
+
+from cachetools import LRUCache
 
 from mhs.config import EngineSettings
 from mhs.http.hops import Access
@@ -99,7 +100,7 @@ RouteKey = Origin | tuple[Origin, Access]
 
 class Routes:
     def __init__(self, settings: EngineSettings) -> None:
-        self._known: OrderedDict[RouteKey, Route] = OrderedDict()
+        self._known: LRUCache[RouteKey, Route] = LRUCache(_REMEMBERED)
         self._proxies = {"all": settings.proxy}
         self._direct = list(settings.no_proxy)
         if settings.proxy == "env":
@@ -113,10 +114,6 @@ class Routes:
         route = self._known.get(key)
         if route is None:
             route = self._known[key] = self._make(origin, access)
-            if len(self._known) > _REMEMBERED:
-                self._known.popitem(last=False)
-        else:
-            self._known.move_to_end(key)
         return route
 
     def _make(self, origin: Origin, access: Access | None) -> Route:

@@ -15,6 +15,7 @@ from mhs.engine.rules.base import Answer, Decision, Parked, Proceed, Verdict
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.http.hops import HopFailure
 from mhs.net.loop import Loop
+from mhs.net.round_robin import RoundRobin
 
 
 class RuleCheck:
@@ -107,14 +108,11 @@ class RuleRunner:
         is_behind: Callable[[ClientState], bool],
     ) -> None:
         """A client `is_behind` while too many of its answers wait to be passed on."""
-        self._loop = loop
         self._fair_queue = fair_queue
-        self._batch = batch
         self._end_without_hop = end_without_hop
         self._is_behind = is_behind
         self._waiting: dict[ClientState, OrderedDict[RuleCheck, None]] = {}
-        self._turns: OrderedDict[ClientState, None] = OrderedDict()
-        self._due = False
+        self._turns = RoundRobin(loop, self._serve, batch)
 
     def submit(self, transfer: Transfer, first: bool) -> None:
         """Queue the present hop in the end, unless a rule wants otherwise."""
@@ -145,33 +143,20 @@ class RuleRunner:
     def resume(self, client: ClientState) -> None:
         """The client may have room for results again."""
         if client in self._waiting:
-            self._turns[client] = None
-            if not self._due:
-                self._due = True
-                # Not `call_soon`: an embedded client that kept getting answers so would never
-                # come to poll its sockets.
-                self._loop.call_later(0, self._serve)
+            # Not in this turn: an embedded client that kept getting answers so would never come
+            # to poll its sockets.
+            self._turns.add(client)
 
-    def _serve(self) -> None:
-        turns, deadline = self._turns, self._loop.deadline()
-        try:
-            for _ in range(self._batch):
-                if not turns or monotonic() > deadline:
-                    break
-                client = turns.popitem(last=False)[0]
-                waiting = self._waiting.get(client)
-                if not waiting or client.queue.paused or self._is_behind(client):
-                    continue
-                check = waiting.popitem(last=False)[0]
-                if waiting:
-                    turns[client] = None
-                else:
-                    del self._waiting[client]
-                self._ask(check)
-        finally:  # an embedded client's callback may raise
-            self._due = bool(turns)
-            if turns:
-                self._loop.call_later(0, self._serve)
+    def _serve(self, client: ClientState) -> None:
+        waiting = self._waiting.get(client)
+        if not waiting or client.queue.paused or self._is_behind(client):
+            return
+        check = waiting.popitem(last=False)[0]
+        if waiting:
+            self._turns.add(client)
+        else:
+            del self._waiting[client]
+        self._ask(check)
 
     def _ask(self, check: RuleCheck) -> None:
         transfer, verdict = check.transfer, check.ask()

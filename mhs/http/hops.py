@@ -146,7 +146,7 @@ def header_bytes(name: str, value: str) -> bytes:
 
 def without_usual_host(request: HopRequest, origin: Origin) -> HopRequest:
     """Without a Host header that only repeats the URL's, as httpx sends with every request."""
-    usual = "host", origin.prefix.partition("://")[2]
+    usual = "host", origin.authority
     headers = tuple(pair for pair in request.headers if (pair[0].lower(), pair[1]) != usual)
     return request if len(headers) == len(request.headers) else request._replace(headers=headers)
 

@@ -31,13 +31,13 @@ def parse_proxy(text: str) -> Proxy:
     scheme = (match["scheme"] or "http").lower()
     port = int(match["port"] or (443 if scheme == "https" else 1080))  # as in curl
     try:
-        plain = urls.parse(f"http://{match['host']}/")[1]
+        plain = urls.origin_of(f"http://{match['host']}/")
     except TransferError:
         raise RequestError(_EXPECTED) from None
     login = [unquote_to_bytes(part) for part in (match["login"] or "").split(":", 1)]
     if port not in _PORTS or re.search(rb"[\x00-\x1f]", b"".join(login)):
         raise RequestError(_EXPECTED)
-    address = f"{plain.prefix.removeprefix('http://')}:{port}"
+    address = f"{plain.authority}:{port}"
     credentials = ":".join(quote(part, safe="") for part in login) + "@" if any(login) else ""
     origin = urls.Origin(f"{scheme}://{address}", scheme, plain.host, port)
     return Proxy(f"{scheme}://{credentials}{address}", origin)

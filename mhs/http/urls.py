@@ -30,6 +30,11 @@ class Origin(NamedTuple):
     host: str  # without brackets or a final dot: what host limits go by
     port: int
 
+    @property
+    def authority(self) -> str:
+        """The host and the port, as in a Host header."""
+        return self.prefix.partition("://")[2]
+
 
 def parse(url: str) -> tuple[str, Origin, Credentials | None]:
     """The URL without fragment and credentials, its origin, and the credentials."""
@@ -40,6 +45,11 @@ def parse(url: str) -> tuple[str, Origin, Credentials | None]:
         if origin:
             return url, origin, None
     return parse_fully(url)
+
+
+def origin_of(url: str) -> Origin:
+    """Raises TransferError."""
+    return parse(url)[1]
 
 
 @lru_cache(maxsize=1024)
@@ -83,7 +93,7 @@ def _parse_ftps(href: str) -> tuple[str, Origin, Credentials | None]:
     # To ada, ftps is an unknown scheme whose host stays as typed. Read it as ftp instead.
     port = int(ada_url.URL(href).port or 990)
     url, origin, credentials = parse_fully("ftp" + href.removeprefix("ftps"))
-    host = origin.prefix.removeprefix("ftp://").removesuffix(f":{origin.port}")
+    host = origin.authority.removesuffix(f":{origin.port}")
     prefix = f"ftps://{host}" if port == 990 else f"ftps://{host}:{port}"
     return (
         prefix + url[len(origin.prefix) :],

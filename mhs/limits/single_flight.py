@@ -13,6 +13,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
+from cachetools import LRUCache
+
 from mhs.limits.messages import (
     Awaited,
     Coordinator,
@@ -43,8 +45,7 @@ class Elector:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._flights: dict[str, list[Member]] = {}  # the leader first
-        self._kept: OrderedDict[str, _Kept] = OrderedDict()
-        self._kept_size = 0
+        self._kept: LRUCache[str, _Kept] = LRUCache(_MOST_KEPT, lambda kept: kept.size)
         self._silent: set[Member] = set()  # leaders, since they were last asked
         self._roll_call: Timer | None = None
 
@@ -102,14 +103,10 @@ class Elector:
                 members[0](Awaited(key))
 
     def _keep(self, outcome: Outcome) -> None:
-        if old := self._kept.pop(outcome.key, None):
-            self._kept_size -= old.size
+        self._kept.pop(outcome.key, None)
         if outcome.seconds:
             size = _CHARACTERS_PER_OUTCOME + sum(map(len, outcome.texts))
             self._kept[outcome.key] = _Kept(outcome.texts, self._loop.now + outcome.seconds, size)
-            self._kept_size += size
-        while self._kept_size > _MOST_KEPT:
-            self._kept_size -= self._kept.popitem(last=False)[1].size
 
 
 class Participant(Protocol):

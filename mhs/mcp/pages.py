@@ -3,6 +3,8 @@
 import sys
 from typing import NamedTuple
 
+from cachetools import LRUCache
+
 from mhs.mcp.worker import Converted
 
 _BYTES_PER_ENTRY = 1000  # besides its text and URLs
@@ -33,16 +35,10 @@ class PageStore:
     """
 
     def __init__(self, capacity: int = 128 << 20) -> None:
-        self._capacity = capacity
-        self._size = 0
-        self._pages: dict[tuple[str, bool], Page] = {}  # the least recently used first
+        self._pages: LRUCache[tuple[str, bool], Page] = LRUCache(capacity, _size_of)
 
     def get(self, url: str, raw: bool) -> Page | None:
-        key = _key(url, raw)
-        page = self._pages.pop(key, None)
-        if page:
-            self._pages[key] = page
-        return page
+        return self._pages.get(_key(url, raw))
 
     def add(self, page: Page) -> None:
         self._put(page)
@@ -52,12 +48,9 @@ class PageStore:
 
     def _put(self, page: Page) -> None:
         key = _key(page.url, page.raw)
-        if key in self._pages:
-            self._size -= _size_of(self._pages.pop(key))
-        self._pages[key] = page
-        self._size += _size_of(page)
-        while self._size > self._capacity:
-            self._size -= _size_of(self._pages.pop(next(iter(self._pages))))
+        self._pages.pop(key, None)
+        if _size_of(page) <= self._pages.maxsize:
+            self._pages[key] = page
 
 
 def _key(url: str, raw: bool) -> tuple[str, bool]:

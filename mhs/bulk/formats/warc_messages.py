@@ -46,7 +46,7 @@ def hop_requests(
     """The request that each of the redirects answered, and then that of the final response."""
     request = first
     yield request
-    origins = [urls.parse(url)[1] for url in (*(each.url for each in redirects), final_url)]
+    origins = [urls.origin_of(url) for url in (*(each.url for each in redirects), final_url)]
     for redirect, old, new in zip(redirects, origins, origins[1:], strict=False):
         request = hops.redirected(request, redirect.status, old, new)
         yield request

@@ -120,7 +120,7 @@ def same_origin(one: WorkItem, other: WorkItem) -> bool:
 
 
 def _origin(target: str) -> str:
-    return urls.parse(target)[1].prefix
+    return urls.origin_of(target).prefix
 
 
 def _absolute(url: str, base: str) -> str:

@@ -12,12 +12,12 @@ from mhs.bulk.workers.options import changed
 from mhs.bulk.workers.records import record_of
 from mhs.bulk.workers.tasks import Again, Process, Receiver, Step, Task, bodiless
 from mhs.client.calls import EndCall
+from mhs.errors import BROKEN_BODY
 from mhs.http import heads, robots
 from mhs.request import Options
 from mhs.result import Progress, Result
 
 _RETRY_CHANCE = 1.0  # seconds for an error page to end, after which the engine would try again
-_FAILURES_OF_A_BODY = ("too_large", "truncated", "decoding", "reset", "stalled", "timeout")
 _DOUBTFUL_AFTER_HEAD = (
     "http_status",
     "reset",
@@ -100,7 +100,7 @@ class GetCheck(Task):
         """The call's result, as its status alone would have it."""
         if result.error == "cancelled" and self._head:
             result = self._head
-        elif result.error not in _FAILURES_OF_A_BODY or not _is_final(result):
+        elif result.error not in (*BROKEN_BODY, "too_large", "timeout") or not _is_final(result):
             return result
         result.error, result.message = None, ""
         if result.status >= heads.FIRST_ERROR_STATUS:

@@ -8,9 +8,10 @@ origin's: the answer can't be shared, is an endless stream, or the leader's clie
 import math
 import re
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from mhs.cache import Fate, Hit, Miss
 from mhs.engine.rules.base import (
@@ -57,7 +58,7 @@ class PageFlights:
     def __init__(self, loop: Loop) -> None:
         self.leaders: dict[str, HopControl] = {}  # those in this engine
         self._loop = loop
-        self._until: OrderedDict[str, float] = OrderedDict()
+        self._until: LRUCache[str, float] = LRUCache(self._MOST)
 
     def is_unshareable(self, key: str) -> bool:
         """Whether it was lately found so. Equal requests then don't wait for each other."""
@@ -65,10 +66,7 @@ class PageFlights:
 
     def note(self, outcome: Outcome) -> None:
         if tuple(outcome.texts) == _UNSHAREABLE:
-            self._until.pop(outcome.key, None)
             self._until[outcome.key] = self._loop.now + self._SECONDS
-            if len(self._until) > self._MOST:
-                self._until.popitem(last=False)
 
 
 class CacheMiss:

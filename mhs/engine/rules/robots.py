@@ -6,10 +6,11 @@ file unless they reach the origin in different ways, or with different logins.
 
 import hashlib
 import math
-from collections import OrderedDict
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from mhs.cache import separates_copies
 from mhs.config import EngineSettings
@@ -59,25 +60,20 @@ class RobotsFiles:
     def __init__(self, services: Services) -> None:
         self.services = services
         self.fetches: dict[str, _Fetch] = {}
-        self._files: OrderedDict[str, _File] = OrderedDict()
-        self._size = 0
+        self._files: LRUCache[str, _File] = LRUCache(
+            _MOST_KEPT, lambda file: min(file.size, _MOST_KEPT)
+        )
         self._parsing: dict[tuple[_File, str], list[Callable[[], None]]] = {}
 
     def find(self, key: str, patience: float) -> _File | None:
         file = self._files.get(key)
         if not file or file.expires < self.services.loop.now or patience > file.gave_up_after:
             return None
-        self._files.move_to_end(key)
         return file
 
     def keep(self, key: str, file: _File, growth: int = 0) -> None:
-        if old := self._files.pop(key, None):
-            self._size -= old.size
         file.size += growth
         self._files[key] = file
-        self._size += file.size
-        while self._size > _MOST_KEPT:
-            self._size -= self._files.popitem(last=False)[1].size
 
     def parse(self, key: str, file: _File, token: str, later: Callable[[], None]) -> bool:
         """Whether the crawler's rules are there now. If not, `later` is called when they are."""
