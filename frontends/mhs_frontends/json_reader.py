@@ -36,7 +36,7 @@ class TooManyValues(BadJson):
 
 def read_json(data: bytes | bytearray, most_values: int) -> Reading[Any]:
     """Like `json.loads` for UTF-8, with or without a byte-order mark. Raises BadJson."""
-    reader = _Reader(data, most_values)
+    reader = _JsonReader(data, most_values)
     try:
         value = yield from reader.value()
         if (yield from reader.next_character()):
@@ -47,7 +47,7 @@ def read_json(data: bytes | bytearray, most_values: int) -> Reading[Any]:
     return value
 
 
-class _Reader:
+class _JsonReader:
     def __init__(self, data: bytes | bytearray, most_values: int) -> None:
         self._data = data
         self._read = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0

@@ -9,7 +9,7 @@ SHORT_INPUT = 1024
 _RETRY_EVERY = 0.1
 
 
-class Worker:
+class InputWorker:
     """Runs `work()`, a generator that does all that can be done now, one run at a time."""
 
     def __init__(self, transport: Transport, work: Callable[[], Iterator[None]]) -> None:

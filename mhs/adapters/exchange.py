@@ -62,7 +62,7 @@ def proxy_url(url: str, login: tuple[bytes, bytes] | None = None) -> str:
     return f"{parts.scheme}://{place}"
 
 
-class Upload:
+class UploadBuffer:
     """Collects a body that a program gives in pieces, because mhs takes a request whole."""
 
     def __init__(self) -> None:
@@ -78,19 +78,19 @@ class Upload:
         return self._buffer.getvalue()
 
 
-class Head(NamedTuple):
+class ResponseHead(NamedTuple):
     version: bytes  # such as HTTP/1.1 or HTTP/2
     reason: bytes
     headers: list[tuple[bytes, bytes]]
 
 
-def parse_head(head: bytes) -> Head:
+def parse_head(head: bytes) -> ResponseHead:
     """libcurl has checked it, and joined folded lines."""
     status_line, *lines = head.split(b"\n")
     version, _status, *reason = status_line.split(None, 2)
     fields = [line.partition(b":") for line in lines]
     headers = [(name, value.strip()) for name, colon, value in fields if colon]
-    return Head(version, b"".join(reason).strip(), headers)
+    return ResponseHead(version, b"".join(reason).strip(), headers)
 
 
 def cause_of(error: Exception) -> Cause:

@@ -10,7 +10,7 @@ from urllib.request import getproxies, proxy_bypass_environment  # type: ignore[
 
 from mhs.adapters.clients import AsyncClients, BlockingClients, Certificates, Destination, Lease
 from mhs.adapters.exchange import (
-    Upload,
+    UploadBuffer,
     cause_of,
     parse_head,
     proxy_url,
@@ -57,8 +57,8 @@ class _Library(NamedTuple):
     """httpx or httpx2. Each accepts only its own classes."""
 
     module: Any
-    body: type["_Body"]
-    async_body: type["_AsyncBody"]
+    body: type["_ResponseStream"]
+    async_body: type["_AsyncResponseStream"]
 
     def exception(self, error: Exception) -> Exception:
         made: Exception = getattr(self.module, _EXCEPTIONS[cause_of(error)])(str(error))
@@ -85,12 +85,12 @@ def _library_with(module_name: str) -> _Library:
     module = sys.modules[module_name.partition(".")[0]]
     return _Library(
         module,
-        type("Body", (_Body, module.SyncByteStream), {}),
-        type("AsyncBody", (_AsyncBody, module.AsyncByteStream), {}),
+        type("Body", (_ResponseStream, module.SyncByteStream), {}),
+        type("AsyncBody", (_AsyncResponseStream, module.AsyncByteStream), {}),
     )
 
 
-class _Body:
+class _ResponseStream:
     def __init__(self, library: _Library, reply: blocking.Reply, lease: Lease) -> None:
         self._library = library
         self._reply = reply
@@ -107,7 +107,7 @@ class _Body:
         self._lease = None
 
 
-class _AsyncBody:
+class _AsyncResponseStream:
     def __init__(self, library: _Library, reply: aio.Reply) -> None:
         self._library = library
         self._reply = reply
@@ -219,7 +219,7 @@ class Transport(_BaseTransport, httpx.BaseTransport):
         self._clients = BlockingClients(destination)
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        library, upload = _library_of(request), Upload()
+        library, upload = _library_of(request), UploadBuffer()
         for piece in request.stream:  # type: ignore[union-attr]
             upload.add(piece)
         options, failures = self._options(library, request, upload.whole()), 0
@@ -243,7 +243,7 @@ class AsyncTransport(_BaseTransport, httpx.AsyncBaseTransport):
         self._clients = AsyncClients(destination, self._certificates)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        library, upload = _library_of(request), Upload()
+        library, upload = _library_of(request), UploadBuffer()
         async for piece in request.stream:  # type: ignore[union-attr]
             upload.add(piece)
         options, failures = self._options(library, request, upload.whole()), 0

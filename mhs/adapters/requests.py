@@ -21,7 +21,7 @@ from urllib3.util.request import body_to_chunks
 
 from mhs.adapters.clients import CONFIGURED, BlockingClients, Certificates, Destination, Lease
 from mhs.adapters.exchange import (
-    Upload,
+    UploadBuffer,
     cause_of,
     parse_head,
     proxy_url,
@@ -63,7 +63,7 @@ def _exception(error: Exception) -> Exception:
             return exceptions.ProtocolError(message, error)
 
 
-class _Body:
+class _RawBody:
     """A reply, as far as urllib3 and requests use an `http.client.HTTPResponse`."""
 
     def __init__(self, reply: Reply, lease: Lease, headers: list[tuple[str, str]]) -> None:
@@ -146,13 +146,13 @@ def _header_pairs(headers: Mapping[Any, Any]) -> list[tuple[str, str]]:
 def _whole_body(method: str, body: Any) -> bytes:
     if body is None or isinstance(body, bytes):
         return body or b""
-    upload = Upload()
+    upload = UploadBuffer()
     for piece in body_to_chunks(body, method, _UPLOAD_PIECE).chunks or ():
         upload.add(piece.encode() if isinstance(piece, str) else piece)
     return upload.whole()
 
 
-class _Pool:
+class _ConnectionPool:
     """Stands in for urllib3's connection pool, for one request."""
 
     def __init__(
@@ -212,7 +212,7 @@ class _Pool:
         reply = lease.client.stream(self._url, **options)
         head = parse_head(reply.head)
         headers = [(_text(name), _text(value)) for name, value in head.headers]
-        body: Any = _Body(reply, lease, headers)
+        body: Any = _RawBody(reply, lease, headers)
         return _Response(
             body,
             HTTPHeaderDict(headers),
@@ -271,7 +271,7 @@ class Adapter(HTTPAdapter):
             url = urldefragauth(url)
         is_tls = url[:6].lower() == "https:"
         proxy = select_proxy(url, proxies) if proxies else None
-        return _Pool(
+        return _ConnectionPool(
             self._clients,
             url,
             self._certificates(verify, cert) if is_tls else CONFIGURED,

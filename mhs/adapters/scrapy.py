@@ -110,7 +110,7 @@ class DownloadHandler(BaseDownloadHandler):
         try:
             async with await self._open(request) as reply:
                 request.meta["download_latency"] = monotonic() - began
-                response = await _Download(self.crawler, request, reply).read()
+                response = await _RequestDownload(self.crawler, request, reply).read()
         except (ConfigError, RequestError):
             raise
         except Error as error:
@@ -153,7 +153,7 @@ class DownloadHandler(BaseDownloadHandler):
         await self._clients.close()
 
 
-class _Download:
+class _RequestDownload:
     """Reads one response, with Scrapy's signals and bounds."""
 
     def __init__(self, crawler: Crawler, request: Request, reply: Reply) -> None:

@@ -24,7 +24,7 @@ _LARGEST_SPARE = 64 * space.UNIT
 class Evictor:
     def __init__(self, folder: Folder, max_size: int) -> None:
         self._folder, self._max_size = folder, max_size
-        self._tally = space.Tally(folder)
+        self._tally = space.SizeFile(folder)
         self._uses: dict[str, None] = {}  # paths, in order
         self._uses_due = time.monotonic() + _USES_EVERY
         self._total_at_uses = 0

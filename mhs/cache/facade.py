@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from mhs.cache import policy
 from mhs.cache.answers import NOT_STORED, Hit, answer
-from mhs.cache.miss import Context, Miss, Trusts, is_usable
+from mhs.cache.miss import Miss, MissContext, Trusts, is_usable
 from mhs.cache.query import Query
-from mhs.cache.store import Store
+from mhs.cache.store import EntryStore
 
 _new_tuple = tuple.__new__  # makes a named tuple in half the time
 _REFRESH_EVERY = 5.0  # seconds, for one entry
@@ -28,8 +28,8 @@ class Cache:
         on_loop: Callable[[Callable[[], None]], None],
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self._store, self._clock = Store(folder, max_size), clock
-        self._context = Context(self._store, clock, on_loop)
+        self._store, self._clock = EntryStore(folder, max_size), clock
+        self._context = MissContext(self._store, clock, on_loop)
         self._refreshed: dict[str, float] = {}
 
     def lookup(

@@ -13,8 +13,8 @@ from mhs.cache.bodies import BLOCK
 from mhs.cache.entry import LARGEST_INLINE_BODY, MOST_ADDRESSES, Entry
 from mhs.cache.fields import Head, joined
 from mhs.cache.query import Query
-from mhs.cache.store import Store
-from mhs.cache.writer import Upload
+from mhs.cache.store import EntryStore
+from mhs.cache.writer import PendingBody
 from mhs.http import heads
 
 Trusts = Callable[[str], bool]
@@ -22,17 +22,17 @@ Trusts = Callable[[str], bool]
 _MOST_BUFFERED = 64 * 1024 * 1024
 
 
-class Fate(enum.Enum):
+class ResponseAction(enum.Enum):
     STORE = enum.auto()  # the body is to be given to `write`
     PASS = enum.auto()  # the response isn't kept
     REPLACE = enum.auto()  # the client gets the Hit of `finish` instead
 
 
 @dataclass
-class Context:
+class MissContext:
     """What all the misses of one cache share."""
 
-    store: Store
+    store: EntryStore
     clock: Callable[[], float]
     on_loop: Callable[[Callable[[], None]], None]
     buffered: int = 0  # bytes of bodies that are short of a block
@@ -53,7 +53,7 @@ def is_usable(entry: Entry, query: Query, trusts: Trusts | None) -> bool:
 class Miss:
     def __init__(
         self,
-        context: Context,
+        context: MissContext,
         url: str,
         query: Query,
         trusts: Trusts | None,
@@ -71,9 +71,9 @@ class Miss:
         self._buffer = bytearray()
         self._is_awaited = False
         self._size = 0
-        self._upload: Upload | None = None
+        self._upload: PendingBody | None = None
 
-    def begin(self, head: bytes, address: str, seconds_taken: float) -> Fate:
+    def begin(self, head: bytes, address: str, seconds_taken: float) -> ResponseAction:
         """The final head has come, so long after the request went out.
 
         `address` is where from, or all the places that it may be from, with spaces between.
@@ -83,21 +83,21 @@ class Miss:
         if query.is_unsafe:
             for url in policy.invalidated_urls(self._url, parsed):
                 self._store.invalidate(url)
-            return Fate.PASS
+            return ResponseAction.PASS
         self._asked_at = max(self._asked_at, time.time() - seconds_taken)
         if parsed.status == heads.NOT_MODIFIED:
             self._not_modified = _Arrival(parsed, address, now, seconds_taken)
-            return Fate.REPLACE if self.validators else Fate.PASS
+            return ResponseAction.REPLACE if self.validators else ResponseAction.PASS
         if parsed.status in policy.SERVER_FAILURES and self._stand_in():
             self._is_failure = True
-            return Fate.REPLACE
+            return ResponseAction.REPLACE
         if not query.is_head and policy.may_store(parsed, query, now) and self._may_fit(parsed):
             self._entry = policy.entry_for(parsed, address, now, seconds_taken)
-            return Fate.STORE
+            return ResponseAction.STORE
         name, old = self._find()
         if old and policy.supersedes(parsed, old, query):
             self._store.remove(name)
-        return Fate.PASS
+        return ResponseAction.PASS
 
     def write(self, data: bytes) -> bool:
         """False once it has given up, because the body is too large or can't be written."""
@@ -176,7 +176,7 @@ class Miss:
     def _send_block(self) -> bool:
         if self._upload is None:
             name = self._store.name_of(self._url, self._query)
-            self._upload = Upload(name.partition("/")[0])
+            self._upload = PendingBody(name.partition("/")[0])
         block = bytes(self._buffer[:BLOCK])
         del self._buffer[:BLOCK]
         self._context.buffered -= len(block)
@@ -243,7 +243,7 @@ class Miss:
         return bool(policy.validators(entry)) and policy.is_same_version(entry, not_modified)
 
     def _put(
-        self, name: str, entry: Entry, upload: Upload | None, report: Callable[[bool], None]
+        self, name: str, entry: Entry, upload: PendingBody | None, report: Callable[[bool], None]
     ) -> None:
         shareable = policy.is_shareable(entry) and policy.accepts(self._query, entry)
         self._store.put(

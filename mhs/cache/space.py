@@ -27,7 +27,7 @@ _LEFT_OVER_AFTER = 600.0  # seconds without a write
 _MOST_CANDIDATES = 20_000  # sorting them holds up the process's other threads
 
 
-class Item(NamedTuple):
+class EvictionUnit(NamedTuple):
     """What is deleted together: an entry with its body, or a file that is no entry."""
 
     used: float
@@ -37,7 +37,7 @@ class Item(NamedTuple):
     is_entry: bool
 
 
-class Usage(NamedTuple):
+class CacheUsage(NamedTuple):
     entries: int
     size: int
 
@@ -46,7 +46,7 @@ def on_disk(size: int) -> int:
     return -(-size // UNIT) * UNIT
 
 
-class Tally:
+class SizeFile:
     def __init__(self, folder: Folder) -> None:
         self.path = f"{folder.root}/tally"
 
@@ -86,7 +86,7 @@ class Tally:
             remove_file(temporary)
 
 
-def items(folder: Folder) -> Iterator[Item]:
+def items(folder: Folder) -> Iterator[EvictionUnit]:
     """All that the cache has written, but for its key and its counts."""
     yield from _items_in(folder.root, in_reach=False)
     with suppress(FileNotFoundError), os.scandir(folder.entries) as children:
@@ -94,19 +94,19 @@ def items(folder: Folder) -> Iterator[Item]:
             match = URL_FOLDER(child.name)
             if match and child.is_dir(follow_symlinks=False):
                 found = _items_in(child.path, in_reach=not match["invalidated"])
-                found = found or [Item(_changed(child.path), 0, child.path, (), False)]
+                found = found or [EvictionUnit(_changed(child.path), 0, child.path, (), False)]
                 # The folder goes with the last of them.
                 *older, newest = sorted(found)
                 for item in (*older, newest._replace(size=newest.size + UNIT)):
                     yield item._replace(used=0) if match["invalidated"] else item
 
 
-def usage(folder: Folder) -> Usage:
+def usage(folder: Folder) -> CacheUsage:
     entries = size = 0
     for item in items(folder):
         entries += item.is_entry
         size += item.size
-    return Usage(entries, size)
+    return CacheUsage(entries, size)
 
 
 def shrink(folder: Folder, limit: float, target: float, stopped: Callable[[], bool]) -> int:
@@ -116,7 +116,7 @@ def shrink(folder: Folder, limit: float, target: float, stopped: Callable[[], bo
     """
     size = 0
 
-    def candidates() -> Iterator[Item]:
+    def candidates() -> Iterator[EvictionUnit]:
         nonlocal size
         for item in items(folder):
             if stopped():
@@ -142,7 +142,7 @@ def shrink(folder: Folder, limit: float, target: float, stopped: Callable[[], bo
         limit = target
 
 
-def clear(folder: Folder) -> Usage:
+def clear(folder: Folder) -> CacheUsage:
     """Delete every entry, and return how much that was. The key stays, as others are using it."""
     entries = size = 0
     for item in items(folder):
@@ -150,23 +150,23 @@ def clear(folder: Folder) -> Usage:
             _delete(item)
             entries += item.is_entry
             size += item.size
-    remove_file(Tally(folder).path)
+    remove_file(SizeFile(folder).path)
     stamp(folder.root)
-    return Usage(entries, size)
+    return CacheUsage(entries, size)
 
 
-def clear_url(folder: Folder, url: str) -> Usage:
+def clear_url(folder: Folder, url: str) -> CacheUsage:
     url_hash = hash_of_url(folder.key, url)
     gone = folder.invalidate(url_hash)
     found = _items_in(gone, in_reach=True) if gone else []
     for item in found:
         _delete(item)
     size = sum(item.size for item in found)
-    return Usage(sum(item.is_entry for item in found), size + UNIT if found else 0)
+    return CacheUsage(sum(item.is_entry for item in found), size + UNIT if found else 0)
 
 
-def _items_in(path: str, in_reach: bool) -> list[Item]:
-    groups: dict[str, Item] = {}
+def _items_in(path: str, in_reach: bool) -> list[EvictionUnit]:
+    groups: dict[str, EvictionUnit] = {}
     for match in map(OWN_FILE, listing(path)):
         if not match:
             continue
@@ -177,11 +177,11 @@ def _items_in(path: str, in_reach: bool) -> list[Item]:
         if stat.S_ISDIR(found.st_mode):
             continue
         key = match["entry"] or match[0]
-        group = groups.get(key) or Item(0, 0, path, (), False)
+        group = groups.get(key) or EvictionUnit(0, 0, path, (), False)
         is_entry = match[0] == match["entry"]
         # A body's time of access says nothing that its entry's doesn't.
         used = max(found.st_atime, found.st_mtime) if is_entry else found.st_mtime
-        groups[key] = Item(
+        groups[key] = EvictionUnit(
             used=max(group.used, used),
             size=group.size + on_disk(found.st_size),
             folder=path,
@@ -200,13 +200,13 @@ def _changed(path: str) -> float:
 
 def _overhead(folder: Folder) -> int:
     size = _OWN_UNITS * UNIT
-    for path in (folder.entries, Tally(folder).path):
+    for path in (folder.entries, SizeFile(folder).path):
         with suppress(FileNotFoundError):
             size += on_disk(os.stat(path).st_size)
     return size
 
 
-def _delete(item: Item) -> None:
+def _delete(item: EvictionUnit) -> None:
     for name in sorted(item.names):  # an entry before its body
         remove_file(f"{item.folder}/{name}")
     if URL_FOLDER(os.path.basename(item.folder)):

@@ -21,7 +21,7 @@ from mhs.cache.entry import LARGEST_FILE, Entry, decode
 from mhs.cache.evictor import Evictor
 from mhs.cache.folder import Folder, hash_of_url, keyed_hash, remove_file, remove_url_folder
 from mhs.cache.query import Query
-from mhs.cache.writer import Upload, Writer
+from mhs.cache.writer import PendingBody, Writer
 
 _MOST_REMEMBERED = 16 * 1024 * 1024  # bytes
 _ENTRY_OVERHEAD = 1024
@@ -62,7 +62,7 @@ def _name(key: bytes, url: str, partition: bytes) -> str:
 _remembered_name = lru_cache(maxsize=8192)(_name)
 
 
-class Store:
+class EntryStore:
     def __init__(self, path: str, max_size: int) -> None:
         self.largest_body = max_size // 4
         self._folder = Folder(path)
@@ -104,12 +104,12 @@ class Store:
             return f"{name}-{entry.variant}"
         return name
 
-    def add_block(self, upload: Upload, block: bytes) -> bool:
+    def add_block(self, upload: PendingBody, block: bytes) -> bool:
         upload.blocks.append(block)
         job = partial(self._writer.write_blocks, upload)
         return not upload.failed and self._writer.submit(job, len(block))
 
-    def discard(self, upload: Upload) -> None:
+    def discard(self, upload: PendingBody) -> None:
         upload.failed = True
         self._writer.submit(partial(self._writer.discard, upload))
 
@@ -117,7 +117,7 @@ class Store:
         self,
         name: str,
         entry: Entry,
-        upload: Upload | None,
+        upload: PendingBody | None,
         asked_at: float,
         on_done: Callable[[bool], None],
         is_awaited: bool = False,

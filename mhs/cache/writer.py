@@ -21,7 +21,7 @@ _JOB_SIZE = 16 * 1024  # what each job counts for at least, which bounds their n
 _BLOCKS_IN_A_WRITE = 16
 
 
-class Upload:
+class PendingBody:
     """A large body on its way into a file. The caller adds to it, and the thread takes from it."""
 
     def __init__(self, url_hash: str) -> None:
@@ -66,7 +66,7 @@ class Writer:
             self._jobs.put(None)
         self._thread.join(timeout)
 
-    def write_blocks(self, upload: Upload) -> None:
+    def write_blocks(self, upload: PendingBody) -> None:
         """Write several of the waiting blocks at once, which lets a slow thread catch up."""
         count = min(len(upload.blocks), _BLOCKS_IN_A_WRITE)
         blocks = [upload.blocks.popleft() for _ in range(count)]
@@ -84,12 +84,12 @@ class Writer:
         except OSError:
             self.discard(upload)
 
-    def discard(self, upload: Upload) -> None:
+    def discard(self, upload: PendingBody) -> None:
         upload.failed = True
         remove_file(self._part_of(upload))
 
     def commit(
-        self, name: str, entry: Entry, upload: Upload | None, is_outdated: Callable[[], bool]
+        self, name: str, entry: Entry, upload: PendingBody | None, is_outdated: Callable[[], bool]
     ) -> None:
         """Make `entry` the one that every process finds under `name`. Raises OSError."""
         path = f"{self._folder.entries}/{name}"
@@ -118,7 +118,7 @@ class Writer:
         if OWN_FILE(os.path.basename(path)):
             remove_file(path)
 
-    def _part_of(self, upload: Upload) -> str:
+    def _part_of(self, upload: PendingBody) -> str:
         return f"{self._folder.entries}/{upload.url_hash}/{upload.id}.part"
 
     def _create(self, path: str, data: bytes) -> None:

@@ -53,6 +53,6 @@ def _normalized(url: str) -> str:
         raise RequestError(f"{redact(url)}: {error}") from None
 
 
-def _text(usage: space.Usage) -> str:
+def _text(usage: space.CacheUsage) -> str:
     noun = "response" if usage.entries == 1 else "responses"
     return f"{usage.entries:,} {noun}, {size_text(usage.size)}"

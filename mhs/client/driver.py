@@ -33,7 +33,7 @@ _inherited: list[object] = []
 Work = Callable[[Backend], object]
 
 
-class _Command:
+class _BackendTask:
     """Work to do in the back end, and perhaps calls to wait for afterwards."""
 
     __slots__ = ("alarm", "begun", "calls", "error", "over", "thread", "timeout", "timer", "work")
@@ -56,7 +56,7 @@ class _Command:
                 return
 
 
-class _Bell:
+class _WakeupPipe:
     """Wakes the leader. The pipe lasts as long as any thread may still write to it."""
 
     def __init__(self) -> None:
@@ -95,15 +95,17 @@ class Driver:
 
     def _start_afresh(self) -> None:
         self._backend: Backend | None = None
-        self._bell: _Bell | None = None
+        self._bell: _WakeupPipe | None = None
         self._intact = True
-        self._leader: dict[str, _Command] = {}  # a dict, since `setdefault` tests and sets at once
+        self._leader: dict[
+            str, _BackendTask
+        ] = {}  # a dict, since `setdefault` tests and sets at once
         self._leader_sleeps = False
-        self._inbox: deque[_Command] = deque()
+        self._inbox: deque[_BackendTask] = deque()
         self._posted: deque[tuple[Calls, Callable[[], object]]] = deque()
-        self._sleepers: dict[_Command, None] = {}
-        self._under_way: dict[_Command, None] = {}  # begun, and not over
-        self._with_news: list[_Command] = []
+        self._sleepers: dict[_BackendTask, None] = {}
+        self._under_way: dict[_BackendTask, None] = {}  # begun, and not over
+        self._with_news: list[_BackendTask] = []
         self._suspended_at = monotonic()
         self._pid = os.getpid()
 
@@ -112,7 +114,7 @@ class Driver:
     def run(self, work: Work, calls: Calls | None = None, timeout: float | None = None) -> None:
         """Do `work` in the back end. Then wait until `calls` has news, or `timeout` passes."""
         self._disown_inherited()
-        command, leader = _Command(work, calls, timeout), self._leader.get(_LEADER)
+        command, leader = _BackendTask(work, calls, timeout), self._leader.get(_LEADER)
         if leader and leader.thread == command.thread:
             raise Error("the client is in use: a callback or a signal handler needs another")
         self._inbox.append(command)
@@ -149,11 +151,11 @@ class Driver:
     def _tidy(self) -> None:
         """Do what nobody waits for, unless there is a leader. That one calls this in the end."""
         while (self._posted or (self._closed and self._backend)) and not self._leader:
-            command = _Command(None, None, None)
+            command = _BackendTask(None, None, None)
             command.over = True
             self._attend(command)
 
-    def _attend(self, command: _Command) -> None:
+    def _attend(self, command: _BackendTask) -> None:
         # Not `finally`: Ctrl-C may strike inside the first `_leave`, too.
         try:
             while self._leader.setdefault(_LEADER, command) is not command:
@@ -167,7 +169,7 @@ class Driver:
             self._leave(command)
             raise
 
-    def _sleep(self, command: _Command) -> None:
+    def _sleep(self, command: _BackendTask) -> None:
         if not command.alarm:
             alarm = threading.Lock()
             alarm.acquire()
@@ -178,7 +180,7 @@ class Driver:
         if self._leader and not command.over:
             command.alarm.acquire(timeout=_LONGEST_SLEEP)
 
-    def _leave(self, command: _Command) -> None:
+    def _leave(self, command: _BackendTask) -> None:
         command.over = True
         self._sleepers.pop(command, None)
         if self._leader.get(_LEADER) is command:
@@ -194,7 +196,7 @@ class Driver:
 
     # For the leader
 
-    def _lead(self, command: _Command) -> None:
+    def _lead(self, command: _BackendTask) -> None:
         if not self._intact:
             self._drop_backend()
         self._intact = False
@@ -211,7 +213,7 @@ class Driver:
             self._drop_backend()
         self._intact = True
 
-    def _run_loop(self, backend: Backend, command: _Command) -> None:
+    def _run_loop(self, backend: Backend, command: _BackendTask) -> None:
         loop = backend.loop
         loop.settle()
         self._end_those_with_news()
@@ -248,7 +250,7 @@ class Driver:
                 action()
                 calls.backend.loop.settle()
 
-    def _begin(self, command: _Command) -> None:
+    def _begin(self, command: _BackendTask) -> None:
         calls = command.calls
         assert command.work
         try:
@@ -281,14 +283,14 @@ class Driver:
             self._end(command)
         self._with_news.clear()
 
-    def _end(self, command: _Command) -> None:
+    def _end(self, command: _BackendTask) -> None:
         command.over = True
         command.wake()
         self._sleepers.pop(command, None)
         self._under_way.pop(command, None)
 
     def _open(self) -> Backend:
-        self._bell = bell = _Bell()
+        self._bell = bell = _WakeupPipe()
         self._backend = self.latest = backend = self._open_backend(self.cookies)
         backend.loop.watch(bell.reader, READ, bell.silence)
         return backend

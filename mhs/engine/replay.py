@@ -103,7 +103,7 @@ class Replay:
             self.file.close()
 
 
-class _Line:
+class _ClientReplays:
     """One client's replays."""
 
     def __init__(self) -> None:
@@ -131,7 +131,7 @@ class Replays:
         self._finish = finish
         self._on_lost = on_lost
         self._on_room = on_room
-        self._lines: dict[ClientState, _Line] = {}
+        self._lines: dict[ClientState, _ClientReplays] = {}
         self._turns = RoundRobin(loop, self._serve)
 
     def deliver(self, transfer: Transfer, answer: Answer) -> None:
@@ -146,7 +146,7 @@ class Replays:
             self._end(transfer, answer, body, len(body), failure)
             return
         replay = self.of[transfer] = Replay(transfer, answer, names)
-        self._lines.setdefault(transfer.client, _Line()).waiting.append(replay)
+        self._lines.setdefault(transfer.client, _ClientReplays()).waiting.append(replay)
         self._give_turn(transfer.client)
 
     def is_behind(self, client: ClientState) -> bool:

@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Sequence
 
 from mhs.errors import FAILURES
-from mhs.mcp.pages import Failure, Page
+from mhs.mcp.pages import ConvertedPage, ReadFailure
 from mhs.text import one_line, redact
 
 _LONGEST_URL = 2000
@@ -47,7 +47,7 @@ _ADVICE_BY_STATUS = {
 }
 
 
-def page_answer(page: Page, start: int, length: int, note: str = "") -> str:
+def page_answer(page: ConvertedPage, start: int, length: int, note: str = "") -> str:
     title, text, is_whole = page.content
     end = min(start + length, len(text))
     lines = [
@@ -73,7 +73,7 @@ def page_answer(page: Page, start: int, length: int, note: str = "") -> str:
     return "\n".join(lines)
 
 
-def failure_answer(failure: Failure) -> str:
+def failure_answer(failure: ReadFailure) -> str:
     lines = [_url_line("Failed", failure.url)]
     if failure.final_url not in ("", failure.url):
         lines.append(_url_line("URL", failure.final_url))
@@ -87,10 +87,10 @@ def failure_answer(failure: Failure) -> str:
     return "\n".join([*lines, _advice(failure)])
 
 
-def batch_answers(outcomes: Sequence[Page | Failure], budget: int) -> list[str]:
-    sizes = [len(each.content.text) if isinstance(each, Page) else 0 for each in outcomes]
+def batch_answers(outcomes: Sequence[ConvertedPage | ReadFailure], budget: int) -> list[str]:
+    sizes = [len(each.content.text) if isinstance(each, ConvertedPage) else 0 for each in outcomes]
     return [
-        page_answer(each, 0, length) if isinstance(each, Page) else failure_answer(each)
+        page_answer(each, 0, length) if isinstance(each, ConvertedPage) else failure_answer(each)
         for each, length in zip(outcomes, fair_shares(sizes, budget), strict=True)
     ]
 
@@ -104,7 +104,7 @@ def fair_shares(sizes: Sequence[int], budget: int) -> list[int]:
     return shares
 
 
-def _advice(failure: Failure) -> str:
+def _advice(failure: ReadFailure) -> str:
     if failure.error == "http_status":
         return _ADVICE_BY_STATUS.get(failure.status, _TRY_ELSEWHERE)
     if failure.error in _ADVICE:

@@ -10,7 +10,7 @@ from mhs.mcp.worker import Converted
 _BYTES_PER_ENTRY = 1000  # besides its text and URLs
 
 
-class Page(NamedTuple):
+class ConvertedPage(NamedTuple):
     url: str  # as it was asked for
     final_url: str
     status: int
@@ -18,7 +18,7 @@ class Page(NamedTuple):
     content: Converted
 
 
-class Failure(NamedTuple):
+class ReadFailure(NamedTuple):
     url: str
     error: str  # a name from mhs.errors.FAILURES, or conversion, busy or server
     message: str
@@ -35,18 +35,18 @@ class PageStore:
     """
 
     def __init__(self, capacity: int = 128 << 20) -> None:
-        self._pages: LRUCache[tuple[str, bool], Page] = LRUCache(capacity, _size_of)
+        self._pages: LRUCache[tuple[str, bool], ConvertedPage] = LRUCache(capacity, _size_of)
 
-    def get(self, url: str, raw: bool) -> Page | None:
+    def get(self, url: str, raw: bool) -> ConvertedPage | None:
         return self._pages.get(_key(url, raw))
 
-    def add(self, page: Page) -> None:
+    def add(self, page: ConvertedPage) -> None:
         self._put(page)
         # A model may continue with either URL. But what a login opened stays under that login.
         if "@" not in page.url:
             self._put(page._replace(url=page.final_url))
 
-    def _put(self, page: Page) -> None:
+    def _put(self, page: ConvertedPage) -> None:
         key = _key(page.url, page.raw)
         self._pages.pop(key, None)
         if _size_of(page) <= self._pages.maxsize:
@@ -57,6 +57,6 @@ def _key(url: str, raw: bool) -> tuple[str, bool]:
     return url.partition("#")[0], raw
 
 
-def _size_of(page: Page) -> int:
+def _size_of(page: ConvertedPage) -> int:
     texts = page.content.text, page.url, page.final_url
     return _BYTES_PER_ENTRY + sum(map(sys.getsizeof, texts))

@@ -9,7 +9,7 @@ import anyio
 from mhs.client.aio import Client
 from mhs.errors import ServerError, TransferError
 from mhs.mcp.converter import Converter
-from mhs.mcp.pages import Failure, Page, PageStore
+from mhs.mcp.pages import ConvertedPage, PageStore, ReadFailure
 from mhs.mcp.worker import Converted
 from mhs.request import Options, with_defaults
 from mhs.result import Result, failed
@@ -45,15 +45,15 @@ class Reader:
         self._converter = converter
         self._room = anyio.Semaphore(_PAGES_AT_ONCE)
 
-    async def read(self, url: str, raw: bool) -> Page | Failure:
+    async def read(self, url: str, raw: bool) -> ConvertedPage | ReadFailure:
         return await self._read(url, raw, self._converter.new_share(), with_error_page=True)
 
     async def read_many(
         self, urls: Sequence[str], raw: bool, report: Report
-    ) -> list[Page | Failure]:
+    ) -> list[ConvertedPage | ReadFailure]:
         """In the order of `urls`, each once."""
         urls = list(dict.fromkeys(urls))
-        outcomes: dict[str, Page | Failure] = {}
+        outcomes: dict[str, ConvertedPage | ReadFailure] = {}
         share = self._converter.new_share()
         in_order = anyio.Lock()  # progress must rise
 
@@ -70,7 +70,7 @@ class Reader:
 
     async def read_first(
         self, urls: Sequence[str], hedge: float | None, raw: bool, report: Report
-    ) -> Page | Failure:
+    ) -> ConvertedPage | ReadFailure:
         await report(0, 2, f"Racing {len(urls)} mirrors")
         async with self._room:
             race = self._client.first(urls, hedge, **self._policy.options(raw))
@@ -83,14 +83,14 @@ class Reader:
 
     async def _read(
         self, url: str, raw: bool, share: anyio.Semaphore, with_error_page: bool
-    ) -> Page | Failure:
+    ) -> ConvertedPage | ReadFailure:
         async with self._room:
             result = await _result_of(self._client.fetch(url, **self._policy.options(raw)), url)
             return await self._outcome(result, raw, share, with_error_page)
 
     async def _outcome(
         self, result: Result, raw: bool, share: anyio.Semaphore, with_error_page: bool
-    ) -> Page | Failure:
+    ) -> ConvertedPage | ReadFailure:
         error, message = result.error, result.message
         content: Converted | None = None
         if result.ok or (with_error_page and result.body):
@@ -103,11 +103,11 @@ class Reader:
                 error, message = error or trouble.name, message or str(trouble)
         if error:
             retry_after = result.headers.get("retry-after", "")
-            return Failure(
+            return ReadFailure(
                 result.url, error, message, result.final_url, result.status, retry_after, content
             )
         assert content
-        page = Page(result.url, result.final_url, result.status, raw, content)
+        page = ConvertedPage(result.url, result.final_url, result.status, raw, content)
         self.store.add(page)
         return page
 

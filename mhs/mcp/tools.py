@@ -9,7 +9,7 @@ from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import Field
 
 from mhs.mcp.answers import batch_answers, failure_answer, page_answer
-from mhs.mcp.pages import Failure, Page
+from mhs.mcp.pages import ConvertedPage, ReadFailure
 from mhs.mcp.reader import Reader
 from mhs.version import VERSION
 
@@ -58,7 +58,7 @@ class Tools:
         A page that fails doesn't affect the others.
         """
         outcomes = await self._reader.read_many(urls, raw, context.report_progress)
-        all_failed = all(isinstance(outcome, Failure) for outcome in outcomes)
+        all_failed = all(isinstance(outcome, ReadFailure) for outcome in outcomes)
         return _result(batch_answers(outcomes, max_length), is_error=all_failed)
 
     async def fetch_first(
@@ -92,8 +92,10 @@ def make_server(reader: Reader) -> MCPServer:
     return server
 
 
-def _single(outcome: Page | Failure, start: int, length: int, note: str = "") -> CallToolResult:
-    if isinstance(outcome, Failure):
+def _single(
+    outcome: ConvertedPage | ReadFailure, start: int, length: int, note: str = ""
+) -> CallToolResult:
+    if isinstance(outcome, ReadFailure):
         return _result([failure_answer(outcome)], is_error=True)
     return _result([page_answer(outcome, start, length, note)], is_error=False)
 

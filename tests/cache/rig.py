@@ -3,7 +3,7 @@
 import queue
 from email.utils import formatdate
 
-from mhs.cache import BodyFile, Cache, Fate, Hit, Miss, Query
+from mhs.cache import BodyFile, Cache, Hit, Miss, Query, ResponseAction
 
 URL = "http://example.test/page"
 START = 1_800_000_000.0
@@ -54,15 +54,15 @@ class Rig:
         return body_of(found) if isinstance(found, Hit) else None
 
     def respond(self, miss, response, body=b"", address=ADDRESS, seconds_taken=0):
-        """Returns the fate and the hit, once other processes can see the outcome."""
+        """Returns the action and the hit, once other processes can see the outcome."""
         assert isinstance(miss, Miss)
-        fate = miss.begin(response, address, seconds_taken)
-        if fate is Fate.STORE:
+        action = miss.begin(response, address, seconds_taken)
+        if action is ResponseAction.STORE:
             for start in range(0, len(body), 16_000):
                 miss.write(body[start : start + 16_000])
         hit = miss.finish(lambda shareable: setattr(self, "shareable", shareable))
         self.callbacks.get(timeout=30)()
-        return fate, hit
+        return action, hit
 
     def store(self, *lines, status=200, body=b"page", asked=None, url=URL):
         return self.respond(self.lookup(asked, url), head(*lines, status=status), body)[0]

@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from mhs.cache import Fate, Miss
+from mhs.cache import Miss, ResponseAction
 from mhs.http import heads
 from mhs.result import Headers
 from tests.cache.rig import START, URL, body_of, date, head, query
@@ -18,7 +18,7 @@ LARGE = random.Random(0).randbytes(200_000)
 @pytest.mark.parametrize("size", [0, 1, 32 * 1024, 32 * 1024 + 1, 64 * 1024, 200_000])
 def test_another_cache_on_the_folder_gets_the_response(rig, open_rig, size):
     other = open_rig()
-    assert rig.store(FRESH, "Transfer-Encoding: chunked", body=LARGE[:size]) is Fate.STORE
+    assert rig.store(FRESH, "Transfer-Encoding: chunked", body=LARGE[:size]) is ResponseAction.STORE
     assert rig.shareable
     other.now += 7
     hit = other.lookup()
@@ -94,8 +94,8 @@ def test_validation(rig, body):
     miss = rig.lookup()
     assert miss.validators == (("If-None-Match", '"1"'), ("If-Modified-Since", date(0)))
     news = head(FRESH, "A: 2", "Content-Length: 0", "Set-Cookie: mine=1", status=304)
-    fate, hit = rig.respond(miss, news)
-    assert (fate, hit.source, body_of(hit)) == (Fate.REPLACE, "revalidated", body)
+    action, hit = rig.respond(miss, news)
+    assert (action, hit.source, body_of(hit)) == (ResponseAction.REPLACE, "revalidated", body)
     fields = Headers(hit.head)
     assert (fields["a"], fields["b"], fields["age"]) == ("2", "1", "0")
     assert (fields["content-length"], fields["set-cookie"]) == (str(len(body)), "mine=1")
@@ -107,7 +107,7 @@ def test_a_304_does_not_confirm_what_took_the_entrys_place(rig):
     rig.store(TAG)
     slow = rig.lookup()
     rig.store('ETag: "2"')
-    assert rig.respond(slow, head(status=304)) == (Fate.REPLACE, None)
+    assert rig.respond(slow, head(status=304)) == (ResponseAction.REPLACE, None)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,10 @@ def test_a_304_to_the_clients_own_condition_passes_and_freshens(rig):
     for tag, source in ('"0"', None), ('"1"', "hit"):
         miss = rig.lookup(query(f"If-None-Match: {tag}"))
         assert miss.validators == ()
-        assert rig.respond(miss, head(FRESH, f"ETag: {tag}", status=304)) == (Fate.PASS, None)
+        assert rig.respond(miss, head(FRESH, f"ETag: {tag}", status=304)) == (
+            ResponseAction.PASS,
+            None,
+        )
         assert rig.source() == source
 
 
@@ -190,7 +193,7 @@ def test_conditions_and_ranges(rig, headers, status, part):
 
 
 def test_head_is_answered_from_a_get_but_not_the_other_way_round(rig):
-    assert rig.store(FRESH, asked=query(method="HEAD")) is Fate.PASS
+    assert rig.store(FRESH, asked=query(method="HEAD")) is ResponseAction.PASS
     rig.store(FRESH, body=LARGE)
     hit = rig.lookup(query(method="HEAD"))
     assert (hit.body, Headers(hit.head)["content-length"]) == (b"", "200000")
@@ -208,12 +211,17 @@ def test_stale_if_error(rig):
     rig.store("Cache-Control: max-age=1, stale-if-error=60")
     rig.now += 60
     assert rig.lookup().stale_for_failure().body == b"page"
-    fate, hit = rig.respond(rig.lookup(), head(status=503))
-    assert (fate, hit.source, hit.body, rig.shareable) == (Fate.REPLACE, "stale", b"page", False)
-    assert rig.respond(rig.lookup(), head(status=403)) == (Fate.PASS, None)
+    action, hit = rig.respond(rig.lookup(), head(status=503))
+    assert (action, hit.source, hit.body, rig.shareable) == (
+        ResponseAction.REPLACE,
+        "stale",
+        b"page",
+        False,
+    )
+    assert rig.respond(rig.lookup(), head(status=403)) == (ResponseAction.PASS, None)
     rig.now += 2
     assert rig.lookup().stale_for_failure() is None
-    assert rig.respond(rig.lookup(), head(status=503)) == (Fate.PASS, None)
+    assert rig.respond(rig.lookup(), head(status=503)) == (ResponseAction.PASS, None)
 
 
 def test_only_equal_secrets_share_an_answer(rig):
@@ -239,7 +247,7 @@ def test_an_entry_from_a_refused_address_does_not_exist(rig):
     rig.store(TAG, FRESH + ", stale-if-error=60")
     miss = rig.lookup(query(max_age=60), trusts=lambda _: False, waiting_since=1)
     assert (miss.validators, miss.stale_for_failure()) == ((), None)
-    assert rig.respond(miss, head(status=503)) == (Fate.PASS, None)
+    assert rig.respond(miss, head(status=503)) == (ResponseAction.PASS, None)
 
 
 def test_an_address_that_validated_an_entry_must_be_trusted_too(rig):
@@ -281,7 +289,7 @@ def test_invalidation_covers_every_client_variant_and_process(rig, open_rig):
         rig.store(FRESH, "Vary: A", asked=asked)
     assert [rig.source(asked) for asked in clients] == ["hit"] * 3
     post = other.lookup(query(method="POST", bypass=True, private=[b"else"]))
-    assert post.begin(head(status=204), "", 0) is Fate.PASS
+    assert post.begin(head(status=204), "", 0) is ResponseAction.PASS
     assert all(isinstance(rig.lookup(asked), Miss) for asked in clients)
     rig.store(FRESH, body=b"new")
     assert other.body() == b"new"

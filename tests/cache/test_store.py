@@ -13,7 +13,7 @@ from functools import partial
 
 import pytest
 
-from mhs.cache import Fate, miss, space, writer
+from mhs.cache import ResponseAction, miss, space, writer
 from mhs.cache.folder import Folder
 from mhs.errors import ConfigError
 from tests.cache import churn
@@ -123,7 +123,7 @@ def test_what_is_abandoned_too_large_or_replaced_leaves_no_file(open_rig, folder
     abandoned.write(LARGE)
     abandoned.abandon()
     abandoned.abandon()
-    assert rig.store(FRESH, "Content-Length: 600000") is Fate.PASS
+    assert rig.store(FRESH, "Content-Length: 600000") is ResponseAction.PASS
     rig.store(FRESH, body=LARGE * 3)
     assert (rig.shareable, rig.body()) == (False, None)
     rig.store(body=LARGE)

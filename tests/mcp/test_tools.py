@@ -11,7 +11,7 @@ from mhs import aio
 from mhs.content.workers import WorkBounds
 from mhs.mcp.answers import fair_shares
 from mhs.mcp.converter import Converter
-from mhs.mcp.pages import Page, PageStore
+from mhs.mcp.pages import ConvertedPage, PageStore
 from mhs.mcp.reader import Policy, Reader
 from mhs.mcp.tools import make_server
 from mhs.mcp.worker import Converted
@@ -102,7 +102,7 @@ def test_a_password_is_not_shown_and_its_page_is_not_shared(agent, origin):
 def test_the_store_is_bounded_and_drops_what_was_used_longest_ago():
     store = PageStore(capacity=40_000)
     for url in "abcd":
-        store.add(Page(url, url, 200, False, Converted("", "x" * 10_000, True)))
+        store.add(ConvertedPage(url, url, 200, False, Converted("", "x" * 10_000, True)))
         store.get("a", False)
     assert [url for url in "abcd" if store.get(url, False)] == ["a", "c", "d"]
 

@@ -15,10 +15,10 @@ import h11
 from mhs.frontend import Connection, Server, Timer, Transport
 from mhs_frontends.http import checks
 from mhs_frontends.http.endpoints import Endpoint, find_endpoint
-from mhs_frontends.http.reply import Refusal, Reply
+from mhs_frontends.http.reply import HttpReply, Refusal
 from mhs_frontends.http.runner import OrderRunner
 from mhs_frontends.http.settings import HttpSettings
-from mhs_frontends.worker import Worker
+from mhs_frontends.worker import InputWorker
 
 _EVENTS_IN_A_STEP = 8
 _MOST_READ_AHEAD = 64 * 1024
@@ -33,14 +33,14 @@ class HttpConnection(Connection):
         self._names = (server.settings.host, *settings.allowed_hosts)
         self._http = h11.Connection(h11.SERVER, server.limits.max_header)
         self._expires = monotonic() + settings.connection_life
-        self._reply = Reply(transport, self._http, self._replied)
+        self._reply = HttpReply(transport, self._http, self._replied)
         self._endpoint: Endpoint | None = None
         self._body = bytearray()
         self._runner: OrderRunner | None = None
         self._answering = False
         self._idle = False  # between requests, with no byte of the next one
         self._ended = False
-        self._worker = Worker(transport, self._advance)
+        self._worker = InputWorker(transport, self._advance)
         self._timer: Timer | None = transport.call_later(settings.request_timeout, self._time_out)
 
     def data_received(self, data: bytes) -> None:
@@ -156,7 +156,7 @@ class HttpConnection(Connection):
         transport.channel.reserve(0)
         transport.channel.forget_cookies()
         self._http.start_next_cycle()
-        self._reply = Reply(transport, self._http, self._replied)
+        self._reply = HttpReply(transport, self._http, self._replied)
         self._worker.run_soon()
 
     def _wait_for_data(self) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mhs_frontends.http import metrics, openapi, page
-from mhs_frontends.http.reply import Refusal, Reply, as_json
+from mhs_frontends.http.reply import HttpReply, Refusal, as_json
 from mhs_frontends.http.runner import OrderRunner
 
 _GET = (b"GET", b"HEAD")
@@ -14,32 +14,32 @@ _POST = (b"POST",)
 
 class Endpoint(NamedTuple):
     methods: tuple[bytes, ...]
-    answer: Callable[[Reply, bytearray], OrderRunner | None]  # a runner is yet to be started
+    answer: Callable[[HttpReply, bytearray], OrderRunner | None]  # a runner is yet to be started
     public: bool = False  # needs no token
 
 
-def _with_status(reply: Reply, answer: Callable[[dict[str, Any]], None]) -> None:
+def _with_status(reply: HttpReply, answer: Callable[[dict[str, Any]], None]) -> None:
     silent = Refusal(503, "the scheduler does not answer")
     reply.transport.status(answer, partial(reply.refuse, silent))
 
 
-def _status(reply: Reply, _: bytearray) -> None:
+def _status(reply: HttpReply, _: bytearray) -> None:
     _with_status(reply, lambda status: reply.whole(as_json(status)))
 
 
-def _metrics(reply: Reply, _: bytearray) -> None:
+def _metrics(reply: HttpReply, _: bytearray) -> None:
     _with_status(reply, lambda status: reply.whole(metrics.render(status), metrics.TYPE))
 
 
-def _health(reply: Reply, _: bytearray) -> None:
+def _health(reply: HttpReply, _: bytearray) -> None:
     _with_status(reply, lambda _: reply.whole(as_json({"status": "ok"})))
 
 
-def _openapi(reply: Reply, _: bytearray) -> None:
+def _openapi(reply: HttpReply, _: bytearray) -> None:
     reply.whole(as_json(openapi.DESCRIPTION))
 
 
-def _page(reply: Reply, _: bytearray) -> None:
+def _page(reply: HttpReply, _: bytearray) -> None:
     reply.whole(page.HTML, "text/html; charset=utf-8", headers=page.HEADERS)
 
 

@@ -14,7 +14,7 @@ PER_ORIGIN = 100
 MOST_VALUES = 500_000
 
 
-class Order(NamedTuple):
+class FetchOrder(NamedTuple):
     entries: list[Any]  # checked only when their turn comes, and each fails alone
     options: Options
     per_origin: int
@@ -22,7 +22,9 @@ class Order(NamedTuple):
     hedge: Any
 
 
-def read_order(body: bytearray, reserve: Callable[[int], bool], *, race: bool) -> InSteps[Order]:
+def read_order(
+    body: bytearray, reserve: Callable[[int], bool], *, race: bool
+) -> InSteps[FetchOrder]:
     """`reserve` is told what memory the order takes. Raises RequestError or Refusal."""
     fields = yield from _parse(body, reserve)
     if not isinstance(fields, dict) or not isinstance(fields.get("urls"), list):
@@ -34,7 +36,7 @@ def read_order(body: bytearray, reserve: Callable[[int], bool], *, race: bool) -
         per_origin = PER_ORIGIN
     elif type(per_origin) is not int or per_origin < 0:
         raise RequestError("per_origin must be a whole number, 0 or more")
-    return Order(entries, (yield from read_options(fields)), per_origin, base64, hedge)
+    return FetchOrder(entries, (yield from read_options(fields)), per_origin, base64, hedge)
 
 
 def _parse(body: bytearray, reserve: Callable[[int], bool]) -> InSteps[object]:

@@ -50,7 +50,7 @@ def as_json(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode() + b"\n"
 
 
-class Reply:
+class HttpReply:
     def __init__(
         self, transport: Transport, http: h11.Connection, on_end: Callable[[], None]
     ) -> None:

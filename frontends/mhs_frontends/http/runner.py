@@ -14,9 +14,9 @@ from mhs.frontend import Body, Job
 from mhs.result import Progress, Result, failed, memory_of
 from mhs_frontends.entries import InSteps, RaceEntry, read_entry, read_race, take_id
 from mhs_frontends.http import results
-from mhs_frontends.http.orders import Order, read_order
-from mhs_frontends.http.reply import JSON, Refusal, Reply
-from mhs_frontends.worker import SHORT_INPUT, Worker
+from mhs_frontends.http.orders import FetchOrder, read_order
+from mhs_frontends.http.reply import JSON, HttpReply, Refusal
+from mhs_frontends.worker import SHORT_INPUT, InputWorker
 
 JSON_LINES = "application/x-ndjson"
 
@@ -37,9 +37,9 @@ class _Finished(NamedTuple):
 class OrderRunner:
     """A job's tag is its label: the members that open each of its lines."""
 
-    _order: Order  # once it has been read
+    _order: FetchOrder  # once it has been read
 
-    def __init__(self, reply: Reply, body: bytearray, *, race: bool) -> None:
+    def __init__(self, reply: HttpReply, body: bytearray, *, race: bool) -> None:
         self._reply = reply
         self._transport = reply.transport
         self._channel = reply.transport.channel
@@ -50,7 +50,7 @@ class OrderRunner:
         self._running = 0
         self._finished: deque[_Finished] = deque()
         self._over = False
-        self._worker = Worker(reply.transport, self._work)
+        self._worker = InputWorker(reply.transport, self._work)
 
     def work(self) -> None:
         self._worker.run(if_time_is_left=len(self._unread or b"") > SHORT_INPUT)

@@ -11,7 +11,7 @@ from mhs.config import ServerSettings
 from mhs.config.file import load_config
 from mhs.errors import ConfigError, Error
 from mhs.text import one_line
-from mhs_frontends.launcher.control import Control
+from mhs_frontends.launcher.control import ServerControl
 from mhs_frontends.launcher.gate import Environ, refusal
 
 StartResponse = Callable[[str, list[tuple[str, str]]], Any]
@@ -39,7 +39,7 @@ def make_application(
 class Launcher:
     def __init__(self, config: FilePath | None, log: FilePath | None) -> None:
         self._config = None if config is None else os.path.abspath(config)
-        self.control = Control(self._config, None if log is None else os.path.abspath(log))
+        self.control = ServerControl(self._config, None if log is None else os.path.abspath(log))
         self._server: ServerSettings | None = None
         self._refresh()
 

@@ -37,7 +37,7 @@ class Ports(NamedTuple):
     admin: int
 
 
-class Control:
+class ServerControl:
     def __init__(self, config: str | None, log: str | None) -> None:
         """Both paths are absolute. The methods raise ServerError or OSError."""
         self._config = config

@@ -38,7 +38,7 @@ class _Handler(WSGIRequestHandler):
         """These would quote the request, into which someone may have put the token."""
 
 
-class _Server(socketserver.ThreadingMixIn, WSGIServer):
+class _LauncherServer(socketserver.ThreadingMixIn, WSGIServer):
     daemon_threads = True
     request_queue_size = 1024
 
@@ -79,7 +79,7 @@ def _run(args: argparse.Namespace) -> int:
     load_config(args.config)
     launcher = Launcher(args.config, args.log)
     try:
-        server = _Server(args.port)
+        server = _LauncherServer(args.port)
     except OSError as error:
         raise ServerError(f"can't listen on {_HOST}:{args.port}: {error.strerror}") from None
     logging.basicConfig(level=logging.INFO, format="%(asctime)s [%(process)d] %(message)s")

@@ -14,7 +14,7 @@ from mhs.session import Page, Session
 from mhs.text import one_line, suggest
 from mhs_frontends.line import pages
 from mhs_frontends.line.escape import escaped
-from mhs_frontends.line.parser import Command
+from mhs_frontends.line.parser import LineCommand
 
 _ERROR = b"-Error-"
 _FORM = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -35,7 +35,7 @@ _BEFORE_AUTH = ("auth", "why", "help", "version", "bye")
 class Spec(NamedTuple):
     usage: str
     summary: str
-    run: Callable[["Commands", Command], None]
+    run: Callable[["Commands", LineCommand], None]
 
 
 class Commands:
@@ -58,7 +58,7 @@ class Commands:
             lines.append(f"Instance pid is {os.getpid()}.")
         self.reply(*lines)
 
-    def run(self, command: Command) -> None:
+    def run(self, command: LineCommand) -> None:
         try:
             if command.problem:
                 raise RequestError(command.problem)
@@ -95,26 +95,26 @@ class Commands:
         else:
             self._transport.write_from(itertools.chain(chunks, [self._ok]))
 
-    def named_page(self, command: Command) -> Page:
+    def named_page(self, command: LineCommand) -> Page:
         page = self.session.find(_url(command))
         if page is None:
             raise RequestError("no such page on the stack")
         return page
 
-    def _body(self, command: Command) -> Body:
+    def _body(self, command: LineCommand) -> Body:
         page = self.named_page(command)
         if page.body is None:
             raise RequestError(f"the page has not been received: {pages.status(page)}")
         return page.body
 
-    def mode(self, command: Command) -> None:
+    def mode(self, command: LineCommand) -> None:
         mode = command.argument.strip().lower()
         if mode not in ("one", "all"):
             raise _usage(command)
         self.session.set_mode(one=mode == "one")
         self.reply()
 
-    def get(self, command: Command) -> None:
+    def get(self, command: LineCommand) -> None:
         words = _WORD.findall(command.argument)
         if not words:
             raise _usage(command)
@@ -122,14 +122,14 @@ class Commands:
             raise RequestError(f"{_usage(command)}; {_SPACE_HINT}")
         self._fetch(command, words[0], "".join(words[1:]), None)
 
-    def authget(self, command: Command) -> None:
+    def authget(self, command: LineCommand) -> None:
         match = _AUTHGET.fullmatch(command.argument)
         if not match:
             raise _usage(command)
         self._fetch(command, match[1], match[2], (match[3], match[4]))
 
     def _fetch(
-        self, command: Command, url: str, timeout: str, auth: tuple[str, str] | None
+        self, command: LineCommand, url: str, timeout: str, auth: tuple[str, str] | None
     ) -> None:
         headers = None if command.form is None else _FORM
         deadline = _seconds(timeout, f"; {_SPACE_HINT}")
@@ -138,27 +138,27 @@ class Commands:
         )
         self.reply()
 
-    def kill(self, command: Command) -> None:
+    def kill(self, command: LineCommand) -> None:
         self.session.kill(_url(command))
         self.reply()
 
-    def info(self, command: Command) -> None:
+    def info(self, command: LineCommand) -> None:
         self.reply(*pages.info(self.named_page(command)))
 
-    def show(self, command: Command) -> None:
+    def show(self, command: LineCommand) -> None:
         body = self._body(command)
         self._send(escaped(body, self._terminators), at_once=len(body) <= _BYTES_AT_ONCE)
 
-    def raw(self, command: Command) -> None:
+    def raw(self, command: LineCommand) -> None:
         body = self._body(command)
         chunks = itertools.chain([b"%d\n" % len(body)], body, [b"\n"])
         self._send(chunks, at_once=len(body) <= _BYTES_AT_ONCE)
 
-    def success(self, command: Command | None = None) -> None:
+    def success(self, command: LineCommand | None = None) -> None:
         page = self.session.earliest
         self.reply(page.shown if page else "no")
 
-    def waitsuccess(self, command: Command) -> None:
+    def waitsuccess(self, command: LineCommand) -> None:
         timeout = _seconds(command.argument.strip())
         if self._decided():
             self.success()
@@ -180,34 +180,34 @@ class Commands:
         self.success()
         self._on_ready()
 
-    def help(self, command: Command) -> None:
+    def help(self, command: LineCommand) -> None:
         name = "".join(command.argument.lower().split()).rstrip(":")
         specs = [_spec(name)] if name else COMMANDS.values()
         self.reply(*(f"{spec.usage:37} {spec.summary}" for spec in specs))
 
-    def version(self, command: Command) -> None:
+    def version(self, command: LineCommand) -> None:
         self.reply(f"MultiHttpServer {__version__}", "Copyright the mhs authors. MIT licence.")
 
-    def bye(self, command: Command) -> None:
+    def bye(self, command: LineCommand) -> None:
         self.reply("bye")
         self._transport.close()
 
-    def why(self, command: Command) -> None:
+    def why(self, command: LineCommand) -> None:
         self.reply(self._why)
 
-    def auth(self, command: Command) -> None:
+    def auth(self, command: LineCommand) -> None:
         if not self._transport.authorise(command.argument.strip()):
             self._wrong_tokens += 1
             raise RequestError("wrong token")
         self.reply()
 
-    def name(self, command: Command) -> None:
+    def name(self, command: LineCommand) -> None:
         if not command.argument.strip():
             raise _usage(command)
         self._transport.channel.set_name(command.argument)
         self.reply()
 
-    def start_stream(self, command: Command) -> None:
+    def start_stream(self, command: LineCommand) -> None:
         limit = command.argument.strip() or "100"
         if not re.fullmatch(r"[0-9]{1,9}", limit):
             raise _usage(command)
@@ -223,11 +223,11 @@ def _spec(name: str) -> Spec:
     return COMMANDS[name]
 
 
-def _usage(command: Command) -> RequestError:
+def _usage(command: LineCommand) -> RequestError:
     return RequestError(f"usage: {COMMANDS[command.name].usage}")
 
 
-def _url(command: Command) -> str:
+def _url(command: LineCommand) -> str:
     url = command.argument.strip(string.whitespace)
     if not url:
         raise _usage(command)
@@ -240,15 +240,15 @@ def _seconds(text: str, hint: str = "") -> float | None:
     return float(text or 0) or None
 
 
-def _about_page(describe: Callable[[Page], object]) -> Callable[[Commands, Command], None]:
+def _about_page(describe: Callable[[Page], object]) -> Callable[[Commands, LineCommand], None]:
     return lambda commands, command: commands.reply(describe(commands.named_page(command)))
 
 
-def _about_stack(describe: Callable[[Session], object]) -> Callable[[Commands, Command], None]:
+def _about_stack(describe: Callable[[Session], object]) -> Callable[[Commands, LineCommand], None]:
     return lambda commands, _: commands.reply(describe(commands.session))
 
 
-def _each_page(describe: Callable[[Page], str | None]) -> Callable[[Commands, Command], None]:
+def _each_page(describe: Callable[[Page], str | None]) -> Callable[[Commands, LineCommand], None]:
     return lambda commands, _: commands.list_pages(describe)
 
 

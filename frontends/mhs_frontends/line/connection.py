@@ -9,7 +9,7 @@ from mhs_frontends.line.commands import Commands
 from mhs_frontends.line.lines import KEPT, LineBuffer
 from mhs_frontends.line.parser import HTTP, CommandParser
 from mhs_frontends.line.stream import StreamMode, Task
-from mhs_frontends.worker import SHORT_INPUT, Worker
+from mhs_frontends.worker import SHORT_INPUT, InputWorker
 
 # Short lines take many times their length once they are apart, so input is cut as it is needed.
 _CUT_AT_ONCE = 8 * 1024
@@ -31,7 +31,7 @@ class LineConnection(Connection):
         self._stream: StreamMode | None = None
         self._unread = 0  # requests taken since the client fell behind with reading
         self._task: Task | None = None  # a request that is half taken
-        self._worker = Worker(transport, self._advance)
+        self._worker = InputWorker(transport, self._advance)
         self._ended = False
         self._commands.greet()
 

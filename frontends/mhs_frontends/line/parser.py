@@ -21,7 +21,7 @@ _POSTING = ("get", "authget")
 HTTP = "\x00http"  # the name of the Command for something that is HTTP
 
 
-class Command(NamedTuple):
+class LineCommand(NamedTuple):
     name: str
     argument: str = ""
     form: bytes | None = None  # the encoded fields of a POST
@@ -33,7 +33,7 @@ class CommandParser:
         self._max_line = max_line
         self._max_post = max_post
         self._first = True
-        self._post: Command | None = None  # the command whose fields are being read
+        self._post: LineCommand | None = None  # the command whose fields are being read
         self._form = bytearray()
         self._skipping = False  # the rest of a request that has had its reply
 
@@ -46,7 +46,7 @@ class CommandParser:
     def buffered(self) -> int:
         return len(self._form)
 
-    def parse(self, line: Line) -> InSteps[Command | None]:
+    def parse(self, line: Line) -> InSteps[LineCommand | None]:
         """The command that this line completes, if any."""
         if isinstance(line, TooLong):
             return self._too_long(line.start)
@@ -65,22 +65,22 @@ class CommandParser:
             return None
         return (yield from self._field(self._post, line)) if self._post else self._command(line)
 
-    def refuse_post(self, problem: str) -> Command | None:
+    def refuse_post(self, problem: str) -> LineCommand | None:
         """Give up the POST that is being read, if there is one. Its other lines are skipped."""
         post, self._post, self._form = self._post, None, bytearray()
         if post is None:
             return None
         self._skipping = True
-        return Command(post.name, problem=problem)
+        return LineCommand(post.name, problem=problem)
 
-    def _too_long(self, start: bytes) -> Command | None:
+    def _too_long(self, start: bytes) -> LineCommand | None:
         if self._skipping:
             return None
         if self._post:
             return self.refuse_post(self._post_too_large())
         name = HTTP if self._is_http(start) else _split(start.removeprefix(MARK))[0]
         self._skipping = name in _POSTING
-        return Command(name, problem=f"the line exceeds max_line ({self._max_line})")
+        return LineCommand(name, problem=f"the line exceeds max_line ({self._max_line})")
 
     def _post_too_large(self) -> str:
         return f"the POST exceeds max_post ({self._max_post}), or the server lacks room for it"
@@ -89,21 +89,21 @@ class CommandParser:
         first, self._first = self._first, False
         return bool(_HTTP_LINE.match(line) or (first and _HTTP_FIRST.match(line)))
 
-    def _command(self, line: bytes) -> Command | None:
+    def _command(self, line: bytes) -> LineCommand | None:
         if self._is_http(line):
-            return Command(HTTP)
+            return LineCommand(HTTP)
         name, rest = _split(line.removeprefix(MARK))
         continues = name in _POSTING and (b" " + rest).endswith(b" +")
         try:
-            command = Command(name, (rest[:-2] if continues else rest).decode())
+            command = LineCommand(name, (rest[:-2] if continues else rest).decode())
         except UnicodeDecodeError:
-            command = Command(name, problem="the line is not UTF-8")
+            command = LineCommand(name, problem="the line is not UTF-8")
         if continues:
             self._post = command
             return None
         return command
 
-    def _field(self, post: Command, line: bytes) -> InSteps[Command | None]:
+    def _field(self, post: LineCommand, line: bytes) -> InSteps[LineCommand | None]:
         continues = line.endswith(b" +")
         name, equals, value = (line[:-2] if continues else line).partition(b"=")
         try:

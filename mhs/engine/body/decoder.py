@@ -105,7 +105,7 @@ class _Zstd:
         return zstd.ZstdDecompressor(options=bound), zstd.ZstdError
 
 
-class _Archive:
+class _PackedFile:
     """Passes a packed file on as it is, unless another of its kind is inside: that is the file."""
 
     def __init__(self, kind: type[_Zlib | _Zstd]) -> None:
@@ -173,14 +173,14 @@ def _brotli_window(first_byte: int) -> int:
     return 1 << (17 + exponent)
 
 
-_LAYERS: dict[bytes, Callable[[], _Zlib | _Zstd | _Brotli | _Archive]] = {
+_LAYERS: dict[bytes, Callable[[], _Zlib | _Zstd | _Brotli | _PackedFile]] = {
     b"gzip": _Zlib,
     b"x-gzip": _Zlib,
-    GZIP_ARCHIVE: partial(_Archive, _Zlib),
+    GZIP_ARCHIVE: partial(_PackedFile, _Zlib),
     b"deflate": _Zlib,
     b"br": _Brotli,
     b"zstd": _Zstd,
-    ZSTD_ARCHIVE: partial(_Archive, _Zstd),
+    ZSTD_ARCHIVE: partial(_PackedFile, _Zstd),
 }
 
 

@@ -5,7 +5,7 @@ goes on arriving for as long as others read from its connection, and libcurl kee
 in memory. So only a few streams may pause. The others overflow to disk.
 """
 
-from mhs.engine.body.store import Backlog, Store
+from mhs.engine.body.store import BodyQueue, Store
 from mhs.engine.curl.handle import Handle
 from mhs.errors import TransferError
 from mhs.http.hops import HopFailure
@@ -13,12 +13,12 @@ from mhs.http.hops import HopFailure
 _STREAM_WINDOW = 10 << 20
 
 
-class Intake:
+class ReceiveBuffer:
     def __init__(self, handle: Handle, store: Store) -> None:
         self._handle = handle
         self._store = store
         self._account = handle.transfer.client.account
-        self._backlog: Backlog | None = None
+        self._backlog: BodyQueue | None = None
         self._error: TransferError | None = None
         self._window_bytes = 0  # claimed from the account
 
@@ -34,7 +34,7 @@ class Intake:
             return False
         try:
             if self._backlog is None:
-                self._backlog = Backlog(self._store, self._account)
+                self._backlog = BodyQueue(self._store, self._account)
             self._backlog.write(b"".join(self._handle.take_chunks()))
         except TransferError as error:
             self._error = error.with_traceback(None)

@@ -9,7 +9,7 @@ from mhs.engine import codings
 from mhs.engine.account import NO_ROOM_FOR_HEAD, ORDINARY_HEAD
 from mhs.engine.body import meter
 from mhs.engine.body.decoder import Decoder
-from mhs.engine.body.intake import Intake
+from mhs.engine.body.intake import ReceiveBuffer
 from mhs.engine.body.store import Body, Store
 from mhs.engine.curl.handle import Handle
 from mhs.engine.transfer import Transfer
@@ -50,7 +50,7 @@ class BodyPump:
         self.unwanted = False  # the body is to be dropped
         self.short_of_memory = False  # its decoder waits for room
         self.decoder_bytes = 0  # claimed from the account
-        self.intake = Intake(handle, store)
+        self.intake = ReceiveBuffer(handle, store)
         self._handle = handle
         self._transfer: Transfer = handle.transfer
         self._account = handle.transfer.client.account

@@ -8,7 +8,7 @@ instead, so that its hop can end. The client later gets the same bytes, from the
 from collections.abc import Callable
 from time import monotonic
 
-from mhs.engine.body.store import Backlog, Store
+from mhs.engine.body.store import BodyQueue, Store
 from mhs.engine.curl.handle import Handle
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.http.hops import HopFailure
@@ -30,7 +30,7 @@ def is_read(transfer: Transfer) -> bool:
 class _Spool:
     """A sink that stands in for a transfer's own."""
 
-    def __init__(self, sink: Sink, backlog: Backlog) -> None:
+    def __init__(self, sink: Sink, backlog: BodyQueue) -> None:
         self.sink = sink
         self.backlog = backlog
         self.head: Result | None = None  # that the sink has yet to get
@@ -63,7 +63,7 @@ class _Stall:
         self.since = since
 
 
-class _Reader:
+class _WaitingTransfers:
     """One client's transfers that wait for it."""
 
     def __init__(self) -> None:
@@ -87,7 +87,7 @@ class SlowReaders:
         self._others_wait = others_wait
         self._attend = attend
         self._finish = finish
-        self._readers: dict[ClientState, _Reader] = {}
+        self._readers: dict[ClientState, _WaitingTransfers] = {}
         self._review_timer: Timer | None = None
 
     def may_write(self, handle: Handle) -> bool:
@@ -98,7 +98,7 @@ class SlowReaders:
             self.end_stall(handle)
             return True
         client = transfer.client
-        reader = self._readers.get(client) or self._readers.setdefault(client, _Reader())
+        reader = self._readers.get(client) or self._readers.setdefault(client, _WaitingTransfers())
         stall = reader.stalls.get(handle)
         may_spool = self._store.has_room_to_read_ahead(client.account)
         overdue = bool(stall and self._is_overdue(handle, stall))
@@ -124,10 +124,10 @@ class SlowReaders:
         long = self._loop.now - stall.since > _LONGEST_STALL_WHILE_OTHERS_WAIT
         return long and self._others_wait(handle)
 
-    def _spool(self, transfer: Transfer, reader: _Reader) -> None:
+    def _spool(self, transfer: Transfer, reader: _WaitingTransfers) -> None:
         if transfer not in reader.spools:
             assert transfer.sink is not None
-            backlog = Backlog(self._store, transfer.client.account)
+            backlog = BodyQueue(self._store, transfer.client.account)
             transfer.sink = reader.spools[transfer] = _Spool(transfer.sink, backlog)
         if is_read(transfer):
             self._drain_soon(transfer.client, reader)
@@ -185,12 +185,12 @@ class SlowReaders:
             del self._readers[transfer.client].spools[transfer]
             self._forget_if_idle(transfer.client)
 
-    def _drain_soon(self, client: ClientState, reader: _Reader) -> None:
+    def _drain_soon(self, client: ClientState, reader: _WaitingTransfers) -> None:
         if reader.spools and not reader.draining:
             reader.draining = True
             self._loop.call_later(0, self._drain, client, reader)
 
-    def _drain(self, client: ClientState, reader: _Reader) -> None:
+    def _drain(self, client: ClientState, reader: _WaitingTransfers) -> None:
         reader.draining, deadline = False, self._loop.deadline()
         try:
             for transfer, spool in list(reader.spools.items()):

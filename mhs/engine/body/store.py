@@ -73,7 +73,7 @@ class Store:
         self.file.close()
 
 
-class _Piece:
+class _BodyPiece:
     """A body's place in the spill file."""
 
     __slots__ = ("capacity", "length", "position")
@@ -93,7 +93,7 @@ class Body:
         self._store = store
         # It is either in memory or on disk.
         self._chunks: list[bytes] = []
-        self._pieces: list[_Piece] | None = None
+        self._pieces: list[_BodyPiece] | None = None
         self._size = 0
 
     def __len__(self) -> int:
@@ -147,7 +147,7 @@ class Body:
         """If that fails with a TransferError, it stays as it was."""
         if self._pieces is not None:
             return
-        pieces: list[_Piece] = []
+        pieces: list[_BodyPiece] = []
         try:
             _spill(self._store.file, pieces, b"".join(self._chunks))
         except TransferError:
@@ -159,13 +159,13 @@ class Body:
         self._chunks, self._pieces = [], pieces
 
 
-class Backlog:
+class BodyQueue:
     """The part of a body that has been read ahead of its client, as a queue on disk."""
 
     def __init__(self, store: Store, reader: ClientAccount) -> None:
         self._file = store.file
         self._reader = reader
-        self._pieces: deque[_Piece] = deque()
+        self._pieces: deque[_BodyPiece] = deque()
 
     def __bool__(self) -> bool:
         return bool(self._pieces)
@@ -189,17 +189,17 @@ class Backlog:
         while self._pieces:
             self._free(self._pieces.pop())
 
-    def _free(self, piece: _Piece) -> None:
+    def _free(self, piece: _BodyPiece) -> None:
         self._file.free(piece.position)
         self._reader.read_ahead_bytes -= BLOCK
 
 
-def _spill(file: SpillFile, pieces: MutableSequence[_Piece], data: bytes) -> None:
+def _spill(file: SpillFile, pieces: MutableSequence[_BodyPiece], data: bytes) -> None:
     rest = memoryview(data)
     while rest:
         if not pieces or pieces[-1].length == pieces[-1].capacity:
             capacity = BLOCK if pieces else min(BLOCK, len(rest))
-            pieces.append(_Piece(file.allocate(capacity), capacity))
+            pieces.append(_BodyPiece(file.allocate(capacity), capacity))
         piece = pieces[-1]
         part = rest[: piece.capacity - piece.length]
         file.write(piece.position + piece.length, part)

@@ -11,7 +11,7 @@ from mhs.engine.curl.handle import Handle
 from mhs.engine.curl.multi import Multi
 from mhs.engine.curl.opener import SocketOpener, blocked
 from mhs.engine.curl.options import common_options
-from mhs.engine.curl.shared import Shared
+from mhs.engine.curl.shared import SharedCurlState
 from mhs.engine.guard import Guard
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Transfer
@@ -44,7 +44,7 @@ class CurlDriver:
         self._multi = multi = Multi(
             loop, settings.selector, capacity, batch, self.running, self._collect, on_settled
         )
-        self.shared = Shared(
+        self.shared = SharedCurlState(
             loop,
             clock,
             multi,

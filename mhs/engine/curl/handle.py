@@ -14,8 +14,8 @@ from mhs.cookies import CookieJar
 from mhs.engine.curl import codes
 from mhs.engine.curl.opener import SHORT_OF_DESCRIPTORS
 from mhs.engine.curl.options import READ_SIZE, apply_request, apply_route, header_collector
-from mhs.engine.curl.receiver import MOST_HEADER_LINES, Receiver
-from mhs.engine.curl.shared import Shared
+from mhs.engine.curl.receiver import MOST_HEADER_LINES, HopReceiver
+from mhs.engine.curl.shared import SharedCurlState
 from mhs.engine.curl.tracer import Tracer
 from mhs.engine.routes import Route
 from mhs.engine.rules.base import Contact
@@ -35,7 +35,7 @@ _USUAL_STATUSES = {b"HTTP/1.1 200": 200, b"HTTP/2 200 \r": 200}  # quicker than 
 _URL = pycurl.URL
 
 
-class Handle(Receiver):
+class Handle(HopReceiver):
     """Others read its fields, and change them through its methods only."""
 
     __slots__ = (
@@ -52,7 +52,7 @@ class Handle(Receiver):
         "reusable",
     )
 
-    def __init__(self, shared: Shared, route: Route) -> None:
+    def __init__(self, shared: SharedCurlState, route: Route) -> None:
         super().__init__(shared, route)
         # Below this length, a head needs no closer look.
         self._ordinary_head = min(shared.max_header, 2 * MOST_HEADER_LINES)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import pycurl
 
 from mhs.engine.curl.options import READ_SIZE
-from mhs.engine.curl.shared import Shared
+from mhs.engine.curl.shared import SharedCurlState
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Transfer
 from mhs.http import heads
@@ -31,7 +31,7 @@ _FIRST_BYTE_TIME = pycurl.STARTTRANSFER_TIME_T
 _PLAIN_GET = HopRequest()
 
 
-class Receiver:
+class HopReceiver:
     __slots__ = (
         "_drain_at_size",
         "_loop",
@@ -62,7 +62,7 @@ class Receiver:
     last_write_at: float
     _drain_at_size: int  # past this size, the next write flags the handle
 
-    def __init__(self, shared: Shared, route: Route) -> None:
+    def __init__(self, shared: SharedCurlState, route: Route) -> None:
         self._shared = shared
         self._loop = shared.loop
         self.route = route

@@ -16,7 +16,7 @@ LARGEST_PORTION = 256 * 1024
 
 
 @dataclass(slots=True)
-class Shared:
+class SharedCurlState:
     loop: Loop
     clock: Clock
     multi: Multi

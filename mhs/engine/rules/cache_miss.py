@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from mhs.cache import Fate, Hit, Miss
+from mhs.cache import Hit, Miss, ResponseAction
 from mhs.engine.rules.base import (
     Answer,
     Contact,
@@ -100,7 +100,7 @@ class CacheMiss:
         self._waiting_since = 0.0
         self._silent_until = self._counted_until = 0.0  # by the engine's clock
         self._timer: Timer | None = None
-        self._fate: Fate | None = None  # once the head has come
+        self._action: ResponseAction | None = None  # once the head has come
         self._is_void = False  # the response isn't to the request that was looked up
         self._stream_after = 0.0
         self._size = 0
@@ -238,39 +238,39 @@ class CacheMiss:
     # The response
 
     def begin(self, head: bytes, contact: Contact) -> bool:
-        if self._fate is None:
-            self._fate = self._fate_of(head, contact)
-            if self._fate is Fate.PASS:
+        if self._action is None:
+            self._action = self._action_for(head, contact)
+            if self._action is ResponseAction.PASS:
                 is_transient = self._is_void or heads.status(head) in heads.TRANSIENT_STATUSES
                 self._conclude(_FAILED if is_transient else _UNSHAREABLE)
             elif not _HAS_LENGTH(head):
                 self._stream_after = self._services.loop.now + _LONGEST_BODY_OF_UNKNOWN_LENGTH
-        return self._fate is not Fate.REPLACE
+        return self._action is not ResponseAction.REPLACE
 
-    def _fate_of(self, head: bytes, contact: Contact) -> Fate:
+    def _action_for(self, head: bytes, contact: Contact) -> ResponseAction:
         # While the hop was queued, its jar may have got a login. That page is not for strangers.
         if contact.cookies not in (None, self._cookies) and self.asked.method in ("GET", "HEAD"):
             self._is_void = True
             is_ours = self._miss.validators and heads.status(head) == heads.NOT_MODIFIED
-            return Fate.REPLACE if is_ours else Fate.PASS
-        fate = self._miss.begin(head, " ".join(contact.addresses), contact.seconds)
-        if fate is Fate.STORE and _EVENT_STREAM(head):
+            return ResponseAction.REPLACE if is_ours else ResponseAction.PASS
+        action = self._miss.begin(head, " ".join(contact.addresses), contact.seconds)
+        if action is ResponseAction.STORE and _EVENT_STREAM(head):
             self._miss.abandon()
-            return Fate.PASS
-        return fate
+            return ResponseAction.PASS
+        return action
 
     def write(self, data: bytes) -> None:
         self._size += len(data)
-        if self._fate is Fate.STORE and data and not self._miss.write(data):
-            self._fate = Fate.PASS
+        if self._action is ResponseAction.STORE and data and not self._miss.write(data):
+            self._action = ResponseAction.PASS
             self._conclude(_UNSHAREABLE)
 
     def end(self, reply: Reply) -> Answer | Resend | None:
         failure, hit = reply.failure, None
         self._control = None
         self._stop_timer()
-        if self._is_void or (failure and self._fate is not Fate.REPLACE):
-            if failure and FAILURES[failure.name].transient and self._fate is None:
+        if self._is_void or (failure and self._action is not ResponseAction.REPLACE):
+            if failure and FAILURES[failure.name].transient and self._action is None:
                 hit = self._miss.stale_for_failure()
             if not (failure and failure.name == "deadline"):  # which is nobody else's concern
                 self._conclude(_FAILED)
@@ -279,7 +279,7 @@ class CacheMiss:
             hit = self._finish()
         if hit:
             return self._answer(hit)
-        if self._fate is Fate.REPLACE:  # what was to take its place has gone
+        if self._action is ResponseAction.REPLACE:  # what was to take its place has gone
             return Resend(self.asked._replace(resends=self.asked.resends + 1))
         if self.asked.method in ("GET", "HEAD"):
             self._services.add_to_counter("cache_miss")

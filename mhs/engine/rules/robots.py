@@ -59,7 +59,7 @@ class RobotsFiles:
 
     def __init__(self, services: Services) -> None:
         self.services = services
-        self.fetches: dict[str, _Fetch] = {}
+        self.fetches: dict[str, _RobotsFetch] = {}
         self._files: LRUCache[str, _File] = LRUCache(
             _MOST_KEPT, lambda file: min(file.size, _MOST_KEPT)
         )
@@ -98,7 +98,7 @@ class RobotsFiles:
         return False
 
 
-class _Fetch:
+class _RobotsFetch:
     """This engine's part in getting one file."""
 
     def __init__(
@@ -183,7 +183,7 @@ class RobotsRule(HopRule):
         fetch = self._files.fetches.get(key)
         if fetch is None:
             url = f"{origin.prefix}/robots.txt"
-            fetch = _Fetch(self._files, key, url, agent.request, self._options)
+            fetch = _RobotsFetch(self._files, key, url, agent.request, self._options)
             self._files.fetches[key] = fetch
         fetch.waiting[control] = judge
         return Parked(partial(fetch.forget, control), f"the robots.txt of {origin.host}")

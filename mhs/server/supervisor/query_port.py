@@ -17,16 +17,16 @@ _ASK_FOR_TABLES = re.compile(rb"^hosts\r?$", re.MULTILINE)
 _MOST_HEARD = 1024
 
 
-class Reply(Protocol):
+class QueryReply(Protocol):
     def __call__(self, text: str, tables: str = "", /) -> None:
         """The `tables` go only to a visitor who has sent the line `hosts` by now."""
 
 
 # Called with the visitor's address, and a function that takes the answer.
-Answer = Callable[[str, Reply], None]
+Answer = Callable[[str, QueryReply], None]
 
 
-class _Visitor(BufferedSocket):
+class _QueryConnection(BufferedSocket):
     def __init__(self, query_port: "QueryPort", sock: socket.socket, peer: str) -> None:
         super().__init__(query_port.loop, sock)
         self._query_port = query_port
@@ -95,7 +95,7 @@ class QueryPort:
         self.settings = settings
         self.answer = answer
         self._open_to_loopback = open_to_loopback and bool(settings.token)
-        self._visitors: dict[_Visitor, None] = {}
+        self._visitors: dict[_QueryConnection, None] = {}
         self._listener = Listener(loop, sock, self._accept)
         self.stop = self._listener.pause
 
@@ -103,10 +103,10 @@ class QueryPort:
         if len(self._visitors) >= _MOST_VISITORS:
             next(iter(self._visitors)).abort()
         address = address_of(source[0])
-        visitor = _Visitor(self, sock, str(address))
+        visitor = _QueryConnection(self, sock, str(address))
         self._visitors[visitor] = None
         local = self._open_to_loopback and address.is_loopback
         visitor.greet(local or is_trusted(self.settings, str(address)))
 
-    def left(self, visitor: _Visitor) -> None:
+    def left(self, visitor: _QueryConnection) -> None:
         del self._visitors[visitor]

@@ -28,7 +28,7 @@ from mhs.server.supervisor.child import HANDOUT_GRACE, Child, Generation
 from mhs.server.supervisor.notify import feed_watchdog, notify
 from mhs.server.supervisor.pool import Pool
 from mhs.server.supervisor.ports import FixedPorts
-from mhs.server.supervisor.query_port import QueryPort, Reply
+from mhs.server.supervisor.query_port import QueryPort, QueryReply
 from mhs.server.supervisor.spawn import SIGNALS, preload
 from mhs.server.supervisor.status import admin_report
 from mhs.server.supervisor.tables import usage_tables
@@ -266,7 +266,7 @@ class Scheduler:
             child = serving[policy.least_busy([child.load(now) for child in serving], most)]
             self._queue.popleft()(f"{child.hand_out(now)}\n")
 
-    def _ask_report(self, peer: str, reply: Reply) -> None:
+    def _ask_report(self, peer: str, reply: QueryReply) -> None:
         self._pool.census.ask(
             lambda status: reply(admin_report(status, peer), usage_tables(status))
         )
