@@ -69,7 +69,7 @@ class Cookie(NamedTuple):
         return _OVERHEAD + len(self.domain) + len(self.path) + len(self.name) + len(self.value)
 
 
-class _Entry(NamedTuple):
+class _StoredCookie(NamedTuple):
     serial: int  # the higher, the more recently set
     cookie: Cookie
 
@@ -89,7 +89,9 @@ class CookieJar:
         self._by_age: OrderedDict[int, Cookie] = OrderedDict()
         self._given: OrderedDict[int, Cookie] = OrderedDict()  # these two are its parts
         self._collected: OrderedDict[int, Cookie] = OrderedDict()
-        self._by_place: dict[str, dict[str, dict[str, _Entry]]] = {}  # by domain, path and name
+        self._by_place: dict[
+            str, dict[str, dict[str, _StoredCookie]]
+        ] = {}  # by domain, path and name
 
     def __iter__(self) -> Iterator[Cookie]:
         """Oldest first."""
@@ -109,7 +111,7 @@ class CookieJar:
         self._serial += 1
         self._by_age[self._serial] = part[self._serial] = cookie
         names = self._by_place.setdefault(cookie.domain, {}).setdefault(cookie.path, {})
-        names[cookie.name] = _Entry(self._serial, cookie)
+        names[cookie.name] = _StoredCookie(self._serial, cookie)
         self.size += cookie.size
         self.shrink_to(self._most_bytes)
 
@@ -162,7 +164,7 @@ class CookieJar:
 
     def cookies_for(self, place: Place) -> list[Cookie]:
         """What a request sends, in order. If that would be too much, the newest."""
-        candidates: list[Iterator[_Entry]] = []
+        candidates: list[Iterator[_StoredCookie]] = []
         for domain in _domains_of(place.host):
             paths = self._by_place.get(domain, {})
             candidates += (reversed(paths[p].values()) for p in _paths_above(place.path, paths))

@@ -22,7 +22,7 @@ _PID = re.compile(rb"^Instance pid is (\d+)\.$", re.M).search
 Steps = Generator[int, None, Any]  # each yields the event that it waits for
 
 
-class Target(NamedTuple):
+class ServerTarget(NamedTuple):
     where: str  # HOST:PORT, or a path
     token: str
     addresses: list[tuple[socket.AddressFamily, Any]]
@@ -65,7 +65,7 @@ def _program_name() -> str:
     return client_name("python" if name in ("", "-", "-c", "-m") else name)
 
 
-def find_target(host: str, port: int, token: str | None, name: str | None = None) -> Target:
+def find_target(host: str, port: int, token: str | None, name: str | None = None) -> ServerTarget:
     """A `host` with a slash is the path of a Unix socket. This may block, for the lookup."""
     token = os.environ.get("MHS_TOKEN", "") if token is None else token
     if not (token.isascii() and token.isprintable()):
@@ -77,12 +77,12 @@ def find_target(host: str, port: int, token: str | None, name: str | None = None
     elif not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= LONGEST_NAME):
         raise RequestError(f"name must be 1 to {LONGEST_NAME} printable characters")
     if isinstance(host, str) and "/" in host and "://" not in host:
-        return Target(host, token, [(socket.AF_UNIX, os.path.abspath(host))], name)
+        return ServerTarget(host, token, [(socket.AF_UNIX, os.path.abspath(host))], name)
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
         raise no_server(f"{host}:{port}", error) from None
-    return Target(f"{host}:{port}", token, [(entry[0], entry[4]) for entry in found], name)
+    return ServerTarget(f"{host}:{port}", token, [(entry[0], entry[4]) for entry in found], name)
 
 
 def _is_in_stream_mode(lines: list[bytes]) -> bool:
@@ -96,7 +96,7 @@ class Handshake:
     def __init__(
         self,
         loop: Loop,
-        target: Target,
+        target: ServerTarget,
         known: Container[int],
         on_done: Callable[[OpenStream | ServerError | None], None],
     ) -> None:

@@ -12,7 +12,7 @@ from zlib import crc32
 from mhs.client.calls import Call
 from mhs.client.connection import InstanceConnection
 from mhs.client.cookies import SessionCookies
-from mhs.client.handshake import Handshake, NotListening, OpenStream, Refused, Silent, Target
+from mhs.client.handshake import Handshake, NotListening, OpenStream, Refused, ServerTarget, Silent
 from mhs.cookies import Cookie
 from mhs.errors import RequestError, ServerError
 from mhs.net.loop import Loop, Timer
@@ -29,7 +29,7 @@ _SILENT_DIAL_COST = 3  # so a first connection to a port that says nothing gets 
 
 
 class Remote:
-    def __init__(self, target: Target, instances: int, cookies: SessionCookies) -> None:
+    def __init__(self, target: ServerTarget, instances: int, cookies: SessionCookies) -> None:
         if not isinstance(instances, int) or instances < 1:
             raise RequestError("instances must be a whole number, 1 or more")
         self.loop = Loop()

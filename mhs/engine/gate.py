@@ -31,12 +31,12 @@ _AT_A_TIME = 128  # lookups to begin, or transfers to fail, in one turn of the l
 _ANY_NUMBER = 1 << 30
 
 
-class _Handshake(NamedTuple):
+class _FirstHandshake(NamedTuple):
     waiting: list[OriginQueue]
     timer: Timer
 
 
-class _Need(NamedTuple):
+class _WantedLookup(NamedTuple):
     queue: OriginQueue
     route: Route  # whose name is to be looked up: the queue's own, or its proxy's
 
@@ -60,8 +60,8 @@ class RouteGate:
         self._on_failure = on_failure
         self._lookups: Counter[ClientQueue] = Counter()
         # Queues that wait for room at one of the resolver's sources. Their clients take turns.
-        self._backlog: OrderedDict[tuple[ClientQueue, str], deque[_Need]] = OrderedDict()
-        self._handshakes: dict[Route, _Handshake] = {}
+        self._backlog: OrderedDict[tuple[ClientQueue, str], deque[_WantedLookup]] = OrderedDict()
+        self._handshakes: dict[Route, _FirstHandshake] = {}
 
     def admit(self, queue: OriginQueue) -> int:
         """How many of its transfers may start. With 0, the queue is kept until some may."""
@@ -95,7 +95,7 @@ class RouteGate:
         if needs_no_room or (key not in self._backlog and self._has_room(*key)):
             self._look_up(queue, route)
         else:
-            self._backlog.setdefault(key, deque()).append(_Need(queue, route))
+            self._backlog.setdefault(key, deque()).append(_WantedLookup(queue, route))
         return False
 
     def _has_room(self, client: ClientQueue, source: str) -> bool:
@@ -159,7 +159,7 @@ class RouteGate:
 
     def handshake_begins(self, route: Route) -> None:
         timer = self._loop.call_later(_LONGEST_HANDSHAKE_WAIT, self.handshake_ends, route, True)
-        self._handshakes[route] = _Handshake([], timer)
+        self._handshakes[route] = _FirstHandshake([], timer)
 
     def handshake_ends(self, route: Route, for_good: bool) -> None:
         """If not `for_good`, the transfer that went ahead has ended without it, and another may."""

@@ -22,7 +22,7 @@ from mhs.request import Options
 from mhs.result import Result
 
 
-class _Engine(Control, Protocol):
+class _EngineInterface(Control, Protocol):
     account: Account
     config: Config
     rule_book: RuleBook
@@ -31,7 +31,7 @@ class _Engine(Control, Protocol):
     def submit(self, transfer: Transfer) -> None: ...
 
 
-class _Start:
+class _PrefixSink:
     """A sink that holds the start of a body, and ends its transfer when it has enough."""
 
     def __init__(self, store: Store, most: int, on_done: Callable[[Result], None]) -> None:
@@ -63,7 +63,7 @@ class _Start:
 
 
 class InternalRequests:
-    def __init__(self, engine: _Engine) -> None:
+    def __init__(self, engine: _EngineInterface) -> None:
         self._engine = engine
 
     @cached_property
@@ -87,7 +87,7 @@ class InternalRequests:
         """
         engine, client = self._engine, self._client
         plan = make_plan(options, engine.config, engine.rule_book, CookieJar(), is_internal=True)
-        start = _Start(engine.store, most, on_done)
+        start = _PrefixSink(engine.store, most, on_done)
         transfer = start.transfer = Transfer(client, url, start.done, None, start)
         max_body = plan.max_body if most == NO_LIMIT else NO_LIMIT
         transfer.plan = replace(plan, request=request, max_body=max_body)

@@ -54,7 +54,7 @@ class _Search(NamedTuple):
     ipv6: Addresses | None = None  # the first one's, while IPv4 is asked for again
 
 
-class _Channel:
+class _AresChannel:
     """A c-ares channel and its sockets. Outcomes are only collected, since it forbids much more."""
 
     def __init__(
@@ -167,9 +167,9 @@ class AresSource:
         self._loop = loop
         self._servers = servers
         self._on_outcome = on_outcome
-        self._channels: list[_Channel] = []  # the last takes new lookups
-        self._leftover_channels: list[_Channel] = []  # for names that outlast their channel
-        self._patient_channels: list[_Channel] = []
+        self._channels: list[_AresChannel] = []  # the last takes new lookups
+        self._leftover_channels: list[_AresChannel] = []  # for names that outlast their channel
+        self._patient_channels: list[_AresChannel] = []
         self._not_yet_slow: dict[str, float] = {}  # when each was sent
         self._hosts = HostsFile()
         self._unsent: list[str] = []
@@ -193,16 +193,16 @@ class AresSource:
                 self._not_yet_slow.setdefault(name, self._loop.now)
                 self._send(name, self._channels)
 
-    def _send(self, name: str, channels: list[_Channel]) -> None:
+    def _send(self, name: str, channels: list[_AresChannel]) -> None:
         try:
             if not channels or self._has_served(channels[-1]):
-                channels.append(_Channel(self._loop, self._servers, self._collect))
+                channels.append(_AresChannel(self._loop, self._servers, self._collect))
         except pycares.AresError:  # such as for want of a descriptor
             self._collect(name, Problem.UNREACHABLE)
         else:
             channels[-1].ask(name)
 
-    def _has_served(self, channel: _Channel) -> bool:
+    def _has_served(self, channel: _AresChannel) -> bool:
         age = self._loop.now - channel.opened_at
         return channel.asked >= _LOOKUPS_PER_CHANNEL or age > _SECONDS_PER_CHANNEL
 
@@ -210,7 +210,7 @@ class AresSource:
         channels = self._patient_channels
         if not channels or self._loop.now - channels[-1].opened_at > _SECONDS_PER_PATIENT_CHANNEL:
             try:
-                channels.append(_Channel(self._loop, self._servers, self._collect_late, True))
+                channels.append(_AresChannel(self._loop, self._servers, self._collect_late, True))
             except pycares.AresError:
                 return
         channels[-1].ask(name)
@@ -264,7 +264,7 @@ class AresSource:
         self._unsent.clear()
         self._close_all_but(None)
 
-    def _close_all_but(self, kept: _Channel | None) -> None:
+    def _close_all_but(self, kept: _AresChannel | None) -> None:
         for channel in (*self._channels, *self._leftover_channels):
             self.under_way -= channel.pending.total()
         for channel in (*self._channels, *self._leftover_channels, *self._patient_channels):

@@ -4,9 +4,11 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cachetools import LRUCache
+
 from mhs.config import EngineSettings
 from mhs.engine.clock import Clock
-from mhs.engine.resolver.source import Addresses, Outcome, Problem, Source
+from mhs.engine.resolver.source import Addresses, AddressSource, Outcome, Problem
 from mhs.engine.resolver.system import SystemSource
 from mhs.http.hops import HopFailure
 from mhs.net.loop import Loop, Timer
@@ -32,10 +34,10 @@ class Resolution(NamedTuple):
     failure: HopFailure | None = None
 
 
-class _Lookup:
+class _RunningLookup:
     __slots__ = ("callbacks", "deadline", "retries", "source")
 
-    def __init__(self, source: Source, deadline: float) -> None:
+    def __init__(self, source: AddressSource, deadline: float) -> None:
         self.source = source
         self.deadline = deadline
         self.retries = 0
@@ -52,10 +54,10 @@ class Resolver:
         self._settings = settings
         self._on_room = on_room
         self._timeout = min(settings.dns_timeout, settings.connect_timeout)
-        self._sources: dict[str, Source] = {}  # made on first use, so after any fork
-        self._cache: OrderedDict[str, tuple[tuple[str, ...], float, HopFailure | None]]
-        self._cache = OrderedDict()  # of plain tuples, which the garbage collector can pass over
-        self._lookups: OrderedDict[str, _Lookup] = OrderedDict()  # oldest first
+        self._sources: dict[str, AddressSource] = {}  # made on first use, so after any fork
+        self._cache: LRUCache[str, tuple[tuple[str, ...], float, HopFailure | None]]
+        self._cache = LRUCache(_REMEMBERED)  # of plain tuples, which the garbage collector skips
+        self._lookups: OrderedDict[str, _RunningLookup] = OrderedDict()  # oldest first
         self._recent: OrderedDict[str, float] = OrderedDict()  # when each began
         self._ticker: Timer | None = None
 
@@ -63,7 +65,6 @@ class Resolver:
         """The answer for `name`, if that needs no lookup."""
         resolution = self._remembered(name)
         if resolution and resolution.expires > self._loop.now:
-            self._cache.move_to_end(name)
             return resolution
         # RFC 7686 keeps Tor's names away from DNS.
         if len(name.removesuffix(".")) > _LONGEST_NAME or name.endswith((".onion", ".onion.")):
@@ -108,13 +109,13 @@ class Resolver:
                 failure = _failed(name, Problem.UNREACHABLE, self._loop.now)
                 self._loop.call_later(0, callback, failure)
                 return
-            lookup = self._lookups[name] = _Lookup(source, self._clock.now() + self._timeout)
+            lookup = self._lookups[name] = _RunningLookup(source, self._clock.now() + self._timeout)
             self._recent[name] = self._loop.now
             self._ticker = self._ticker or self._loop.call_later(_TICK, self._tick)
             source.ask(name)
         lookup.callbacks.append(callback)
 
-    def _source(self, kind: str) -> Source:
+    def _source(self, kind: str) -> AddressSource:
         if kind not in self._sources:
             if kind == "system":
                 self._sources[kind] = SystemSource(self._loop, self._hear)
@@ -142,7 +143,7 @@ class Resolver:
         else:
             self._end(name, _failed(name, outcome, now))
 
-    def _ask_again(self, name: str, lookup: _Lookup) -> None:
+    def _ask_again(self, name: str, lookup: _RunningLookup) -> None:
         if self._lookups.get(name) is lookup:
             lookup.source.ask(name)
 
@@ -156,9 +157,6 @@ class Resolver:
                 resolution = Resolution(old.addresses, now + _STALE_TTL)
         else:
             cache[name] = resolution[:]
-            cache.move_to_end(name)
-            if len(cache) > _REMEMBERED:
-                cache.popitem(last=False)
         for callback in lookup.callbacks:
             callback(resolution)
         self._on_room()

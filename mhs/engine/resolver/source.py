@@ -41,7 +41,7 @@ def with_ipv4(ipv6: Addresses, ipv4: Outcome) -> Addresses:
     return Addresses(ipv6.addresses, 0, ipv4_failed=True) if ipv4.is_transient else ipv6
 
 
-class Source(Protocol):
+class AddressSource(Protocol):
     """Made with an OnOutcome, which it calls from the loop, at least once for each `ask`."""
 
     capacity: int  # lookups at once
