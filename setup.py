@@ -28,7 +28,6 @@ TEST = [
     "jsonschema",
     "gunicorn",
     "gevent",
-    "markdown-it-py",
     "webdataset",
     "setuptools>=70.1",
 ]
@@ -53,6 +52,7 @@ setup(
         "brotli>=1.2",
         "cachetools>=5.3",
         "h11>=0.16",
+        "markdown-it-py>=3",
         "msgspec>=0.19",
         "prometheus-client>=0.20",
         "protego>=0.4",

@@ -5,7 +5,10 @@ from collections.abc import Iterable
 
 LONGEST_NAME = 64
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+# With the marks that set the writing direction, which would turn the rest of a line around.
+_CONTROL = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 _WELL_FORMED = re.compile(
     r"[A-Za-z][A-Za-z0-9+.-]*://([^/?#\\]*@)?(?:\[[\w:.]*\]|[^/?#\\:@]*)(?::\d*)?(?:[/?#]|\Z)"
 )
@@ -25,7 +28,7 @@ def one_line(text: str) -> str:
 
 def client_name(text: str) -> str:
     """`text`, fit to stand for a client in the status and the access log."""
-    # Stricter than one_line: a mark that turns the writing direction would garble a whole table.
+    # Stricter than one_line: a character that doesn't show would let one name pass for another.
     spelled = (c if c.isprintable() else ascii(c)[1:-1] for c in text.strip()[:LONGEST_NAME])
     return "".join(spelled)[:LONGEST_NAME]
 

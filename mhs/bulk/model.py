@@ -87,6 +87,7 @@ class WorkItem(NamedTuple):
     stored: Record | None = None  # the line of an intact copy, to replace only if it has changed
     find: Find = Find.NOTHING
     foreign: bool = False  # whether its origin must not see the secrets among the run's headers
+    browser_headers: tuple[tuple[str, str], ...] = ()  # sent unless the user gives others
     retries_used: int = 0  # in earlier calls
     head_refused: bool = False  # so that a check of the link takes GET
 
@@ -108,7 +109,10 @@ class Found(NamedTuple):
     malformed: Sequence[str] = ()  # references that are no URL
     is_stylesheet: bool = False
     sitemaps: Sequence[str] = ()
-    problem: str = ""  # why a sitemap could not be read to its end
+    problem: str = ""  # why the body could not be read to its end
+    is_read: bool = False  # whether it is of a type whose links were looked for
+    referrer_policy: str = ""
+    without_referrer: Sequence[str] = ()  # the links that are to be followed with no Referer
 
 
 class Outcome(NamedTuple):

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from mhs import settings as read
-from mhs.cli.common import typed
+from mhs.cli.common import typed, writing_to_stdout
 from mhs.cli.run_arguments import add_display_arguments, add_run_arguments, settings_from
 from mhs.cli.scope import add_scope_arguments, crawl_settings_from
 from mhs.errors import ConfigError
@@ -64,12 +64,14 @@ def run(args: argparse.Namespace) -> int:
     check = CheckSettings(not args.no_external, not args.no_fragments, frozenset(args.accept))
     if args.dask and not args.output:
         raise ConfigError("--dask needs -o, a folder that the workers share")
-    command, dead = Command(args), 0
+    command, faults = Command(args), 0
 
     def show(report: "CheckReport") -> None:
-        nonlocal dead
+        nonlocal faults
         command.end_display()
-        dead = _write_json(report) if args.json else _write_text(report, args.quiet)
+        with writing_to_stdout():
+            dead = _write_json(report) if args.json else _write_text(report, args.quiet)
+        faults = dead + len(report.unread)
 
     with ExitStack() as stack:
         folder = args.output
@@ -83,7 +85,7 @@ def run(args: argparse.Namespace) -> int:
         command.note(f"pages not searched for links because {reason}: {count:,}")
     if ending.signal:
         return command.interrupted(ending.signal)
-    return 1 if dead else 0
+    return 1 if faults else 0
 
 
 def _write_text(report: "CheckReport", quiet: bool) -> int:
@@ -96,8 +98,11 @@ def _write_text(report: "CheckReport", quiet: bool) -> int:
         if len(pages) > _PAGES_SHOWN:
             lines.append(f"    and {len(pages) - _PAGES_SHOWN:,} more, which --json lists")
         print(*map(one_line, lines), "", sep="\n")
+    for url, reason in report.unread:
+        print(one_line(url), f"    not read: {one_line(reason)}", "", sep="\n")
     if not quiet:
-        print(f"Pages: {report.pages:,}. URLs checked: {report.checked:,}. Dead links: {dead:,}.")
+        counts = f"Pages: {report.pages:,}. URLs checked: {report.checked:,}. Dead links: {dead:,}."
+        print(counts + (f" Not read: {len(report.unread):,}." if report.unread else ""))
     return dead
 
 
@@ -111,7 +116,8 @@ def _write_json(report: "CheckReport") -> int:
         link = {"url": url, **cause._asdict(), "pages": pages}
         print("," if dead else "", json.dumps(link), sep="\n", end="")
         dead += 1
-    print("\n]}" if dead else "]}")
+    unread = json.dumps([{"url": url, "message": reason} for url, reason in report.unread])
+    print("\n]" if dead else "]", f', "unread": {unread}' if report.unread else "", "}", sep="")
     return dead
 
 

@@ -3,7 +3,8 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from mhs.cli.startup import INTERRUPTED
@@ -29,13 +30,30 @@ def run_command(name: str, command: Callable[[], int]) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
-        # Whoever read our output has seen enough. Python would complain again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _give_up_stdout()  # whoever read our output has seen enough
         return 1
     except OSError as error:
         print(f"{name}: {one_line(str(error))}", file=sys.stderr)
         return 1
     return status
+
+
+@contextmanager
+def writing_to_stdout() -> Iterator[None]:
+    """Flushes it in the end. A failure to write is blamed on it, and not on another file."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        _give_up_stdout()
+        raise Error(f"can't write to standard output: {error.strerror}") from None
+
+
+def _give_up_stdout() -> None:
+    """Or else Python would complain again at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def host_and_port(text: str) -> tuple[str, int]:

@@ -1,19 +1,14 @@
-"""The URLs that a page or a stylesheet refers to.
-
-turbohtml finds them, and ada makes them absolute as a browser does. A crawl meets the same
-references on page after page, so each is resolved once for a whole folder.
-"""
+"""The URLs that a page or a stylesheet refers to. turbohtml finds most of them."""
 
 import re
-from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from mhs.content.base_url import BaseURL, is_address
+from mhs.content.charset import find_charset
 from mhs.content.media import kind_of, parse_html, text_of
 
 if TYPE_CHECKING:
     from turbohtml import Document, Element, Node
-
-_LONGEST_CACHED = 512  # characters of a folder's URL and a reference together
 
 # By attribute, where None is the text of a <style>. Those that are missing here and in
 # `_is_requisite` are never fetched with a GET, such as a form's `action`.
@@ -23,82 +18,66 @@ _REQUISITE_ATTRIBUTES = frozenset(
 _LINKING_TAGS = frozenset({"a", "area", "meta", "iframe", "frame"})  # <meta> for a refresh
 _REQUISITE_RELATIONS = re.compile(r"stylesheet|icon|preload|manifest")
 _HOST_RELATIONS = re.compile(r"preconnect|dns-prefetch|pingback")  # these name no page
-_NOT_ADDRESSES = ("javascript:", "data:", "blob:", "about:")
+# Scripts that load lazily copy these into the real attribute.
+_LAZY_ATTRIBUTES = {
+    "data-src": "src",
+    "data-lazy-src": "src",
+    "data-original": "src",
+    "data-srcset": "srcset",
+    "data-lazy-srcset": "srcset",
+}
+_LAZY_TAGS = frozenset({"img", "source", "video", "audio", "iframe", "script"})
+# Elements that need a closer look. One search finds them all, since each search walks the page.
+_NOTABLE = ", ".join([*sorted(_LAZY_TAGS), "template", "meta", "style", "[style]", "a[rel]"])
 
-_is_plain_fragment = re.compile(r"[!#-;=?-_a-~]*").fullmatch  # needs no percent-encoding
+_STRING = r""""[^"\n]*"|'[^'\n]*'"""
+_ARGUMENTS = rf"""\((?:[^()"']|{_STRING})*\)"""
+_IMAGE_SET = re.compile(rf"""(?<=image-set\()(?:[^()"']|{_STRING}|{_ARGUMENTS})*""", re.IGNORECASE)
+_IN_IMAGE_SET = re.compile(rf"{_ARGUMENTS}|({_STRING})")
+_NAMESPACE = re.compile(r"@namespace\s+[\w-]*\s*url\(", re.IGNORECASE)
 
 
 class Link(NamedTuple):
-    url: str  # absolute, with its fragment, and of any scheme that has addresses, such as mailto
+    url: str  # absolute, and of any scheme that has addresses, such as mailto
     requisite: bool  # the page needs it to be shown: a stylesheet, script, image, icon or media
-    nofollow: bool
+    nofollow: bool = False
+    noreferrer: bool = False
 
 
 class PageLinks(NamedTuple):
     links: list[Link]  # in document order, each once
-    anchors: frozenset[str]  # ids and <a name>, if they were asked for
-    nofollow: bool  # <meta name="robots"> says nofollow or none
     malformed: tuple[str, ...] = ()  # references that are no URL, as they were written
+    anchors: frozenset[str] = frozenset()  # ids and <a name>, if they were asked for
+    meta: tuple[tuple[str, str], ...] = ()  # each <meta>'s name in lower case, and its content
 
 
-class BaseURL:
-    """Makes one page's references absolute."""
+def page_links(
+    body: bytes, content_type: str, url: str, *, anchors: bool = False, fragments: bool = True
+) -> PageLinks:
+    """The links of HTML, or the requisites of CSS. Other content has none.
 
-    def __init__(self, url: str) -> None:
-        self._url = url
-        self._folder = _join(url, "./")
-        self._resolved: dict[str, str] = {}  # by reference, without fragments
-
-    def resolve(self, reference: str) -> str:
-        """The absolute URL, or "" if the reference is malformed."""
-        address, mark, fragment = reference.partition("#")
-        if fragment and not _is_plain_fragment(fragment):
-            return _join(self._url, reference)
-        url = self._resolved.get(address)
-        if url is None:
-            url = self._resolved[address] = self._resolve_address(address)
-        return url and url + mark + fragment
-
-    def _resolve_address(self, address: str) -> str:
-        # "", "?query" and "http:?query" keep the page's own name. The rest need only its folder.
-        keeps_name = address.partition("?")[0].strip()[-1:] in ("", ":")
-        if keeps_name or len(self._folder) + len(address) > _LONGEST_CACHED:
-            return _join(self._url, address)
-        return _join_cached(self._folder or self._url, address)
-
-
-def _join(base: str, reference: str) -> str:
-    import ada_url
-
-    try:
-        return ada_url.join_url(base, reference)
-    except ValueError:
-        return ""
-
-
-_join_cached = lru_cache(maxsize=8192)(_join)
-
-
-def is_address(url: str) -> bool:
-    """Whether it leads somewhere, as a script or inline data doesn't."""
-    return bool(url) and not url.startswith(_NOT_ADDRESSES)
-
-
-def page_links(body: bytes, content_type: str, url: str, *, anchors: bool = False) -> PageLinks:
-    """The links of HTML, or the requisites of CSS. Other content has none."""
+    An index has thousands of links to a few pages, so it is much quicker without `fragments`.
+    """
     kind = kind_of(body, content_type)
     if kind == "html":
-        page = parse_html(body, content_type)
-        links, malformed = _find_links(page, BaseURL(page.base_url(url)))
-        names = _find_anchors(page) if anchors else frozenset()
-        return PageLinks(links, names, _forbids_following(page), malformed)
+        charset = find_charset(content_type, body)
+        page = parse_html(body, content_type, charset)
+        found = _find_links(page, BaseURL(page.base_url(url), charset), fragments)
+        return found._replace(anchors=_find_anchors(page)) if anchors else found
     if kind == "css":
         from turbohtml import Element, Text
 
         sheet = Element("style", None, [Text(text_of(body, content_type))])
-        links, malformed = _find_links(sheet, BaseURL(url))
-        return PageLinks(links, frozenset(), False, malformed)
-    return PageLinks([], frozenset(), False)
+        return _find_links(Element("head", None, [sheet]), BaseURL(url), fragments)
+    return PageLinks([])
+
+
+def refresh_links(header: str, url: str) -> PageLinks:
+    """Where a `Refresh` header leads."""
+    from turbohtml import Element
+
+    meta = Element("meta", {"http-equiv": "refresh", "content": header})
+    return _find_links(Element("head", None, [meta]), BaseURL(url), fragments=True)
 
 
 def linked_urls(body: bytes, content_type: str, url: str) -> list[str]:
@@ -107,24 +86,68 @@ def linked_urls(body: bytes, content_type: str, url: str) -> list[str]:
     return list(dict.fromkeys(link.url for link in links if not link.requisite))
 
 
-def _find_links(root: "Node", base: BaseURL) -> tuple[list[Link], tuple[str, ...]]:
-    """The links, and the malformed references."""
-    unfollowed = set(root.select('[rel~="nofollow" i]'))
-    references: dict[tuple[str, bool, bool], None] = {}  # dicts, as sets that keep their order
+def _find_links(root: "Node", base: BaseURL, fragments: bool) -> PageLinks:
+    relations, meta = _prepare(root)
+    # Dicts serve as sets that keep their order. An ordinary link is just its text, which is quick.
+    references: dict[str | Link, None] = {}
     for element, attribute, reference in root.links():
-        is_ordinary = attribute == "href" and element.tag == "a"
-        requisite = False if is_ordinary else _is_requisite(element, attribute)
-        if requisite is not None:
-            references[reference, requisite, element in unfollowed] = None
-    links: dict[tuple[str, bool, bool], None] = {}
+        if not fragments:
+            reference = reference.partition("#")[0]
+        if attribute == "href" and element.tag == "a":
+            words = relations and relations.get(element)
+            if words:
+                references[Link(reference, False, "nofollow" in words, "noreferrer" in words)] = (
+                    None
+                )
+            else:
+                references[reference] = None
+        elif (requisite := _is_requisite(element, attribute)) is not None:
+            unfollowed = "nofollow" in (element.attr("rel") or "").lower().split()
+            references[Link(reference, requisite, unfollowed)] = None
+    links: dict[Link, None] = {}
     malformed = []
-    for reference, requisite, nofollow in references:
+    for each in references:
+        reference = each if isinstance(each, str) else each.url
         url = base.resolve(reference)
         if not url:
             malformed.append(reference)
-        elif not url.startswith(_NOT_ADDRESSES):
-            links[url, requisite, nofollow] = None
-    return list(map(Link._make, links)), tuple(malformed)
+        elif is_address(url):
+            links[Link(url, False) if isinstance(each, str) else Link(url, *each[1:])] = None
+    return PageLinks(list(links), tuple(malformed), meta=tuple(meta))
+
+
+def _prepare(root: "Node") -> tuple[dict["Element", list[str]], list[tuple[str, str]]]:
+    """Make the tree say what a browser would fetch. Gives the links' relations, and each <meta>."""
+    from turbohtml import Element
+
+    relations, meta = {}, []
+    for element in root.select(_NOTABLE):
+        tag, attribute = element.tag, element.attr
+        if style := attribute("style"):
+            element.attrs["style"] = _with_plain_urls(style)
+        if tag == "a":
+            relations[element] = (attribute("rel") or "").lower().split()
+        elif tag == "style":
+            element.text = _with_plain_urls(element.text)
+        elif tag == "meta":
+            meta.append(((attribute("name") or "").strip().lower(), attribute("content") or ""))
+        elif tag == "template" and attribute("shadowrootmode") is None:
+            element.extract()  # its references are patterns for a script to fill in
+        elif tag in _LAZY_TAGS:
+            for lazy, real in _LAZY_ATTRIBUTES.items():
+                if (value := attribute(lazy)) and "{" not in value:
+                    element.insert_after(Element(tag, {real: value}))
+    return relations, meta
+
+
+def _with_plain_urls(css: str) -> str:
+    """`css` with url() around the strings in image-set(), and not around a namespace's name."""
+
+    def wrapped(match: re.Match[str]) -> str:
+        return f"url({match[1]})" if match[1] else match[0]
+
+    css = _IMAGE_SET.sub(lambda match: _IN_IMAGE_SET.sub(wrapped, match[0]), css)
+    return _NAMESPACE.sub("@namespace (", css)
 
 
 def _is_requisite(element: "Element", attribute: str | None) -> bool | None:
@@ -145,9 +168,3 @@ def _is_requisite(element: "Element", attribute: str | None) -> bool | None:
 
 def _find_anchors(page: "Document") -> frozenset[str]:
     return frozenset(map(str, [*page.xpath_iter("//@id"), *page.xpath_iter("//a/@name")]))
-
-
-def _forbids_following(page: "Document") -> bool:
-    tags = page.select('meta[name="robots" i]')
-    words = re.findall(r"[\w:-]+", ",".join(tag.attr("content") or "" for tag in tags).lower())
-    return "nofollow" in words or "none" in words

@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING, Literal
 
-from mhs.content.charset import find_charset, is_binary
+from mhs.content.charset import Charset, find_charset, is_binary
 
 if TYPE_CHECKING:
     from turbohtml import Document
@@ -23,6 +23,7 @@ _TEXT_TYPE = re.compile(
 )
 _MEDIA_TYPE = re.compile(r"\s*([\w.+-]{1,127}/[\w.+-]{1,127})", re.ASCII)
 _HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--)", re.IGNORECASE)
+_EMPTY_ELEMENT = re.compile(r"""<(?!br\b)([\w:-]+)(\s(?:[^<>"']|"[^"<]*"|'[^'<]*')*)?/>""")
 
 # Misnested tags can make a tree grow with the square of their number.
 _CHEAP_SIZE, _CHEAP_TAGS = 16 << 10, 300
@@ -59,9 +60,25 @@ def text_of(body: bytes, content_type: str) -> str:
     return body.decode(find_charset(content_type, body).codec, "replace")
 
 
-def parse_html(body: bytes, content_type: str) -> "Document":
+def parse_html(body: bytes, content_type: str, charset: Charset | None = None) -> "Document":
+    """`charset` spares finding it again."""
     import turbohtml
 
+    text = body.decode((charset or find_charset(content_type, body)).codec, "replace")
+    if media_type(content_type) == "application/xhtml+xml":
+        text = _as_html(text)
     # As shadow roots, such templates would be out of sight of the searches and of the Markdown.
-    text = text_of(body, content_type)
     return turbohtml.parse(text, positions=False, allow_declarative_shadow_roots=False)
+
+
+def _as_html(xhtml: str) -> str:
+    """Respells what HTML reads otherwise than XML: `<script/>` is closed, and CDATA is text.
+
+    An XML parser would refuse `&nbsp;`, which browsers know from XHTML's DTDs.
+    """
+    from turbohtml import escape
+
+    first, *sections = xhtml.split("<![CDATA[")
+    parts = (section.partition("]]>") for section in sections)
+    text = first + "".join(escape(data, quote=False) + rest for data, _, rest in parts)
+    return _EMPTY_ELEMENT.sub(r"<\1\2></\1>", text)

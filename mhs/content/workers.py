@@ -20,6 +20,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from mhs.errors import TransferError
+from mhs.garbage import tune_collector
 
 T = TypeVar("T")
 
@@ -130,6 +131,7 @@ class _Worker:
 
 def main() -> None:
     """The worker's end."""
+    tune_collector()
     _lower_limit(resource.RLIMIT_CORE, 0)
     # The signal's default action ends the process even inside C code, or with no parent left.
     signal.signal(signal.SIGPROF, signal.SIG_DFL)

@@ -155,7 +155,8 @@ def test_a_server_that_mishandles_head(origin, outside, mishap):
 def test_a_large_file_is_not_read_and_an_endless_page_only_in_part(origin):
     file = origin.url("/bytes/1000000", type="image/png", fault="stall", after=1000)
     start = html(origin, "/", file, "endless#somewhere")
-    assert dead_links(start, "--max-size=1M", "--stall-timeout=0") == {}
+    ended, report, _ = run_here("check", start, "--max-size=1M", "--stall-timeout=0")
+    assert ended == 1 and report.endswith("Dead links: 0. Not read: 1.\n")
 
 
 def test_a_page_that_breaks_off_is_dead(origin):

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mhs.content.links import BaseURL, Link, linked_urls, page_links
+from mhs.content.base_url import BaseURL
+from mhs.content.links import Link, linked_urls, page_links
 
 URL = "http://site.test/a/page?q"
 
@@ -41,6 +42,12 @@ def test_links_to_other_pages(html):
         "<svg><use href=x /></svg>",
         "<style>@import 'x';</style>",
         "<a style='background: url(x)'>",
+        "<img data-src=x>",
+        "<source data-srcset='x 2x'>",
+        "<img src=data:, data-lazy-src=x data-src='{{url}}'>",
+        """<style>a { b: image-set("x" 1x type("image/png"), url("x") 2x) }</style>""",
+        """<p style='b: -webkit-image-set("x" 1x)'>""",
+        "<template shadowrootmode=open><img src=x></template>",
     ],
 )
 def test_requisites(html):
@@ -49,7 +56,9 @@ def test_requisites(html):
 
 def test_what_is_never_fetched_is_left_out():
     html = """<base href=/b/><link rel=preconnect href=//cdn.test><form action=x></form>
-        <a ping=x></a><a href="JavaScript:go()"></a><img src="data:image/png;base64,AA">"""
+        <a ping=x></a><a href="JavaScript:go()"></a><img src="data:image/png;base64,AA">
+        <template><a href="/item/{{id}}"></a></template>
+        <style>@namespace svg url(http://ns.test/); @namespace url("http://ns.test/");</style>"""
     assert links_of(html).links == []
 
 
@@ -81,10 +90,29 @@ def test_the_shortcuts_agree_with_the_url_parser(reference):
 
 def test_nofollow():
     found = links_of("<a href=x rel='external NoFollow'></a><a href=y></a>")
-    assert ([link.nofollow for link in found.links], found.nofollow) == ([True, False], False)
-    assert links_of("<meta name=ROBOTS content='noindex,NOFOLLOW'>").nofollow
-    assert links_of("<meta name=robots content=none>").nofollow
-    assert not links_of("<meta name=robots content='noindex, max-image-preview:none'>").nofollow
+    assert [link.nofollow for link in found.links] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("charset", "text", "query"),
+    [
+        ("shift_jis", "京都", "%8B%9E%93s"),
+        ("windows-1252", "é&#x4eac;", "%E9%26%2320140%3B"),
+        ("utf-16", "é", "%C3%A9"),
+    ],
+)
+def test_a_query_has_the_charset_of_its_page(charset, text, query):
+    html = f'<a href="/&eacute;?a=1&amp;b={text}#&eacute;">'.encode(charset)
+    assert linked_urls(html, f"text/html; charset={charset}", URL) == [
+        f"http://site.test/%C3%A9?a=1&b={query}#%C3%A9"
+    ]
+
+
+def test_xhtml_closes_its_empty_elements():
+    xhtml = b"""<html><head><title/><script src="a.js" title="a>b"/></head><body>&nbsp;<br/>
+        <![CDATA[ > <a href="no"> ]]><a href="x"/></body></html>"""
+    found = page_links(xhtml, "application/xhtml+xml", URL).links
+    assert [link.url for link in found] == ["http://site.test/a/a.js", "http://site.test/a/x"]
 
 
 def test_anchors_only_when_asked_for():

@@ -1,21 +1,22 @@
 """The processor that finds URLs: the links of a page, or the entries of a sitemap."""
 
-import re
 from typing import NamedTuple
 
 from mhs.bulk.model import Find, Found, FoundLink
 from mhs.bulk.processors.base import Extracts, ReceivedBody
-from mhs.content.links import PageLinks, page_links
-from mhs.content.media import kind_of, media_type
+from mhs.content.charset import WINDOW
+from mhs.content.links import Link, page_links, refresh_links
+from mhs.content.media import kind_of, media_type, text_of
 from mhs.http import robots
+from mhs.http.referrer import policy_of
+from mhs.http.robots_tag import directives_for
 from mhs.result import Headers, Result
 
-MAX_SEARCHED = 32 << 20  # bytes at the start of a page
 IN_A_PAGE = Find.LINKS | Find.ANCHORS
 IN_A_LISTING = Find.SITEMAP | Find.SITEMAP_NAMES
 
 _FETCHABLE = ("http://", "https://", "ftp://", "ftps://")
-_NOFOLLOW = re.compile(r"(?:^|,)\s*(?:nofollow|none)\s*(?:,|$)", re.IGNORECASE)
+_MARKDOWN_TYPES = ("text/markdown", "text/x-markdown")
 
 
 def is_worth_reading(find: Find, head: Result) -> bool:
@@ -26,11 +27,14 @@ def is_worth_reading(find: Find, head: Result) -> bool:
     if not media_type(content_type):
         return True  # only its start can tell
     kind = kind_of(b"", content_type)
-    return kind == "html" or (kind == "css" and Find.LINKS in find)
+    if kind == "html" or Find.LINKS not in find:
+        return kind == "html"
+    return kind == "css" or "refresh" in head.headers or _is_markdown_to_check(find, content_type)
 
 
 class FindLinks(NamedTuple):
     find: Find
+    token: str  # the crawler's name, to which a page may address its directives
 
     def __call__(self, body: ReceivedBody, extracts: Extracts) -> None:
         if Find.SITEMAP in self.find:
@@ -38,37 +42,65 @@ class FindLinks(NamedTuple):
         elif Find.SITEMAP_NAMES in self.find:
             extracts.found = Found(sitemaps=robots.sitemaps_in(body.read(robots.LARGEST_FILE + 1)))
         else:
-            extracts.found = _in_page(self.find, body)
+            extracts.found = self._in_page(body)
+
+    def _in_page(self, body: ReceivedBody) -> Found:
+        headers, content_type = Headers(body.head), body.content_type
+        kind = kind_of(body.read(WINDOW), content_type)
+        is_markdown = _is_markdown_to_check(self.find, content_type)
+        data = body.read() if is_markdown or kind in ("html", "css") else b""
+        if is_markdown:
+            data, content_type = _rendered(data, content_type), "text/html; charset=utf-8"
+        checks = Find.ANCHORS in self.find
+        page = page_links(data, content_type, body.url, anchors=checks, fragments=checks)
+        anchors = list(page.anchors) if checks and body.is_whole and kind == "html" else None
+        problem = (
+            "" if body.is_whole else "it is larger than --max-size, so only its start was read"
+        )
+        if Find.LINKS not in self.find:
+            return Found(anchors=anchors, problem=problem)
+        links = page.links
+        for refresh in headers.get_all("refresh"):
+            links += refresh_links(refresh, body.url).links
+        for_robots = [content for name, content in page.meta if name in ("robots", self.token)]
+        directives = directives_for(self.token, [*headers.get_all("x-robots-tag"), *for_robots])
+        policies = [content for name, content in page.meta if name == "referrer"]
+        return Found(
+            _by_url(links, nofollow="nofollow" in directives, with_fragments=checks),
+            anchors,
+            page.malformed,
+            is_stylesheet=kind == "css",
+            problem=problem,
+            is_read=is_markdown or kind in ("html", "css"),
+            referrer_policy=policy_of([*headers.get_all("referrer-policy"), *policies]),
+            without_referrer=[link.url.partition("#")[0] for link in links if link.noreferrer],
+        )
 
 
-def _in_page(find: Find, page_body: ReceivedBody) -> Found:
-    body, headers = page_body.read(MAX_SEARCHED), Headers(page_body.head)
-    content_type = headers.get("content-type", "")
-    kind = kind_of(body, content_type)
-    wants_anchors = Find.ANCHORS in find
-    page = page_links(body, content_type, page_body.url, anchors=wants_anchors)
-    anchors = (
-        list(page.anchors) if wants_anchors and page_body.is_whole and kind == "html" else None
-    )
-    if Find.LINKS not in find:
-        return Found(anchors=anchors)
-    if any(map(_NOFOLLOW.search, headers.get_all("x-robots-tag"))):
-        page = page._replace(nofollow=True)
-    return Found(_by_url(page, wants_anchors), anchors, page.malformed, kind == "css")
+def _is_markdown_to_check(find: Find, content_type: str) -> bool:
+    """A browser shows Markdown as plain text, so a crawl doesn't follow its links."""
+    return Find.ANCHORS in find and media_type(content_type) in _MARKDOWN_TYPES
 
 
-def _by_url(page: PageLinks, with_fragments: bool) -> list[FoundLink]:
-    """An index has thousands of links to a few pages, and whoever gets these sees each once."""
+def _rendered(markdown: bytes, content_type: str) -> bytes:
+    from markdown_it import MarkdownIt
+
+    html: str = MarkdownIt().enable("table").render(text_of(markdown, content_type))
+    return html.encode(errors="replace")
+
+
+def _by_url(links: list[Link], nofollow: bool, with_fragments: bool) -> list[FoundLink]:
+    """Each URL once, with all that the page says about it."""
     fragments: dict[str, list[str]] = {}
     requisites, followed = set(), set()
-    for url, requisite, nofollow in page.links:
-        url, _, fragment = url.partition("#")
+    for link in links:
+        url, _, fragment = link.url.partition("#")
         listed = fragments.setdefault(url, [])
-        if fragment and with_fragments and not requisite:
+        if fragment and with_fragments and not link.requisite:
             listed.append(fragment)
-        if requisite:
+        if link.requisite:
             requisites.add(url)
-        if requisite or not (nofollow or page.nofollow):
+        if link.requisite or not (link.nofollow or nofollow):
             followed.add(url)
     return [
         FoundLink(url, url in requisites, url not in followed, listed)

@@ -10,7 +10,15 @@ from mhs.bulk.processors import links
 from mhs.bulk.processors.base import ReceivedBody
 from mhs.bulk.workers.options import changed
 from mhs.bulk.workers.records import record_of
-from mhs.bulk.workers.tasks import Again, Process, Receiver, Step, Task, bodiless
+from mhs.bulk.workers.tasks import (
+    Again,
+    Process,
+    Receiver,
+    Step,
+    Task,
+    bodiless,
+    unfollowed_location,
+)
 from mhs.client.calls import EndCall
 from mhs.errors import BROKEN_BODY
 from mhs.http import heads, robots
@@ -30,6 +38,7 @@ _DOUBTFUL_AFTER_HEAD = (
 _FIRST_REDIRECT_STATUS = 300
 _TOO_MANY_REQUESTS, _UNAVAILABLE = 429, 503
 _IN_MEMORY = 256 << 10  # bytes of a body. A larger one waits in a temporary file.
+_LARGEST_PAGE = 32 << 20
 _LARGEST_LISTING = 64 << 20  # above what the sitemap protocol allows
 
 
@@ -62,7 +71,8 @@ class HeadCheck(Task):
         asks_for_pause = result.status == _TOO_MANY_REQUESTS or (
             result.status == _UNAVAILABLE and "retry-after" in result.headers
         )
-        if result.error in _DOUBTFUL_AFTER_HEAD and not asks_for_pause:
+        is_doubtful = result.error in _DOUBTFUL_AFTER_HEAD or unfollowed_location(self.item, result)
+        if is_doubtful and not asks_for_pause:
             return Again(self.item._replace(head_refused=True))
         return bodiless(self.item, result)
 
@@ -115,7 +125,7 @@ class Search(GetCheck):
         super().__init__(item, options)
         self._work_folder = work_folder
         is_listing = item.find & links.IN_A_LISTING
-        self._room = _LARGEST_LISTING if is_listing else options.max_body or links.MAX_SEARCHED
+        self._room = _LARGEST_LISTING if is_listing else options.max_body or _LARGEST_PAGE
         if Find.SITEMAP_NAMES in item.find:
             self._room = robots.LARGEST_FILE
         self.options = changed(self.options, decode=True)
@@ -157,7 +167,9 @@ class Search(GetCheck):
         if not self._wants(result):
             self.abandon()
             return super().finish(result)
-        if result.error:  # of a body that matters
+        # A redirect's own fragment replaces that of the link, whose anchor then doesn't matter.
+        has_fragment = any("#" in each.headers.get("location", "") for each in result.redirects)
+        if result.error or (has_fragment and self.item.find == Find.ANCHORS):
             self.abandon()
             return bodiless(self.item, result)
         body = ReceivedBody(result.final_url, result.head, result.body, is_whole=not is_cut)

@@ -13,6 +13,8 @@ def options_for(item: WorkItem, common: Options) -> Options:
     options = _without_secrets(common) if item.foreign else common
     if item.options is not None:
         options = _merged(item.options, options)
+    if item.browser_headers:
+        options = _with_headers(options, item.browser_headers)
     if item.find and Find.REDIRECT in item.find:
         options = changed(options, follow_redirects=False)
     if item.retries_used:
@@ -34,6 +36,11 @@ def _merged(own: Options, common: Options) -> Options:
     if common.robots and not options.robots:
         options = replace(options, robots=True)
     return options
+
+
+@lru_cache(maxsize=64)
+def _with_headers(options: Options, headers: tuple[tuple[str, str], ...]) -> Options:
+    return with_defaults(options, Options(headers=headers))
 
 
 @lru_cache(maxsize=4)

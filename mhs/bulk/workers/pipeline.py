@@ -19,6 +19,8 @@ from mhs.bulk.storage.folder import FolderStorage
 from mhs.bulk.workers.tasks import Again, InThread, Process, Step, Task, failed
 from mhs.content.media import is_cheap_to_parse
 from mhs.errors import Error, RequestError, TransferError
+from mhs.http.robots import product_token
+from mhs.request import header_pairs
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -41,6 +43,8 @@ class Pipeline:
         self.fatal: FolderError | None = None  # why the whole run must stop
         self.ends: list[Outcome | Again] = []  # until `collect` gives them
         self._folder = settings.folder
+        headers = {name.lower(): value for name, value in header_pairs(settings.options)}
+        self._token = product_token(headers.get("user-agent", "mhs"))
         self._writer = storage.file_writer()
         self._waiting: dict[Future[Any], tuple[Task, int, Callable[[Any], Step | None]]] = {}
         self._done: deque[Future[Any]] = deque()
@@ -116,7 +120,7 @@ class Pipeline:
         if self.format and step.is_to_store:
             processors = self.format.processors
         if item.find and is_worth_reading(item.find, result):
-            processors = (FindLinks(item.find), *processors)
+            processors = (FindLinks(item.find, self._token), *processors)
         if not processors:
             self._store(task, status, step, _NO_EXTRACTS)
         elif not body.file and is_cheap_to_parse(body.data):

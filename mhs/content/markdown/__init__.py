@@ -3,7 +3,7 @@ can be pickled, so it may run in a worker process."""
 
 import re
 
-from mhs.content.charset import WINDOW, is_binary
+from mhs.content.charset import WINDOW, find_charset, is_binary
 from mhs.content.markdown.characters import one_line, without_controls
 from mhs.content.markdown.spans import heading_spans
 from mhs.content.markdown.values import MarkdownOptions, PageText, Span
@@ -52,7 +52,8 @@ def page_markdown(
     if kind == "html":
         from mhs.content.markdown.html import convert_html
 
-        return convert_html(parse_html(body, content_type), url, options, anchors)
+        charset = find_charset(content_type, body)
+        return convert_html(parse_html(body, content_type, charset), charset, url, options, anchors)
     if kind == "pdf":
         return _from_pdf(body)
     if kind == "other":

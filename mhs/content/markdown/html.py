@@ -6,7 +6,8 @@ browser would show, then to the part that is wanted, and then to what Markdown c
 
 from turbohtml import Document, Element
 
-from mhs.content.links import BaseURL
+from mhs.content.base_url import BaseURL
+from mhs.content.charset import Charset
 from mhs.content.markdown import code, formulas, inline, references, tables
 from mhs.content.markdown.anchors import find_anchors
 from mhs.content.markdown.assembly import assemble
@@ -22,7 +23,9 @@ from mhs.errors import ConversionError
 _SELECTED = "data-mhs-selected"
 
 
-def convert_html(page: Document, url: str, options: MarkdownOptions, anchors: bool) -> PageText:
+def convert_html(
+    page: Document, charset: Charset, url: str, options: MarkdownOptions, anchors: bool
+) -> PageText:
     title = title_of(page)
     base_url = page.base_url(url)
     body = page.select_one("body, frameset") or Element("body")
@@ -52,7 +55,7 @@ def convert_html(page: Document, url: str, options: MarkdownOptions, anchors: bo
     inline.use_plain_spaces(body)
     code.prepare_code(body)
     inline.keep_apart(body)
-    references.prepare_references(body, BaseURL(base_url), options.links)
+    references.prepare_references(body, BaseURL(base_url, charset), options.links)
     tables.prepare_tables(body)
     references.move_nested_links(body)
     inline.remove_empty_blocks(body)

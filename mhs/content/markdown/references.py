@@ -4,7 +4,7 @@ import re
 
 from turbohtml import Element, Text
 
-from mhs.content.links import BaseURL, is_address
+from mhs.content.base_url import BaseURL, is_address
 from mhs.content.markdown.characters import one_line
 from mhs.content.markdown.code import INLINE_CODE
 from mhs.content.markdown.tree import (

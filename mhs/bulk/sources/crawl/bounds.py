@@ -1,7 +1,10 @@
 """What keeps a crawl from going on for ever, as in a calendar that always has a next month."""
 
+import re
 from collections import Counter
+from collections.abc import Sequence
 
+from mhs.bulk.model import FoundLink
 from mhs.bulk.scratch import scratch_database
 from mhs.bulk.sources.crawl.frontier import FrontierEntry, Role
 from mhs.bulk.sources.crawl.scope import CrawlSettings
@@ -11,6 +14,17 @@ MAX_QUERIES = 10_000  # for one path, unless --max-pages is the bound
 _MAX_LENGTH = 2048  # characters of a URL
 _MAX_REPEATS = 4  # of one name in a path. A wrong relative link adds another on each page.
 _REQUISITE_DEPTH = 5  # past the deepest page: a stylesheet may import one that names a font
+_MAX_SUSPECTS = 500  # URLs, unless --max-pages is the bound
+_MAX_ABOVE = 100  # folders in which to look for the same links
+_MAX_WITH_TOKENS = 100  # URLs that differ only in what may be a session's id
+_SESSION_ID = re.compile(
+    r"[;?&](?:jsessionid|phpsessid|aspsessionid\w*|cfid|cftoken|oscsid|zenid)=[^;?&/]*"
+    r"|/\([afs]\([\w()-]+\)\)",  # ASP.NET's, as a folder
+    re.IGNORECASE,
+)
+_TOKEN = re.compile(r"(?:;\w+|[?&](?:s|sid|token|\w*sess\w*))=[\w.-]{12,}", re.IGNORECASE)
+_has_parameters = re.compile(r"[?;(]").search
+_LIFTED = "; --max-pages lifts that bound"
 
 
 class CrawlBounds:
@@ -18,7 +32,11 @@ class CrawlBounds:
         self.depth = DEFAULT_DEPTH if settings.depth is None else settings.depth
         self._max_pages = settings.max_pages
         self._pages = 0
-        self._queries = scratch_database("queries (path PRIMARY KEY, count) WITHOUT ROWID")
+        self._suspects = 0
+        self._database = scratch_database(
+            "variants (pattern PRIMARY KEY, count) WITHOUT ROWID",
+            "subfolders (folder, names, PRIMARY KEY (folder, names)) WITHOUT ROWID",
+        )
 
     def refusal(self, entry: FrontierEntry) -> str | None:
         """Why the URL must be left out. If it needn't, it counts against the bounds from now on."""
@@ -31,24 +49,61 @@ class CrawlBounds:
             if _repeats_a_name(url):
                 return f"their path has one name more than {_MAX_REPEATS} times"
         if self._max_pages is None:
-            if "?" in url and self._count_query(url) > MAX_QUERIES:
-                return f"their path has had {MAX_QUERIES:,} queries; --max-pages lifts that bound"
-        elif is_page and not entry.has_turn:
+            return self._refusal_without_page_bound(entry)
+        if is_page and not entry.has_turn:
             if self._pages >= self._max_pages:
                 return f"they are beyond --max-pages {self._max_pages}"
             self._pages += 1
         return None
 
-    def close(self) -> None:
-        self._queries.close()
+    def suspects_among(self, links: Sequence[FoundLink], page: str) -> set[str]:
+        """The page's links into subfolders, if two folders above it have the very same ones.
 
-    def _count_query(self, url: str) -> int:
-        path = (url.partition("?")[0],)
-        upsert = (
-            "INSERT INTO queries VALUES (?, 1) ON CONFLICT (path) DO UPDATE SET count = count + 1"
-        )
-        self._queries.execute(upsert, path)
-        rows = self._queries.execute("SELECT count FROM queries WHERE path = ?", path)
+        A site that answers any URL with a page does that, where its relative links are wrong.
+        With several such links, the URLs multiply long before one has a name too often.
+        """
+        folder = page.partition("?")[0].rpartition("/")[0] + "/"
+        below = {
+            link.url: subfolder
+            for link in links
+            if link.url.startswith(folder)
+            and (subfolder := link.url[len(folder) :].partition("?")[0].rpartition("/")[0])
+            and not link.requisite
+        }
+        if not below:
+            return set()
+        names = hash(frozenset(below.values()))
+        self._database.execute("INSERT OR IGNORE INTO subfolders VALUES (?, ?)", (folder, names))
+        above = [folder[: slash.end()] for slash in re.finditer("/", folder[:-1])][-_MAX_ABOVE:]
+        marks = ", ".join("?" * len(above))
+        query = f"SELECT count(*) FROM subfolders WHERE names = ? AND folder IN ({marks})"
+        alike = self._database.execute(query, (names, *above)).fetchone()[0]
+        return set(below) if alike >= 2 else set()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _refusal_without_page_bound(self, entry: FrontierEntry) -> str | None:
+        url = entry.url
+        self._suspects += entry.is_suspect
+        if entry.is_suspect and self._suspects > _MAX_SUSPECTS:
+            return f"the same relative links lead into ever deeper folders{_LIFTED}"
+        if entry.role is Role.START or not _has_parameters(url):
+            return None
+        if (pattern := _SESSION_ID.sub("<", url)) != url and self._count(pattern) > 1:
+            return f"they differ from another only in a session id{_LIFTED}"
+        if (pattern := _TOKEN.sub(">", url)) != url and self._count(pattern) > _MAX_WITH_TOKENS:
+            return f"{_MAX_WITH_TOKENS} others differ from them only in a token{_LIFTED}"
+        path = url.partition("?")[0].partition(";")[0]
+        if path != url and self._count(path) > MAX_QUERIES:
+            return f"their path has had {MAX_QUERIES:,} queries{_LIFTED}"
+        return None
+
+    def _count(self, pattern: str) -> int:
+        """One more URL of this pattern. Gives their number."""
+        upsert = "INSERT INTO variants VALUES (?, 1) ON CONFLICT (pattern) DO UPDATE"
+        self._database.execute(f"{upsert} SET count = count + 1", (pattern,))
+        rows = self._database.execute("SELECT count FROM variants WHERE pattern = ?", (pattern,))
         return int(rows.fetchone()[0])
 
 

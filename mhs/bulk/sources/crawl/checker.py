@@ -1,7 +1,8 @@
 """The source of `mhs check`: a crawl that stores nothing, and probes the links that leave it.
 
 A probe asks with HEAD. If a link to it has a fragment, the page is read for its anchors instead.
-Where such a link turns up only after the probe, that is done once all else is.
+Where such a link turns up only after the probe, that is done once all else is. So is reading a
+stylesheet that was probed before a page was seen to use it.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -30,6 +31,7 @@ class CheckReport(NamedTuple):
     pages: int  # whose links were checked, stylesheets included
     checked: int  # URLs
     dead_links: Iterator[DeadLink]
+    unread: list[tuple[str, str]]  # pages whose links or anchors weren't all checked, and why
 
 
 class Checker(Crawler):
@@ -53,7 +55,9 @@ class Checker(Crawler):
         self._database = scratch_database(
             "followed (url PRIMARY KEY) WITHOUT ROWID",
             "anchors_wanted (url PRIMARY KEY) WITHOUT ROWID",
-            "not_read (url PRIMARY KEY) WITHOUT ROWID",  # probes that have asked only with HEAD
+            "requisites (url PRIMARY KEY) WITHOUT ROWID",
+            "unread (url PRIMARY KEY, reason) WITHOUT ROWID",
+            "only_head (url PRIMARY KEY) WITHOUT ROWID",  # probes that have asked only with HEAD
         )
 
     def conclude(self, complete: bool) -> None:
@@ -66,7 +70,10 @@ class Checker(Crawler):
             if page := self._pages.get(url):
                 pages += 1
                 findings.judge_page(page, self._is_wanted, self._check.fragments)
-        self._on_report(CheckReport(pages, self._ledger.stats.listed, findings.dead_links()))
+        unread = self._database.execute("SELECT url, reason FROM unread").fetchall()
+        self._on_report(
+            CheckReport(pages, self._ledger.stats.listed, findings.dead_links(), unread)
+        )
         self._pages.delete()  # the next check asks anew
 
     def close(self) -> None:
@@ -81,6 +88,7 @@ class Checker(Crawler):
         if not self._scope.is_on_site(link.url):
             return Role.PROBE if self._check.external else None
         if link.requisite:
+            self._database.execute("INSERT OR IGNORE INTO requisites VALUES (?)", (link.url,))
             return Role.REQUISITE
         return Role.PAGE if self._scope.contains(link.url) else Role.PROBE
 
@@ -95,31 +103,43 @@ class Checker(Crawler):
         find = Find.REDIRECT if self._scope.is_on_site(entry.url) else Find.NOTHING
         query = "SELECT 1 FROM anchors_wanted WHERE url = ?"
         if self._database.execute(query, (entry.url,)).fetchone():
-            self._database.execute("DELETE FROM not_read WHERE url = ?", (entry.url,))
+            self._database.execute("DELETE FROM only_head WHERE url = ?", (entry.url,))
             return find | Find.ANCHORS
-        self._database.execute("INSERT OR IGNORE INTO not_read VALUES (?)", (entry.url,))
+        self._database.execute("INSERT OR IGNORE INTO only_head VALUES (?)", (entry.url,))
         return find
 
     def _stamp(self, entry: FrontierEntry, record: Record) -> str:
         if entry.role is not Role.PROBE:
             return "links"
-        query = "SELECT 1 FROM not_read WHERE url = ?"
+        query = "SELECT 1 FROM only_head WHERE url = ?"
         return "head" if self._database.execute(query, (entry.url,)).fetchone() else "anchors"
 
     def _go_on(self) -> None:
         super()._go_on()
         if not self.ended:
             return
-        query = "SELECT url FROM not_read JOIN anchors_wanted USING (url)"
+        query = "SELECT url FROM only_head JOIN anchors_wanted USING (url)"
         for (url,) in self._database.execute(query):
             if self._findings.is_plain_success(url):
-                self._frontier.put_back(url, Role.PROBE)
-                self._ledger.stats.listed -= 1
-                self.ended = False
+                self._ask_again(url, Role.PROBE)
+        for (url,) in self._database.execute("SELECT url FROM requisites"):
+            if self._frontier.role_of(url) is Role.PROBE and self._findings.is_success(url):
+                self._ask_again(url, Role.REQUISITE)
+        self._database.execute("DELETE FROM requisites")
         if not self.ended:
             self._ledger.manifest.refresh()  # so that it drops the lines which these will replace
 
+    def _ask_again(self, url: str, role: Role) -> None:
+        self._ledger.stats.listed -= self._frontier.put_back(url, role)
+        self.ended = False
+
     def _note(self, entry: FrontierEntry, record: Record, found: Found | None) -> None:
+        if record.error == "storage":  # which says nothing about the link
+            raise FolderError(f"{self._ledger.settings.folder}: {record.message}")
+        if reason := _why_unread(entry, record, found):
+            self._database.execute(
+                "INSERT OR REPLACE INTO unread VALUES (?, ?)", (entry.url, reason)
+            )
         self._findings.note_answer(entry.url, record)
         if record.location:
             self._want_anchors([record.location])  # since a link's fragment is carried along
@@ -137,6 +157,16 @@ class Checker(Crawler):
         if self._check.fragments:
             query = "INSERT OR IGNORE INTO anchors_wanted VALUES (?)"
             self._database.executemany(query, ((url,) for url in _normalised(links)))
+
+
+def _why_unread(entry: FrontierEntry, record: Record, found: Found | None) -> str | None:
+    if record.error or record.location:
+        return record.message if record.error == "conversion" else None
+    if found and found.problem:
+        return found.problem
+    if entry.role is Role.START and not (found and found.is_read):
+        return "it is neither HTML, CSS nor Markdown, so its links can't be read"
+    return None
 
 
 def _normalised(links: Sequence[str]) -> Iterator[str]:

@@ -8,8 +8,6 @@ or the number of pages, that would change which pages they get. Then each level 
 the next begins.
 """
 
-from collections.abc import Sequence
-
 from mhs.bulk.formats import format_class
 from mhs.bulk.ledger import Ledger, copy_to_keep
 from mhs.bulk.model import Find, Found, FoundLink, Labels, ListEntry, Outcome, WorkItem, failure_of
@@ -24,12 +22,14 @@ from mhs.bulk.storage.lock import FRONTIER
 from mhs.bulk.validators import without_validators
 from mhs.errors import RequestError, TransferError
 from mhs.http import urls
+from mhs.http.referrer import referer_for
 from mhs.request import Options
 
 _SLICE = 500  # URLs
 _MAX_RECENT = 50_000  # links. Most are those of menus, and need no look into the frontier.
 _MAX_REDIRECTS = 20  # in a row, as in the engine
 _MAX_LINK_LOGINS = 1000
+_AS_A_PAGE = ("Accept", "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8")
 _FORBIDDEN = "robots.txt forbids them"
 
 
@@ -77,7 +77,8 @@ class Crawler:
     def settle(self, outcomes: list[Outcome]) -> None:
         outcomes, listings = self._sitemaps.settle(outcomes)
         for sitemap, listed in listings:
-            self._add_links([FoundLink(url) for url in listed], 0, sitemap.target)
+            found_there = Found(list(map(FoundLink, listed)), referrer_policy="no-referrer")
+            self._add_links(found_there, 0, sitemap.target)
         pages: list[StoredLinks] = []
         counted: list[Outcome] = []
         forbidden: list[Outcome] = []
@@ -177,7 +178,11 @@ class Crawler:
     def _item_for(self, entry: FrontierEntry) -> WorkItem:
         login = self._logins.get(origin_of(entry.url)) if self._logins else None
         login = login or self._link_logins.get(entry.url)
+        headers = [] if entry.role is Role.REQUISITE else [_AS_A_PAGE]
+        if entry.referer_header:
+            headers.append(("Referer", entry.referer_header))
         return item_for(ListEntry(None, entry.url, login))._replace(
+            browser_headers=tuple(headers),
             labels=Labels(depth=entry.depth, referrer=entry.referrer),
             find=self._find_for(entry),
             foreign=not self._scope.is_trusted(entry.url),
@@ -213,10 +218,9 @@ class Crawler:
     def _follow(self, entry: FrontierEntry, found: Found) -> None:
         if not self._is_followed(entry, found):
             return
-        links = found.links
         if self._is_nested_page(entry, found):
-            links = [link for link in links if not link.requisite]
-        self._add_links(links, entry.depth + 1, entry.url)
+            found = found._replace(links=[link for link in found.links if not link.requisite])
+        self._add_links(found, entry.depth + 1, entry.url)
 
     def _is_nested_page(self, entry: FrontierEntry, found: Found) -> bool:
         """Whether a page has come as the requisite of a requisite.
@@ -238,17 +242,33 @@ class Crawler:
             or (entry.depth <= self._bounds.depth and self._scope.contains(entry.url))
         )
 
-    def _add_links(self, links: Sequence[FoundLink], depth: int, referrer: str) -> None:
+    def _add_links(self, found: Found, depth: int, page: str) -> None:
         if len(self._recent) > _MAX_RECENT:
             self._recent.clear()
         entries = []
-        for link in links:
+        for link in found.links:
             key = link.url, link.requisite, link.nofollow
             if key not in self._recent:
                 self._recent.add(key)
-                if entry := self._entry_for(link, depth, referrer):
+                if entry := self._entry_for(link, depth, page):
                     entries.append(entry)
-        self._frontier.add(entries)
+        if not entries:
+            return
+        suspects, unnamed = (
+            self._bounds.suspects_among(found.links, page),
+            set(found.without_referrer),
+        )
+        self._frontier.add(
+            entry._replace(
+                is_suspect=entry.url in suspects,
+                referer_header=referer_for(
+                    page,
+                    entry.url,
+                    "no-referrer" if entry.url in unnamed else found.referrer_policy,
+                ),
+            )
+            for entry in entries
+        )
 
     def _entry_for(self, link: FoundLink, depth: int, referrer: str) -> FrontierEntry | None:
         try:
@@ -276,7 +296,11 @@ class Crawler:
             following = self._entry_for(link, entry.depth, entry.url)
         if following:
             was_counted = bool(self._settings.max_pages) and entry.role in (Role.START, Role.PAGE)
-            following = following._replace(redirects=entry.redirects + 1, has_turn=was_counted)
+            following = following._replace(
+                redirects=entry.redirects + 1,
+                has_turn=was_counted,
+                referer_header=entry.referer_header and referer_for(entry.referer_header, target),
+            )
             self._frontier.add([following])
         return True
 

@@ -13,6 +13,7 @@ from mhs.errors import TransferError
 from mhs.http import urls
 from mhs.text import redact
 
+_NOT_DEAD = ("robots", "conversion")  # a page that can't be parsed is reported as unread
 _CACHED_URLS = 20_000
 _CACHED_ANCHOR_SETS = 1000
 _ROUTES = ("!", "/")  # such a fragment is for a script, and names no element
@@ -58,6 +59,10 @@ class Findings:
         query = "INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?, ?)"
         self._database.execute(query, (*values, record.message))
 
+    def is_success(self, url: str) -> bool:
+        query = "SELECT 1 FROM answers WHERE url = ? AND error IS NULL"
+        return bool(self._database.execute(query, (url,)).fetchone())
+
     def is_plain_success(self, url: str) -> bool:
         query = "SELECT 1 FROM answers WHERE url = ? AND error IS NULL AND location IS NULL"
         return bool(self._database.execute(query, (url,)).fetchone())
@@ -66,7 +71,7 @@ class Findings:
 
     def judge_start(self, url: str) -> None:
         """One that robots.txt forbids counts as dead, or a check of nothing would pass."""
-        if end := self._find_end(url, excused=()):
+        if end := self._find_end(url, excused=("conversion",)):
             self._add_dead(url, "", end.cause)
 
     def judge_page(self, page: StoredLinks, wanted: Callable[[str], bool], fragments: bool) -> None:
@@ -96,7 +101,7 @@ class Findings:
             values = redact(url).encode(errors="replace").decode(), page, *cause
             self._database.execute("INSERT OR IGNORE INTO dead VALUES (?, ?, ?, ?, ?)", values)
 
-    def _find_end(self, link: str, excused: Collection[str] = ("robots",)) -> _End | None:
+    def _find_end(self, link: str, excused: Collection[str] = _NOT_DEAD) -> _End | None:
         """None if it, or a redirect's target, wasn't checked."""
         try:
             first = url = urls.parse(link)[0]

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 from mhs.bulk.scratch import scratch_database
 
 _WAITING, _TAKEN, _LEFT_OUT = 0, 1, 2
-_COLUMNS = "url, role, depth, referrer, redirects, has_turn"
+_COLUMNS = "url, role, depth, referrer, redirects, has_turn, referer_header, is_suspect"
 # A URL that is met again keeps its place, unless it has yet to be taken and has a better claim now.
 _ADD = f"""
-    INSERT INTO urls VALUES (?, ?, ?, ?, ?, ?, {_WAITING}, NULL) ON CONFLICT (url) DO UPDATE
+    INSERT INTO urls VALUES (?, ?, ?, ?, ?, ?, ?, ?, {_WAITING}, NULL) ON CONFLICT (url) DO UPDATE
     SET role = max(role, excluded.role), depth = min(depth, excluded.depth),
         referrer = excluded.referrer, redirects = excluded.redirects,
+        referer_header = excluded.referer_header, is_suspect = excluded.is_suspect,
         has_turn = max(has_turn, excluded.has_turn), state = {_WAITING}
     WHERE state != {_TAKEN}
         AND (excluded.role > role OR excluded.depth < depth OR excluded.has_turn > has_turn)
@@ -41,13 +42,14 @@ class FrontierEntry(NamedTuple):
     referrer: str | None = None
     redirects: int = 0  # in a row, which led here
     has_turn: bool = False  # a page that counted toward --max-pages has redirected here
+    referer_header: str | None = None
+    is_suspect: bool = False  # it may well come from a wrong relative link; see bounds.py
 
 
 class Frontier:
     def __init__(self) -> None:
         self._database = scratch_database(
-            "urls (url PRIMARY KEY, role, depth, referrer, redirects, has_turn, state, reason)"
-            " WITHOUT ROWID",
+            f"urls ({_COLUMNS}, state, reason, PRIMARY KEY (url)) WITHOUT ROWID",
             "redirects (url PRIMARY KEY, target) WITHOUT ROWID",
         )
         self._database.execute(f"CREATE INDEX queue ON urls (depth, url) WHERE state = {_WAITING}")
@@ -79,10 +81,12 @@ class Frontier:
         row = self._database.execute("SELECT role FROM urls WHERE url = ?", (url,)).fetchone()
         return Role(row[0]) if row else None
 
-    def put_back(self, url: str, role: Role) -> None:
-        """Let a URL that was taken have another turn."""
+    def put_back(self, url: str, role: Role) -> bool:
+        """Let a URL that was taken have another turn. False if it was waiting for one already."""
+        state = self._database.execute("SELECT state FROM urls WHERE url = ?", (url,)).fetchone()[0]
         query = f"UPDATE urls SET state = {_WAITING}, role = ? WHERE url = ?"
         self._database.execute(query, (role, url))
+        return bool(state != _WAITING)
 
     def leave_out(self, url: str, reason: str) -> None:
         query = f"UPDATE urls SET state = {_LEFT_OUT}, reason = ? WHERE url = ?"
@@ -107,5 +111,5 @@ class Frontier:
 
 
 def _entry(row: Any) -> FrontierEntry:
-    url, role, depth, referrer, redirects, has_turn = row
-    return FrontierEntry(url, Role(role), depth, referrer, redirects, bool(has_turn))
+    url, role, *rest = row
+    return FrontierEntry(url, Role(role), *rest)

@@ -14,11 +14,18 @@ import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mhs.bulk.model import FolderError, Found, FoundLink
 
 _VERSION = 1
+# Fields of Found that are stored only where they have another value than this.
+_RARE_KEYS: dict[str, Any] = {
+    "problem": "",
+    "is_read": True,
+    "referrer_policy": "",
+    "without_referrer": [],
+}
 _QUICKEST = 1  # level of compression
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -90,10 +97,14 @@ def _packed(found: Found) -> bytes:
         "malformed": found.malformed,
         "stylesheet": found.is_stylesheet,
     }
+    for key, usual in _RARE_KEYS.items():
+        if (own := getattr(found, key)) != usual:
+            value[key] = own
     return zlib.compress(_encode(value).encode(), _QUICKEST)
 
 
 def _unpacked(data: bytes) -> Found:
     value = json.loads(zlib.decompress(data))
     links = list(map(FoundLink._make, value["links"]))
-    return Found(links, value["anchors"], value["malformed"], value["stylesheet"])
+    rare = {key: value.get(key, usual) for key, usual in _RARE_KEYS.items()}
+    return Found(links, value["anchors"], value["malformed"], value["stylesheet"], **rare)
