@@ -28,6 +28,7 @@ http {{
         text/html html; text/css css; text/javascript js; text/plain txt py; image/png png;
         image/svg+xml svg; application/xml xml; application/gzip gz;
     }}
+    gzip_static on;
     keepalive_requests {requests};
     open_file_cache max={open_files};
     client_body_temp_path temp;

@@ -2,12 +2,16 @@
 
 import json
 import re
+import sys
+import types
 
 import pytest
 
 import mhs
+from mhs.bulk.formats import FORMATS
 from mhs.errors import FAILURES
 from mhs.request import OPTION_NAMES, request_from_json
+from tests.bulk.conftest import run_here
 from tests.support import ROOT, free_port
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "benchmarks/README.md"]
@@ -93,3 +97,16 @@ def test_the_readme_exchange_is_real(line, origin):
         request, *reply = exchange.splitlines()
         line.send(request)
         assert [line.line() for _ in reply] == reply
+
+
+def test_the_example_format_is_one_file_and_one_row(origin, tmp_path, monkeypatch):
+    [code] = [x for x in blocks("docs/architecture.md", "python") if "TitleFormat" in x]
+    module = types.ModuleType("mhs.bulk.formats.titles")
+    exec(code, vars(module))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setitem(FORMATS, "titles", "TitleFormat")
+    url = origin.page("/a.html", "<title>Hello</title>text", headers={"Content-Type": "text/html"})
+    for _ in range(2):
+        assert run_here("fetch", url, "-o", tmp_path, "--format=titles")[0] == 0
+    assert [file.read_text() for file in tmp_path.glob("*/a.html.txt")] == ["Hello"]
+    assert len(origin.requests) == 1

@@ -47,7 +47,7 @@ class Ledger:
         size = self.storage.size_of(record.path or "")
         if size is not None and (end := record.shard_end):
             return size >= end
-        return size == (record.size if record.markdown_size is None else record.markdown_size)
+        return size == record.size_on_disk
 
 
 def agrees(record: Record, checksum: str | None) -> bool:

@@ -41,6 +41,7 @@ class Record(Struct, omit_defaults=True, gc=False):
     offset: int | None = None
     length: int | None = None
     markdown_size: int | None = None
+    file_size: int | None = None  # of a file of its own, where that isn't the body
     # Set by the source:
     columns: dict[str, Any] | None = None
     condition: str | None = None
@@ -57,6 +58,11 @@ class Record(Struct, omit_defaults=True, gc=False):
         if self.offset is not None:
             return "webdataset" if self.path.endswith(".tar") else "warc"
         return "files" if self.markdown_size is None else "markdown"
+
+    @property
+    def size_on_disk(self) -> int | None:
+        """That of its file, if the file is its own."""
+        return next((n for n in (self.file_size, self.markdown_size) if n is not None), self.size)
 
     @property
     def shard_end(self) -> int | None:

@@ -42,7 +42,7 @@ class Pipeline:
         self.format = format_class(settings.output)(settings, storage) if stores else None
         self.fatal: FolderError | None = None  # why the whole run must stop
         self.ends: list[Outcome | Again] = []  # until `collect` gives them
-        self._folder = settings.folder
+        self._folder, self._format_name = settings.folder, settings.output
         headers = {name.lower(): value for name, value in header_pairs(settings.options)}
         self._token = product_token(headers.get("user-agent", "mhs"))
         self._writer = storage.file_writer()
@@ -144,9 +144,13 @@ class Pipeline:
         outcome = Outcome(record, found, None if step.is_to_store else item.stored)
         if body.file:
             task.release()
+        if step.is_to_store and record.stored_as != self._format_name:
+            record.format = self._format_name
         if data is None:
             self.ends.append(outcome)
         else:
+            if len(data) != record.size_on_disk:
+                record.file_size = len(data)
             self._writer.add(record.path or "", data, (item, outcome))
 
     def _await(
