@@ -37,16 +37,17 @@ def encode_fields(option: str, fields: Fields) -> str:
         ) from None
 
 
-def _plain(option: str, value: object) -> object:
-    """`value`, if `str` gives its content. Of a file or a container, it gives a description."""
-    if isinstance(value, str | bytes | Number):
+def _plain(option: str, value: object) -> str | bytes:
+    """Of a file or a container, `str` would give a description instead of the content."""
+    if isinstance(value, str | bytes):
         return value
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
-    has_own_text = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
+    kinds = type(value).__mro__[:-1]  # all but `object`
+    has_own_text = isinstance(value, Number) or any("__str__" in vars(kind) for kind in kinds)
     if not has_own_text or isinstance(value, Iterable) or hasattr(value, "read"):
         raise _not_plain(option, value)
-    return value
+    return str(value)
 
 
 def _not_plain(option: str, value: object) -> RequestError:

@@ -29,6 +29,7 @@ OnProgress = Callable[[Any, Progress], None]
 
 _PROGRESS_EVERY = 0.25
 _WITH_COOKIES = Options(cookies=True)
+_PUBLIC_ONLY = Options(egress="public")
 _LARGEST_KEPT_PLAN = 32 * 1024
 
 
@@ -69,6 +70,7 @@ class Channel:
         self._options = NO_OPTIONS
         self._jar = CookieJar()
         self._cookie_default = NO_OPTIONS
+        self._public_only = False
         self._on_cookie: Callable[[Cookie], None] | None = None
         self._on_trace: OnTrace | None = None
         self._plan = self._make_plan(NO_OPTIONS)
@@ -115,6 +117,8 @@ class Channel:
 
     def _make_plan(self, options: Options) -> Plan:
         engine, options = self._engine, with_defaults(options, self._cookie_default)
+        if self._public_only:
+            options = with_defaults(_PUBLIC_ONLY, options)
         plan = make_plan(options, engine.config, engine.rule_book, self._jar, self._on_trace)
         if plan.request.jar:
             self._jar.on_stored = self._cookies_stored
@@ -231,6 +235,12 @@ class Channel:
 
 class OwnedChannel(Channel):
     """A channel as the server sees it. A frontend gets to use only what Channel has."""
+
+    def set_public_only(self, public_only: bool) -> None:
+        """Hold later transfers to `egress = public`, whatever their options say."""
+        if public_only != self._public_only:
+            self._public_only = public_only
+            self._options, self._plan = NO_OPTIONS, self._make_plan(NO_OPTIONS)
 
     @property
     def queue(self) -> ClientQueue:

@@ -252,6 +252,8 @@ _BROWSER = {"HTTP_USER_AGENT": "Mozilla/5.0", "HTTP_ACCEPT_LANGUAGE": "en"}
         (_TOKEN, {"HTTP_AUTHORIZATION": "Bearer s\xe9cret"}, 401),
         (_TOKEN, {"REMOTE_ADDR": "", "HTTP_HOST": "mhs.test", **BEARER}, 200),
         (_TRUSTED, {}, 403),
+        ({}, {"HTTP_VIA": "1.1 proxy"}, 403),
+        ({"trusted_networks": "127.0.0.0/8"}, {"HTTP_X_FORWARDED_FOR": "192.0.2.1"}, 401),
         (_TRUSTED, {"HTTP_X_FORWARDED_FOR": "192.0.2.1"}, 403),
         (_TRUSTED, {"REMOTE_ADDR": "192.0.2.1", "HTTP_HOST": "mhs.test"}, 200),
         (_TRUSTED | _TOKEN, {"REMOTE_ADDR": "192.0.2.1"}, 200),

@@ -13,6 +13,7 @@ from time import monotonic
 import h11
 
 from mhs.frontend import Connection, Server, Timer, Transport
+from mhs_frontends.forwarding import is_forwarded
 from mhs_frontends.http import checks
 from mhs_frontends.http.endpoints import Endpoint, find_endpoint
 from mhs_frontends.http.reply import HttpReply, Refusal
@@ -30,6 +31,7 @@ class HttpConnection(Connection):
         super().__init__(transport)
         self._limits = server.limits
         self._settings = settings
+        self._has_token = bool(server.settings.token)
         self._names = (server.settings.host, *settings.allowed_hosts)
         self._http = h11.Connection(h11.SERVER, server.limits.max_header)
         self._expires = monotonic() + settings.connection_life
@@ -118,7 +120,10 @@ class HttpConnection(Connection):
         checks.check_host(fields, self._names)
         token = checks.token_of(fields)
         self._endpoint = endpoint = find_endpoint(request.method, path)
-        if not self.transport.authorise(token) and not endpoint.public:
+        forwarded = is_forwarded(name.decode("latin-1") for name in fields)
+        if not self.transport.authorise(token, forwarded) and not endpoint.public:
+            if not self._has_token:
+                raise Refusal(401, "a request that a proxy has forwarded needs a token in [server]")
             advice = "this server has a token: send the header Authorization: Bearer TOKEN"
             raise Refusal(401, "wrong token" if token else advice)
         if request.method == b"POST":

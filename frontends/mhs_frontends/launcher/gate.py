@@ -12,10 +12,9 @@ from urllib.parse import urlsplit
 
 from mhs.config import ServerSettings
 from mhs.net.access import Address, address_of, is_token, is_trusted
+from mhs_frontends.forwarding import is_forwarded
 
 Environ = Mapping[str, Any]
-
-_FORWARDED = ("HTTP_FORWARDED", "HTTP_X_FORWARDED_FOR", "HTTP_X_REAL_IP")
 
 
 def refusal(server: ServerSettings, environ: Environ) -> tuple[HTTPStatus, str] | None:
@@ -25,14 +24,17 @@ def refusal(server: ServerSettings, environ: Environ) -> tuple[HTTPStatus, str] 
         return None
     peer = _address(environ.get("REMOTE_ADDR", ""))
     local = peer is not None and peer.is_loopback
+    forwarded = is_forwarded(key[len("HTTP_") :] for key in environ if key.startswith("HTTP_"))
     if not (server.token or server.trusted_networks):
         # The web server may listen anywhere, so here the caller's address has to be checked.
-        if not local or any(name in environ for name in _FORWARDED):
+        if not local or forwarded:
             return HTTPStatus.FORBIDDEN, "beyond loopback, set a token or trusted_networks"
     elif peer is None or not is_trusted(server, str(peer)):
         if server.token:
             return HTTPStatus.UNAUTHORIZED, "send the header 'Authorization: Bearer TOKEN'"
         return HTTPStatus.FORBIDDEN, f"{peer or 'the caller'} is not in trusted_networks"
+    elif local and forwarded:  # it is the proxy that is trusted, and not its callers
+        return HTTPStatus.UNAUTHORIZED, "a request that a proxy has forwarded needs the token"
     if _is_from_a_page(environ):
         return HTTPStatus.FORBIDDEN, "a web page may not call the launcher"
     if local and not _is_this_machine(environ.get("HTTP_HOST", "localhost"), server):

@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from time import monotonic
+from typing import Any
 
 from mhs.engine.channel import Channel, OwnedChannel
 from mhs.engine.engine import Engine
@@ -20,7 +21,7 @@ from mhs.net.access import is_token, is_trusted
 from mhs.net.backlog import Steps
 from mhs.net.loop import Timer
 from mhs.net.sockets import BufferedSocket
-from mhs.server.instance.status import OnSilence, OnStatus, StatusQuery
+from mhs.server.instance.status import OnSilence, OnStatus, StatusQuery, without_paths
 
 log = logging.getLogger("mhs")
 
@@ -43,6 +44,7 @@ class ClientSocket(BufferedSocket):
         self._channel.queue.identity = Identity(address=peer)
         self.channel: Channel = self._channel
         self.authorised = is_trusted(engine.config.server, peer)
+        self._is_operator = False  # whether it has sent the server's token
         self._config = engine.config
         self._on_gone = on_gone
         self._status = status
@@ -69,10 +71,15 @@ class ClientSocket(BufferedSocket):
         except Exception as error:
             self._fail(error)
 
-    def authorise(self, token: str) -> bool:
-        """Check a token. Where the server has none, any will do."""
+    def authorise(self, token: str, forwarded: bool = False) -> bool:
+        """Check a token. Where the server has none, any will do.
+
+        A `forwarded` caller has come through a proxy, so its address counts for nothing.
+        """
         settings = self._config.server
-        self.authorised = is_token(settings, token) or is_trusted(settings, self.peer)
+        self._is_operator = is_token(settings, token)
+        self.authorised = self._is_operator or (not forwarded and is_trusted(settings, self.peer))
+        self._channel.set_public_only(forwarded and self._config.engine.egress == "auto")
         return self.authorised
 
     def call_later(self, delay: float, callback: Callable[[], None]) -> Timer:
@@ -110,7 +117,10 @@ class ClientSocket(BufferedSocket):
 
     def status(self, callback: OnStatus, on_silence: OnSilence | None = None) -> None:
         guarded = partial(self._call, on_silence) if on_silence else None
-        self._status.ask(partial(self._call, callback), guarded)
+        self._status.ask(partial(self._show_status, callback), guarded)
+
+    def _show_status(self, callback: OnStatus, status: dict[str, Any]) -> None:
+        self._call(callback, status if self._is_operator else without_paths(status))
 
     @property
     def owned_channel(self) -> OwnedChannel:

@@ -131,7 +131,8 @@ def test_no_secret_comes_back(make_api, origin):
 
 
 def test_behind_the_manuals_proxy(make_api, make_nginx, origin, tmp_path):
-    api, gate = make_api(http={"allowed_hosts": "mhs.test"}, server={"token": TOKEN}), origin.gate()
+    api = make_api({"allowed_hosts": "mhs.test"}, {"token": TOKEN}, engine={"egress": "any"})
+    gate = origin.gate()
     manual = (ROOT / "docs/http.md").read_text(encoding="utf-8")
     location = re.search(r"```nginx\n(.*?)```", manual, re.S)[1].replace("2002", str(api.port))
     api.port = make_nginx(tmp_path, location).port
@@ -141,3 +142,41 @@ def test_behind_the_manuals_proxy(make_api, make_nginx, origin, tmp_path):
         gate.wait()
     gate.wait_for_hangup()
     assert api.ask("/mhs/", headers={"Host": "other.test"}).status == 403
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["X-Forwarded-For", "Forwarded", "X-Real-IP", "X-Forwarded-Host", "Via", "CF-Connecting-IP"],
+)
+def test_a_forwarded_caller_is_not_a_local_one(api, origin, header):
+    answer = api.ask("/v1/fetch", {"urls": [origin.url()]}, {header: "127.0.0.1"})
+    assert (answer.status, origin.requests) == (401, [])
+    statuses = [api.ask(path, headers={header: "a"}).status for path in ("/healthz", *PRIVATE)]
+    assert statuses == [200, 401, 401, 401]
+
+
+@pytest.mark.parametrize(("egress", "error"), [("auto", "blocked"), ("any", None)])
+def test_a_forwarded_caller_with_the_token_reaches_public_addresses(
+    make_api, origin, egress, error
+):
+    server = {"token": TOKEN, "trusted_networks": "127.0.0.0/8"}
+    api, mark = make_api(server=server, engine={"egress": egress}), {"X-Forwarded-For": "a"}
+    assert api.ask("/v1/status", headers=mark | {"Authorization": None}).status == 401
+    with api.connect() as connection:  # a proxy carries many callers on one
+        for url in origin.url(), {"url": origin.url(), "egress": "any"}:
+            for path in "/v1/fetch", "/v1/first":
+                assert api.fetch(url, on=connection)[0]["ok"]
+                answer = api.ask(path, {"urls": [url]}, mark, on=connection)
+                assert json.loads(answer.body)["error"] == error
+
+
+def test_only_the_operator_sees_paths(make_api, origin):
+    api, gate = make_api(server={"token": TOKEN, "trusted_networks": "127.0.0.0/8"}), origin.gate()
+    api.fetch(origin.url("/bot1:SECRET/send"), "bot1:SECRET/send", origin.url("") + "\\SECRET")
+    with api.open("/v1/fetch", {"urls": [origin.route("/SECRET", gate.hold)]}):
+        gate.wait()
+        assert json.dumps(api.status()).count("SECRET") == 4
+        for token in None, "Bearer wrong":
+            shown = [api.ask(path, headers={"Authorization": token}) for path in ("/", *PRIVATE)]
+            assert not any(b"SECRET" in answer.body for answer in shown)
+            assert [row["url"] for row in shown[1].json["transfers"]] == [origin.url("/") + "…"]

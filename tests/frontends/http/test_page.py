@@ -31,7 +31,9 @@ def page(browser):
 
 
 def test_the_page_shows_the_server_live(make_api, origin, page):
-    api, gate = make_api(scheduler={"load": 2, "instance_max": 1}), origin.gate(1000, after=250)
+    api = make_api(server={"token": TOKEN}, scheduler={"load": 2, "instance_max": 1})
+    gate = origin.gate(1000, after=250)
+    page.set_extra_http_headers(api.headers)  # only the operator sees paths
     address, requests, problems = f"http://127.0.0.1:{api.port}/", [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: problems.append(message.text))

@@ -32,7 +32,7 @@ def test_figures_cover_all_instances_and_frontends(make_api, origin):
     wait_for(lambda: [t["received"] for t in api.status()["transfers"]] == [400, 400])
     status, seen = api.status(), metrics(api)
     assert [instance["running"] for instance in status["instances"]] == [1, 1]
-    assert [error["url"] for error in status["errors"]] == [origin.url("/status/404")]
+    assert [error["url"] for error in status["errors"]] == [origin.url("/") + "…"]
     assert all(name.startswith("mhs_") for name, *_ in seen)
     assert seen[SUCCEEDED] == seen["mhs_failures_total", "http_status"] == 1
     assert seen["mhs_instances", "serving"] == seen[("mhs_running_transfers",)] == 2
