@@ -48,6 +48,14 @@ def redact(url: str) -> str:
     return f"{url[:start]}{login + colon if password else ''}***{url[end:]}"
 
 
+def size_text(size: float) -> str:
+    for unit in "B", "kB", "MB", "GB":
+        if size < 999.5:  # three digits at most, after rounding
+            return f"{size:.0f} {unit}" if unit == "B" or size >= 99.95 else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown `word`: the nearest known one, if any is near."""
     import difflib

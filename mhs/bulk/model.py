@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from mhs.bulk.body_bound import FOR_A_LIST, BodyBound
 from mhs.bulk.record import Record, failure
 from mhs.client.choice import EngineChoice
 from mhs.errors import Error
@@ -33,6 +34,7 @@ class Settings(NamedTuple):
     rate: float = 0
     split: int = 1  # calls at once for one file
     refresh: bool = False
+    body_bound: BodyBound = FOR_A_LIST
     max_wait: float = 0  # seconds for which a host that answers only 429 is asked again
     options: Options = NO_OPTIONS
     engine: EngineChoice = EngineChoice()
@@ -88,7 +90,6 @@ class WorkItem(NamedTuple):
     find: Find = Find.NOTHING
     foreign: bool = False  # whether its origin must not see the secrets among the run's headers
     browser_headers: tuple[tuple[str, str], ...] = ()  # sent unless the user gives others
-    retries_used: int = 0  # in earlier calls
     head_refused: bool = False  # so that a check of the link takes GET
 
 

@@ -34,6 +34,7 @@ class Record(Struct, omit_defaults=True, gc=False):
     served_by: list[str] | None = None
     checksum: str | None = None
     etag: str | None = None
+    etag_encoding: str | None = None
     last_modified: str | None = None
     refresh_failure: RefreshFailure | None = None
     # Set by the format:

@@ -5,11 +5,10 @@ import os
 
 from mhs.cache import space
 from mhs.cache.folder import Folder
-from mhs.cli.progress import size_text
 from mhs.config.file import load_config
 from mhs.errors import ConfigError, Error, RequestError, TransferError
 from mhs.http import urls
-from mhs.text import one_line, redact
+from mhs.text import one_line, redact, size_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,6 +4,7 @@ import argparse
 import os
 from contextlib import ExitStack, suppress
 
+from mhs.bulk.body_bound import FOR_A_LIST
 from mhs.cli.common import typed
 from mhs.cli.lists import add_list_arguments, open_lists
 from mhs.cli.run_arguments import (
@@ -12,7 +13,7 @@ from mhs.cli.run_arguments import (
     add_storing_arguments,
     settings_from,
 )
-from mhs.client.download import MOST_SPLIT
+from mhs.download import MOST_SPLIT
 from mhs.errors import ConfigError
 from mhs.text import one_line, redact
 
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     from mhs.bulk.sources.url_list import UrlList
     from mhs.cli.running import Command
 
-    settings = settings_from(args, args.output, "none" if args.no_body else args.format)
+    settings = settings_from(args, args.output, "none" if args.no_body else args.format, FOR_A_LIST)
     settings = settings._replace(split=args.split)
     _check(args)
     command = Command(args)

@@ -14,7 +14,7 @@ from mhs.cli.transfer_flags import (
     engine_from,
 )
 from mhs.client.blocking_calls import BlockingCalls
-from mhs.client.download.sink import OpenFile
+from mhs.download.sink import OpenFile
 from mhs.text import one_line
 
 

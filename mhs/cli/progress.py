@@ -10,19 +10,11 @@ from mhs.bulk.model import Running
 from mhs.bulk.names import MANIFEST
 from mhs.bulk.sources.lists.list_file import ListFile
 from mhs.bulk.stats import RunStats
-from mhs.text import one_line
+from mhs.text import one_line, size_text
 
 _DELAY = 0.5  # a run that is over by then never pays for importing rich
 _SPAN = 5.0  # seconds over which rates are taken
 _SHOWN = 5
-
-
-def size_text(size: float) -> str:
-    for unit in "B", "kB", "MB", "GB":
-        if size < 999.5:  # three digits at most, after rounding
-            return f"{size:.0f} {unit}" if unit == "B" or size >= 99.95 else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:.1f} TB"
 
 
 def time_text(seconds: float) -> str:

@@ -5,6 +5,7 @@ import os
 from typing import TYPE_CHECKING
 
 from mhs import settings as read
+from mhs.bulk.body_bound import FOR_A_SITE, BodyBound
 from mhs.bulk.formats import FORMATS, format_class
 from mhs.cli.common import typed
 from mhs.cli.transfer_flags import (
@@ -15,13 +16,10 @@ from mhs.cli.transfer_flags import (
     options_from,
 )
 from mhs.errors import ConfigError
-from mhs.request import UNLESS_ARCHIVE, Options, with_defaults
+from mhs.request import FOR_A_FILE, with_defaults
 
 if TYPE_CHECKING:
     from mhs.bulk.model import Settings
-
-# A body that is compressed on the way can't be continued by Range.
-_FOR_FILES = Options(decode=UNLESS_ARCHIVE, headers={"Accept-Encoding": "identity"})
 
 
 def add_storing_arguments(add: AddArgument) -> None:
@@ -77,7 +75,9 @@ def add_run_arguments(
     where.add_argument("--dask", metavar="ADDRESS", help="use the Dask cluster with this scheduler")
 
 
-def settings_from(args: argparse.Namespace, folder: str, output: str) -> "Settings":
+def settings_from(
+    args: argparse.Namespace, folder: str, output: str, bound: BodyBound = FOR_A_SITE
+) -> "Settings":
     from mhs.bulk.model import Settings
 
     if folder in ("", "-"):
@@ -102,7 +102,10 @@ def settings_from(args: argparse.Namespace, folder: str, output: str) -> "Settin
         per_host=args.per_host,
         rate=args.rate,
         refresh=args.refresh,
-        options=with_defaults(options_from(args), _FOR_FILES),
+        body_bound=BodyBound(
+            bound.size if args.max_size is None else 0, bound.seconds if args.timeout != 0 else 0
+        ),
+        options=with_defaults(options_from(args), FOR_A_FILE),
         engine=engine_from(args),
     )
 

@@ -10,6 +10,6 @@ queue, cookies         the parts of `queue` and of the cookie methods that both 
 driver                 runs a back end for any number of threads
 blocking_calls         calls on a driver, for `blocking` and for the commands
 handshake, connection  how `remote` reaches an instance, and talks to it
-download/              writing a body to a file, and continuing one
+download               the method `download`, in steps that either front runs
 admin                  reading the admin port
 """

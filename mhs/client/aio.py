@@ -19,14 +19,13 @@ from mhs.client.arguments import Arguments, check_concurrency
 from mhs.client.buffered import StreamedCall
 from mhs.client.calls import Backend, Call, Calls, closed_error
 from mhs.client.cookies import SessionCookies, check_cookies
-from mhs.client.download.destination import Destination
-from mhs.client.download.in_asyncio import run_job
-from mhs.client.download.job import Sources, make_job
+from mhs.client.download import DownloadJob, Sources
 from mhs.client.handshake import find_target
 from mhs.client.queue import QueueBase
 from mhs.client.remote import Remote
 from mhs.client.reply import LineCutter, ReplyBase
 from mhs.cookies import Cookie
+from mhs.download import Destination
 from mhs.http.cookie_file import Path, read_cookies, write_cookies
 from mhs.request import Options, Request
 from mhs.result import Progress, Result
@@ -287,8 +286,8 @@ class Client:
         With `split`, up to that many ranges come at once, and an interrupted download resumes.
         """
         with _AsyncCalls(self._driver) as calls:
-            job = make_job(url, destination, progress, sha256, split, Arguments(options), calls)
-            return await run_job(job, partial(calls.wait, job.proceed))
+            job = DownloadJob(url, destination, progress, sha256, split, Arguments(options), calls)
+            return await job.run_in_asyncio(partial(calls.wait, job.proceed))
 
     async def cookies(self) -> list[Cookie]:
         """The session's cookies, oldest first."""

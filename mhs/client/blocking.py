@@ -13,12 +13,12 @@ from mhs.client.blocking_calls import BlockingCalls
 from mhs.client.buffered import StreamedCall
 from mhs.client.calls import Calls
 from mhs.client.cookies import check_cookies
-from mhs.client.download.destination import Destination
-from mhs.client.download.job import Sources, make_job
+from mhs.client.download import DownloadJob, Sources
 from mhs.client.driver import Driver, embedded_driver, server_driver
 from mhs.client.queue import QueueBase
 from mhs.client.reply import LineCutter, ReplyBase
 from mhs.cookies import Cookie
+from mhs.download import Destination
 from mhs.http.cookie_file import Path, read_cookies, write_cookies
 from mhs.request import Options, Request
 from mhs.result import Progress, Result
@@ -177,7 +177,9 @@ class Client:
         With `split`, up to that many ranges come at once, and an interrupted download resumes.
         """
         calls = BlockingCalls(self._driver)
-        job = make_job(url, destination, progress, sha256, split, Arguments(options), calls.calls)
+        job = DownloadJob(
+            url, destination, progress, sha256, split, Arguments(options), calls.calls
+        )
         with closing(job), calls:
             while True:
                 job.work()

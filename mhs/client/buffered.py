@@ -55,7 +55,7 @@ class BufferedCall(Call):
             calls.start(self)
         elif self.events and self._may_be_read():
             calls.notify()  # they came after the reader had looked
-        elif self in calls.pending and self._taken - self._granted >= self.window // 4:
+        elif self in calls.pending and 0 < self.window // 4 <= self._taken - self._granted:
             calls.backend.grant(self, self._taken - self._granted)
             self._granted = self._taken
 
@@ -66,6 +66,7 @@ class BufferedCall(Call):
 
     def begin(self, head: Result) -> None:
         self._begun = True
+        self.unseen_progress.clear()  # it is about the time before this head
         self.events.append(head)
         self.calls.notify()
 
@@ -97,6 +98,44 @@ class BufferedCall(Call):
                 self.events.append(result)  # all of the body came with the result
             if result.body:
                 self.events.append(result.body)
+
+
+class DownloadCalls:
+    """The requests of one download, which may decide on them in any thread."""
+
+    def __init__(self, calls: Calls, begun: BufferedCall | None = None) -> None:
+        self._calls = calls
+        self._running = [begun] if begun else []
+        self._cancelled: list[BufferedCall] = []
+
+    def start(self, url: str, options: Options) -> BufferedCall:
+        # A stalled request has no other news than its progress, and must be noticed all the same.
+        call = BufferedCall(self._calls, url, options, None, lambda _: None)
+        self._running = [
+            *(each for each in self._running if each.events or not each.finished),
+            call,
+        ]
+        return call
+
+    def cancel(self, call: BufferedCall) -> None:
+        self._running = [each for each in self._running if each is not call]
+        self._cancelled.append(call)
+
+    def proceed(self, calls: Calls) -> None:
+        """Call inside the back end before each wait. It starts and cancels them."""
+        self._end_cancelled(calls)
+        for call in self._running:
+            call.proceed(calls)
+
+    def close(self, calls: Calls) -> None:
+        """Cancel them all, inside the back end."""
+        self._cancelled += self._running
+        self._end_cancelled(calls)
+
+    def _end_cancelled(self, calls: Calls) -> None:
+        while self._cancelled:
+            if (call := self._cancelled.pop()) in calls.pending:
+                call.fail("cancelled", "the response is no longer needed")
 
 
 class StreamedCall(BufferedCall):

@@ -26,7 +26,6 @@ _PACKED = {
 }
 _PACKED_PAGE = re.compile(r"\.html?\.\w+$")
 _FILE_NAME = re.compile(r'filename\*?\s*=\s*(?:"([^"]*)|([^;\s]*))', re.I)
-_CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19}|\*)")
 
 
 def to_undo(decode: Decode, head: bytes, urls: Iterable[str]) -> list[bytes]:
@@ -45,12 +44,12 @@ def to_undo(decode: Decode, head: bytes, urls: Iterable[str]) -> list[bytes]:
 
 def _is_piece_of_coded_body(headers: Headers) -> bool:
     """A range counts coded bytes, and a piece of those can't be decoded."""
-    span = _CONTENT_RANGE.fullmatch(headers.get("content-range", ""))
+    span = heads.content_range(headers.get("content-range", ""))
     if not span:
         return True  # several pieces
-    length = str(int(span[2]) - int(span[1]) + 1)
+    length = span.end - span.start
     # With any other length, the server has cut first and compressed afterwards.
-    return length != span[3] and length == headers.get("content-length")
+    return length != span.size and str(length) == headers.get("content-length")
 
 
 def _is_archive(coding: bytes, headers: Headers, urls: Iterable[str]) -> bool:

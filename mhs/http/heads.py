@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import MutableSequence
+from typing import NamedTuple
 from urllib.parse import quote_from_bytes
 
 from mhs.http.hops import HopFailure
@@ -20,8 +21,37 @@ _LOCATION = re.compile(rb"\nlocation:([^\n]*)", re.I)
 _ENCODINGS = re.compile(rb"\ncontent-encoding:([^\n]*)", re.I)
 # With those that mhs can't undo: such a body is refused, not passed off as the page.
 _CODINGS = frozenset(b"gzip x-gzip deflate br zstd compress x-compress dcb dcz".split())
+_CONTENT_RANGE = re.compile(r"bytes (\d{1,18})-(\d{1,18})/(\d{1,18}|\*)", re.ASCII | re.I)
 _LONGEST_LINE = 100 * 1024  # as in libcurl
 _ASCII = bytes(range(128))
+
+
+class ContentRange(NamedTuple):
+    start: int
+    end: int  # one past the last byte
+    size: int | None  # of the whole, if the server knows it
+
+
+def content_range(value: str) -> ContentRange | None:
+    """The value of a Content-Range header. None unless it is one valid range of bytes."""
+    match = _CONTENT_RANGE.fullmatch(value)
+    if not match:
+        return None
+    start, end = int(match[1]), int(match[2]) + 1
+    size = None if match[3] == "*" else int(match[3])
+    return ContentRange(start, end, size) if start < end and (size is None or end <= size) else None
+
+
+def without(head: bytes, *names: str) -> bytes:
+    """`head` without the headers of these names, which are in lower case."""
+    starts = tuple(f"{name}:".encode() for name in names)
+    kept = [line for line in head.rstrip().splitlines() if not line.lower().startswith(starts)]
+    return b"\r\n".join([*kept, b"", b""])
+
+
+def with_field(head: bytes, line: bytes) -> bytes:
+    """`head` with one more header."""
+    return b"\r\n".join([head.rstrip(), line, b"", b""])
 
 
 def last_head(block: bytes) -> bytes:

@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from mhs.client.download.mirrors import MirroredFile
+from mhs.client.buffered import DownloadCalls
+from mhs.download.download import Download
 from tests.bulk.test_fetch_webdataset import bodies
 from tests.bulk.test_resume import File
 from tests.bulk.test_warc import archived
@@ -71,10 +72,10 @@ def test_ranges_keep_to_the_limits(fetch, origin, where, limit):
     assert fetch.bodies == {gate.url: gate.body}
 
 
-def test_mirrors_keep_to_the_rate_of_a_host(fetch, origin, server):
+def test_mirrors_keep_to_the_rate_of_a_host(fetch, origin):
     lines = [{"first": [origin.url(f"/status/404?{n}"), origin.url("/bytes/5")]} for n in range(3)]
     began = time.monotonic()
-    fetch.here(*fetch.list(lines), "--rate=10", "--server", f"127.0.0.1:{server.user_port}")
+    fetch.here(*fetch.list(lines), "--rate=10")
     assert len(origin.requests) == 6 and time.monotonic() - began >= 0.5
 
 
@@ -138,9 +139,9 @@ def test_a_refresh_asks_the_mirrors(fetch, origin):
     assert fetch.body(gone) == versions[-1] and "refresh_failure" in fetch.manifest[gone]
 
 
-@pytest.mark.parametrize("step", ["work", "proceed"])
-def test_a_file_that_raises_fails_alone(fetch, origin, monkeypatch, step):
-    original, files = getattr(MirroredFile, step), []
+@pytest.mark.parametrize(("owner", "step"), [(Download, "work"), (DownloadCalls, "proceed")])
+def test_a_file_that_raises_fails_alone(fetch, origin, monkeypatch, owner, step):
+    original, files = getattr(owner, step), []
 
     def breaking(file, *arguments):
         original(file, *arguments)
@@ -148,7 +149,7 @@ def test_a_file_that_raises_fails_alone(fetch, origin, monkeypatch, step):
         if file is files[0]:
             raise ValueError("unforeseen")
 
-    monkeypatch.setattr(MirroredFile, step, breaking)
+    monkeypatch.setattr(owner, step, breaking)
     bad, good = origin.url("/bytes/5"), origin.url("/bytes/0")
     fetch.here(bad, good, "--split=2", "--per-host=1", status=1)
     assert (fetch.manifest[bad]["error"], fetch.body(good)) == ("internal", b"")

@@ -9,7 +9,7 @@ from mhs.bulk.model import ListEntry, Settings
 from mhs.bulk.names import item_for
 from mhs.bulk.storage.lock import Lock
 from mhs.bulk.workers import fetcher, tasks
-from mhs.client.download.resume import ResumableFile
+from mhs.download.download import Download
 from tests.support.helpers import wait_for
 
 
@@ -19,7 +19,7 @@ from tests.support.helpers import wait_for
         ("files", fetcher, "options_for", 10),
         ("files", files, "path_of", 10),
         ("files", files, "path_of", 1_000_000),
-        ("files", ResumableFile, "_start", 1_000_000),
+        ("files", Download, "_got_head", 1_000_000),
         ("warc", warc.WarcFormat, "_entries", 10),
         ("none", tasks, "record_of", 10),
     ],

@@ -129,7 +129,7 @@ def test_a_retry_keeps_what_has_come_and_still_counts(fetch, origin, ranges, sta
     # On a busy machine the engine's own retry may begin before it is ended.
     assert ["range" in x.headers for x in origin.requests] in ([False, True], [False, False, True])
     if ranges:
-        assert fetch.body(url) == body and origin.requests[-1].sent == 3_000_001
+        assert fetch.body(url) == body and origin.requests[-1].sent == 3_000_000
     else:
         assert fetch.manifest[url]["error"] == "truncated"
 
@@ -147,7 +147,9 @@ def test_a_download_that_is_cut_early_is_continued(fetch, origin, where, cut, ru
         fetch(url, "--retries=0", *where, status=1)
     fetch(url, "--retries=1", *where)
     assert fetch.body(url) == content(SIZE)
-    assert origin.requests[-1].headers["range"] == f"bytes={cut - 1}-"
+    assert (
+        origin.requests[-1].headers["range"] == f"bytes={cut - (runs - 1)}-"
+    )  # a rerun asks for the last byte again
 
 
 def ignoring_range(exchange, body):

@@ -9,17 +9,11 @@ import re
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import mhs
-from mhs.client.blocking_calls import BlockingCalls
-from mhs.client.download.mirrors import MirroredFile
-from mhs.client.download.resume import ResumableFile
-from mhs.client.download.sink import PartialFile
-from mhs.client.driver import embedded_driver
-from mhs.request import NO_OPTIONS
+from mhs.download.partial import PartialFile
 from tests.support import content, wait_for
 from tests.support.routes import LAST_MODIFIED, serve_file
 
@@ -325,7 +319,7 @@ def damage_record(**changes):
         (damage_record(ranges="many"), False),
         (damage_record(heads={}), False),
         (lambda record: record.write_text("{"), False),
-        (lambda record: os.truncate(record.with_suffix(""), 10), False),
+        (damage_record(ranges=[[0, 2 * MIB]]), False),
         (lambda record: record.with_suffix("").write_bytes(OTHER[:MIB]), False),
     ],
 )
@@ -346,58 +340,27 @@ def test_a_prepared_folder_is_refused(engine, mirror, path, tmp_path_factory):
         engine.download(mirror("m"), path, split=1)
 
 
-def run_together(jobs, **arguments):
-    """Run a MirroredFile for each list of mirrors and folder. Gives them, and the ended calls."""
-    driver, ended = embedded_driver({}), []
-    with ThreadPoolExecutor(1) as threads, BlockingCalls(driver) as calls:
-        files = [
-            MirroredFile(urls, NO_OPTIONS, str(folder), calls.calls, threads.submit, **arguments)
-            for urls, folder in jobs
-        ]
-        while not all(file.result for file in files):
-            for file in files:
-                file.work()
-            ended += calls.wait(0.01, lambda inside: [file.proceed(inside) for file in files])
-    driver.close()
-    return files, ended
-
-
-def test_one_thread_runs_many_and_sees_each_call_end(mirror, tmp_path):
-    allowed, urls = [], [mirror("a"), mirror("b"), mirror("barred")]
-
-    def may_start(url):
-        allowed.extend([url] * (url != urls[2]))
-        return url != urls[2]
-
-    jobs = [(urls, tmp_path / str(number)) for number in range(3)]
-    files, ended = run_together(
-        jobs, algorithms=["sha256"], most_calls=3, call_tag="mine", may_start=may_start
-    )
-    assert [file.digests for file in files] == [{"sha256": SHA256}] * 3
-    assert sorted((call.url, call.tag) for call in ended) == sorted((u, "mine") for u in allowed)
-
-
 @pytest.mark.parametrize("held", [MIB, SIZE])
 @pytest.mark.parametrize("length", [f"Content-Length: {SIZE}", "Transfer-Encoding: chunked"])
-def test_a_partial_file_of_mhs_fetch_is_continued(origin, mirror, tmp_path, held, length):
-    (tmp_path / "head").write_bytes(f'HTTP/1.1 200 OK\r\nETag: "a"\r\n{length}\r\n\r\n'.encode())
-    (tmp_path / "0123456789ab").write_bytes(BODY[:held])
-    jobs = [([mirror("m", headers={"ETag": '"a"'})], tmp_path)]
-    (file,), _ = run_together(jobs, algorithms=["sha256"], most_calls=2)
-    assert (file.digests["sha256"], file.resumed) == (SHA256, held - 1)
-    assert min(starts(origin)) == held - 1
-
-
-def test_a_file_with_gaps_is_never_taken_for_one_without(engine, mirror, path):
-    engine.download(mirror("m", fault="cut", after=600_000), path, split=2)
-    (folder,) = path.parent.glob(".*/*")
-    assert ResumableFile(str(folder), (), None).take_over(NO_OPTIONS) is NO_OPTIONS
+def test_a_partial_file_with_a_head_beside_it_is_continued(
+    engine, origin, mirror, path, held, length
+):
+    url = mirror("m", headers={"ETag": '"a"'}, first={"fault": "cut", "after": MIB})
+    engine.download(url, path, split=1)
+    (record,) = path.parent.glob(".*/*/*.json")
+    record.rename(record.with_name("head")).write_bytes(
+        f'HTTP/1.1 200 OK\r\nETag: "a"\r\n{length}\r\n\r\n'.encode()
+    )
+    record.with_suffix("").write_bytes(BODY[:held])
+    assert engine.download(url, path, split=2).ok
+    assert_only(path)
+    assert min(starts(origin)[1:]) == held - 1
 
 
 def test_asyncio_writes_in_another_thread(origin, path, monkeypatch):
-    writers, reporters, flush = set(), set(), PartialFile.flush
+    writers, reporters, write = set(), set(), PartialFile.write
     monkeypatch.setattr(
-        PartialFile, "flush", lambda self: (writers.add(threading.get_ident()), flush(self))
+        PartialFile, "write", lambda *given: (writers.add(threading.get_ident()), write(*given))
     )
 
     async def main():

@@ -3,11 +3,12 @@
 from mhs.bulk.formats.base import FetchedPage, Format
 from mhs.bulk.names import path_of
 from mhs.bulk.processors.base import Extracts
-from mhs.bulk.processors.markdown import convert_to_markdown
+from mhs.bulk.processors.markdown import LARGEST, convert_to_markdown
 
 
 class MarkdownFormat(Format):
     takes_requisites = False
+    largest_body = LARGEST
     processors = (convert_to_markdown,)
 
     def put(self, page: FetchedPage, extracts: Extracts) -> bytes:

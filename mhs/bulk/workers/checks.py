@@ -4,6 +4,7 @@ import io
 import time
 from typing import IO
 
+from mhs.bulk.body_bound import BodyBound, BodyWatch
 from mhs.bulk.formats.base import FetchedPage
 from mhs.bulk.model import Find, WorkItem
 from mhs.bulk.processors import links
@@ -42,22 +43,27 @@ _LARGEST_PAGE = 32 << 20
 _LARGEST_LISTING = 64 << 20  # above what the sitemap protocol allows
 
 
-def check_for(item: WorkItem, options: Options, work_folder: str) -> Task:
+def check_for(item: WorkItem, options: Options, work_folder: str, bound: BodyBound) -> Task:
     if item.find & (links.IN_A_PAGE | links.IN_A_LISTING):
-        return Search(item, options, work_folder)
+        return Search(item, options, work_folder, bound)
     if options.effective_method == "GET" and options.body is None and not item.head_refused:
         return HeadCheck(item, options)
-    return GetCheck(item, options)
+    return GetCheck(item, options, bound)
 
 
 class Discard(Task):
     """The list wants no body kept, and may want it downloaded all the same."""
 
-    def __init__(self, item: WorkItem, options: Options) -> None:
+    def __init__(self, item: WorkItem, options: Options, bound: BodyBound) -> None:
         self.item = item
         self.options = changed(options, discard_body=True)
+        self._watch = BodyWatch(bound, options)
+
+    def receiver(self) -> Receiver:
+        return Receiver(None, self._watch.progress)
 
     def finish(self, result: Result) -> Step:
+        self._watch.check()
         return bodiless(self.item, result)
 
 
@@ -80,9 +86,10 @@ class HeadCheck(Task):
 class GetCheck(Task):
     """It is its own sink, which ends the call as soon as the status is known."""
 
-    def __init__(self, item: WorkItem, options: Options) -> None:
+    def __init__(self, item: WorkItem, options: Options, bound: BodyBound) -> None:
         self.item = item
         self.options = changed(options, max_body=None, discard_body=None, decode=False)
+        self._watch = BodyWatch(bound, self.options)
         self._head: Result | None = None
         self._head_came = 0.0
 
@@ -98,9 +105,11 @@ class GetCheck(Task):
         pass
 
     def finish(self, result: Result) -> Step:
+        self._watch.check()
         return bodiless(self.item, self._verdict(result))
 
     def _progress(self, progress: Progress) -> None:
+        self._watch.progress(progress)
         if progress.state != "receiving":
             self._head = None  # the engine is trying again
         elif self._head and time.monotonic() - self._head_came > _RETRY_CHANCE:
@@ -121,8 +130,10 @@ class GetCheck(Task):
 class Search(GetCheck):
     """A check that reads on if the body may hold what the item wants found."""
 
-    def __init__(self, item: WorkItem, options: Options, work_folder: str) -> None:
-        super().__init__(item, options)
+    def __init__(
+        self, item: WorkItem, options: Options, work_folder: str, bound: BodyBound
+    ) -> None:
+        super().__init__(item, options, bound)
         self._work_folder = work_folder
         is_listing = item.find & links.IN_A_LISTING
         self._room = _LARGEST_LISTING if is_listing else options.max_body or _LARGEST_PAGE
@@ -160,6 +171,7 @@ class Search(GetCheck):
     release = interrupt = abandon
 
     def finish(self, result: Result) -> Step:
+        self._watch.check()
         size = self._spool.tell() if self._spool else len(result.body)
         is_cut = result.error == "cancelled" and size > self._room
         if is_cut and self._spooled_head:

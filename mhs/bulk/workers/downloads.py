@@ -1,132 +1,246 @@
-"""The task that receives a body which is to be stored, and verifies it."""
+"""The task that receives a body which is to be stored, and verifies it.
 
-from collections.abc import Iterable
+Most bodies are small. They come in one call and stay in memory. A Download (mhs.download) takes
+that call over once the body proves large, slow or odd. An item with mirrors, with --split or with a
+partial file has a Download from the start.
+"""
+
+import os
 from functools import partial
+from typing import TYPE_CHECKING
 
 from mhs.bulk import validators
 from mhs.bulk.formats.base import FetchedPage
-from mhs.bulk.model import Outcome, Running, WorkItem, labelled
-from mhs.bulk.names import condition_of
+from mhs.bulk.model import Outcome, Running, Settings, WorkItem, labelled
 from mhs.bulk.processors.base import ReceivedBody
 from mhs.bulk.record import Record
-from mhs.bulk.workers.options import changed
-from mhs.bulk.workers.records import examine, examine_part, record_of
+from mhs.bulk.storage.lock import PARTS
+from mhs.bulk.workers.options import for_a_file
+from mhs.bulk.workers.records import examine, record_of
 from mhs.bulk.workers.tasks import (
     Again,
     InThread,
     Process,
-    Receiver,
     Step,
     Task,
     bodiless,
-    failed,
     unfollowed_location,
 )
-from mhs.client.download import digests
-from mhs.client.download.resume import ResumableFile, may_continue
-from mhs.http.heads import NOT_MODIFIED, PARTIAL_CONTENT
-from mhs.request import Options, with_defaults
-from mhs.result import Result
+from mhs.client.buffered import BufferedCall, DownloadCalls
+from mhs.client.calls import Call, Calls, OnProgress
+from mhs.download import WORTH_KEEPING, compression
+from mhs.download.digests import InThread as RunInThread
+from mhs.download.space import DiskSpace
+from mhs.http import heads
+from mhs.http.hops import too_large
+from mhs.request import Options
+from mhs.result import Progress, Result, failed
 from mhs.text import redact
 
+if TYPE_CHECKING:
+    from mhs.download.download import Download
 
-class Download(Task):
-    def __init__(
-        self,
-        item: WorkItem,
-        options: Options,
-        parts: str,
-        in_thread: digests.InThread,
-    ) -> None:
-        """`parts` is the folder of partial files."""
+_IN_MEMORY = 256 << 10  # bytes of a body
+_SLOW_AFTER = 8  # reports of progress while the body comes, which are four a second
+
+
+class Downloads:
+    """What the tasks of one fetcher share, and those among them that have a Download."""
+
+    def __init__(self, settings: Settings, largest_body: int, in_thread: RunInThread) -> None:
+        self.settings = settings
+        self.largest_body = largest_body  # that the format takes, or 0
+        self.in_thread = in_thread
+        self.parts = f"{settings.folder}/{PARTS}"
+        self.space = DiskSpace()
+        self.tasks: dict[StoreBody, None] = {}  # a set in order
+
+    @property
+    def needs_polling(self) -> bool:
+        """Whether a task waits for something other than its calls."""
+        return any(task.needs_polling for task in self.tasks)
+
+    def advance(self, calls: Calls) -> list["StoreBody"]:
+        """Give each task a turn, inside the back end. Gives those that now have their `result`."""
+        ended = [task for task in list(self.tasks) if task.advance(calls)]
+        for task in ended:
+            del self.tasks[task]
+        return ended
+
+
+class _FirstCall(BufferedCall):
+    """It keeps a small body to itself. Any other it hands over, as events for a Download."""
+
+    window = 0  # a Download reads it after every turn of the loop
+    _size = 0
+    _reports = 0
+
+    def begin(self, head: Result) -> None:
+        if self.tag and self._size < WORTH_KEEPING:
+            self._begun, self._size = True, 0
+            self.events.clear()
+            self.events.append(head)
+        else:
+            self._hand_over()
+            super().begin(head)
+
+    def write(self, data: bytes) -> None:
+        self._size += len(data)
+        if self.tag and self._size < _IN_MEMORY:
+            self.events.append(data)
+        else:
+            self._hand_over()
+            super().write(data)
+
+    def progress(self, progress: Progress) -> None:
+        Call.progress(self, progress)
+        self._reports += progress.state == "receiving"
+        is_large = max(progress.received, progress.total or 0) >= _IN_MEMORY
+        if is_large or self._size >= WORTH_KEEPING or self._reports >= _SLOW_AFTER:
+            self._hand_over()
+        if not self.tag:
+            super().progress(progress)
+
+    def finish(self, result: Result) -> None:
+        if self.tag and self._is_odd(result):
+            self._hand_over()
+        if not self.tag:
+            super().finish(result)
+            return
+        if self._begun:
+            chunks = (event for event in self.events if isinstance(event, bytes))
+            result.body = b"".join((*chunks, result.body))
+            self.events.clear()
+        Call.finish(self, result)
+
+    def _is_odd(self, result: Result) -> bool:
+        """Whether there is something to keep or to ask for again."""
+        if result.error:
+            return self._size >= WORTH_KEEPING or compression.may_be_to_blame(result, self.options)
+        return result.status == heads.PARTIAL_CONTENT or compression.may_be_packed_twice(
+            result, self.options
+        )
+
+    def _hand_over(self) -> None:
+        task, self.tag = self.tag, None  # so the fetcher leaves its end to the Download
+        if task:
+            task.needs_download(self)
+            self.calls.notify()
+
+
+class StoreBody(Task):
+    result: Result  # once its Download has ended
+    # There is one of these for every URL, and few get a Download, so these are class defaults.
+    _first_call: _FirstCall | None = None
+    _download: "Download | None" = None
+    _error: Exception | None = None
+
+    def __init__(self, item: WorkItem, options: Options, shared: Downloads) -> None:
         self.item = item
-        part = self._part = ResumableFile(f"{parts}/{item.id}", _algorithms(item), in_thread)
-        part.may_break_off = may_continue(options)
-        if item.stored:
-            options = if_changed(item, options)
-        self.options = part.take_over(options) if part.may_break_off else options
+        self.options = for_a_file(item, options, shared.largest_body)
+        self._shared = shared
+        self._folder = f"{shared.parts}/{item.id}"
 
-    def receiver(self) -> Receiver:
-        return Receiver(self._part, self._part.progress)
+    def send(self, calls: Calls, on_progress: OnProgress | None) -> None:
+        item, shared = self.item, self._shared
+        if item.mirrors or shared.settings.split > 1 or os.access(self._folder, os.F_OK):
+            self.needs_download(None)
+        else:
+            _FirstCall(calls, item.url, self.options, self, on_progress or _ignore).proceed(calls)
+
+    def needs_download(self, first_call: _FirstCall | None) -> None:
+        self._first_call = first_call
+        self._shared.tasks[self] = None
+
+    @property
+    def needs_polling(self) -> bool:
+        return not self._download or bool(self._download.hashing)
+
+    def advance(self, calls: Calls) -> bool:
+        """Whether it has ended. An exception fails this task alone."""
+        if not self._download:
+            self._calls = DownloadCalls(calls, self._first_call)
+        try:
+            download = self._download = self._download or self._open()
+            download.work()
+            self._calls.proceed(calls)
+            if download.result:
+                self.result, self._error = download.result, download.error
+            return bool(download.result)
+        except Exception as error:
+            self.result, self._error = failed(self.item.url, "internal", ""), error
+            self._calls.close(calls)
+            return True
+
+    def _open(self) -> "Download":
+        from mhs.download.download import Download
+        from mhs.download.partial import PartialFile
+        from mhs.download.pieces import Mirror
+
+        item, shared, settings = self.item, self._shared, self._shared.settings
+        return Download(
+            [Mirror(url, self.options) for url in dict.fromkeys([item.url, *item.mirrors])],
+            PartialFile(
+                self._folder, shared.in_thread, checksum=item.checksum, algorithms=["sha256"]
+            ),
+            self._calls,
+            most_calls=min(settings.split, settings.per_host or settings.split, settings.parallel),
+            space=shared.space,
+            bound=settings.body_bound.for_request(self.options).failure,
+            first_call=self._first_call,
+        )
 
     def running(self) -> Running | None:
-        part, url = self._part, redact(self.item.url)
-        if not part.last_progress or not part.begun:
+        if not self._download or (progress := self._download.progress()).state != "receiving":
             return None
-        if part.total:
-            return Running(url, part.size, part.total, part.offset)
-        return Running(url, part.last_progress.received, part.last_progress.total)
+        url = redact(self.item.url)
+        return Running(url, progress.received, progress.total, self._download.resumed)
 
     def release(self) -> None:
-        self._part.discard()
+        if self._download:
+            self._download.close()
 
     def abandon(self) -> None:
-        self._part.set_aside()
-
-    def interrupt(self) -> None:
-        if self._part.digests:
-            self._part.digests.abandoned = True
+        if self._download:
+            self._download.set_aside()
 
     def finish(self, result: Result) -> Step:
-        item, part = self.item, self._part
-        if unfollowed_location(item, result):
-            part.discard()
-            return bodiless(item, result)
-        if part.begun or part.offset:
-            part.conclude(result)
-            if part.broke_off:
-                part.set_aside()
-                return Again(item._replace(retries_used=item.retries_used + 1))
-            if part.stale:
-                part.discard()
-                return Again(item)
-        if part.error:
-            raise part.error
-        if result.error:
-            part.set_aside()
-            return failed(item, result.error, result.message, result.status)
-        if result.status == PARTIAL_CONTENT and self._is_unasked_piece(result):
-            part.discard()
-            message = "the server sent only a range of the file"
-            return failed(item, "truncated", message, result.status)
-        if result.status == NOT_MODIFIED:
-            return not_modified(item, result)
-        if part.path:
-            return InThread(partial(self._keep_part, result))
-        return self._keep_bytes(result, part.buffered() if part.begun else result.body)
-
-    def _is_unasked_piece(self, result: Result) -> bool:
-        whole = f"bytes 0-{result.size - 1}/{result.size}"
-        in_part = result.headers.get("content-range", whole) != whole
-        return in_part and self._part.may_break_off and not self._part.total
-
-    def _keep_bytes(self, result: Result, body: bytes) -> Step:
-        record = examine(self.item, result, body)
+        if self._error:
+            raise self._error
+        item, download = self.item, self._download
+        if result.error or result.status == heads.NOT_MODIFIED or unfollowed_location(item, result):
+            # To set a file aside can take a sync.
+            return InThread(partial(self._no_body, result)) if download else self._no_body(result)
+        if download:
+            record = examine(item, result, download.digests)
+            record.served_by = list(map(redact, download.sources)) if item.mirrors else None
+            body = ReceivedBody(result.final_url, result.head, file=download.file.path)
+        else:
+            record = examine(item, result, result.body)
+            body = ReceivedBody(result.final_url, result.head, result.body)
         if record.error:
-            return Outcome(record, None, self.item.stored)
-        return keep(self.item, result, ReceivedBody(result.final_url, result.head, body), record)
+            return Outcome(record, None, item.stored)
+        return _keep(item, result, body, record)
 
-    def _keep_part(self, result: Result) -> Step:
-        item, part = self.item, self._part
-        record = examine_part(item, result, part)
-        if record.error:
-            part.discard()
-            # A wrong checksum, for which the bytes of an earlier call may be to blame.
-            return Again(item) if part.total else Outcome(record, None, item.stored)
-        return keep(item, result, ReceivedBody(result.final_url, part.head, file=part.path), record)
-
-
-def if_changed(item: WorkItem, options: Options) -> Options:
-    """The options that spare the body, if the item's stored copy is current."""
-    if not item.stored:
-        return options
-    options = changed(options, cache=False)  # only the origin can tell
-    if may_continue(options) and not condition_of(item):
-        return with_defaults(options, validators.conditions(item.stored))
-    return options
+    def _no_body(self, result: Result) -> Step:
+        self.release()
+        if result.ok and result.status == heads.NOT_MODIFIED:
+            return _not_modified(self.item, result)
+        most, shared = self.options.max_body, self._shared
+        if most and (result.error, result.message) == too_large(most)[:2]:
+            if most == shared.largest_body:
+                kind = shared.settings.output
+                result.message = f"the body is over {most >> 20} MiB, the most for --format {kind}"
+            elif most == shared.settings.options.max_body:
+                result.message = f"the body exceeds --max-size ({most})"
+        return bodiless(self.item, result)
 
 
-def not_modified(item: WorkItem, result: Result) -> Step:
+def _ignore(_: Progress) -> None:
+    """A call reports its progress only if it has a callback."""
+
+
+def _not_modified(item: WorkItem, result: Result) -> Step:
     stored = item.stored
     record = record_of(item, result, None, None)
     if not stored:
@@ -138,7 +252,7 @@ def not_modified(item: WorkItem, result: Result) -> Step:
     return Outcome(labelled(stored.replace(url=record.url), item), None, stored)
 
 
-def keep(item: WorkItem, result: Result, body: ReceivedBody, record: Record) -> Process:
+def _keep(item: WorkItem, result: Result, body: ReceivedBody, record: Record) -> Process:
     """A stored copy stays if it has the very bytes that have come again."""
     stored = item.stored
     if not stored or stored.sha256 != record.sha256:
@@ -150,11 +264,7 @@ def keep(item: WorkItem, result: Result, body: ReceivedBody, record: Record) -> 
         served_by=record.served_by,
         checksum=record.checksum or stored.checksum,
         etag=record.etag,
+        etag_encoding=record.etag_encoding,
         last_modified=record.last_modified,
     )
     return Process(FetchedPage(item, result, body, labelled(kept, item)), is_to_store=False)
-
-
-def _algorithms(item: WorkItem) -> Iterable[str]:
-    """The manifest always has SHA-256, and the list may expect another."""
-    return {"sha256", item.checksum.partition(":")[0]} if item.checksum else ("sha256",)

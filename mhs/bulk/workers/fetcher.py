@@ -1,8 +1,8 @@
 """Work items in, outcomes out, with one client: an embedded engine or a connection to a server.
 
 An item waits for its host (hosts.py), and becomes a task with one call. The task says what follows
-from the result: an outcome, another call, or a body for the pipeline. An item
-with mirrors, or one that is split, has several calls, which mirrored.py looks after.
+from the result: an outcome, another call, or a body for the pipeline. A large file
+may take several calls, which downloads.py looks after.
 
 An embedded engine holds the limits itself, on every hop. It is given more calls than it may run,
 so that hosts which it has paused (Retry-After, the wait before a retry) leave no slot idle. A
@@ -10,26 +10,20 @@ server knows nothing of this run's limits, so it gets exactly as many calls as t
 """
 
 import time
-from typing import TYPE_CHECKING
 
 from mhs.bulk.hosts import HostQueue
 from mhs.bulk.model import Outcome, Running, Settings, WorkItem, has_body
 from mhs.bulk.processors.links import IN_A_LISTING
-from mhs.bulk.storage.lock import PARTS, WORK
+from mhs.bulk.storage.lock import WORK
 from mhs.bulk.workers.checks import Discard, check_for
-from mhs.bulk.workers.downloads import Download
+from mhs.bulk.workers.downloads import Downloads, StoreBody
 from mhs.bulk.workers.manners import BusyHosts, SlowStart
 from mhs.bulk.workers.options import options_for
 from mhs.bulk.workers.pipeline import Pipeline
 from mhs.bulk.workers.tasks import Again, Step, Task, failed
 from mhs.client.blocking_calls import BlockingCalls
 from mhs.client.calls import Calls, OnProgress
-from mhs.files import listing
 from mhs.result import Result
-from mhs.sink import Sink
-
-if TYPE_CHECKING:
-    from mhs.bulk.workers.mirrored import MirroredDownloads
 
 _MAX_CALLS = 40_000  # below the default of max_pages
 _MAX_FINISHING = 200  # past this, transfers wait for the other threads
@@ -44,7 +38,6 @@ _TOO_MANY_REQUESTS = 429
 class Fetcher:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._parts = f"{settings.folder}/{PARTS}"
         self._pipeline = Pipeline(settings)
         self._driver = settings.engine.open(
             max_transfers=settings.parallel,
@@ -59,9 +52,9 @@ class Fetcher:
         self._slow_start = SlowStart(self._queue) if obeys_robots else None
         self._busy = BusyHosts(self._queue, settings.max_wait) if settings.max_wait else None
         self._active: set[Task] = set()
-        self._unsent: list[tuple[Task, Sink | None, OnProgress | None]] = []  # of those
-        self._mirrored: MirroredDownloads | None = None  # until an item needs it
-        self._begun_in_ranges = _begun_in_ranges(self._parts)
+        self._unsent: list[tuple[Task, OnProgress | None]] = []  # of those
+        largest_body = self._pipeline.format.largest_body if self._pipeline.format else 0
+        self._downloads = Downloads(settings, largest_body, self._pipeline.in_thread)
         self._parallel = settings.parallel
         self._owed = 0
 
@@ -92,22 +85,18 @@ class Fetcher:
         self._start_what_can()
         if self._pipeline.ends:
             timeout = 0
-        elif self._pipeline.is_busy or (self._mirrored and self._mirrored.needs_polling):
+        elif self._pipeline.is_busy or self._downloads.needs_polling:
             timeout = min(timeout, _FINISHING_POLL)
-        elif (self._free_slots() > 0 or self._mirrored) and (
-            due := self._queue.next_due()
-        ) is not None:
+        elif self._free_slots() > 0 and (due := self._queue.next_due()) is not None:
             timeout = min(timeout, due)
         if len(self._calls) and len(self._pipeline) < _MAX_FINISHING:
             for call in self._calls.wait(timeout):
-                if self._mirrored and call.tag not in self._active:
-                    self._mirrored.call_ended(call)
-                else:
+                if call.tag:  # or else a Download reads it
                     self._call_ended(call.tag, call.result)
         else:
             time.sleep(timeout)
-        if self._mirrored:
-            self._advance(self._mirrored)  # first, so that files that are begun go before new ones
+        if self._downloads.tasks:
+            self._advance_downloads()
         self._start_what_can()
         outcomes = []
         for end in self._pipeline.collect():
@@ -119,26 +108,22 @@ class Fetcher:
         return outcomes
 
     def running(self) -> list[Running]:
-        return [running for task in self._running_tasks() if (running := task.running())]
+        return [running for task in self._downloads.tasks if (running := task.running())]
 
     def close(self) -> None:
         try:
             self._calls.close()
             self._driver.close()
         finally:
-            for task in self._running_tasks():
+            for task in self._active:
                 task.abandon()
             self._pipeline.close()
             self._queue.close()
 
-    def _running_tasks(self) -> list[Task]:
-        return [*self._active, *(self._mirrored.tasks if self._mirrored else ())]
-
     # Starting
 
     def _free_slots(self) -> int:
-        mirrored = self._mirrored.slots if self._mirrored else 0
-        return self._window - len(self._active) - mirrored - len(self._pipeline)
+        return self._window - len(self._active) - len(self._pipeline)
 
     def _start_what_can(self) -> None:
         free = self._free_slots()
@@ -147,7 +132,7 @@ class Fetcher:
                 if self._settings.rate:
                     self._queue.keep_pace(item, self._settings.rate)
                 self._start(item)
-                free = self._free_slots() if self._mirrored else free - 1
+                free -= 1
             except Exception as error:
                 self._pipeline.fail(item, error)
                 self._queue.done(item)
@@ -157,52 +142,33 @@ class Fetcher:
     def _send(self, calls: Calls) -> None:
         """All in one visit to the back end, which costs more than adding a call does."""
         unsent, self._unsent = self._unsent, []
-        for task, sink, on_progress in unsent:
-            calls.add(task.item.url, task.options, task, sink, on_progress)
+        for task, on_progress in unsent:
+            task.send(calls, on_progress)
 
     def _start(self, item: WorkItem) -> None:
-        if (
-            (item.mirrors or self._settings.split > 1 or item.id in self._begun_in_ranges)
-            and self._pipeline.format
-            and has_body(item.options)
-            and not item.find
-        ):
-            self._open_mirrored().start(item, self._pipeline.in_thread)
-            return
         task = self._task_for(item)
-        sink, on_progress = task.receiver()
+        on_progress = task.receiver().on_progress
         if self._slow_start:
             on_progress = self._slow_start.watching(item, on_progress)
-        self._unsent.append((task, sink, on_progress))
+        self._unsent.append((task, on_progress))
         self._active.add(task)
 
     def _task_for(self, item: WorkItem) -> Task:
         options = options_for(item, self._settings.options)
+        bound = self._settings.body_bound
         if not self._pipeline.format or (item.find and item.find & IN_A_LISTING):
-            return check_for(item, options, f"{self._settings.folder}/{WORK}")
+            return check_for(item, options, f"{self._settings.folder}/{WORK}", bound)
         if not has_body(item.options):
-            return Discard(item, options)
-        return Download(item, options, self._parts, self._pipeline.in_thread)
-
-    def _open_mirrored(self) -> "MirroredDownloads":
-        if not self._mirrored:
-            from mhs.bulk.workers.mirrored import MirroredDownloads
-
-            self._mirrored = MirroredDownloads(
-                self._settings, self._calls, self._queue, self._slow_start, self._free_slots
-            )
-        return self._mirrored
+            return Discard(item, options, bound)
+        return StoreBody(item, options, self._downloads)
 
     # Finishing
 
-    def _advance(self, mirrored: "MirroredDownloads") -> None:
-        for task in mirrored.advance():
-            result = task.file.result
-            if result and not task.error:
-                self._pipeline.run(task, result.status, task.finish, result)
-            elif task.error:
-                task.abandon()
-                self._pipeline.fail(task.item, task.error, result.status if result else 0)
+    def _advance_downloads(self) -> None:
+        ended: list[StoreBody] = []
+        self._calls.do(lambda calls: ended.extend(self._downloads.advance(calls)))
+        for task in ended:
+            self._call_ended(task, task.result)
 
     def _call_ended(self, task: Task, result: Result) -> None:
         self._active.remove(task)
@@ -237,12 +203,3 @@ def _window_and_host_limit(settings: Settings) -> tuple[int, int]:
         return min(settings.parallel, _MAX_CALLS), per_host
     least = _MIN_WINDOW_WITH_ROBOTS if settings.options.robots else _MIN_WINDOW
     return min(max(least, _CALLS_PER_SLOT * settings.parallel), _MAX_CALLS), 2 * per_host
-
-
-def _begun_in_ranges(parts: str) -> set[str]:
-    """The ids of the partial files that only a mirrored download can continue."""
-    if not (ids := listing(parts)):
-        return set()
-    from mhs.client.download.sparse import holds_ranges
-
-    return {id for id in ids if holds_ranges(f"{parts}/{id}")}

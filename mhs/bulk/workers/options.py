@@ -4,9 +4,15 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from mhs.bulk import validators
 from mhs.bulk.model import Find, WorkItem
+from mhs.bulk.names import condition_of
+from mhs.download import may_continue
+from mhs.download.compression import UNCOMPRESSED
 from mhs.http.hops import HARMLESS_HEADERS
 from mhs.request import Options, with_defaults
+
+_PACKED = (".gz", ".tgz", ".svgz", ".br", ".zst", ".tzst")
 
 
 def options_for(item: WorkItem, common: Options) -> Options:
@@ -17,8 +23,26 @@ def options_for(item: WorkItem, common: Options) -> Options:
         options = _with_headers(options, item.browser_headers)
     if item.find and Find.REDIRECT in item.find:
         options = changed(options, follow_redirects=False)
-    if item.retries_used:
-        options = changed(options, retries=max(0, (options.retries or 0) - item.retries_used))
+    return options
+
+
+def for_a_file(item: WorkItem, options: Options, largest_body: int) -> Options:
+    """`options`, for a body that is to be stored in a format that takes up to `largest_body`."""
+    is_plain_get = may_continue(options)
+    if largest_body and not 0 < (options.max_body or 0) <= largest_body:
+        options = changed(options, max_body=largest_body)
+    # Compression could do harm to a request that can't be repeated without it, and to bytes that
+    # are stored as they come, as an archive's may be.
+    if (
+        not is_plain_get
+        or options.decode is False
+        or item.target.partition("?")[0].endswith(_PACKED)
+    ):
+        options = with_defaults(options, UNCOMPRESSED)
+    if item.stored:
+        options = changed(options, cache=False)  # only the origin can tell if it has changed
+        if is_plain_get and not condition_of(item):
+            options = with_defaults(options, validators.conditions(item.stored))
     return options
 
 

@@ -1,12 +1,10 @@
 """From a result to its record, with the checksum verified."""
 
 import hashlib
-from collections.abc import Callable
 
 from mhs.bulk.model import WorkItem, failure_of, labelled
 from mhs.bulk.record import Record, success
 from mhs.bulk.validators import note_validators
-from mhs.client.download.resume import ResumableFile
 from mhs.result import Result
 from mhs.text import redact
 
@@ -21,38 +19,24 @@ def record_of(item: WorkItem, result: Result, size: int | None, sha256: str | No
     return labelled(record, item)
 
 
-def examine(item: WorkItem, result: Result, body: bytes) -> Record:
-    """The record of a body that is in memory, as yet without its place."""
-    record = record_of(item, result, len(body), hashlib.sha256(body).hexdigest())
-    return (item.checksum and _verify(item, record, lambda name: _digest(name, body))) or record
-
-
-def examine_part(item: WorkItem, result: Result, part: ResumableFile) -> Record:
-    """The same for a body that is on disk. Raises OSError, and may take long."""
-    assert part.digests
-    record = examine_digests(item, result, part.size, part.digests.result(part.size))
-    if part.total:
-        record.status = 200  # the file is whole, not a range of one
-    return record
-
-
-def examine_digests(item: WorkItem, result: Result, size: int, digests: dict[str, str]) -> Record:
-    """The same for a body whose hex digits are known, by algorithm."""
-    record = record_of(item, result, size, digests["sha256"])
-    return (item.checksum and _verify(item, record, digests.__getitem__)) or record
-
-
-def _digest(algorithm: str, body: bytes) -> str:
-    return hashlib.new(algorithm, body, usedforsecurity=False).hexdigest()
-
-
-def _verify(item: WorkItem, record: Record, digest: Callable[[str], str]) -> Record | None:
-    """A failure if the body is not what the list expects. Otherwise notes it in `record`."""
-    algorithm, _, expected = str(item.checksum).partition(":")
-    found = digest(algorithm)
+def examine(item: WorkItem, result: Result, body: bytes | dict[str, str]) -> Record:
+    """The record of a body, as yet without its place. `body` is its bytes, or its hex digits by
+    algorithm. The record is a failure if the body is not what the list expects."""
+    size = len(body) if isinstance(body, bytes) else result.size
+    record = record_of(item, result, size, _digest("sha256", body))
+    if not item.checksum:
+        return record
+    algorithm, _, expected = item.checksum.partition(":")
+    found = _digest(algorithm, body)
     if found != expected:
         message = f"expected the {algorithm} {expected}, but got {found}"
         return failure_of(item, "checksum", message, record.status)
     if algorithm != "sha256":
         record.checksum = item.checksum
-    return None
+    return record
+
+
+def _digest(algorithm: str, body: bytes | dict[str, str]) -> str:
+    if isinstance(body, dict):
+        return body[algorithm]
+    return hashlib.new(algorithm, body, usedforsecurity=False).hexdigest()

@@ -1,6 +1,6 @@
 """A task is one call for a work item. It says how to ask, and what follows from the result.
 
-Only the task in mirrored.py makes calls of its own, and has one result for all of them.
+Only the task in downloads.py may make further calls, and has one result for all of them.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from mhs.bulk.formats.base import FetchedPage
 from mhs.bulk.model import Find, Outcome, Running, WorkItem, failure_of
 from mhs.bulk.workers.records import record_of
-from mhs.client.calls import OnProgress
+from mhs.client.calls import Calls, OnProgress
 from mhs.http import heads, urls
 from mhs.request import Options
 from mhs.result import Result
@@ -51,6 +51,10 @@ class Task:
 
     def receiver(self) -> Receiver:
         return Receiver()
+
+    def send(self, calls: Calls, on_progress: OnProgress | None) -> None:
+        """Start its call, inside the back end."""
+        calls.add(self.item.url, self.options, self, self.receiver().sink, on_progress)
 
     def running(self) -> Running | None:
         """How far it is, if it is a download that has taken a while."""

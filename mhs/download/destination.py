@@ -8,11 +8,11 @@ import stat
 from contextlib import ExitStack, suppress
 from typing import IO
 
-from mhs.client.download.sink import FileSink, OpenFile, PartialFile
+from mhs.download import Destination
+from mhs.download.digests import InThread
+from mhs.download.partial import DirectFile, PartialFile
 from mhs.errors import Error, RequestError
 from mhs.files import new_token, write_all
-
-Destination = str | os.PathLike[str] | IO[bytes]
 
 _NAME_KEPT = 50  # characters of the destination's name in that of its partial file
 _COPY_SIZE = 1 << 20
@@ -39,26 +39,18 @@ class Target:
         else:
             self._file = destination
 
-    @property
-    def is_open(self) -> bool:
-        return self._file is not None
+    def make_file(
+        self, in_thread: InThread, checksum: str | None, *, resumes: bool, streams: bool
+    ) -> PartialFile:
+        """Where the body goes. An open file takes it at once only if the download `streams`."""
+        if self._file is not None and streams:
+            return DirectFile(self._file, in_thread)
+        lasting = resumes and self._file is None
+        folder = self._make_folder(lasting)
+        return PartialFile(folder, in_thread, checksum=checksum, lasting=lasting)
 
-    def make_sink(self) -> FileSink:
-        """For a body that comes in order."""
-        if self._file is not None:
-            return OpenFile(self._file)
-        sink = PartialFile(self._beside(new_token()))
-        # A file that replaces another is private until it gets that one's mode.
-        mode = 0o600 if os.path.exists(self._path) else 0o666
-        try:
-            os.close(os.open(sink.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))
-        except OSError as error:
-            raise self._unwritable(error) from None
-        self._cleanup.callback(sink.discard)
-        return sink
-
-    def make_folder(self, lasting: bool) -> str:
-        """The name of a folder for a MirroredFile. A lasting one is the same for each download."""
+    def _make_folder(self, lasting: bool) -> str:
+        """The name of a folder for a partial file. A lasting one is the same for each download."""
         if self._file is not None:
             from tempfile import TemporaryDirectory
 

@@ -1,16 +1,17 @@
-"""A partial file that is written in any order, and the record of what it holds.
+"""A file that is incomplete, written in any order, and the record of what it holds.
 
 Its folder has the bytes under a random name, and the record under that name with `.json`:
 
     {"format": 1, "size": 1000, "checksum": "sha256:...", "ranges": [[0, 200], [500, 700]],
-     "heads": {"KEY OF A MIRROR": "HTTP/1.1 200 OK..."}}
+     "heads": {"KEY OF A MIRROR": "HTTP/1.1 200 OK..."}, "locations": {"KEY OF A MIRROR": "..."}}
 
-A range leaves out its end. `size` and `checksum` may be null. The record names only bytes that have
-been synced, since after a power cut a hole would pass for zeros of the file.
+A range leaves out its end. `size` and `checksum` may be null. The ranges name only bytes that have
+been synced, since after a power cut a hole would pass for zeros of the file. A file that is written
+in order has no holes and needs no syncing: `ranges` is null, and its length tells what it holds.
+Releases up to 1.1 kept such a file beside one named `head`, which has the response's head.
 
-As with a PartialFile, the file is opened anew for each write, and whoever takes it over shuts out
-the former writer by renaming it. A ResumableFile's folder can be taken over too. The reverse is
-safe but starts again, because this folder has no file named `head`.
+The file is opened anew for each write. So a transfer takes no second descriptor, and whoever takes
+the file over shuts out its former writer just by renaming it.
 """
 
 import json
@@ -18,19 +19,19 @@ import os
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
-from mhs.client.download.digests import Digests, InThread
-from mhs.client.download.resume import HEAD_FILE
-from mhs.client.download.version import NO_END, Version
-from mhs.files import listing, new_token, write_all
+from mhs.download.digests import Digests, InThread
+from mhs.download.sink import OpenFile
+from mhs.download.version import NO_END, Version
+from mhs.files import listing, new_token
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
 _FORMAT = 1
 _RECORD = ".json"
+_HEAD_FILE = "head"
 
 
 class Span(NamedTuple):
@@ -38,32 +39,50 @@ class Span(NamedTuple):
     end: int  # one past the last byte
 
 
-def holds_ranges(folder: str) -> bool:
-    """Whether a SparseFile has left something there, which a ResumableFile would throw away."""
-    return any(name.endswith(_RECORD) for name in listing(folder))
-
-
-class SparseFile:
-    """Its methods raise OSError. `version` and `digests` exist once there is a `path`."""
+class PartialFile:
+    """Its methods raise OSError. `version` and `digests` are there once it `exists`."""
 
     version: Version
     digests: Digests
+    can_start_again = True
 
     def __init__(
-        self, folder: str, checksum: str | None, algorithms: Iterable[str], in_thread: InThread
+        self,
+        folder: str,
+        in_thread: InThread,
+        *,
+        checksum: str | None = None,
+        algorithms: Iterable[str] = (),
+        lasting: bool = True,
     ) -> None:
+        """`folder` is for this file alone. A `lasting` file can be continued by a later run.
+
+        `checksum` is like `sha256:HEX`, and `algorithms` are further ones for `digests`.
+        """
         self.path = ""
+        self.exists = False
+        self.checksum = checksum
+        self.lasting = lasting
+        self.in_order = False  # whether its writer promises to leave no holes
         self._folder = folder
-        self._checksum = checksum
-        self._algorithms = set(algorithms)
+        self._algorithms = {*algorithms, checksum.partition(":")[0]} if checksum else {*algorithms}
         self._in_thread = in_thread
         self._written: list[Span] = []  # in order, and no two touch
         self._saving: Future[None] | None = None
+        self._saved = ""  # the record that is on disk
         self._record_lock = threading.Lock()
 
     @property
     def held(self) -> int:
         return sum(end - start for start, end in self._written)
+
+    @property
+    def needs_hashing(self) -> bool:
+        return bool(self._algorithms)
+
+    def start_hashing(self) -> "Future[dict[str, str]]":
+        """The whole file's hex digits, by algorithm."""
+        return self._in_thread(self.digests.result, self.version.size)
 
     def gaps(self) -> list[Span]:
         starts = [0, *(span.end for span in self._written)]
@@ -89,29 +108,32 @@ class SparseFile:
         """Fill in bytes that are missing."""
         descriptor = os.open(self.path, os.O_WRONLY)
         try:
-            os.lseek(descriptor, position, os.SEEK_SET)
-            write_all(partial(os.write, descriptor), data)
+            rest = memoryview(data)
+            while rest:  # a full disk may take a part, which is then worth keeping
+                count = os.pwrite(descriptor, rest, position)
+                self._written = _merged([*self._written, Span(position, position + count)])
+                position, rest = position + count, rest[count:]
         finally:
             os.close(descriptor)
-        self._written = _merged([*self._written, Span(position, position + len(data))])
         self.digests.grown_to(self.gap_from(0).start)
 
     def take_over(self, first_mirror: str) -> None:
         """Claim what an earlier run left, if it can be read. Anything else is removed later."""
         names = listing(self._folder)
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-            if HEAD_FILE in names:
-                (name,) = set(names) - {HEAD_FILE}
-                old = f"{self._folder}/{name}"
-                with open(f"{self._folder}/{HEAD_FILE}", "rb") as file:
+            if _HEAD_FILE in names:
+                (name,) = set(names) - {_HEAD_FILE}
+                old, ranges = f"{self._folder}/{name}", None
+                with open(f"{self._folder}/{_HEAD_FILE}", "rb") as file:
                     version = Version.begun_by(first_mirror, file.read())
-                written = [Span(0, os.path.getsize(old))]
             else:
                 (old,) = (f"{self._folder}/{n}" for n in names if n + _RECORD in names)
-                version, written = self._read_record(old + _RECORD)
+                version, ranges = self._read_record(old + _RECORD)
             size = os.path.getsize(old)
+            written = _merged([Span(0, size)] if ranges is None else ranges)
             if not (written and written[-1].end <= size <= version.size):
                 return
+            self.in_order &= written == [Span(0, size)]
             # Ask for the last byte again, so that even a whole file is confirmed by a mirror.
             written[-1] = Span(written[-1].start, written[-1].end - 1)
             path = f"{self._folder}/{new_token()}"
@@ -120,9 +142,14 @@ class SparseFile:
             self._write_record(path, self._record())
 
     def save_soon(self) -> None:
-        """Have another thread bring the record up to date."""
-        if self.path and (not self._saving or self._saving.done()):
-            self._saving = self._in_thread(self._save, self.path, self._record())
+        """Bring the record up to date. Another thread does that if it takes a sync."""
+        record = self._record()
+        if record == self._saved or (self._saving and not self._saving.done()):
+            return
+        if self.in_order:
+            self._save(self.path, record)
+        else:
+            self._saving = self._in_thread(self._save, self.path, record)
 
     def set_aside(self) -> None:
         """Stop, and keep the file for a later run."""
@@ -141,6 +168,7 @@ class SparseFile:
 
     def _adopt(self, path: str, version: Version, written: list[Span]) -> None:
         self.path, self.version, self._written = path, version, written
+        self.exists, self._saved = True, ""
         self.digests = Digests(path, self._algorithms, self._in_thread)
         for name in set(listing(self._folder)) - {os.path.basename(path)}:
             with suppress(FileNotFoundError):
@@ -151,36 +179,40 @@ class SparseFile:
             self.digests.abandoned = True
         with self._record_lock:
             self.path = ""
-        self._written = []
+        self.exists, self._written = False, []
 
     def _record(self) -> str:
         version = self.version
         record = {
             "format": _FORMAT,
             "size": None if version.size == NO_END else version.size,
-            "checksum": self._checksum,
-            "ranges": self._written,
+            "checksum": self.checksum,
+            "ranges": None if self.in_order else self._written,
             "heads": {mirror: head.decode("latin-1") for mirror, head in version.heads.items()},
+            "locations": version.locations,
         }
         return json.dumps(record)
 
-    def _read_record(self, path: str) -> tuple[Version, list[Span]]:
+    def _read_record(self, path: str) -> tuple[Version, list[Span] | None]:
         with open(path, "rb") as file:
             record = json.load(file)
         # Bytes that were joined on the strength of a checksum need that very checksum.
-        if record["format"] != _FORMAT or record["checksum"] not in (None, self._checksum):
+        if record["format"] != _FORMAT or record["checksum"] not in (None, self.checksum):
             raise ValueError("the record is not for this download")
         heads = {mirror: head.encode("latin-1") for mirror, head in record["heads"].items()}
         if not heads:
             raise ValueError("the record names no mirror")
         size = NO_END if record["size"] is None else int(record["size"])
-        spans = [Span(max(0, int(start)), int(end)) for start, end in record["ranges"]]
-        return Version(size, heads), _merged(spans)
+        version = Version(size, heads, dict(record.get("locations", {})))
+        if record["ranges"] is None:
+            return version, None
+        return version, [Span(max(0, int(start)), int(end)) for start, end in record["ranges"]]
 
     def _save(self, path: str, record: str) -> None:
         with suppress(OSError):  # the older record still holds
-            with open(path, "rb") as file:
-                os.fsync(file.fileno())
+            if not self.in_order:
+                with open(path, "rb") as file:
+                    os.fsync(file.fileno())
             self._write_record(path, record)
 
     def _write_record(self, path: str, record: str) -> None:
@@ -190,9 +222,28 @@ class SparseFile:
                     with open(f"{path}.new", "w") as file:
                         file.write(record)
                     os.replace(f"{path}.new", path + _RECORD)
+                    self._saved = record
                 except OSError:
                     os.unlink(f"{path}.new")
                     raise
+
+
+class DirectFile(PartialFile):
+    """The caller's open file in the place of a partial one. It takes its bytes in order only."""
+
+    can_start_again = False  # it may be a pipe
+
+    def __init__(self, file: IO[bytes], in_thread: InThread) -> None:
+        super().__init__("", in_thread, lasting=False)
+        self._sink = OpenFile(file)
+
+    def begin(self, version: Version) -> None:
+        self._sink.rewind()
+        self.exists, self.version, self._written = True, version, []
+
+    def write(self, position: int, data: bytes) -> None:
+        self._sink.write(data)
+        self._written = [Span(0, position + len(data))]
 
 
 def _merged(spans: list[Span]) -> list[Span]:

@@ -37,8 +37,7 @@ class Digests:
 
     def result(self, size: int) -> dict[str, str]:
         """The hex digits for each algorithm. This reads the rest, so it may take long."""
-        if self._hashes:
-            self._read_up_to(size)
+        self._read_up_to(size)
         return {name: digest.hexdigest() for name, digest in self._hashes.items()}
 
     def _read_up_to(self, size: int) -> None:
