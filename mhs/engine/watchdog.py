@@ -10,7 +10,6 @@ Most requests have no clock but a long `stall_timeout`, and a timer for each wou
 Such a hop gets its timer from a periodic sweep, if it lasts until then.
 """
 
-import re
 from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from mhs.engine.curl.handle import Handle
 from mhs.engine.plan import DEFAULT_MIN_RATE, STALL_CHECKS, SWEEP_EVERY
 from mhs.engine.transfer import Transfer
 from mhs.errors import Cause
+from mhs.http import heads
 from mhs.http.hops import HopFailure
 from mhs.net.loop import Loop
 from mhs.request import UNLESS_ARCHIVE
@@ -37,7 +37,6 @@ class _Movement(NamedTuple):
 
 _NO_MOVEMENT = _Movement()
 _CONNECTING = _Movement(stages=-1)  # so that the connection itself counts as movement
-_EVENT_STREAM = re.compile(rb"\ncontent-type:[ \t]*text/event-stream", re.I)
 
 
 def _min_rate(handle: Handle) -> float:
@@ -47,7 +46,7 @@ def _min_rate(handle: Handle) -> float:
         return plan.min_rate
     # Server-sent events trickle by design. That is of use only to a client that sees each one.
     is_read_live = not (transfer.holds_body or plan.discard_body or plan.decode == UNLESS_ARCHIVE)
-    if is_read_live and _EVENT_STREAM.search(handle.head()):
+    if is_read_live and heads.is_event_stream(handle.head()):
         return 0
     return min(DEFAULT_MIN_RATE, bandwidth / 2) if bandwidth else DEFAULT_MIN_RATE
 

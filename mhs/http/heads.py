@@ -22,6 +22,7 @@ _ENCODINGS = re.compile(rb"\ncontent-encoding:([^\n]*)", re.I)
 # With those that mhs can't undo: such a body is refused, not passed off as the page.
 _CODINGS = frozenset(b"gzip x-gzip deflate br zstd compress x-compress dcb dcz".split())
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,18})-(\d{1,18})/(\d{1,18}|\*)", re.ASCII | re.I)
+_EVENT_STREAM = re.compile(rb"\ncontent-type:\s*text/event-stream", re.I)
 _LONGEST_LINE = 100 * 1024  # as in libcurl
 _ASCII = bytes(range(128))
 
@@ -89,6 +90,10 @@ def status(head: bytes) -> int:
         return OK
     match = _STATUS.match(head)
     return int(match[1]) if match else 0
+
+
+def is_event_stream(head: bytes) -> bool:
+    return bool(_EVENT_STREAM.search(head))
 
 
 def is_encoded(head: bytes) -> bool:

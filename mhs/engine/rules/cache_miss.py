@@ -39,7 +39,6 @@ _LONGEST_BODY_OF_UNKNOWN_LENGTH = 5.0  # seconds, after which it may be a stream
 # The others wait for the disk this long, and a second for so many bytes. A cache that takes longer
 # is overloaded, and the origin is the quicker way.
 _LONGEST_WRITE, _SLOWEST_DISK = 0.25, 20e6
-_EVENT_STREAM = re.compile(rb"\ncontent-type:\s*text/event-stream", re.I).search
 _HAS_LENGTH = re.compile(rb"\ncontent-length:", re.I).search
 
 
@@ -254,7 +253,7 @@ class CacheMiss:
             is_ours = self._miss.validators and heads.status(head) == heads.NOT_MODIFIED
             return ResponseAction.REPLACE if is_ours else ResponseAction.PASS
         action = self._miss.begin(head, " ".join(contact.addresses), contact.seconds)
-        if action is ResponseAction.STORE and _EVENT_STREAM(head):
+        if action is ResponseAction.STORE and heads.is_event_stream(head):
             self._miss.abandon()
             return ResponseAction.PASS
         return action
