@@ -114,6 +114,7 @@ class Found(NamedTuple):
     is_read: bool = False  # whether it is of a type whose links were looked for
     referrer_policy: str = ""
     without_referrer: Sequence[str] = ()  # the links that are to be followed with no Referer
+    warnings: Sequence[str] = ()  # about faults in a sitemap that cost no URL
 
 
 class Outcome(NamedTuple):

@@ -32,6 +32,11 @@ def add_list_arguments(parser: argparse.ArgumentParser) -> None:
     add("--column", metavar="NAME", help="the URL column's name or number, or the JSON key")
     add("--keep-columns", action="store_true", help="carry a row's other values into the output")
     add(
+        "--list-options",
+        action="store_true",
+        help="let a list set a request's method, body, proxy and insecure",
+    )
+    add(
         "--default-scheme",
         type=lambda text: text.lower().rstrip(":/"),
         choices=("https", "http", "ftp", "ftps"),
@@ -50,11 +55,15 @@ def open_lists(
     from mhs.bulk.sources.lists.read import read_list
     from mhs.bulk.sources.lists.schemes import with_scheme
 
+    # A line must not lead the command's secrets past its proxy or its trusted certificates.
+    flags = {"proxy": ("--proxy", args.proxy), "insecure": ("--cacert", args.cacert)}
     options = ListOptions(
         format=args.input_format,
         column=args.column,
         keep_columns=args.keep_columns,
         default_scheme=args.default_scheme,
+        has_consent=args.list_options,
+        overruled={key: flag for key, (flag, value) in flags.items() if value is not None},
         note=note,
     )
     sources = [stack.enter_context(closing(ListFile(path, args.encoding))) for path in args.input]

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from typing import TYPE_CHECKING
 
 from mhs import settings as read
@@ -20,6 +21,9 @@ from mhs.request import FOR_A_FILE, with_defaults
 
 if TYPE_CHECKING:
     from mhs.bulk.model import Settings
+
+# With one slash too, since that is what a path library leaves of s3://bucket.
+_SCHEME = re.compile(r"\s*([A-Za-z][\w+.:-]*):/", re.ASCII)
 
 
 def add_storing_arguments(add: AddArgument) -> None:
@@ -82,6 +86,11 @@ def settings_from(
 
     if folder in ("", "-"):
         raise ConfigError("-o needs a folder; `mhs first URL` writes a page to standard output")
+    if scheme := _SCHEME.match(folder):
+        raise ConfigError(
+            f"-o needs a folder, and mhs can't write to {scheme[1]}://;"
+            " for a folder of that name, start it with ./"
+        )
     if args.dask == "":
         raise ConfigError("--dask needs the scheduler's address, such as tcp://127.0.0.1:8786")
     if args.dask and args.server:

@@ -158,7 +158,7 @@ def test_json_lines_set_options_and_passwords_stay_out_of_the_manifest(fetch, or
     url, private = origin.url("/echo"), origin.url("/basic/me/pw", host="me:pw@127.0.0.1")
     lines = [{"url": url, "body": body, "headers": {"X-Own": "2"}} for body in "ab"]
     lines += [{"url": private}, {"url": origin.url("/text"), "discard_body": True}]
-    fetch(*fetch.list(lines), "-H", "X-Own: 1", "-H", "X-All: 1", "-A", "bot/2")
+    fetch(*fetch.list(lines), "--list-options", "-H", "X-Own: 1", "-H", "X-All: 1", "-A", "bot/2")
     posts = origin.seen("/echo")
     assert sorted(post.body for post in posts) == [b"a", b"b"]
     assert {(x.headers["x-own"], x.headers["x-all"], x.headers["user-agent"]) for x in posts} == {

@@ -47,5 +47,9 @@ def test_a_transient_error_is_still_retried(fetch, origin):
 
 
 def test_a_get_with_a_body_is_not_made_a_head(fetch, origin):
-    fetch(*fetch.list([{"url": origin.url("/echo"), "method": "GET", "body": "q"}]), "--no-body")
+    fetch(
+        *fetch.list([{"url": origin.url("/echo"), "method": "GET", "body": "q"}]),
+        "--no-body",
+        "--list-options",
+    )
     assert [(exchange.method, exchange.body) for exchange in origin.requests] == [("GET", b"q")]

@@ -93,10 +93,15 @@ def test_a_sitemap_may_be_one_long_line_or_text(read):
 
 
 def test_a_broken_sitemap_says_where(read):
-    first, last = read(SITEMAP.replace(B, A))
+    first, last = read(SITEMAP.replace(B, "<"))
     assert first.url == A and last.line == 6 and "XML is broken" in last.problem
-    with pytest.raises(ConfigError, match="its root is <rss>"):
-        read('<?xml version="1.0"?><rss/>')
+    with pytest.raises(ConfigError, match="its root is <svg>"):
+        read('<?xml version="1.0"?><svg/>')
+
+
+def test_a_feed_is_a_sitemap(read, notes):
+    assert urls(read(f"<rss><channel><item><link>{A}</link></item></channel></rss>")) == [A]
+    assert len(notes) == 1 and "an & that XML forbids" in notes[0]
 
 
 # aria2 and mirrors
@@ -117,7 +122,15 @@ def test_aria2s_mirrors_and_checksum_apply(read, notes, format):
         ListEntry(2, A, checksum=f"sha256:{SHA}", mirrors=(C,)),
         ListEntry(6, B),
     ]
-    assert len(notes) == 1 and "such as 'out' on line 3" in notes[0]
+    assert len(notes) == 2 and "'out', first on line 3" in notes[0] and "'http-passwd'" in notes[1]
+
+
+def test_aria2s_proxy_is_neither_taken_nor_bypassed_unasked(read):
+    text = f"{A}\n http-proxy=p:1\n all-proxy=p:2\n{C}\n http-proxy=p:1\n all-proxy=p:2\n"
+    with pytest.raises(ConfigError, match=r"line 2: .*'http-proxy'.*--list-options"):
+        read(text)
+    assert [entry.options.proxy for entry in read(text, has_consent=True)] == ["p:1", "p:2"]
+    assert read(text, overruled={"proxy": "--proxy"}) == [ListEntry(1, A), ListEntry(4, C)]
 
 
 def test_a_checksum_that_cannot_be_verified_fails_its_file(read):
@@ -159,33 +172,33 @@ def test_bad_mirrors_fail_their_line(read, mirrors, problem):
     assert problem in read(json.dumps({"first": mirrors}))[0].problem
 
 
-@pytest.mark.parametrize(
-    "own",
-    [
-        {"robots": "noindex"},
-        {"cache": "HIT"},
-        {"max_age": "1h"},
-        {"egress": 1234},
-        {"proxy": "none"},
-        {"decode": "utf-8"},
-        {"first": "Ada"},
-        {"first": [B]},
-        {"cached": True},
-        {"secure": True},
-    ],
-    ids=str,
-)
-def test_a_lists_own_key_may_have_the_name_of_a_newer_option(read, notes, own):
+@pytest.mark.parametrize("own", [{"first": "Ada"}, {"first": [B]}, {"secure": True}], ids=str)
+def test_a_lists_own_key_is_ignored_or_kept(read, notes, own):
     line = json.dumps({"url": A} | own) + "\n"
     assert read(line * 2) == [ListEntry(1, A), ListEntry(2, A)]
     assert len(notes) == 1 and repr(*own) in notes[0]
     assert read(line, keep_columns=True) == [ListEntry(1, A, columns=own)]
 
 
-def test_newer_options_apply_where_their_values_fit(read):
+@pytest.mark.parametrize(
+    "own", [{"robots": "noindex"}, {"timeout": "1h"}, {"egress": 1234}, {"cached": True}], ids=str
+)
+def test_what_may_be_a_mistyped_option_fails_unless_columns_are_kept(read, notes, own):
+    line = json.dumps({"url": A} | own) + "\n"
+    assert "--keep-columns" in read(line)[0].problem
+    assert read(line * 2, keep_columns=True)[1] == ListEntry(2, A, columns=own)
+    assert len(notes) == 1 and repr(*own) in notes[0]
+
+
+def test_a_mistyped_login_is_never_kept_as_a_column(read):
+    (entry,) = read(json.dumps({"url": A, "auth": "ada:secret"}), keep_columns=True)
+    assert "auth must be" in entry.problem and "secret" not in str(entry)
+
+
+def test_options_apply(read):
     options = {"robots": True, "max_age": 60, "proxy": "p:3128"}
-    assert read(json.dumps({"url": A} | options))[0].options.given == options
-    assert "proxy" in read(json.dumps({"url": A, "proxy": "sock://p"}))[0].problem
+    assert read(json.dumps({"url": A} | options), has_consent=True)[0].options.given == options
+    assert "proxy" in read(json.dumps({"url": A, "proxy": "sock://p"}), has_consent=True)[0].problem
 
 
 # Bookmarks
@@ -295,6 +308,9 @@ def test_a_value_that_cannot_be_kept_fails_its_row(read, data, problem):
 
 # Parquet
 
+NS, EPOCH = pyarrow.timestamp("ns"), "1970-01-01T00:00:00.00000000"
+LIST_OF_NS = pyarrow.list_(NS)
+
 
 def parquet(columns, **options):
     sink = pyarrow.BufferOutputStream()
@@ -368,10 +384,27 @@ def test_parquet_values_become_json_values(read):
         "raw": ([b"\xff"], "/w=="),
         "day": ([datetime.date(2024, 1, 2)], "2024-01-02"),
         "seen": (pyarrow.array([1], pyarrow.timestamp("ns")), "1970-01-01T00:00:00.000000001"),
+        "exif": (
+            pyarrow.array([{"at": 1, "all": [2]}], pyarrow.struct({"at": NS, "all": LIST_OF_NS})),
+            {"at": f"{EPOCH}1", "all": [f"{EPOCH}2"]},
+        ),
+        "map": (
+            pyarrow.array([[("a", 3)]], pyarrow.map_(pyarrow.string(), NS)),
+            [["a", f"{EPOCH}3"]],
+        ),
+        "took": (pyarrow.array([1_500_000_001], pyarrow.duration("ns")), 1.500000001),
+        "absent": (pyarrow.array([None], pyarrow.struct({"all": LIST_OF_NS})), None),
         "boxes": ([[{"x": 0.5, "label": None}]], [{"x": 0.5, "label": None}]),
     }
     data = parquet({"url": [A]} | {name: column for name, (column, _) in pairs.items()})
     assert read(data, keep_columns=True)[0].columns == {name: pairs[name][1] for name in pairs}
+
+
+@pytest.mark.parametrize("type", [LIST_OF_NS, pyarrow.large_list(NS), pyarrow.list_(NS, 1)])
+def test_parquet_lists_stay_with_their_rows(read, type):
+    data = parquet({"url": [A] * 1200, "at": pyarrow.array([[1], None, [2]] * 400, type)})
+    kept = [entry.columns["at"] for entry in read(data, keep_columns=True)]
+    assert kept == [[f"{EPOCH}1"], None, [f"{EPOCH}2"]] * 400
 
 
 def test_a_parquet_value_that_cannot_be_read_fails_its_row_alone(read):

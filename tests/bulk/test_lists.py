@@ -242,7 +242,7 @@ def test_a_row_whose_caption_starts_with_a_hash_is_not_lost_in_silence(read):
 def test_json_lines_carry_options_and_may_carry_other_keys(read):
     notes = []
     line = f'{{"URL": "{A}", "retries": 2.0, "timeout": NaN, "body": "x", "caption": "cat"}}\n'
-    first, second, third = read(f'{line}{line}"{B}"\n', note=notes.append)
+    first, second, third = read(f'{line}{line}"{B}"\n', has_consent=True, note=notes.append)
     assert (first.options.retries, first.options.timeout, first.options.body) == (2, None, b"x")
     assert first.options is second.options
     assert (third.url, third.options) == (B, None)

@@ -103,7 +103,10 @@ def test_every_spelling_describes_the_new_file(fetch, origin):
 
 def test_without_a_list_only_plain_requests_are_repeated(fetch, origin):
     assert "nothing to refresh" in fetch.here("--refresh", status=2)
-    fetch.here(*fetch.list([{"url": origin.url()}, {"url": origin.url("/echo"), "body": "order"}]))
+    fetch.here(
+        *fetch.list([{"url": origin.url()}, {"url": origin.url("/echo"), "body": "order"}]),
+        "--list-options",
+    )
     targets(origin)
     assert "options in their list: 1" in fetch.here("--refresh")
     assert targets(origin) == ["/text"]

@@ -67,7 +67,14 @@ def check_replay(fetch, origin, *arguments):
     drops = origin.url("/redirect", to=large, status=303)
     posts = {form: "a=1", keeps: "a=2", drops: "a=3"}
     lines = [{"url": url, "body": body} for url, body in posts.items()]
-    fetch(form, origin.url("/hops/2"), *fetch.list(lines), "--format=warc", *arguments)
+    fetch(
+        form,
+        origin.url("/hops/2"),
+        *fetch.list(lines),
+        "--list-options",
+        "--format=warc",
+        *arguments,
+    )
     assert replayed(fetch) == {
         ("GET", form, b""): (200, b"GET"),
         ("POST", form, b"a=1"): (200, b"POSTa=1"),
@@ -98,7 +105,7 @@ def test_requests_hold_no_secrets(fetch, origin):
 
 def test_a_request_keeps_the_type_of_its_body(fetch, origin):
     line = {"url": origin.url("/text"), "body": "{}", "headers": {"Content-Type": "text/json"}}
-    fetch(*fetch.list([line]), "--format=warc")
+    fetch(*fetch.list([line]), "--list-options", "--format=warc")
     assert b"Content-Type: text/json\r\nContent-Length: 2\r\n\r\n{}" in unpacked(fetch)
 
 

@@ -113,12 +113,13 @@ def _in_sitemap(body: bytes) -> Found:
     from mhs.content.sitemap import read_sitemap
 
     links, sitemaps = [], []
+    warnings: list[str] = []
     try:
-        for url, is_sitemap in read_sitemap(body):
+        for url, is_sitemap in read_sitemap(body, warnings.append):
             if is_sitemap:
                 sitemaps.append(url)
             else:
                 links.append(FoundLink(url))
     except ValueError as error:
-        return Found(links, sitemaps=sitemaps, problem=str(error))
-    return Found(links, sitemaps=sitemaps)
+        return Found(links, sitemaps=sitemaps, problem=str(error), warnings=warnings)
+    return Found(links, sitemaps=sitemaps, warnings=warnings)

@@ -8,9 +8,12 @@ from mhs.bulk.names import id_of, item_for
 from mhs.bulk.scratch import scratch_database
 from mhs.errors import TransferError
 from mhs.http import urls
+from mhs.text import redact
 
 _AT_ONCE = 4  # each may bring 50,000 URLs
 _MAX_NESTING = 5  # indexes, each of which names the next
+_MAX_NOTES = 20
+_ABSENT = (400, 401, 403, 404, 410)  # what servers answer for a file that they lack
 
 
 class Listing(NamedTuple):
@@ -35,7 +38,7 @@ class Sitemaps:
         self._sources = scratch_database(
             "sources (url UNIQUE, line, is_foreign, nesting, is_robots_txt, is_guess)"
         )
-        self._added = self._taken = 0
+        self._added = self._taken = self._noted = 0
         self._out: dict[str, tuple[_Sitemap, WorkItem]] = {}  # by id
 
     def __len__(self) -> int:
@@ -92,10 +95,15 @@ class Sitemaps:
         if source.is_robots_txt:
             if not found.sitemaps:
                 self._add(_Sitemap(f"{_origin(item.target)}/sitemap.xml", is_guess=True))
+        elif source.is_guess and _is_absent(outcome):
+            self._note(f"robots.txt names no sitemap, and {source.url} is none")
+            return Listing(item, [])
         elif record.error:
             self._fail(source, record.error, record.message or "", record.status)
         elif found.problem:
             self._fail(source, "bad_sitemap", found.problem, record.status)
+        for warning in found.warnings:
+            self._note(f"{redact(source.url)}: {warning}")
         if found.sitemaps and source.nesting >= _MAX_NESTING:
             self._fail(source, "bad_sitemap", f"indexes are nested more than {_MAX_NESTING} deep")
         else:
@@ -103,16 +111,28 @@ class Sitemaps:
                 url = _absolute(url, item.target)
                 foreign = item.foreign or not url.startswith(f"{_origin(item.target)}/")
                 self._add(_Sitemap(url, source.line, foreign, source.nesting + 1))
-        return Listing(item, [link.url for link in found.links])
+        listed = (link.url for link in found.links)
+        base = record.final_url or item.target  # for a feed's links, which may be relative
+        return Listing(item, [url if "://" in url else _absolute(url, base) for url in listed])
+
+    def _note(self, text: str) -> None:
+        self._noted += 1
+        if self._noted <= _MAX_NOTES:
+            self._ledger.stats.notes.append(text)
+        elif self._noted == _MAX_NOTES + 1:
+            self._ledger.stats.notes.append("further warnings about sitemaps are not shown")
 
     def _fail(self, source: _Sitemap, error: str, message: str, status: int | None = None) -> None:
-        if source.is_guess:
-            self._ledger.stats.notes.append(
-                f"robots.txt names no sitemap, and {source.url} is none"
-            )
-        else:
-            entry = ListEntry(source.line, source.url)
-            self._ledger.write([Outcome(bad_entry(entry, error, message, status))])
+        entry = ListEntry(source.line, source.url)
+        self._ledger.write([Outcome(bad_entry(entry, error, message, status))])
+
+
+def _is_absent(outcome: Outcome) -> bool:
+    """Whether there is no sitemap, as opposed to one that is broken or can't be had just now."""
+    record, found = outcome.record, outcome.found or Found()
+    if record.error:
+        return record.error == "robots" or record.status in _ABSENT
+    return not (found.links or found.sitemaps)
 
 
 def same_origin(one: WorkItem, other: WorkItem) -> bool:

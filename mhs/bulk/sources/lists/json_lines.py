@@ -9,23 +9,15 @@ from typing import Any
 from mhs.bulk.model import ALGORITHMS, ListEntry, parse_checksum
 from mhs.bulk.sources.lists.columns import check_encoding, json_value
 from mhs.bulk.sources.lists.list_file import BLANKS, MAX_LINE, TOO_LONG, NumberedLine
-from mhs.bulk.sources.lists.options import ListOptions
+from mhs.bulk.sources.lists.options import NEED_CONSENT, ListOptions, OncePerKey
 from mhs.bulk.sources.lists.plain import QUOTED_START, spaced_entry
 from mhs.errors import RequestError
 from mhs.request import OPTION_NAMES, Options, check_race, options_from_json
 
 _JSON_URL = re.compile(r'(?:"url"\s*:|"first"\s*:\s*\[)\s*"([^"]*)"')
 _SUM_KEYS = (*ALGORITHMS, "checksum")
-# No list can use these keys for data of its own. The set never grows: a list that has a key such as
-# "cache" must go on working when mhs gains an option of that name.
-_RESERVED_KEYS = frozenset(
-    {
-        *("method", "headers", "body", "body_base64", "auth", "user_agent", "cookies"),
-        *("timeout", "deadline", "stall_timeout", "retries", "retry_post", "bandwidth"),
-        *("max_body", "follow_redirects", "discard_body", "etag", "modified_since"),
-    }
-)
-_MAX_NOTED_KEYS = 256
+_OPTION_KEYS = frozenset({*OPTION_NAMES, "body_base64"})
+_MAY_HOLD_SECRETS = ("auth", "headers")  # never kept as columns, even with a value that is wrong
 
 
 def _number(text: str) -> float | None:
@@ -58,7 +50,7 @@ class _LineReader:
     def __init__(self, options: ListOptions) -> None:
         self._options = options
         self._url_key = (options.column or "url").lower()
-        self._noted_keys: set[str] = set()
+        self._note_once = OncePerKey(options.note)
 
     def entry(self, number: int, text: str) -> ListEntry:
         """Raises ValueError for a bad line."""
@@ -83,14 +75,15 @@ class _LineReader:
             for key in _SUM_KEYS
             if (given := values.pop(key, "")) != ""
         ]
-        chosen = {key: item for key, item in values.items() if self._is_option(key, item)}
+        given = {key: item for key, item in values.items() if self._is_option(number, key, item)}
+        chosen = {key: item for key, item in given.items() if not self._is_overruled(key)}
         return ListEntry(
             number,
             urls[0],
             _request_options(json.dumps(chosen)) if chosen else None,
             checksums[0] if checksums else None,
             mirrors=tuple(urls[1:]),
-            columns=_columns(text, {url_key, *chosen}) if self._options.keep_columns else None,
+            columns=_columns(text, {url_key, *given}) if self._options.keep_columns else None,
         )
 
     def _urls(self, values: dict[str, Any]) -> tuple[str, list[str]]:
@@ -107,34 +100,33 @@ class _LineReader:
         check_race(mirrors, hedge=None)
         return "first", [url.strip(BLANKS) for url in mirrors]
 
-    def _is_option(self, key: str, value: Any) -> bool:
-        """Data sets carry keys of their own, but a misspelt option must not pass as one."""
-        if key in _RESERVED_KEYS:
-            return True
-        if key == "proxy":
-            # Any word could be a proxy's host. And a mistyped proxy must fail, not be bypassed.
-            if isinstance(value, str) and ":" in value:
+    def _is_option(self, number: int, key: str, value: Any) -> bool:
+        """Data sets carry keys of their own, but a mistyped option must not pass as one."""
+        options = self._options
+        if key in NEED_CONSENT:
+            if not (options.has_consent or options.keep_columns):
+                otherwise = "--keep-columns to keep it as data"
+                raise options.lacks_consent(number, f"the key {key!r}", otherwise)
+            return options.has_consent
+        if key in _OPTION_KEYS:
+            if key in _MAY_HOLD_SECRETS or not (problem := _option_problem(key, json.dumps(value))):
                 return True
-            self._note_once(key, "not taking the key 'proxy' for a proxy: it has no scheme or port")
-        elif key in OPTION_NAMES:
-            if not (problem := _option_problem(key, json.dumps(value))):
-                return True
-            self._note_once(key, f"not taking the key {key!r} for the request option: {problem}")
-        elif near := _near_option(key[:40]):
-            if not self._options.keep_columns:
-                raise ValueError(f"unknown option {key[:40]!r}; did you mean {near!r}?")
-            self._note_once(
-                key, f"keeping the key {key[:40]!r} as a column; the option is {near!r}"
-            )
-        elif not self._options.keep_columns:
-            why = "as the line has a URL" if key == "first" else "which is no request option"
-            self._note_once(key, f"ignoring the key {key[:40]!r}, {why}")
+        elif (near := _near_option(key[:40])) and (options.has_consent or near not in NEED_CONSENT):
+            problem = f"unknown option {key[:40]!r}; did you mean {near!r}?"
+        else:
+            if not options.keep_columns:
+                why = "as the line has a URL" if key == "first" else "which is no request option"
+                self._note_once(key, f"ignoring the key {key[:40]!r}, {why}")
+            return False
+        if not options.keep_columns:
+            raise ValueError(f"{problem} (if it is data, give --keep-columns)")
+        self._note_once(key, f"keeping the key {key[:40]!r} as a column: {problem}")
         return False
 
-    def _note_once(self, key: str, text: str) -> None:
-        if key not in self._noted_keys and len(self._noted_keys) < _MAX_NOTED_KEYS:
-            self._noted_keys.add(key)
-            self._options.note(text)
+    def _is_overruled(self, key: str) -> bool:
+        if flag := self._options.overruled.get(key):
+            self._note_once(key, f"ignoring the key {key!r}, since the command has {flag}")
+        return bool(flag)
 
 
 def _folded(key: str) -> str:
@@ -147,7 +139,7 @@ def _columns(text: str, used_keys: set[str]) -> dict[str, Any]:
     return {
         key: json_value(item)
         for key, item in json.loads(text).items()
-        if _folded(key) not in used_keys and _folded(key) not in _RESERVED_KEYS
+        if _folded(key) not in used_keys
     }
 
 
@@ -155,7 +147,7 @@ def _columns(text: str, used_keys: set[str]) -> dict[str, Any]:
 def _near_option(key: str) -> str | None:
     import difflib
 
-    near = difflib.get_close_matches(key, [*_RESERVED_KEYS, *_SUM_KEYS], 1, cutoff=0.82)
+    near = difflib.get_close_matches(key, [*_OPTION_KEYS, *_SUM_KEYS], 1, cutoff=0.82)
     return near[0] if near else None
 
 

@@ -1,4 +1,4 @@
-"""Lists in XML or HTML: sitemaps, and the bookmarks that browsers export."""
+"""Lists in XML or HTML: sitemaps, feeds, and the bookmarks that browsers export."""
 
 import re
 from collections.abc import Iterator
@@ -11,14 +11,14 @@ from mhs.errors import ConfigError
 _FETCHABLE = re.compile(r"(?:https?|ftps?)://", re.IGNORECASE)
 
 
-def read_xml_sitemap(source: ListFile) -> Iterator[ListEntry]:
+def read_xml_sitemap(source: ListFile, options: ListOptions) -> Iterator[ListEntry]:
     from mhs.content.sitemap import SitemapError, read_xml
 
     if source.encoding == "utf-8":  # nothing has named another, so the XML declaration may
-        found = read_xml(source.chunks())
+        found = read_xml(source.chunks(), note=options.note)
     else:
         chunks = (text.encode(errors="surrogateescape") for text in source.text_chunks())
-        found = read_xml(chunks, encoding="utf-8")
+        found = read_xml(chunks, "utf-8", options.note)
     any_read = False
     try:
         for line, entry in found:
@@ -29,9 +29,7 @@ def read_xml_sitemap(source: ListFile) -> Iterator[ListEntry]:
             return  # which is the cause
         if not any_read:
             raise ConfigError(f"{source.name}: {error}") from None
-        yield ListEntry(
-            error.line, "", problem=f"{source.name} can't be read from here on: {error}"
-        )
+        yield ListEntry(error.line, "", problem=f"{source.name}: {error}")
 
 
 def read_bookmarks(source: ListFile, options: ListOptions) -> Iterator[ListEntry]:

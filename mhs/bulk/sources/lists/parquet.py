@@ -1,6 +1,7 @@
 """Parquet lists, read in batches. A row's number, from 1, stands for its line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from mhs.bulk.model import ListEntry, parse_checksum
@@ -14,6 +15,7 @@ from mhs.text import one_line
 _BATCH_ROWS = 1024
 _SAMPLE_ROWS = 60
 _BUFFER_SIZE = 1 << 18  # for each column; without it, pyarrow loads a whole row group
+_IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 class _Unreadable(NamedTuple):
@@ -126,15 +128,49 @@ def _is_text(type: Any) -> bool:
 
 
 def _values(column: Any) -> list[Any]:
-    from pyarrow import types
+    """Times become text in Arrow, at any depth: Python's own types would refuse nanoseconds."""
+    from pyarrow import compute, types
 
-    if types.is_timestamp(column.type) or types.is_time(column.type):
-        # Python's own types would refuse nanoseconds.
+    type = column.type
+    if types.is_timestamp(type) or types.is_time(type):
         return [text and text.replace(" ", "T") for text in column.cast("string").to_pylist()]
+    if types.is_duration(type):
+        in_a_second = _IN_A_SECOND[type.unit]
+        return [count and count / in_a_second for count in column.cast("int64").to_pylist()]
+    if types.is_struct(type):
+        names = column_names(field.name for field in type)
+        fields = zip(*map(_values, column.flatten()), strict=True)
+        return [
+            _first_unreadable(values) or dict(zip(names, values, strict=True)) if is_valid else None
+            for is_valid, values in zip(column.is_valid().to_pylist(), fields, strict=True)
+        ]
+    if types.is_map(type):
+        return [pairs and _as_pairs(pairs) for pairs in _values(column.cast(_list_type_of(type)))]
+    if types.is_nested(type) and hasattr(type, "value_type"):  # one of Arrow's kinds of list
+        items = iter(_values(column.flatten()))
+        lengths = compute.list_value_length(column).to_pylist()
+        lists = (None if length is None else list(islice(items, length)) for length in lengths)
+        return [values and (_first_unreadable(values) or values) for values in lists]
     try:
         return list(column.to_pylist())
     except (ValueError, OverflowError):
         return [_value(scalar) for scalar in column]
+
+
+def _list_type_of(map_type: Any) -> Any:
+    import pyarrow
+
+    return pyarrow.list_(pyarrow.struct([map_type.key_field, map_type.item_field]))
+
+
+def _as_pairs(structs: Any) -> Any:
+    if isinstance(structs, _Unreadable):
+        return structs
+    return [list(struct.values()) for struct in structs]
+
+
+def _first_unreadable(values: Iterable[Any]) -> _Unreadable | None:
+    return next((value for value in values if isinstance(value, _Unreadable)), None)
 
 
 def _value(scalar: Any) -> Any:

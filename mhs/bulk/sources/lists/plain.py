@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 
 from mhs.bulk.model import ListEntry, parse_checksum
 from mhs.bulk.sources.lists.list_file import BLANKS, MAX_LINE, TOO_LONG, NumberedLine
-from mhs.bulk.sources.lists.options import ListOptions
+from mhs.bulk.sources.lists.options import ListOptions, OncePerKey
 from mhs.bulk.sources.lists.schemes import HOST, URL_OR_HOST_START, URL_START
+from mhs.request import Options
 
 QUOTED_START = 200  # characters of a bad line that stand for its URL
 ARIA2_OPTION = re.compile(r"^[ \t\xa0]+(?P<name>[a-z][a-z0-9-]*) *=(?P<value>.*)", re.MULTILINE)
@@ -20,6 +21,7 @@ _URL = rf"(?:[^\s:]+://|(?={HOST}))"
 _SUM_AFTER = re.compile(rf"(?P<url>{_URL}[^\t]*?[^\s])\s+(?P<sum>{_SUM})", re.IGNORECASE)
 _SUM_BEFORE = re.compile(rf"(?P<sum>{_SUM}) +\*?(?P<url>(?:\S+://|(?={HOST})).+)", re.IGNORECASE)
 _SECOND_URL = re.compile(r"\s[,;]?(?:https?|ftps?)://", re.IGNORECASE)
+_PROXY_OPTION = re.compile(r"(all|https?|ftp)-proxy")
 _QUOTES = {'"': '"', "'": "'", "<": ">", "“": "”", "‘": "’"}
 
 
@@ -46,7 +48,7 @@ def read_plain(
     held: ListEntry | None = None
     # Until an option shows up, tabs between URLs could also be those of a table.
     in_doubt = options.format != "aria2"
-    warned_of_options = False
+    note_once = OncePerKey(options.note)
 
     def warn_of_mirrors(entry: ListEntry) -> None:
         nonlocal in_doubt
@@ -65,14 +67,8 @@ def read_plain(
             in_doubt = False
             if not held:
                 yield _stray_option(number, option["name"], look_ahead)
-            elif option["name"] == "checksum":
-                held = _with_checksum(held, _COMMENT.sub("", option["value"]).strip(BLANKS))
-            elif not warned_of_options:
-                warned_of_options = True
-                options.note(
-                    "ignoring all aria2 options but checksum,"
-                    f" such as {option['name'][:40]!r} on line {number}"
-                )
+            else:
+                held = _with_option(held, number, option, options, note_once)
             continue
         if len(line) > MAX_LINE:
             entry = ListEntry(number, text[:QUOTED_START], problem=TOO_LONG)
@@ -114,6 +110,31 @@ def _mirrors(text: str) -> list[str]:
     ):
         return urls
     return []
+
+
+def _with_option(
+    entry: ListEntry, number: int, option: re.Match[str], options: ListOptions, note: OncePerKey
+) -> ListEntry:
+    """`entry`, with the aria2 option on the line that has this `number`."""
+    name, value = option["name"], _COMMENT.sub("", option["value"]).strip(BLANKS)
+    if name == "checksum":
+        return _with_checksum(entry, value)
+    proxy = _PROXY_OPTION.fullmatch(name)
+    if not proxy:
+        note(name, f"ignoring the aria2 option {name[:40]!r}, first on line {number}")
+    elif flag := options.overruled.get("proxy"):
+        note(name, f"ignoring the aria2 option {name!r}, since the command has {flag}")
+    elif value and not options.has_consent:  # to ignore it would send the request the open way
+        raise options.lacks_consent(number, f"the option {name!r}", "--proxy to overrule it")
+    # As in aria2, the proxy of the URL's own scheme goes before all-proxy.
+    elif value and (
+        not entry.options if proxy[1] == "all" else entry.url.lower().startswith(f"{proxy[1]}:")
+    ):
+        try:
+            return entry._replace(options=Options(proxy=value))
+        except ValueError as error:
+            return entry._replace(problem=entry.problem or str(error))
+    return entry
 
 
 def _with_checksum(entry: ListEntry, text: str) -> ListEntry:

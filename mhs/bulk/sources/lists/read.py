@@ -22,7 +22,9 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n?', re.IGNORECASE)
 _URL_CELL = re.compile(r'(?:^|[\t,;|])"?url"?(?:[\t,;|]|$)', re.IGNORECASE)
 _JSON_ARRAY = re.compile(r'\[\s*(?:$|[{"])')
 _JSON_LINE = re.compile(r'\{[^\t]*|\{.*\}|"[^"]*\\[/u][^"]*"')
-_XML = re.compile(r"\A\s*<\?xml|(?:^|-->) *<(?:\w+:)?(?:urlset|sitemapindex)\b", re.MULTILINE)
+_XML = re.compile(
+    r"\A\s*<\?xml|(?:^|-->) *<(?:\w+:)?(?:urlset|sitemapindex|rss|RDF|feed)[\s>]", re.MULTILINE
+)
 _BOOKMARKS = re.compile(r"^ *<!DOCTYPE NETSCAPE-Bookmark", re.IGNORECASE | re.MULTILINE)
 _HTML = re.compile(r"\s*<(?:!DOCTYPE html|html)\b", re.IGNORECASE)
 
@@ -35,7 +37,7 @@ def read_list(source: ListFile, options: ListOptions) -> Iterator[ListEntry]:
 
     source.begin()
     if not source.damage:
-        own = options._replace(format=_format_of(source, options), note=note)
+        own = options._replace(format=_format_of(source, options), name=source.name, note=note)
         yield from with_scheme(_entries(source, own), options.default_scheme, note)
     if source.damage:
         yield ListEntry(source.damage.line, "", problem=source.damage.cause)
@@ -66,7 +68,7 @@ def _entries(source: ListFile, options: ListOptions) -> Iterator[ListEntry]:
     if options.format == "parquet":
         return read_parquet(source, options)
     if options.format == "sitemap":
-        return read_xml_sitemap(source)
+        return read_xml_sitemap(source, options)
     if options.format == "bookmarks":
         return read_bookmarks(source, options)
     # A URL on a pipe must not wait for the next line, unless options are likely to stand there.
