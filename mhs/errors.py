@@ -49,6 +49,7 @@ class Cause(Enum):
     RESET = "reset"
     ENDED_EARLY = "ended_early"
     PROTOCOL = "protocol"
+    CONTENT_LENGTH = "content_length"  # it is no number, or there are two that differ
     OTHER = "other"
 
 

@@ -63,6 +63,7 @@ class Options:
     proxy: str | None = _option(kinds.PROXY, "An HTTP or SOCKS proxy's URL. It needs allow_proxy.")
     insecure: bool | None = _option(kinds.FLAG, "Accept any certificate. It needs allow_insecure.")
     exact_headers: bool | None = _option(kinds.FLAG, "Add no headers, and send values as Latin-1.")
+    exact_url: bool | None = _option(kinds.FLAG, "Send the path and query as they are written.")
     robots: bool | None = _option(kinds.FLAG, "Obey robots.txt. False doesn't undo the config.")
     cache: bool | None = _option(kinds.FLAG, "False bypasses the cache.")
     max_age: float | None = _option(kinds.SECONDS, "Accept any stored copy that is this young.")

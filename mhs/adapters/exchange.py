@@ -18,6 +18,7 @@ _ONE_BARE_EXCHANGE = {
     "retries": 0,
     "decode": False,
     "exact_headers": True,
+    "exact_url": True,
 }
 
 

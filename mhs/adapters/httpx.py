@@ -1,21 +1,25 @@
-"""Transports for httpx, and for httpx2, which has the same interface under another name."""
+"""Clients and transports for httpx, and for httpx2, which has the same interface."""
 
 import asyncio
+import inspect
 import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.request import getproxies, proxy_bypass_environment  # type: ignore[attr-defined]
 
 from mhs.adapters.clients import AsyncClients, BlockingClients, Certificates, Destination, Lease
 from mhs.adapters.exchange import (
     UploadBuffer,
     cause_of,
     parse_head,
-    proxy_url,
     request_options,
     seconds,
+)
+from mhs.adapters.httpx_arguments import (
+    bundle_despite_environment,
+    proxy_chooser,
+    without_unsupported,
 )
 from mhs.client import aio, blocking
 from mhs.errors import Cause, ConfigError, Error, FetchError, RequestError, ServerError
@@ -26,7 +30,7 @@ except ImportError:
     if not TYPE_CHECKING:
         import httpx2 as httpx
 
-__all__ = ["AsyncTransport", "Transport"]
+__all__ = ["AsyncClient", "AsyncTransport", "Client", "Transport"]
 
 _EXCEPTIONS = {
     Cause.URL: "LocalProtocolError",
@@ -40,16 +44,13 @@ _EXCEPTIONS = {
     Cause.RESET: "ReadError",
     Cause.ENDED_EARLY: "RemoteProtocolError",
     Cause.PROTOCOL: "RemoteProtocolError",
+    Cause.CONTENT_LENGTH: "RemoteProtocolError",
     Cause.OTHER: "TransportError",
 }
 _FAILURES_TO_CONNECT = (Cause.DNS, Cause.CONNECT, Cause.CONNECT_TIMEOUT, Cause.TLS)
-_UNSUPPORTED_ARGUMENTS = {
-    "limits": "set per_host or max_transfers instead",
-    "local_address": "it can't choose the local address",
-    "socket_options": "it sets up its sockets itself",
-    "uds": "it reaches origins over TCP and QUIC only",
-}
 _UNSUPPORTED_EXTENSIONS = frozenset({"sni_hostname", "target", "trace"})
+# An httpx client uses these only for a transport that it makes itself.
+_FOR_THE_TRANSPORT = {"cert", "http1", "http2", "limits", "proxy", "trust_env", "verify"}
 _FIRST_RETRY_DELAY = 0.5
 
 
@@ -123,14 +124,6 @@ class _AsyncResponseStream:
         await self._reply.close()
 
 
-def _proxy_of(proxy: Any) -> str:
-    """From text, a URL or a Proxy."""
-    if getattr(proxy, "headers", None) or getattr(proxy, "ssl_context", None):
-        raise ConfigError("mhs can't honour a proxy's headers or ssl_context")
-    url = proxy_url(str(getattr(proxy, "url", proxy)), getattr(proxy, "raw_auth", None))
-    return url.replace("socks5://", "socks5h://", 1)  # httpx leaves names to the proxy in both
-
-
 class _BaseTransport:
     def __init__(
         self,
@@ -151,25 +144,22 @@ class _BaseTransport:
 
         `name` and `token` are those of `mhs.connect`, and the rest those of `httpx.HTTPTransport`.
         """
-        for argument, advice in _UNSUPPORTED_ARGUMENTS.items():
-            if settings.pop(argument, None) is not None:
-                raise ConfigError(f"mhs can't honour {argument}: {advice}")
+        settings = without_unsupported(settings)
         if not http1:
             raise ConfigError("mhs can't honour http1=False: it lets the origin choose")
+        if http2 is not None and address:
+            raise ConfigError("http2 is only for an embedded engine: a server has http_version")
         if http2 is not None:
             settings["http_version"] = "2" if http2 else "1.1"
+        if verify is True and not (trust_env or address or settings.keys() & {"ca_file", "config"}):
+            verify = bundle_despite_environment() or True
         destination = Destination(address, name, token, settings)
         self._certificates = Certificates.of(verify, cert)
         destination.check(self._certificates)
         self._insecure = verify is False
         self._retries = retries
         # A client that is given a transport leaves the environment's proxies to it.
-        self._proxies = {"all": _proxy_of(proxy)} if proxy else {}
-        if trust_env and not proxy:
-            found = getproxies()
-            self._proxies = {k: _proxy_of(found[k]) for k in ("http", "https", "all") if k in found}
-            if self._proxies and "no" in found:
-                self._proxies["no"] = found["no"]
+        self._proxy_for = proxy_chooser(httpx.__name__, proxy, trust_env)
         self._set_destination(destination)
 
     def _set_destination(self, destination: Destination) -> None:
@@ -182,9 +172,6 @@ class _BaseTransport:
             raise library.module.UnsupportedProtocol("the URL must start with http:// or https://")
         if unsupported := _UNSUPPORTED_EXTENSIONS.intersection(extensions):
             raise RequestError(f"mhs can't honour the extension {min(unsupported)}")
-        proxy = self._proxies.get(scheme) or self._proxies.get("all")
-        if proxy and proxy_bypass_environment(url.netloc.decode(), self._proxies):
-            proxy = None
         timeouts = extensions.get("timeout", {})
         return request_options(
             request.method,
@@ -195,7 +182,7 @@ class _BaseTransport:
             body,
             connect_timeout=seconds(timeouts.get("connect")),
             stall_timeout=seconds(timeouts.get("read")),
-            proxy=proxy,
+            proxy=self._proxy_for(url),
             insecure=(self._insecure and scheme == "https") or None,
         )
 
@@ -260,3 +247,34 @@ class AsyncTransport(_BaseTransport, httpx.AsyncBaseTransport):
 
     async def aclose(self) -> None:
         await self._clients.close()
+
+
+def _client_arguments(
+    kind: type[_BaseTransport], server: str | None, arguments: dict[str, Any]
+) -> dict[str, Any]:
+    """An httpx client's arguments, with a transport that has those about connections."""
+    if arguments.pop("transport", None) is not None:
+        raise ConfigError("mhs can't honour transport: it is this client's transport")
+    if not all(isinstance(each, kind) for each in (arguments.get("mounts") or {}).values()):
+        raise ConfigError(f"mounts would bypass mhs, unless each is an mhs {kind.__name__}")
+    for_client = inspect.signature(httpx.Client).parameters.keys() - _FOR_THE_TRANSPORT
+    kept = {name: arguments.pop(name) for name in for_client & arguments.keys()}
+    trust_env = arguments.get("trust_env", True)
+    return kept | {"trust_env": trust_env, "transport": kind(server, **arguments)}
+
+
+class Client(httpx.Client):
+    """An `httpx.Client` on the server at `server`, HOST:PORT, or else on an embedded engine.
+
+    It takes the arguments of `httpx.Client` and of `Transport`, and honours or refuses each.
+    """
+
+    def __init__(self, server: str | None = None, **arguments: Any) -> None:
+        super().__init__(**_client_arguments(Transport, server, arguments))
+
+
+class AsyncClient(httpx.AsyncClient):
+    """The same as `Client`, under asyncio."""
+
+    def __init__(self, server: str | None = None, **arguments: Any) -> None:
+        super().__init__(**_client_arguments(AsyncTransport, server, arguments))

@@ -11,12 +11,13 @@ from functools import cached_property
 from http.client import HTTPMessage
 from typing import Any
 
-from requests import PreparedRequest
+from requests import PreparedRequest, Response
 from requests.adapters import HTTPAdapter
-from requests.utils import select_proxy, urldefragauth
+from requests.exceptions import InvalidProxyURL, InvalidURL
+from requests.utils import prepend_scheme_if_needed, select_proxy, urldefragauth
 from urllib3 import HTTPHeaderDict, HTTPResponse, Retry, Timeout, exceptions
 from urllib3 import __version__ as urllib3_version  # type: ignore[attr-defined]
-from urllib3.util import SKIP_HEADER
+from urllib3.util import SKIP_HEADER, parse_url
 from urllib3.util.request import body_to_chunks
 
 from mhs.adapters.clients import CONFIGURED, BlockingClients, Certificates, Destination, Lease
@@ -47,8 +48,6 @@ def _exception(error: Exception) -> Exception:
     """What urllib3 would raise."""
     message = str(error)
     match cause_of(error):
-        case Cause.URL | Cause.SCHEME:
-            return exceptions.LocationParseError(message)
         case Cause.DNS | Cause.CONNECT:
             return exceptions.NewConnectionError(_MHS, message)
         case Cause.CONNECT_TIMEOUT:
@@ -192,6 +191,10 @@ class _ConnectionPool:
             try:
                 response = self._exchange(url, options, retries)
             except (FetchError, ServerError) as error:
+                if cause_of(error) in (Cause.URL, Cause.SCHEME):  # which no retry would mend
+                    raise exceptions.LocationValueError(str(error)) from error
+                if cause_of(error) is Cause.CONTENT_LENGTH:
+                    raise exceptions.InvalidHeader(str(error)) from error
                 retries = retries.increment(method, url, error=_exception(error), _pool=pool)
                 retries.sleep()
                 continue
@@ -259,6 +262,12 @@ class Adapter(HTTPAdapter):
         super().__init__(pool_connections, pool_maxsize, max_retries)
         self._clients = BlockingClients(Destination(address, name, token, settings))
 
+    def send(self, request: PreparedRequest, *args: Any, **options: Any) -> Response:
+        try:
+            return super().send(request, *args, **options)
+        except exceptions.LocationValueError as error:  # the stock adapter finds this earlier
+            raise InvalidURL(error, request=request) from error
+
     def get_connection_with_tls_context(
         self,
         request: PreparedRequest,
@@ -271,6 +280,8 @@ class Adapter(HTTPAdapter):
             url = urldefragauth(url)
         is_tls = url[:6].lower() == "https:"
         proxy = select_proxy(url, proxies) if proxies else None
+        if proxy and not parse_url(prepend_scheme_if_needed(proxy, "http")).host:
+            raise InvalidProxyURL("the proxy's URL has no host")
         return _ConnectionPool(
             self._clients,
             url,

@@ -54,6 +54,10 @@ _CONNECTION_HEADERS = frozenset(
 )
 _STATUSES_WITHOUT_BODY = (204, 304)
 _TOO_LARGE = "{} {} bytes, more than the download {} size ({}), in request {}."
+_DATA_LOSS_HINT = (
+    "Got data loss in %s. To be given such responses, set DOWNLOAD_FAIL_ON_DATALOSS = False. "
+    "This is said only once."
+)
 _VERIFY = "DOWNLOAD_VERIFY_CERTIFICATES"
 
 # Scrapy makes a handler for each scheme. They share a client, and so its host limits.
@@ -64,7 +68,7 @@ def _check_settings(settings: Settings) -> None:
     if not is_asyncio_available():
         raise ConfigError("mhs needs asyncio: leave TWISTED_REACTOR at its default")
     for name in _UNSUPPORTED_SETTINGS:
-        value = settings.get(name)
+        value = settings[name]  # `get` would warn of the names that are deprecated
         changed = value != getattr(default_settings, name, None)
         if changed and not str(value).startswith(_SCRAPYS_RESOLVERS):
             raise ConfigError(f"mhs can't honour the setting {name}")
@@ -101,6 +105,7 @@ class DownloadHandler(BaseDownloadHandler):
         if crawler not in _clients:
             _clients[crawler] = AsyncClients(_destination(crawler))
         self._clients = _clients[crawler]
+        self._has_hinted = False
         self._verifies = settings.getbool(_VERIFY)
         chosen = (settings.getpriority(_VERIFY) or 0) > SETTINGS_PRIORITIES["default"]
         self._insecure = chosen and not self._verifies
@@ -112,6 +117,11 @@ class DownloadHandler(BaseDownloadHandler):
                 request.meta["download_latency"] = monotonic() - began
                 response = await _RequestDownload(self.crawler, request, reply).read()
         except (ConfigError, RequestError):
+            raise
+        except exceptions.ResponseDataLossError:
+            if not self._has_hinted:
+                self._has_hinted = True
+                logger.warning(_DATA_LOSS_HINT, request.url)
             raise
         except Error as error:
             kind = _EXCEPTIONS.get(cause_of(error), exceptions.DownloadFailedError)

@@ -36,7 +36,7 @@ from mhs.engine.waiting import awaited
 from mhs.engine.watchdog import Watchdog
 from mhs.errors import FAILURES, TransferError
 from mhs.http import heads, urls
-from mhs.http.hops import HopFailure, HopRequest, Redirect, with_verbatim_url
+from mhs.http.hops import HopFailure, HopRequest, Redirect, with_exact_url, with_verbatim_url
 from mhs.limits.messages import Coordinator, FromBroker, FromElector
 from mhs.limits.single_flight import SingleFlight
 from mhs.net.backlog import Backlog
@@ -166,7 +166,9 @@ class Engine:
             request = request._replace(auth=credentials)
         if origin.scheme[0] == "f" and (request.method not in ("GET", "HEAD") or request.body):
             raise TransferError("bad_request", "FTP takes only GET and HEAD, without a body")
-        if "%" in target:
+        if request.exact_url:
+            request = with_exact_url(request, transfer.url, target, origin)
+        elif "%" in target:
             request = with_verbatim_url(request, target)
         transfer.target, transfer.origin, transfer.request = target, origin, request
         if plan.rules.before:

@@ -107,6 +107,7 @@ def make_plan(
         access=_access(options, engine),
         exact_headers=bool(options.exact_headers),
         on_trace=on_trace,
+        exact_url=bool(options.exact_url),
     )
     timeout = _tightest(engine.timeout, options.timeout)
     stall_timeout = _tightest(engine.stall_timeout, options.stall_timeout)

@@ -11,6 +11,8 @@ from mhs.http.proxies import Proxy
 from mhs.http.urls import Credentials, Origin
 
 _LOWER_CASE_ESCAPE = re.compile(r"[^?]*%(?:[a-f][0-9a-fA-F]|[0-9A-F][a-f])").match
+# The path and query of a URL, if they can stand in a request line as they are.
+_SENDABLE_TARGET = re.compile(r"https?://[^/\\?#]+(/[!\"$-~]*)(?:#.*)?", re.IGNORECASE).fullmatch
 
 # Any other header may hold a secret, so only these follow a redirect to another origin.
 HARMLESS_HEADERS = frozenset(
@@ -72,6 +74,7 @@ class HopRequest(NamedTuple):
     access: Access | None = None
     exact_headers: bool = False  # libcurl adds none but Host and Content-Length
     on_trace: OnTrace | None = None
+    exact_url: bool = False  # the first hop's path and query go out as the client wrote them
 
 
 class HopFailure(NamedTuple):
@@ -105,6 +108,14 @@ def with_verbatim_url(request: HopRequest, url: str) -> HopRequest:
     # Digest would still sign the changed path.
     kept = url if not request.auth and _LOWER_CASE_ESCAPE(url) else ""
     return request if kept == request.verbatim_url else request._replace(verbatim_url=kept)
+
+
+def with_exact_url(request: HopRequest, written: str, url: str, origin: Origin) -> HopRequest:
+    """For the option `exact_url`. `url` is what parsing has made of `written`."""
+    target = _SENDABLE_TARGET(written) if written != url else None
+    if target and not request.auth and origin.prefix + target[1] != url:
+        return request._replace(verbatim_url=origin.prefix + target[1])
+    return with_verbatim_url(request, url)
 
 
 def follow(url: str, origin: Origin, request: HopRequest, status: int, location: str) -> Redirect:

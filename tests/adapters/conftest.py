@@ -27,6 +27,8 @@ PATHS = [
     "/hops/2",
     "/set-cookie?kept=1&to=/text",
     "/text/a%2fb%20c?q=%c3%a9&r=a+b",
+    "/text/k/%2E%2E/x?q='",
+    "/text/a\\b",
     "/truncated/1000",
     "/truncated/1000?chunked=1",
     "/truncated/100000?status=500",

@@ -49,7 +49,8 @@ class Recorder(scrapy.Spider):
 
 def main():
     crawls, outcomes = pickle.load(sys.stdin.buffer), []
-    process = AsyncCrawlerProcess(QUIET | {"HTTPERROR_ALLOW_ALL": True, "RETRY_TIMES": 1})
+    level = {"LOG_LEVEL": sys.argv[1]} if sys.argv[1:] else {}
+    process = AsyncCrawlerProcess(QUIET | level | {"HTTPERROR_ALLOW_ALL": True, "RETRY_TIMES": 1})
     for settings, requests in crawls:
         outcomes.append([])
         spider = type("Spider", (Recorder,), {"custom_settings": settings})

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 import mhs
-from mhs.adapters.httpx import AsyncTransport, Transport
+from mhs.adapters.httpx import AsyncClient, AsyncTransport, Client, Transport
 from tests.adapters.conftest import PATHS, UNANSWERED, take_requests
 from tests.support import content, free_port
 
@@ -146,6 +146,59 @@ def test_the_environment_names_the_proxy(origin, proxy, monkeypatch):
     assert (text(), text(trust_env=False)) == ("from the proxy", "ok")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     assert text() == "ok"
+
+
+@pytest.mark.parametrize(
+    "no_proxy",
+    [
+        "localhost",
+        ".localhost",
+        "a.localhost",
+        "ocalhost",
+        "b, *",
+        "http://localhost",
+        "localhost:1",
+    ],
+)
+def test_no_proxy_is_read_as_httpx_reads_it(origin, proxy, monkeypatch, no_proxy):
+    monkeypatch.setenv("ALL_PROXY", proxy.url(""))
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    with httpx.Client() as stock, Client() as ours:
+        url = origin.url(host="localhost")
+        assert ours.get(url).text == stock.get(url).text
+
+
+@pytest.mark.parametrize("make", [Client, lambda **given: Awaited(AsyncClient(**given))])
+def test_a_client_honours_its_arguments(make, origin, tls_origin, proxy, authority, monkeypatch):
+    def get(url, **arguments):
+        with contextlib.closing(make(**arguments)) as client:
+            found = outcome(client, "GET", url)
+        return found if isinstance(found, type) else found[-1][-1]
+
+    assert get("/text/a", base_url=origin.url(""), headers={"A": "1"}, timeout=30) == b"ok"
+    assert origin.requests[-1].headers["a"] == "1"
+    assert get(tls_origin.url(), verify=authority.ca_file) == b"ok"
+    assert get(origin.url(), proxy=proxy.url("")) == b"from the proxy"
+    assert get("http://a.test/", proxy=proxy.url(""), deny_hosts="a.test") is httpx.ConnectError
+    monkeypatch.setenv("HTTP_PROXY", proxy.url(""))
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority.ca_file))
+    assert (get(origin.url()), get(tls_origin.url())) == (b"from the proxy", b"ok")
+    assert get(origin.url(), trust_env=False) == b"ok"
+    assert get(tls_origin.url(), trust_env=False) is httpx.ConnectError
+
+
+def test_a_client_of_a_server_refuses_what_it_cannot_honour(server, origin, authority):
+    with Client(server=server.address) as client:
+        assert client.get(origin.url()).text == "ok"
+    for arguments, words in [
+        ({"verify": authority.ca_file}, "CA bundle"),
+        ({"http2": True}, "http2"),
+        ({"limits": httpx.Limits()}, "limits"),
+        ({"mounts": {"all://": None}}, "mounts"),
+        ({"transport": httpx.MockTransport(None)}, "transport"),
+    ]:
+        with pytest.raises(mhs.ConfigError, match=words):
+            Client(server=server.address, **arguments)
 
 
 def test_certificates_when_embedded(make_origin, authority):

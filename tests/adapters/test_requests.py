@@ -23,7 +23,7 @@ def session_with(adapter):
 def outcome(session, method, url, **options):
     try:
         response = session.request(method, url, **options)
-    except OSError as error:
+    except (OSError, ValueError) as error:
         return type(error)
     return [
         (x.status_code, x.reason, x.raw.version, list(x.raw.headers.items()), x.url, x.content)
@@ -54,6 +54,24 @@ def test_responses_and_failures(compare, origin, refused_url):
     seen = compare(program, origin)
     assert seen[origin.url("/gzip/50000")][0][-1] == content(50000)
     assert seen["a"] == seen["kept"] == "1"
+
+
+def test_malformed_proxies_redirects_and_lengths(compare, origin):
+    def two_lengths(exchange):
+        exchange.send(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab")
+        exchange.close()
+
+    def program(session):
+        proxies = "http://:8080", "http://127.0.0.1:port"
+        places = "http://:1", "http://127.0.0.1:99999/"
+        return [
+            *(outcome(session, "GET", origin.url(), proxies={"http": each}) for each in proxies),
+            *(outcome(session, "GET", origin.url("/redirect", to=each)) for each in places),
+            outcome(session, "GET", origin.route("/lengths", two_lengths)),
+        ]
+
+    names = [kind.__name__ for kind in compare(program, origin)]
+    assert names[::2] == ["InvalidProxyURL", "InvalidURL", "InvalidHeader"]
 
 
 def test_requests(compare, origin):

@@ -24,6 +24,7 @@ def cases(origin, tls_origin, mute, proxy, refused_url):
         *({"url": origin.url(path)} for path in PATHS),
         *({"url": mute.url(path)} for path in UNANSWERED),
         {"url": refused_url},
+        {"url": origin.url('/text/a/../{b}\\"'), "meta": {"verbatim_url": True}},
         {"url": tls_origin.url()},
         {"url": url + "#fragment", "method": "HEAD"},
         {"url": url, "method": "POST"},
@@ -65,6 +66,16 @@ def test_a_spider_sees_and_sends_the_same(
             headers.remove(("User-Agent", way))
             sent[way].append((method, target, headers, body))
     assert sorted(sent["embedded"]) == sorted(sent["server"]) == sorted(sent["stock"])
+
+
+def test_the_log_has_the_stock_handlers_hint_and_no_deprecation(origin):
+    requests = [{"url": origin.url("/truncated/100")}] * 2
+    command = [sys.executable, "-m", "tests.adapters.spider", "WARNING"]
+    done = subprocess.run(
+        command, input=pickle.dumps([(ON_MHS, requests)]), capture_output=True, cwd=ROOT
+    )
+    assert done.stderr.count(b"DOWNLOAD_FAIL_ON_DATALOSS") == 1
+    assert b"deprecated" not in done.stderr
 
 
 def test_settings(server, origin, tls_origin, proxy, authority):

@@ -1,4 +1,4 @@
-"""The options `exact_headers` and `connect_timeout`."""
+"""The options `exact_headers`, `exact_url` and `connect_timeout`."""
 
 import socket
 
@@ -20,6 +20,17 @@ def test_exact_headers_are_all_that_is_sent(client, origin):
     exact, usual = origin.requests
     assert exact.header_pairs[1:] == [*headers, ("Content-Length", "1")]
     assert set(usual.headers) == {"host", "user-agent", "accept", "accept-encoding"}
+
+
+def test_an_exact_url_is_sent_and_cached_as_written(origin, tmp_path):
+    urls = [
+        origin.url(path) + "?header=Cache-Control:max-age=600"
+        for path in ("/text/a/../b", "/text/b")
+    ]
+    with mhs.embedded(cache_dir=tmp_path) as client:
+        pages = [client.fetch(url + "#part", exact_url=True) for url in urls * 2]
+    assert [page.cache for page in pages] == [None, None, "hit", "hit"]
+    assert [origin.url("") + each.target for each in origin.requests] == urls
 
 
 def test_exact_headers_must_be_latin_1(client, origin):

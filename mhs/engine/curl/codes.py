@@ -41,6 +41,8 @@ def explain(code: int, message: str, proxied: bool) -> HopFailure:
     name = _name_of(code, message, proxied)
     message = one_line(message or pycurl.easy_strerror(code))
     cause = Cause.ENDED_EARLY if code == pycurl.E_GOT_NOTHING else None
+    if message.startswith("Invalid Content-Length"):
+        cause = Cause.CONTENT_LENGTH
     failure = HopFailure(name, message, code=code if name in _EXACT else 0, cause=cause)
     return client_certificate_failure(failure) if _CERTIFICATE_ALERT.search(message) else failure
 

@@ -80,7 +80,8 @@ class SharedCache:
             robots=robots,
         )
         self._refreshes += 1
-        self.services.fetch(hop.url, request._replace(on_trace=None), options, self._refreshed)
+        url = request.verbatim_url or hop.url
+        self.services.fetch(url, request._replace(on_trace=None), options, self._refreshed)
 
     def _refreshed(self, result: Result) -> None:
         self._refreshes -= 1
@@ -110,7 +111,8 @@ class CacheRule(HopRule):
             self._describe(hop)
         # A page counts only if the guard would let this hop reach where it came from.
         trusts = self._address_test(hop.origin.port, self._public_only)
-        found = self._lookup(hop.url, self._query, trusts)
+        url = request.verbatim_url or hop.url  # to an origin, /a/../b need not be /b
+        found = self._lookup(url, self._query, trusts)
         if isinstance(found, Hit):
             return self._answer(hop, self._cookies, found)
         if found is None:
@@ -123,7 +125,7 @@ class CacheRule(HopRule):
             request,
             self._cookies,
             self._patience,
-            look_up=partial(self._lookup, hop.url, self._query, trusts),
+            look_up=partial(self._lookup, url, self._query, trusts),
             answer=partial(self._answer, hop, self._cookies),
         )
         return miss.decide(found)
