@@ -15,6 +15,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
+from itertools import islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -163,22 +164,30 @@ class CookieJar:
         }
 
     def cookies_for(self, place: Place) -> list[Cookie]:
-        """What a request sends, in order. If that would be too much, the newest."""
+        """What a request sends, in order. If that is too much, the user's own and the newest."""
+        entries = self._newest_for(place)
+        if self._given:
+            entries = iter(sorted(entries, key=lambda entry: entry.serial not in self._given))
+        chosen, room = [], _LONGEST_HEADER
+        for entry in islice(entries, _MOST_IN_A_REQUEST):
+            room -= len(entry.cookie.name) + len(entry.cookie.value) + len("=; ")
+            if room < 0:
+                break
+            chosen.append(entry)
+        chosen.sort(key=lambda entry: (-len(entry.cookie.path), entry.serial))
+        return [entry.cookie for entry in chosen]
+
+    def _newest_for(self, place: Place) -> Iterator[_StoredCookie]:
         candidates: list[Iterator[_StoredCookie]] = []
         for domain in _domains_of(place.host):
             paths = self._by_place.get(domain, {})
             candidates += (reversed(paths[p].values()) for p in _paths_above(place.path, paths))
-        chosen: list[Cookie] = []
-        room, now, secure = _LONGEST_HEADER, time.time(), place.secure
-        for _, cookie in heapq.merge(*candidates, key=attrgetter("serial"), reverse=True):
+        now, secure = time.time(), place.secure
+        for entry in heapq.merge(*candidates, key=attrgetter("serial"), reverse=True):
+            cookie = entry.cookie
             fits_host = cookie.subdomains or cookie.domain == place.host
             if fits_host and cookie.expires > now and (secure or not cookie.secure):
-                room -= len(cookie.name) + len(cookie.value) + len("=; ")
-                if room < 0 or len(chosen) == _MOST_IN_A_REQUEST:
-                    break
-                chosen.append(cookie)
-        chosen.reverse()
-        return sorted(chosen, key=lambda cookie: -len(cookie.path))
+                yield entry
 
 
 def check_cookie(cookie: object) -> Cookie:

@@ -103,6 +103,17 @@ def test_a_jar_that_its_user_has_filled_loses_none_and_takes_more():
     ]
 
 
+def test_a_flood_of_cookies_does_not_push_a_login_out_of_a_request():
+    jar = CookieJar()
+    jar.add(Cookie("login", "1", "a.com"), given=True)
+    for n in range(200):
+        store(jar, "http://a.com/", f"c{n}=1")
+    assert sent(jar, "http://a.com/").split("; ") == [
+        "login=1",
+        *(f"c{n}=1" for n in range(51, 200)),
+    ]
+
+
 def test_plain_http_does_not_replace_a_secure_cookie():
     jar = store(CookieJar(), "https://a.com/", "a=1; Secure")
     assert sent(store(jar, "http://a.com/", "a=2", "a=3; Path=/x"), "https://a.com/x") == "a=1"
