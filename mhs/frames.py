@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from mhs.cookies import Cookie, cookie_from_json, cookie_to_json
 from mhs.errors import Cause
-from mhs.result import Facts, Progress, RedirectResponse, Result
+from mhs.result import Backlogged, Facts, Progress, RedirectResponse, Result
 from mhs.text import one_line
 
 LARGEST_WHOLE_BODY = 256 * 1024
@@ -17,6 +17,8 @@ ASK_FOR_FRAMES = "#frames redirect cookie cache cause memory"
 GIVE_NAME = "#name "  # followed by the client's name
 TAKEN = "#taken "  # followed by a position in the shared memory, or by "none"
 ASK_FOR_TRACE = "#trace"
+ASK_FOR_BACKLOGS = "#backlogs"
+LIMIT_TRANSFERS = "#parallel "  # followed by a number
 
 _LARGEST_COPIED = 8 * 1024
 _RESULT = b"result %b %d %d %d %b %d %d %d %d %d %d %d %b%b\n"
@@ -96,6 +98,15 @@ def cookie(stored: Cookie) -> bytes:
 
 def read_cookie(body: bytes) -> Cookie:
     return cookie_from_json(json.loads(body))
+
+
+def backlogs(hosts: list[Backlogged]) -> bytes:
+    body = json.dumps([host._asdict() for host in hosts]).encode()
+    return b"backlogs - 0 %d\n%b\n" % (len(body), body)
+
+
+def read_backlogs(body: bytes) -> list[Backlogged]:
+    return [Backlogged(**host) for host in json.loads(body)]
 
 
 def notice(text: str) -> bytes:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final, NamedTuple
 
 from mhs.errors import RequestError
+from mhs.settings import is_rate
 
 UNLESS_ARCHIVE: Final = "unless_archive"
 
@@ -18,6 +19,12 @@ class OptionKind(NamedTuple):
     # Given an option's name and value, it returns the value to keep, or raises RequestError.
     check: Callable[[str, object], Any]
     schema: dict[str, Any]
+
+
+def _checked_rate(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not is_rate(value):
+        raise RequestError(f"{name} must be a number of requests a second, or 0")
+    return value
 
 
 def _checked_seconds(name: str, value: object) -> float:
@@ -123,6 +130,7 @@ _MAP_OR_PAIRS = [
     {"type": "array", "items": _PAIR},
 ]
 
+RATE = OptionKind(_checked_rate, {"type": "number", "minimum": 0})
 SECONDS = OptionKind(_checked_seconds, {"type": "number", "minimum": 0})
 COUNT = OptionKind(_checked_count, {"type": "integer", "minimum": 0})
 FLAG = OptionKind(_checked_flag, {"type": "boolean"})

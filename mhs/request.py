@@ -70,6 +70,10 @@ class Options:
     egress: Literal["public", "any"] | None = _option(
         kinds.EGRESS, "With public, reach public addresses only."
     )
+    per_host: int | None = _option(kinds.COUNT, "Transfers at once to a host.")
+    per_host_rate: float | None = _option(kinds.RATE, "Requests a second to a host.")
+    gentle: bool | None = _option(kinds.FLAG, "Add requests to a host only while that is faster.")
+    max_wait: float | None = _option(kinds.SECONDS, "How long to slow down for nothing but 429s.")
 
     def __post_init__(self) -> None:
         for name, value in self.given.items():

@@ -38,6 +38,16 @@ class Progress(NamedTuple):
     rate: int  # bytes a second, over the last second or so
 
 
+class Backlogged(NamedTuple):
+    """A host at which a client's requests have to wait, so that more would only wait too."""
+
+    host: str
+    waiting: int = 0  # requests that were made for this host, and haven't started
+    cause: str = ""  # the host's limit that holds them, if one does
+    seconds: float = 0  # until the next can start, where that is known
+    is_learned: bool = False  # whether that limit comes from the host's answers
+
+
 class Timings(NamedTuple):
     """Seconds. `connect` and `first_byte` count from the start of the last hop."""
 

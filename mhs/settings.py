@@ -22,6 +22,7 @@ T = TypeVar("T")
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)(b?)|b|bytes)?", re.IGNORECASE)
+_RATE_UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hour": 3600, "d": 86400}
 _BOOLEANS = {"yes": True, "true": True, "on": True, "1": True}
 _BOOLEANS |= {"no": False, "false": False, "off": False, "0": False}
 
@@ -59,7 +60,7 @@ def _read(declaration: Mapping[str, Any], value: str) -> Any:
         return declaration["read"](value)
     except ValueError:
         # A comment may touch a number or a word. In a list, ";" may be meant to separate.
-        commented = re.fullmatch(r"([\w. -]*?) *[#;].*", value)
+        commented = re.fullmatch(r"([\w./ -]*?) *[#;].*", value)
         if commented and not declaration["secret"]:
             with contextlib.suppress(ValueError):
                 if not isinstance(parsed := declaration["read"](commented[1]), tuple):
@@ -136,6 +137,20 @@ def number(value: str, expected: str = "a number, such as 2 or 0.5") -> float:
 
 def seconds(value: str) -> float:
     return number(value.lower().removesuffix("s"), "seconds, such as 30 or 0.5")
+
+
+def is_rate(per_second: float) -> bool:
+    return per_second == 0 or 1e-9 <= per_second <= 1e9
+
+
+def rate(value: str) -> float:
+    """Requests a second."""
+    amount, _, unit = value.lower().partition("/")
+    expected = "a number of requests, such as 5, 0.5 or 300/m"
+    span = _RATE_UNITS.get(unit.strip())
+    if not span or not is_rate(per_second := number(amount, expected) / span):
+        raise ValueError(f"expected {expected}")
+    return per_second
 
 
 def size(value: str) -> int:

@@ -116,7 +116,7 @@ def test_host_sections(load, url, limits):
         "[host:web[0-9].test]\nper_host = 7\n"
         "[host:[2001:DB8:0::1]]\nper_host = 6\n"
     )
-    assert config.host_limits(parse(url)[1].host) == limits
+    assert config.host_limits(parse(url)[1].host) == (*limits, True)
 
 
 @pytest.mark.parametrize(

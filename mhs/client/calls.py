@@ -7,10 +7,11 @@ from mhs.cookies import Cookie
 from mhs.errors import Error, RequestError
 from mhs.net.loop import Loop, Timer
 from mhs.request import Options, Request, check_race, may_repeat, with_defaults
-from mhs.result import Progress, Result, failed
+from mhs.result import Backlogged, Progress, Result, failed
 from mhs.sink import Sink
 
 OnProgress = Callable[[Progress], object]
+OnBacklogs = Callable[[list[Backlogged]], None]
 
 
 class EndCall(Exception):
@@ -38,7 +39,10 @@ class Backend(Protocol):
         """Put them into the session's jar, and make using it the default."""
 
     def limit_transfers(self, count: int) -> None:
-        """Lower an embedded engine's max_transfers to `count`, or raise it back up to there."""
+        """Run at most `count` of this client's transfers at once, in each engine that it uses."""
+
+    def watch_backlogs(self, on_backlogs: OnBacklogs) -> None:
+        """Tell it four times a second at which hosts the calls have to wait."""
 
     def note_suspension(self, seconds: float) -> None:
         """The loop wasn't run for this long, which is no transfer's fault."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from mhs import frames
-from mhs.client.calls import Call
+from mhs.client.calls import Call, OnBacklogs
 from mhs.client.ring import open_ring
 from mhs.client.verbose import show_trace
 from mhs.cookies import Cookie, cookie_to_json
@@ -45,6 +45,7 @@ class InstanceConnection(BufferedSocket):
         self.heard_at = loop.now
         self._on_lost = on_lost
         self._on_cookie = on_cookie
+        self._on_backlogs: OnBacklogs | None = None
         self._reader = frames.FrameReader()
         self._count = 0
         self._defaults = NO_OPTIONS
@@ -78,6 +79,13 @@ class InstanceConnection(BufferedSocket):
 
     def grant(self, id: int, count: int) -> None:
         self._send_line(f"#credit {id} {count}")
+
+    def limit_transfers(self, count: int) -> None:
+        self._send_line(f"{frames.LIMIT_TRANSFERS}{count}")
+
+    def watch_backlogs(self, on_backlogs: OnBacklogs) -> None:
+        self._on_backlogs = on_backlogs
+        self._send_line(frames.ASK_FOR_BACKLOGS)
 
     def send_cookies(self, cookies: Iterable[Cookie], switch_on: bool = False) -> None:
         """One a line, to be within any limit. Each gets a result, which nobody waits for."""
@@ -163,6 +171,8 @@ class InstanceConnection(BufferedSocket):
                 self._on_cookie(self, frames.read_cookie(body))
             elif kind == b"cause":
                 self._cause = Cause(words[4].decode())
+            elif kind == b"backlogs" and self._on_backlogs:
+                self._on_backlogs(frames.read_backlogs(body))
             elif kind == b"trace":
                 show_trace(body.decode(errors="replace"))
             elif id.isdigit() and (call := calls.get(int(id))):

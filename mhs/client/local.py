@@ -1,10 +1,11 @@
 """The back end that is an engine in this process."""
 
 import os
+import socket
 from collections.abc import Mapping
 from typing import Any
 
-from mhs.client.calls import Call
+from mhs.client.calls import Call, OnBacklogs
 from mhs.client.cookies import SessionCookies
 from mhs.client.verbose import show_trace
 from mhs.config import Config
@@ -14,6 +15,7 @@ from mhs.engine.body.store import Body
 from mhs.engine.channel import Channel
 from mhs.engine.engine import Engine
 from mhs.frames import LARGEST_WHOLE_BODY
+from mhs.limits.link import MessageSocket
 from mhs.net.loop import Loop
 from mhs.result import Result
 
@@ -55,6 +57,7 @@ class Local:
             raise
         self._channel = Channel(self._engine, _reraise)
         self._windows: dict[Call, _Window] = {}
+        self._links: list[MessageSocket] = []
         if verbose:
             self._channel.trace(show_trace)
         cookies.rebuild()
@@ -95,10 +98,34 @@ class Local:
     def limit_transfers(self, count: int) -> None:
         self._engine.queue.set_capacity(count)
 
+    def watch_backlogs(self, on_backlogs: OnBacklogs) -> None:
+        self._channel.watch_backlogs(on_backlogs)
+
+    def share_limits(self, sock: socket.socket) -> None:
+        """Let an engine in another process, at the far end of `sock`, use this one's broker."""
+        broker = self._engine.queue.broker
+        link = MessageSocket(
+            self.loop,
+            sock,
+            lambda message: broker.receive(link.send, message),
+            lambda: broker.detach(link.send),
+        )
+        broker.attach(link.send)
+        self._links.append(link)
+
+    def join_limits(self, sock: socket.socket) -> None:
+        """The other end of `share_limits`. Call it before any request."""
+        queue = self._engine.queue
+        link = MessageSocket(self.loop, sock, queue.receive, on_gone=lambda: None)
+        queue.leases.to_broker = link.send
+        self._links.append(link)
+
     def note_suspension(self, seconds: float) -> None:
         self._engine.clock.note_suspension(seconds)
 
     def close(self) -> None:
+        for link in self._links:
+            link.sock.close()
         self._engine.close()
         self.loop.close()
 

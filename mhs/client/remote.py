@@ -9,7 +9,7 @@ from dataclasses import replace
 from time import monotonic
 from zlib import crc32
 
-from mhs.client.calls import Call
+from mhs.client.calls import Call, OnBacklogs
 from mhs.client.connection import InstanceConnection
 from mhs.client.cookies import SessionCookies
 from mhs.client.handshake import Handshake, NotListening, OpenStream, Refused, ServerTarget, Silent
@@ -46,6 +46,8 @@ class Remote:
         self._failed_dials = 0
         self._spread_at = 0.0
         self._spread_delay = _FIRST_DELAY
+        self._most_transfers = 0
+        self._on_backlogs: OnBacklogs | None = None
         self._closed = False
         self._dial()
 
@@ -90,7 +92,14 @@ class Remote:
                 connection.send_cookies([cookie])
 
     def limit_transfers(self, count: int) -> None:
-        raise RequestError("a server's max_transfers is set in its config")
+        self._most_transfers = count
+        for connection in self._connections.values():
+            connection.limit_transfers(count)
+
+    def watch_backlogs(self, on_backlogs: OnBacklogs) -> None:
+        self._on_backlogs = on_backlogs
+        for connection in self._connections.values():
+            connection.watch_backlogs(on_backlogs)
 
     def note_suspension(self, seconds: float) -> None:
         pass
@@ -151,6 +160,10 @@ class Remote:
                 self.loop, outcome.sock, outcome.port, self._lost, self._got_cookie
             )
             self._cookies.copy_to(connection.send_cookies)
+            if self._most_transfers:
+                connection.limit_transfers(self._most_transfers)
+            if self._on_backlogs:
+                connection.watch_backlogs(self._on_backlogs)
             self._connections[outcome.port] = connection
             self._only = connection if self._instances == 1 else None
             self.established = True

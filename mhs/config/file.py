@@ -7,14 +7,14 @@ from typing import Any
 
 from mhs import settings
 from mhs.config.hosts import host_pattern
-from mhs.config.sections import SECTIONS, Config, EngineSettings, HostRule
+from mhs.config.sections import SECTIONS, Config, EngineSettings, HostLimits, HostRule
 from mhs.encoding import decode_file
 from mhs.errors import ConfigError
 from mhs.text import one_line, suggest
 
 _LARGEST = 1 << 20
 _TOP = "\x00top"  # the made-up section of the keys that stand before any header
-_HOST_KEYS = ("per_host", "per_host_rate")
+_HOST_KEYS = HostLimits._fields
 _PATHS = (settings.file, settings.output_file, settings.folder, settings.own_folder)
 _QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’"}
 _INVISIBLE = {0xFEFF: None, 0x200B: None, 0xA0: " ", 0x1A: None}

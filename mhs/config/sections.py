@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from mhs import settings as s
 from mhs.config.hosts import PatternIndex, host_pattern
@@ -154,14 +155,19 @@ class EngineSettings:
         "Transfers at once in an instance. auto: what descriptors allow, at most 20000.",
     )
     per_host: int = setting("0", s.count, "Transfers at once to a host, over all instances.")
-    per_host_rate: float = setting("0", s.number, "Requests a second to a host, likewise.")
+    per_host_rate: float = setting(
+        "0", s.rate, "Requests to a host, likewise: N a second, or N/m, N/h."
+    )
+    adapt: bool = setting(
+        "yes", s.boolean, "Slow down for a host that shows overload or states a rate limit."
+    )
     retries: int = setting("0", s.count, "Further attempts after a transient failure.")
     max_retries: int = setting("10", s.count, "The most retries that a request may ask for.")
     retry_delay: float = setting(
         "0.5", s.seconds, "The wait before the first retry. It doubles each time, up to 30 s."
     )
     max_retry_after: float = setting(
-        "120", s.seconds, "The longest pause that Retry-After can impose. 0 ignores the header."
+        "120", s.seconds, "The longest pause that a host can ask for. 0 ignores such headers."
     )
     timeout: float = setting("0", s.seconds, "The longest that one attempt may take.")
     stall_timeout: float = setting("0", s.seconds, "The longest that a transfer may stall.")
@@ -246,6 +252,15 @@ class HostRule:
     pattern: str
     per_host: int | None = None
     per_host_rate: float | None = None
+    adapt: bool | None = None
+
+
+class HostLimits(NamedTuple):
+    """What the config says about one host."""
+
+    per_host: int
+    per_host_rate: float
+    adapt: bool
 
 
 @dataclass(frozen=True)
@@ -264,14 +279,17 @@ class Config:
         """What opens a message about this config."""
         return f"{self.path}: " if self.path else ""
 
-    def host_limits(self, host: str) -> tuple[int, float]:
-        """`per_host` and `per_host_rate`, each from the first section that matches and sets it."""
-        at_once, rate = self.engine.per_host, self.engine.per_host_rate
+    def host_limits(self, host: str) -> HostLimits:
+        """Each from the first section that matches and sets it."""
+        limits = self._usual_limits
         for place in reversed(self._host_index.matches(host)) if self.hosts else ():
-            rule = self.hosts[place]
-            at_once = at_once if rule.per_host is None else rule.per_host
-            rate = rate if rule.per_host_rate is None else rule.per_host_rate
-        return at_once, rate
+            given = {key: getattr(self.hosts[place], key) for key in HostLimits._fields}
+            limits = limits._replace(**{k: v for k, v in given.items() if v is not None})
+        return limits
+
+    @cached_property
+    def _usual_limits(self) -> HostLimits:
+        return HostLimits(self.engine.per_host, self.engine.per_host_rate, self.engine.adapt)
 
     @cached_property
     def _host_index(self) -> PatternIndex:

@@ -9,16 +9,17 @@ from mhs.engine.account import ClientAccount
 from mhs.engine.body.store import Body
 from mhs.engine.engine import Engine
 from mhs.engine.plan import Plan, make_plan
-from mhs.engine.queue import ClientQueue
+from mhs.engine.queue_records import ClientQueue
 from mhs.engine.race import Race, cancel_in_steps
 from mhs.engine.sizes import options_overhead
 from mhs.engine.transfer import ClientState, Transfer
+from mhs.engine.waiting import REPORT_EVERY, find_backlogs
 from mhs.errors import FAILURES, Cause, TransferError
 from mhs.http.hops import OnTrace
 from mhs.net.backlog import Steps
 from mhs.net.loop import Timer
 from mhs.request import NO_OPTIONS, Options, Request, with_defaults
-from mhs.result import Progress, Result, failed
+from mhs.result import Backlogged, Progress, Result, failed
 from mhs.sink import Sink
 from mhs.text import client_name
 
@@ -67,6 +68,7 @@ class Channel:
         self._client = ClientState(engine, self._account, on_error)
         self._max_line = engine.config.limits.max_line
         self._ticker: Timer | None = None
+        self._on_backlogs: Callable[[list[Backlogged]], None] | None = None
         self._options = NO_OPTIONS
         self._jar = CookieJar()
         self._cookie_default = NO_OPTIONS
@@ -164,6 +166,28 @@ class Channel:
         if client.watched:
             self._ticker = self._engine.loop.call_later(_PROGRESS_EVERY, self._tick)
 
+    def watch_backlogs(self, on_backlogs: Callable[[list[Backlogged]], None]) -> None:
+        """Tell it four times a second at which hosts this client's transfers have to wait."""
+        if not self._on_backlogs:
+            self._plan_backlog_report()
+        self._on_backlogs = on_backlogs
+
+    def _plan_backlog_report(self) -> None:
+        engine = self._engine
+        engine.loop.call_later(REPORT_EVERY, engine.backlog.run, self._report_backlogs())
+
+    def _report_backlogs(self) -> Steps:
+        client = self._client
+        if client.transfers and not client.queue.paused:
+            backlogs = yield from find_backlogs(client)
+            try:
+                if self._on_backlogs and not client.closed:
+                    self._on_backlogs(backlogs)
+            except Exception as error:
+                client.on_error(error)
+        if not client.closed:
+            self._plan_backlog_report()
+
     @property
     def full(self) -> bool:
         """Whether this client has all the pages that the limits allow. Start no more if so."""
@@ -172,6 +196,10 @@ class Channel:
     def limit_per_origin(self, count: int) -> None:
         """Run at most `count` of this client's transfers at once for each origin. 0: any number."""
         self._client.queue.per_origin = count
+
+    def limit_transfers(self, count: int) -> None:
+        """Run at most `count` of this client's transfers at once, in all. 0: any number."""
+        self._engine.queue.limit_client(self._client.queue, count)
 
     def set_name(self, name: str) -> None:
         """What the status and the access log call this client from now on."""

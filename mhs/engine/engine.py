@@ -20,11 +20,13 @@ from mhs.engine.body.store import Store
 from mhs.engine.clock import Clock
 from mhs.engine.curl.driver import CurlDriver
 from mhs.engine.curl.handle import Handle
+from mhs.engine.feedback import HostFeedback, may_state_a_limit
 from mhs.engine.gate import RouteGate
 from mhs.engine.guard import Guard
 from mhs.engine.internal_requests import InternalRequests
 from mhs.engine.outcomes import end_recording, hop_of, keep_redirects, qualify, result_without_hop
-from mhs.engine.queue import FairQueue, OriginQueue
+from mhs.engine.queue import FairQueue
+from mhs.engine.queue_records import OriginQueue
 from mhs.engine.replay import Replays
 from mhs.engine.rule_runner import RuleRunner
 from mhs.engine.rules.base import Answer, HopRule, Reply, Resend, Retry, Services
@@ -102,6 +104,7 @@ class Engine:
             on_handshake=partial(gate.handshake_ends, for_good=True),
             on_settled=lambda: self._pumps.attend(),
         )
+        self._feedback = HostFeedback(self.queue.leases, config.engine)
         self.running = self._driver.running
         self.stats = Stats(self.running.values())
         self._threads = Threads(loop)
@@ -142,7 +145,6 @@ class Engine:
             self._threads,
             self._flights,
             InternalRequests(self).fetch,
-            self.queue.leases.pause,
             self.guard.address_test,
             self.stats.add_to_counter,
         )
@@ -174,7 +176,9 @@ class Engine:
         if plan.rules.before:
             self._rule_runner.submit(transfer, first=False)
         else:
-            transfer.queue = self.queue.add(transfer, transfer.client.queue, origin, request.access)
+            terms = plan.terms if request is plan.request else plan.terms_for(request)
+            client = transfer.client.queue
+            transfer.queue = self.queue.add(transfer, client, origin, request.access, False, terms)
         if plan.deadline:
             self._watchdog.arm(transfer)
 
@@ -217,13 +221,19 @@ class Engine:
             body, size = end
         else:
             body = b"".join(handle.chunks)
-        failure = handle.failure
+        failure, queue, retry_after = handle.failure, transfer.queue, 0.0
+        assert queue
+        if failure and is_our_fault(failure, handle, self.clock, self.config.engine):
+            self._redo_after_shortage(transfer)
+            return
+        is_measured = queue.lease.watch or (queue.ramp and queue.ramp.is_reached)
+        if failure or status > 399 or is_measured or may_state_a_limit(head):
+            retry_after = self._feedback.note(handle, status, head, failure)
+        else:
+            queue.route.answers += 1
         rules = plan.rules.after if failure or status > 299 else plan.rules.after_success
         if rules or transfer.recorder:
-            if failure and is_our_fault(failure, handle, self.clock, self.config.engine):
-                self._redo_after_shortage(transfer)
-                return
-            reply = Reply(status, head, failure, handle.retry_after() if status else 0)
+            reply = Reply(status, head, failure, retry_after)
             goes_on, failure = self._ask_after(transfer, rules, reply, handle)
             if goes_on:
                 return
@@ -430,6 +440,10 @@ class Engine:
 
     def cancel(self, transfer: Transfer) -> None:
         if self._close_books(transfer):
+            handle = self.running.get(transfer)
+            if handle and handle.has_final_head:  # which is all that a link checker waits for
+                head = handle.head()
+                self._feedback.note(handle, heads.status(head), head, None)
             self._leave(transfer)
             self._pumps.readers.drop_spool(transfer)
             transfer.sink = None

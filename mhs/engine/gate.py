@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from mhs.config import EngineSettings
 from mhs.engine.clock import Clock
-from mhs.engine.queue import ClientQueue, OriginQueue
+from mhs.engine.queue_records import ClientQueue, OriginQueue
 from mhs.engine.resolver import Resolution, Resolver
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Lookup, Transfer

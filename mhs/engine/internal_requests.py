@@ -14,7 +14,7 @@ from mhs.cookies import CookieJar
 from mhs.engine.account import Account, ClientAccount
 from mhs.engine.body.store import Body, Store
 from mhs.engine.plan import NO_LIMIT, make_plan
-from mhs.engine.queue import Identity
+from mhs.engine.queue_records import Identity
 from mhs.engine.rules.book import RuleBook
 from mhs.engine.transfer import ClientState, Control, Transfer
 from mhs.http.hops import HopRequest
@@ -90,7 +90,9 @@ class InternalRequests:
         start = _PrefixSink(engine.store, most, on_done)
         transfer = start.transfer = Transfer(client, url, start.done, None, start)
         max_body = plan.max_body if most == NO_LIMIT else NO_LIMIT
-        transfer.plan = replace(plan, request=request, max_body=max_body)
+        transfer.plan = replace(
+            plan, request=request, max_body=max_body, terms=plan.terms_for(request)
+        )
         transfer.request_bytes = len(url)
         client.transfers.add(transfer)
         client.account.add(1, len(url))

@@ -17,7 +17,8 @@ def hop_of(transfer: Transfer) -> Hop:
     deadline = transfer.plan.deadline
     seconds_left = transfer.submitted + deadline - monotonic() if deadline else math.inf
     where = transfer.target, transfer.origin, transfer.request
-    return _new_tuple(Hop, (*where, transfer.attempts, len(transfer.redirects), seconds_left))
+    attempt = transfer.attempts - transfer.excuses.attempts
+    return _new_tuple(Hop, (*where, attempt, len(transfer.redirects), seconds_left))
 
 
 def keep_redirects(transfer: Transfer, redirects: tuple[RedirectResponse, ...]) -> None:

@@ -5,11 +5,13 @@ from typing import TypeVar
 
 from mhs.config import Config, EngineSettings
 from mhs.cookies import CookieJar
+from mhs.engine.queue_records import Terms
 from mhs.engine.rules.base import Rules
 from mhs.engine.rules.book import RuleBook
 from mhs.errors import Cause, TransferError
 from mhs.http.hops import Access, HopRequest, OnTrace
 from mhs.http.proxies import parse_proxy
+from mhs.http.rate_limits import credentials_digest
 from mhs.request import Decode, Options, header_pairs, may_repeat
 
 NO_LIMIT = 1 << 62
@@ -39,6 +41,19 @@ class Plan:
     discard_body: bool
     decode: Decode
     request_bytes: int  # of memory that the options take
+    terms: Terms | None  # of the first hop
+    max_wait: float
+
+    def terms_for(self, request: HopRequest, crawl_delay: float = 0) -> Terms | None:
+        """For any hop. A redirect may have dropped the credentials, or a URL brought its own."""
+        if request is self.request and not crawl_delay:
+            return self.terms
+        return _terms(request, (self.terms or Terms())._replace(crawl_delay=crawl_delay))
+
+
+def _terms(request: HopRequest, asked: Terms) -> Terms | None:
+    terms = Terms(credentials_digest(request), *asked[1:])
+    return terms if any(terms) else None
 
 
 def _tightest(limit: N, asked: N | None) -> N:
@@ -116,6 +131,8 @@ def make_plan(
     clocks = timeout, stall_timeout / STALL_CHECKS, options.connect_timeout
     has_timer = timeout or options.deadline or options.connect_timeout
     left_to_sweep = not has_timer and stall_timeout / STALL_CHECKS >= SWEEP_EVERY
+    per_host, rate = options.per_host or 0, options.per_host_rate or 0
+    asked = Terms(per_host=per_host, per_host_rate=rate, gentle=bool(options.gentle))
     return Plan(
         request=request,
         rules=Rules(*rule_book.rules_for(options, is_internal)),
@@ -129,5 +146,7 @@ def make_plan(
         follow_redirects=options.follow_redirects is not False,
         discard_body=bool(options.discard_body),
         decode=True if options.decode is None else options.decode,
+        terms=_terms(request, asked),
+        max_wait=options.max_wait or 0,
         request_bytes=header_size + len(body or b""),
     )

@@ -5,21 +5,25 @@ nothing is handed to it before it may run.
 
 An origin queue holds one client's transfers to one origin. Clients take turns, and so do a client's
 origin queues. One that can't start anything is parked at whatever it waits for, and costs nothing
-until that changes: at its host for a limit, or with the route gate for a lookup or a handshake.
+until that changes: at its lease for a host's limit, at its client's share of the origin for the
+client's own limit, or with the route gate for a lookup or a handshake.
 """
 
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from time import monotonic
-from typing import Any, NamedTuple, cast
+from typing import cast
 
 from mhs.config import Config
-from mhs.engine.routes import Route, RouteKey, Routes
+from mhs.engine.queue_records import ClientQueue, OriginQueue, OriginShare, QueueKey, Terms
+from mhs.engine.routes import Routes
 from mhs.http.hops import Access
 from mhs.http.urls import Origin
-from mhs.limits.broker import local_coordinator
-from mhs.limits.leases import Host, Leases
-from mhs.limits.messages import Coordinator, FromBroker
+from mhs.limits.broker import Broker
+from mhs.limits.leases import HostLease, Leases
+from mhs.limits.limit import PLENTY
+from mhs.limits.messages import Coordinator, FromBroker, Lane
+from mhs.limits.ramp import Ramp
 from mhs.net.loop import Loop
 
 # Opening thousands of connections in one turn would keep every other client waiting. libcurl looks
@@ -27,52 +31,7 @@ from mhs.net.loop import Loop
 _FULL_BATCH_UP_TO = 500  # transfers running
 _MOST_WITHOUT_RESERVE = 256  # whoever allows so few expects them all to run, also on one host
 _BATCH_WHILE_BEHIND = 4
-_UNLIMITED = 1 << 30
-
-
-class Identity(NamedTuple):
-    """Who a client is, for the operator."""
-
-    name: str = ""
-    address: str = ""
-
-
-class ClientQueue:
-    """One client's place in the queue."""
-
-    __slots__ = ("has_turn", "identity", "origins", "paused", "per_origin", "ready", "running")
-
-    def __init__(self) -> None:
-        self.identity = Identity()
-        self.origins: dict[RouteKey, OriginQueue] = {}
-        self.ready: deque[OriginQueue] = deque()
-        self.has_turn = False
-        self.paused = False
-        self.per_origin = 0
-        self.running = 0
-
-
-class OriginQueue:
-    __slots__ = (
-        "client",
-        "host",
-        "met_per_origin",
-        "owner",
-        "placed",
-        "route",
-        "running",
-        "waiting",
-    )
-
-    def __init__(self, client: ClientQueue, host: Host, route: Route) -> None:
-        self.client = client
-        self.owner = client.identity  # which may change before this queue's starts are counted
-        self.host = host
-        self.route = route
-        self.waiting: OrderedDict[Any, None] = OrderedDict()  # the transfers
-        self.running = 0
-        self.placed = False  # it is among its client's ready ones, or parked
-        self.met_per_origin = False  # its client's own limit has held it back
+_NO_TERMS = Terms()
 
 
 class FairQueue:
@@ -93,8 +52,9 @@ class FairQueue:
         it keeps the origin queue, and gives it back through `unpark`. While `is_behind()`, few
         start: the running ones have more ready than can be served, and more would only wait.
         """
-        to_broker = coordinator or local_coordinator(loop, config.host_limits, self.receive)
-        self.leases = Leases(loop, config.host_limits, to_broker, self._host_changed)
+        self.broker = Broker(loop, config.host_limits)  # unused if there is a coordinator
+        to_broker = coordinator or self.broker.attach_local(self.receive)
+        self.leases = Leases(loop, config.host_limits, to_broker, self._lease_changed)
         self.running = 0
         self._most = capacity
         self.was_full = False  # when it last started what it could
@@ -107,8 +67,10 @@ class FairQueue:
         self._is_behind = is_behind
         self._batch = batch
         self._turns: deque[ClientQueue] = deque()
-        self._granted: deque[Host] = deque()  # their starts would lapse, so they go first
-        self._freed: OrderedDict[Host, None] = OrderedDict()  # may have room for a parked queue
+        self._granted: deque[HostLease] = deque()  # their starts would lapse, so they go first
+        self._freed: OrderedDict[HostLease, None] = (
+            OrderedDict()
+        )  # may have room for a parked queue
         self._crowded: OrderedDict[OriginQueue, None] = OrderedDict()  # wait for a common slot
         self._freed_goes_next = False
         self._due = False
@@ -138,18 +100,34 @@ class FairQueue:
         origin: Origin,
         access: Access | None = None,
         first: bool = False,
+        terms: Terms | None = None,
     ) -> OriginQueue:
-        key = (origin, access) if access else origin
-        queue = client.origins.get(key)
-        if queue is None:
-            host, route = self.leases.get(origin.host), self._routes.to(origin, access)
-            queue = client.origins[key] = OriginQueue(client, host, route)
-            host.queues.append(queue)
+        route_key = (origin, access) if access else origin
+        key = (route_key, terms) if terms else route_key
+        queue = client.origins.get(key) or self._open(client, key, origin, access, terms)
         queue.waiting[transfer] = None
         if first:
             queue.waiting.move_to_end(transfer, last=False)
         if not queue.placed:
             self._make_ready(queue)
+        return queue
+
+    def _open(
+        self,
+        client: ClientQueue,
+        key: QueueKey,
+        origin: Origin,
+        access: Access | None,
+        terms: Terms | None,
+    ) -> OriginQueue:
+        credentials, crawl_delay, per_host, rate, gentle = terms or _NO_TERMS
+        lane = Lane(origin.host, origin.port, credentials, crawl_delay, per_host, rate)
+        lease, route = self.leases.get(lane), self._routes.to(origin, access)
+        queue = client.origins[key] = OriginQueue(client, key, lease, route)
+        if gentle and lease.adapts:
+            queue.ramp = route.ramp = route.ramp or Ramp()
+        queue.share.queues += 1
+        lease.queues.append(queue)
         return queue
 
     def withdraw(self, transfer: object, queue: OriginQueue) -> None:
@@ -160,31 +138,36 @@ class FairQueue:
 
     def release(self, queue: OriginQueue) -> None:
         """A transfer of this origin queue has stopped running."""
-        host = queue.host
+        lease, client, share = queue.lease, queue.client, queue.share
         self.running -= 1
         queue.running -= 1
-        queue.client.running -= 1
+        share.running -= 1
+        client.running -= 1
         queue.route.running -= 1
-        host.running -= 1
-        if host.limited and not host.starts:
-            self.leases.review(host)
-        if host.waiting:
-            self._freed[host] = None
+        lease.running -= 1
+        if lease.limited and not lease.starts:
+            self.leases.review(lease)
+        if lease.waiting:
+            self._freed[lease] = None
+        if share.parked:
+            self._wake_one(share)
         if not queue.waiting:
             if not queue.running:
                 self._drop(queue)
-        elif not queue.placed or (self._crowded and self._crowded.pop(queue, 0) is None):
+        elif self._crowded and self._crowded.pop(queue, 0) is None:
             self._make_ready(queue)
+        if client.ready and not (client.has_turn or client.paused):  # it was at `most_running`
+            self._give_turn(client)
         if not self._due and (self._turns or self._freed or self._crowded or self._granted):
             self._schedule()
 
     def others_wait_for(self, queue: OriginQueue) -> bool:
         """Whether a slot that this queue gave up would let another client's transfer start."""
-        host = queue.host
+        lease = queue.lease
         if self.running >= self._common and (self._turns or self._crowded or self._freed):
             return True
-        waiting = (cast(OriginQueue, other).client for other in host.waiting)
-        return host.limited and (host.contended or any(not client.paused for client in waiting))
+        waiting = (cast(OriginQueue, other).client for other in lease.waiting)
+        return lease.limited and (lease.contended or any(not client.paused for client in waiting))
 
     def unpark(self, queue: OriginQueue) -> None:
         """Take back a queue from the route gate. It has had its turn, so it goes first."""
@@ -196,6 +179,11 @@ class FairQueue:
         client.paused = paused
         if client.ready and not paused:
             self._give_turn(client)
+
+    def limit_client(self, client: ClientQueue, count: int) -> None:
+        """Start a client's transfers only while fewer than `count` run. 0: any number."""
+        client.most_running = count or PLENTY
+        self.set_paused(client, client.paused)
 
     def _make_ready(self, queue: OriginQueue) -> None:
         queue.placed = True
@@ -211,17 +199,23 @@ class FairQueue:
             self._schedule()
 
     def _drop(self, queue: OriginQueue) -> None:
-        origin, access = queue.route.origin, queue.route.access
-        del queue.client.origins[(origin, access) if access else origin]
-        queue.host.waiting.pop(queue, None)
+        client, share = queue.client, queue.share
+        del client.origins[queue.key]
+        share.parked.pop(queue, None)
+        share.queues -= 1
+        if not share.queues:
+            del client.shares[queue.route]
+            if share.timer:
+                share.timer.cancel()
+        queue.lease.waiting.pop(queue, None)
         self._crowded.pop(queue, None)
-        self.leases.leave(queue.host, queue)
+        self.leases.leave(queue.lease, queue)
 
-    def _host_changed(self, host: Host) -> None:
-        if host.starts:
-            self._granted.append(host)
-        elif host.waiting and not host.asking:
-            self._freed[host] = None
+    def _lease_changed(self, lease: HostLease) -> None:
+        if lease.starts:
+            self._granted.append(lease)
+        elif lease.waiting and not lease.asking:
+            self._freed[lease] = None
         self._schedule()
 
     def _schedule(self) -> None:
@@ -237,14 +231,14 @@ class FairQueue:
         deadline = self._loop.deadline()
         while budget > 0 and self.running < self.capacity:
             if self._granted:
-                budget -= self._serve_host(self._granted.popleft(), budget)
+                budget -= self._serve_lease(self._granted.popleft(), budget)
             # A slot is kept for each host that the broker is being asked about. Without one, the
             # start that it grants would lapse.
             elif self.running + len(unanswered) >= self.capacity:
                 break
             elif self._freed and (self._freed_goes_next or not turns):
                 self._freed_goes_next = False
-                budget -= self._serve_host(self._freed.popitem(last=False)[0], budget)
+                budget -= self._serve_lease(self._freed.popitem(last=False)[0], budget)
             else:
                 if self._crowded and self.running < self._common:
                     self._make_ready(self._crowded.popitem(last=False)[0])
@@ -262,41 +256,42 @@ class FairQueue:
     def _serve_client(self, client: ClientQueue, budget: int) -> int:
         """Gives how much of the budget it took."""
         count = 0
-        if not client.paused:
+        if _may_start(client):
             queue = client.ready.popleft()
             rivals = self._turns or client.ready or self._crowded or self._freed
             count = self._serve(queue, 1 if rivals else budget)
             if count and queue.waiting:
                 client.ready.append(queue)
-        if client.ready and not client.paused:
+        if client.ready and _may_start(client):
             self._turns.append(client)
         else:
             client.has_turn = False
         return count or 1
 
-    def _serve_host(self, host: Host, budget: int) -> int:
+    def _serve_lease(self, lease: HostLease, budget: int) -> int:
         """Serve the queue that has waited longest. The others, maybe hundreds, aren't touched."""
-        if not host.waiting or self.leases.allowance(host, _wanted_at(host)) <= 0:
+        if not lease.waiting or self.leases.allowance(lease, _wanted_at(lease)) <= 0:
             return 1
-        queue, count = cast(OriginQueue, host.waiting.popitem(last=False)[0]), 0
-        if queue.client.paused or not host.limited:
+        queue, count = cast(OriginQueue, lease.waiting.popitem(last=False)[0]), 0
+        if not (lease.limited and _may_start(queue.client)):
             self._make_ready(queue)
         else:
-            rivals = host.waiting or self._turns or self._freed or self._granted
+            rivals = lease.waiting or self._turns or self._freed or self._granted
             count = self._serve(queue, 1 if rivals else budget)
             if count and queue.waiting:
-                host.waiting[queue] = None
-        if host.waiting:
-            self._freed[host] = None
+                lease.waiting[queue] = None
+        if lease.waiting:
+            self._freed[lease] = None
         return count or 1
 
     def _serve(self, queue: OriginQueue, most: int) -> int:
         """Start up to `most` transfers. If none can start, put the queue where it now belongs."""
-        host, client, route = queue.host, queue.client, queue.route
-        wanted = min(len(queue.waiting), (client.per_origin or _UNLIMITED) - queue.running)
+        lease, client, route = queue.lease, queue.client, queue.route
+        wanted = min(len(queue.waiting), client.most_running - client.running)
+        if client.per_origin or queue.ramp:
+            wanted = self._within_share(queue, wanted)
         if wanted <= 0:
-            queue.placed = False  # until it gets a transfer, or one of its own ends
-            queue.met_per_origin = bool(queue.waiting)
+            queue.placed = False  # until it gets a transfer, or its share has room
             return 0
         if route.ready_until <= self._loop.now:
             wanted = min(wanted, self._admit(queue))
@@ -304,25 +299,60 @@ class FairQueue:
                 return 0
         room = self._common - self.running
         if room <= 0:
-            if client.running and (host.running or self.running >= self._for_new_hosts):
+            if client.running and (lease.running or self.running >= self._for_new_hosts):
                 self._crowded[queue] = None
                 return 0
             room = 1
-        count = min(most, self.leases.allowance(host, min(wanted, room)))
+        count = min(most, self.leases.allowance(lease, min(wanted, room)))
         if count <= 0:
-            host.waiting[queue] = None
+            lease.waiting[queue] = None
             return 0
         self.running += count
         queue.running += count
+        queue.share.running += count
         client.running += count
         route.running += count
-        self.leases.note_starts(host, count)
+        self.leases.note_starts(lease, count)
         if self.started is not None:
             self.started[queue] += count
         self._start(queue, count)
         queue.placed = bool(queue.waiting)
         return count
 
+    def _within_share(self, queue: OriginQueue, wanted: int) -> int:
+        """How many of `wanted` the client's own limits at the origin allow. With 0, it parks."""
+        share, ramp, per_origin = queue.share, queue.ramp, queue.client.per_origin or PLENTY
+        room = min(per_origin, ramp.at_once if ramp else PLENTY) - share.running
+        if room > 0:
+            if share.parked:  # this queue may not get to use the room
+                self._wake_one(share)
+            return min(wanted, room)
+        if queue.waiting:
+            share.parked[queue] = None
+            queue.met_per_origin = share.running >= per_origin
+            if ramp and not queue.met_per_origin:
+                review_at = ramp.note_reached(self._loop.now)
+                if not share.timer:
+                    share.timer = self._loop.call_at(review_at, self._review_ramp, share, ramp)
+        return 0
 
-def _wanted_at(host: Host) -> int:
-    return max(1, len(cast(OriginQueue, next(iter(host.waiting))).waiting))
+    def _wake_one(self, share: OriginShare) -> None:
+        while share.parked:
+            queue = next(iter(share.parked))
+            del share.parked[queue]
+            if queue.waiting and not queue.placed:
+                self._make_ready(queue)
+                return
+
+    def _review_ramp(self, share: OriginShare, ramp: Ramp) -> None:
+        share.timer = None
+        ramp.review(self._loop.now)
+        self._wake_one(share)
+
+
+def _may_start(client: ClientQueue) -> bool:
+    return not client.paused and client.running < client.most_running
+
+
+def _wanted_at(lease: HostLease) -> int:
+    return max(1, len(cast(OriginQueue, next(iter(lease.waiting))).waiting))

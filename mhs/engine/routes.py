@@ -11,6 +11,7 @@ from cachetools import LRUCache
 from mhs.config import EngineSettings
 from mhs.http.hops import Access
 from mhs.http.urls import Origin
+from mhs.limits.ramp import Ramp
 
 _REMEMBERED = 2048  # more than have a connection kept alive
 _IPV4 = re.compile(r"\d+\.\d+\.\d+\.\d+").fullmatch
@@ -20,6 +21,7 @@ class Route:
     __slots__ = (
         "access",
         "addresses",
+        "answers",
         "expires",
         "fixed_address",
         "handshake_done",
@@ -30,6 +32,7 @@ class Route:
         "origin",
         "proxy",
         "public_only",
+        "ramp",
         "ready_until",
         "running",
         "state",
@@ -48,6 +51,8 @@ class Route:
         self.proxy = proxy
         self.is_http = origin.scheme.startswith("http")
         self.running = 0
+        self.answers = 0  # good ones, so far
+        self.ramp: Ramp | None = None  # once a request has asked to be gentle
         self.state = object()  # replaced whenever a handle that has this route must be told anew
         # As the URL spells it: a final dot rules out the search domains.
         self.name = host + "." if origin.prefix.removesuffix(f":{origin.port}")[-1] == "." else host

@@ -63,7 +63,7 @@ class RuleCheck:
         queue = transfer.queue
         if queue and transfer in queue.waiting:
             queue.waiting.move_to_end(transfer, last=False)
-            if 0 < queue.client.per_origin <= queue.running:
+            if 0 < queue.client.per_origin <= queue.share.running:
                 return False
         elif transfer.rule_check is self and self._decide:
             self._rule_runner.wait_for_turn(self)
@@ -171,7 +171,6 @@ class RuleRunner:
     def _queue(self, transfer: Transfer, first: bool, crawl_delay: float) -> None:
         transfer.queued_at = monotonic()
         client, access = transfer.client.queue, transfer.request.access
-        queue = self._fair_queue.add(transfer, client, transfer.origin, access, first)
-        transfer.queue = queue
-        if crawl_delay:
-            self._fair_queue.leases.keep_crawl_delay(queue.host, queue, crawl_delay)
+        terms = transfer.plan.terms_for(transfer.request, crawl_delay)
+        origin = transfer.origin
+        transfer.queue = self._fair_queue.add(transfer, client, origin, access, first, terms)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from mhs.engine.account import ClientAccount
 from mhs.engine.plan import Plan
-from mhs.engine.queue import ClientQueue, OriginQueue
+from mhs.engine.queue_records import ClientQueue, OriginQueue
 from mhs.engine.rules.base import Recorder
 from mhs.http.hops import HopRequest
 from mhs.http.urls import Origin
@@ -60,6 +60,16 @@ class Lookup(NamedTuple):
     ended: float | None = None
 
 
+class Excuses(NamedTuple):
+    """The attempts that a host refused for overload, which don't count against `retries`."""
+
+    attempts: int = 0
+    answers: int = 0  # that the host had given at the latest of them
+
+
+_NO_EXCUSES = Excuses()
+
+
 class Transfer:
     """One request, over all its attempts and hops. The engine alone writes to it."""
 
@@ -67,6 +77,7 @@ class Transfer:
         "attempts",
         "client",
         "code",
+        "excuses",
         "holds_body",
         "lookup",
         "on_done",
@@ -117,6 +128,7 @@ class Transfer:
         self.submitted = self.queued_at = monotonic()
         self.started = 0.0
         self.attempts = 1
+        self.excuses = _NO_EXCUSES
         self.streamed_attempt = 0  # the last one whose body began in the sink
         self.redirects: tuple[RedirectResponse, ...] = ()  # in this attempt
         self.seconds_spent = 0.0  # by this attempt's earlier hops

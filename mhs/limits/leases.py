@@ -1,36 +1,52 @@
-"""An engine's share of each host: what the broker has granted it, and pauses. See broker.py."""
+"""An engine's share of each host: what the broker has granted it. See broker.py."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
-from mhs.limits.broker import HostLimits
-from mhs.limits.messages import FromBroker, Grant, Need, Pause, Recall, ToBroker
+from mhs.limits.broker import LimitsOfHost
+from mhs.limits.messages import (
+    Feedback,
+    FromBroker,
+    Grant,
+    Lane,
+    Need,
+    Recall,
+    ToBroker,
+    Wait,
+    Watch,
+)
 from mhs.net.loop import Loop, Timer
 
 
-class Host:
+class HostLease:
+    """What an engine has and lacks in one lane."""
+
     __slots__ = (
+        "adapts",
         "asking",
         "contended",
         "grant_number",
-        "lease",
+        "lane",
         "limited",
-        "name",
-        "out_of_slots",
-        "pause",
         "queues",
         "running",
         "slots",
         "starts",
+        "timer",
         "unused_starts",
+        "wait",
+        "wait_ends",
         "waiting",
         "wanted",
+        "watch",
     )
 
-    def __init__(self, name: str, limited: bool) -> None:
-        self.name = name
-        self.limited = limited
+    def __init__(self, lane: Lane, limited: bool, adapts: bool, watch: Watch | None) -> None:
+        self.lane = lane
+        self.limited = limited  # whether a start needs the broker's grant
+        self.adapts = adapts
+        self.watch = watch  # None unless the host is watched
         self.queues: list[Any] = []  # that have transfers for it
         self.waiting: OrderedDict[object, None] = OrderedDict()  # those that it keeps waiting
         self.running = 0
@@ -40,192 +56,178 @@ class Host:
         self.grant_number = 0
         self.wanted = 0
         self.asking = False
-        self.contended = False  # as far as is known, other engines wait for it
-        self.out_of_slots = False  # rather than of starts, when the broker last said to wait
-        self.lease: Timer | None = None
-        self.pause: Timer | None = None
+        self.contended = False  # as far as is known, other lanes wait for its host
+        self.wait: Wait | None = None  # the broker's latest reason for granting nothing
+        self.wait_ends = 0.0  # at the earliest
+        self.timer: Timer | None = None  # runs while the starts may be used
 
 
 class Leases:
     def __init__(
         self,
         loop: Loop,
-        limits: HostLimits,
-        coordinator: Callable[[ToBroker], None],
-        on_change: Callable[[Host], None],
+        limits: LimitsOfHost,
+        to_broker: Callable[[ToBroker], None],
+        on_change: Callable[[HostLease], None],
     ) -> None:
-        """`on_change` is told when the broker has answered for a host, or its pause has ended."""
-        self.unanswered: set[Host] = set()  # asked for, and the broker hasn't yet said a word
-        self.paused: dict[Host, None] = {}
-        self.limits = limits
+        """`on_change` is told when the broker has answered for a lane."""
+        self.unanswered: set[HostLease] = set()  # asked for, and the broker hasn't yet said a word
+        self.to_broker = to_broker
+        self._limits = limits
         self._loop = loop
-        self._coordinator = coordinator
         self._on_change = on_change
-        self._hosts: dict[str, Host] = {}
-        self._changed: dict[Host, None] = {}
-        self._crawl_delays: dict[Host, dict[object, float]] = {}  # by the queue that keeps it
+        self._hosts: dict[str, dict[Lane, HostLease]] = {}
+        self._watched: dict[str, Watch] = {}
+        self._changed: dict[HostLease, None] = {}
 
-    def find(self, name: str) -> Host | None:
-        """The record of a host, if it is in use or paused."""
-        return self._hosts.get(name)
+    def at(self, host: str) -> Collection[HostLease]:
+        """The leases of a host that are in use."""
+        return self._hosts.get(host, {}).values()
 
-    def leave(self, host: Host, queue: object) -> None:
-        host.queues.remove(queue)
-        if host.limited and (delays := self._crawl_delays.get(host)):
-            delays.pop(queue, None)
-            if not delays:
-                del self._crawl_delays[host]
-                if host.asking:  # others must not wait out the delay
-                    self._coordinator(Need(host.name, 0, 0, 0, 0, 0))
-        if not (host.queues or host.limited or host.pause or host in self._changed):
-            del self._hosts[host.name]
-        elif not host.queues:
-            self.review(host)
+    def get(self, lane: Lane) -> HostLease:
+        """It is kept while any queue is in its `queues`."""
+        leases = self._hosts.setdefault(lane.host, {})
+        lease = leases.get(lane)
+        if lease is None:
+            at_once, rate, adapts = self._limits(lane.host)
+            watch = self._watched.get(lane.host)
+            has_own_limits = lane.crawl_delay or lane.per_host or lane.per_host_rate
+            limited = bool(at_once or rate or watch or has_own_limits)
+            lease = leases[lane] = HostLease(lane, limited, adapts, watch)
+        return lease
 
-    def get(self, name: str) -> Host:
-        """The record of a host. It is kept while any queue is in its `queues`."""
-        host = self._hosts.get(name)
-        if host is None:
-            host = self._hosts[name] = Host(name, any(self.limits(name)))
-        return host
+    def leave(self, lease: HostLease, queue: object) -> None:
+        lease.queues.remove(queue)
+        if not (lease.queues or lease.limited or lease in self._changed):
+            self._drop(lease)
+        elif not lease.queues:
+            self.review(lease)
 
-    def set_limits(self, limits: HostLimits) -> None:
+    def _drop(self, lease: HostLease) -> None:
+        leases = self._hosts[lease.lane.host]
+        del leases[lease.lane]
+        if not leases:
+            del self._hosts[lease.lane.host]
+
+    def set_limits(self, limits: LimitsOfHost) -> None:
         """Take on the limits of a reloaded config.
 
         A host that loses its limit is still asked for while it is in use. The broker grants all.
         """
-        self.limits = limits
-        for host in self._hosts.values():
-            if host.limited:
-                self._end_lease(host)
-            elif any(limits(host.name)):
-                self._begin_to_limit(host)
+        self._limits = limits
+        for host, leases in list(self._hosts.items()):
+            at_once, rate, adapts = limits(host)
+            for lease in leases.values():
+                lease.adapts = adapts
+                if lease.limited:
+                    self._end_lease(lease)
+                elif at_once or rate:
+                    self._begin_to_limit(lease)
 
-    def _begin_to_limit(self, host: Host) -> None:
-        host.limited, host.slots = True, host.running
-        if host.running:  # they take their slots unasked, as negative unused ones
-            self._coordinator(Need(host.name, 0, 0, -host.running, 0, 0))
+    def _begin_to_limit(self, lease: HostLease) -> None:
+        lease.limited, lease.slots = True, lease.running
+        if lease.running:  # they take their slots unasked, as negative unused ones
+            self.to_broker(Need(lease.lane, 0, 0, -lease.running, 0, 0))
 
-    def keep_crawl_delay(self, host: Host, queue: object, seconds: float) -> None:
-        """Space this engine's starts at the host, for as long as `queue` has transfers."""
-        is_new = host not in self._crawl_delays
-        self._crawl_delays.setdefault(host, {})[queue] = seconds
-        if not host.limited:
-            self._begin_to_limit(host)
-        elif is_new and host.starts:
-            self._end_lease(host)
-
-    def crawl_delay(self, host: Host) -> float:
-        return max(self._crawl_delays[host].values()) if host in self._crawl_delays else 0.0
-
-    def allowance(self, host: Host, wanted: int) -> int:
+    def allowance(self, lease: HostLease, wanted: int) -> int:
         """How many of `wanted` transfers may start now. If none, the broker is asked."""
-        if host.pause:
-            return 0
-        if not host.limited:
+        if not lease.limited:
             return wanted
-        allowed = min(wanted, host.starts, host.slots - host.running)
-        if allowed <= 0 and not host.asking:
-            host.wanted += wanted
-            self.unanswered.add(host)
-            self.review(host)
+        allowed = min(wanted, lease.starts, lease.slots - lease.running)
+        if allowed <= 0 and not lease.asking:
+            lease.wanted += wanted
+            self.unanswered.add(lease)
+            self.review(lease)
         return allowed
 
-    def note_starts(self, host: Host, count: int) -> None:
-        host.running += count
-        if host.limited:
-            host.starts -= count
-            if not host.starts:
-                self.review(host)
+    def note_starts(self, lease: HostLease, count: int) -> None:
+        lease.running += count
+        if lease.limited:
+            lease.starts -= count
+            if not lease.starts:
+                self.review(lease)
 
-    def review(self, host: Host) -> None:
-        """When the turn settles, ask for what `host` lacks and give back what it can't use."""
+    def review(self, lease: HostLease) -> None:
+        """When the turn settles, ask for what `lease` lacks and give back what it can't use."""
         if not self._changed:
             self._loop.call_soon(self._report)
-        self._changed[host] = None
+        self._changed[lease] = None
 
     def _report(self) -> None:
         changed, self._changed = self._changed, {}
-        for host in changed:
-            unused = host.slots - host.running if host.limited and not host.starts else 0
-            if unused or host.wanted:
-                clients = len(host.waiting)
-                wanted = max(host.wanted, clients) if host.wanted else 0
-                need = Need(
-                    host.name,
-                    wanted,
-                    clients,
-                    unused,
-                    host.unused_starts,
-                    host.grant_number,
-                    self.crawl_delay(host),
-                )
-                host.slots -= unused
-                host.asking = host.asking or wanted > 0
-                host.wanted = host.unused_starts = 0
-                self._coordinator(need)
-            if not (host.queues or host.slots or host.asking or host.pause or host.lease):
-                del self._hosts[host.name]
+        for lease in changed:
+            unused = lease.slots - lease.running if lease.limited and not lease.starts else 0
+            if unused or lease.wanted:
+                clients = len(lease.waiting)
+                wanted = max(lease.wanted, clients) if lease.wanted else 0
+                starts, number = lease.unused_starts, lease.grant_number
+                lease.slots -= unused
+                lease.asking = lease.asking or wanted > 0
+                lease.wanted = lease.unused_starts = 0
+                self.to_broker(Need(lease.lane, wanted, clients, unused, starts, number))
+            if not (lease.queues or lease.slots or lease.asking or lease.timer):
+                self._drop(lease)
 
-    def pause(self, name: str, seconds: float) -> None:
-        """Start nothing at this host for a while, here or in any other engine."""
-        self._coordinator(Pause(name, seconds))
-        self.receive(Pause(name, seconds))
+    def send_feedback(self, news: Feedback) -> None:
+        """After bad news, nothing more starts at the host until the broker has heard it."""
+        host = news.lane.host
+        if host not in self._watched:
+            self._set_watch(Watch(host, True))
+        if news.trouble:
+            for lease in self.at(host):
+                self._end_lease(lease)
+        self.to_broker(news)
 
     def receive(self, message: FromBroker) -> None:
-        host = self.get(message.host)
-        if isinstance(message, Pause):
-            self._begin_pause(host, message.seconds)
-        elif isinstance(message, Recall):
-            host.contended = True
-            self._end_lease(host)
-        else:
-            if isinstance(message, Grant):
-                self._begin_lease(host, message)
-            else:
-                host.out_of_slots = message.out_of_slots
-            self.unanswered.discard(host)
-            self._on_change(host)
-
-    def _begin_lease(self, host: Host, grant: Grant) -> None:
-        if host.lease:
-            host.lease.cancel()
-        host.slots += grant.slots
-        host.starts, host.unused_starts, host.grant_number = grant.starts, 0, grant.number
-        host.contended = grant.contended
-        host.asking = False
-        self._run_lease(host, grant)
-        if host in self._crawl_delays and not grant.crawl_delay:  # it was asked for before that
-            self._end_lease(host)
-
-    def _run_lease(self, host: Host, grant: Grant) -> None:
-        host.lease = self._loop.call_later(grant.seconds, self._lease_due, host, grant, host.starts)
-
-    def _lease_due(self, host: Host, grant: Grant, starts_before: int) -> None:
-        # A steady client would otherwise wait for the broker once a second.
-        if grant.renewable and starts_before - host.starts > 1 and host.starts:
-            self._run_lease(host, grant)
-        else:
-            self._end_lease(host)
-
-    def _end_lease(self, host: Host) -> None:
-        if host.lease:
-            host.lease.cancel()
-        host.lease = None
-        host.unused_starts += host.starts
-        host.starts = 0
-        self.review(host)
-
-    def _begin_pause(self, host: Host, seconds: float) -> None:
-        if host.pause and host.pause.when >= self._loop.now + seconds:
+        if isinstance(message, Watch):
+            self._set_watch(message)
             return
-        if host.pause:
-            host.pause.cancel()
-        host.pause = self._loop.call_later(seconds, self._end_pause, host)
-        self.paused[host] = None
+        lease = self.get(message.lane)
+        if isinstance(message, Recall):
+            lease.contended = message.contended
+            self._end_lease(lease)
+            return
+        if isinstance(message, Grant):
+            self._begin_lease(lease, message)
+        else:
+            lease.wait, lease.wait_ends = message, self._loop.now + message.seconds
+        self.unanswered.discard(lease)
+        self._on_change(lease)
 
-    def _end_pause(self, host: Host) -> None:
-        host.pause = None
-        del self.paused[host]
-        self._on_change(host)
-        self.review(host)
+    def _set_watch(self, watch: Watch) -> None:
+        if watch.is_watched:
+            self._watched[watch.host] = watch
+        else:
+            self._watched.pop(watch.host, None)
+        for lease in self.at(watch.host):
+            lease.watch = watch if watch.is_watched else None
+            if watch.is_watched and not lease.limited:
+                self._begin_to_limit(lease)
+
+    def _begin_lease(self, lease: HostLease, grant: Grant) -> None:
+        if lease.timer:
+            lease.timer.cancel()
+        lease.slots += grant.slots
+        lease.starts, lease.unused_starts, lease.grant_number = grant.starts, 0, grant.number
+        lease.contended = grant.contended
+        lease.asking = False
+        self._run_lease(lease, grant)
+
+    def _run_lease(self, lease: HostLease, grant: Grant) -> None:
+        due = self._lease_due
+        lease.timer = self._loop.call_later(grant.seconds, due, lease, grant, lease.starts)
+
+    def _lease_due(self, lease: HostLease, grant: Grant, starts_before: int) -> None:
+        # A steady client would otherwise wait for the broker once a second.
+        if grant.renewable and starts_before - lease.starts > 1 and lease.starts:
+            self._run_lease(lease, grant)
+        else:
+            self._end_lease(lease)
+
+    def _end_lease(self, lease: HostLease) -> None:
+        if lease.timer:
+            lease.timer.cancel()
+        lease.timer = None
+        lease.unused_starts += lease.starts
+        lease.starts = 0
+        self.review(lease)

@@ -4,49 +4,78 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 
-class Need(NamedTuple):
-    """To the broker: what an engine lacks at a host, and what it gives back."""
+class Lane(NamedTuple):
+    """Those of an engine's requests to a host that the same limits cover."""
 
     host: str
+    port: int
+    credentials: str = ""  # a digest of them
+    crawl_delay: float = 0
+    # What the requests' own options ask for, besides the config's limits.
+    per_host: int = 0
+    per_host_rate: float = 0
+
+
+class Need(NamedTuple):
+    """To the broker: what an engine lacks in a lane, and what it gives back."""
+
+    lane: Lane
     wanted: int  # transfers that it would start now
     clients: int  # that wait for them
     unused_slots: int
     unused_starts: int
     grant_number: int  # of the grant that those starts came with
-    crawl_delay: float = 0  # seconds that each of these starts keeps from the one before
+
+
+class Feedback(NamedTuple):
+    """To the broker: how a hop has ended, at a host that is watched or gives cause to be."""
+
+    lane: Lane
+    seconds: float  # since it was sent
+    running: int  # in this lane of this engine, with the hop itself
+    trouble: str = ""  # such as "status 503". Empty for a good answer.
+    is_personal: bool = False  # whether the trouble is about these credentials, and not the host
+    is_repeat: bool = False  # whether the same request has failed before
+    patience: float = 0  # seconds for which the host may serve nothing before it counts as down
+    retry_after: float = 0
+    remaining: int | None = None  # requests, as the host has stated
+    reset: float = 0  # seconds for which that statement holds
 
 
 class Grant(NamedTuple):
     """To an engine. A transfer needs one slot and one start."""
 
-    host: str
+    lane: Lane
     number: int
-    slots: int  # count against per_host, until they are given back
-    starts: int  # count against per_host_rate, and lapse after `seconds`
+    slots: int  # count against limits on transfers at once, until they are given back
+    starts: int  # count against rates, and lapse after `seconds`
     seconds: float
-    contended: bool  # whether other engines wait for this host
+    contended: bool  # whether other lanes wait for this host
     renewable: bool  # whether it goes on for as long as it is used, until a Recall
-    crawl_delay: float = 0  # that was kept before this start
 
 
 class Wait(NamedTuple):
-    """To an engine: the limit binds, so its Grant will come later."""
+    """To an engine: a limit binds, so its Grant will come later."""
 
-    host: str
-    out_of_slots: bool = False  # rather than out of starts
+    lane: Lane
+    cause: str  # words that can follow "it waited for"
+    seconds: float  # at least. 0 if it waits for a transfer to end.
+    is_learned: bool  # whether the limit comes from the host's answers
 
 
 class Recall(NamedTuple):
-    """To an engine: others wait, so give each slot back when its transfer ends."""
+    """To an engine: the lease is over, so give each slot back when its transfer ends."""
+
+    lane: Lane
+    contended: bool  # whether that is because others wait
+
+
+class Watch(NamedTuple):
+    """To an engine: whether to ask before each start at this host, and to send Feedback."""
 
     host: str
-
-
-class Pause(NamedTuple):
-    """In both directions: start nothing at this host for a while."""
-
-    host: str
-    seconds: float
+    is_watched: bool
+    is_throttled: bool = False  # whether its refusals have been taken for overload
 
 
 class Join(NamedTuple):
@@ -85,8 +114,8 @@ class Outcome(NamedTuple):
     seconds: float  # for which it also holds for those who come later
 
 
-ToBroker = Need | Pause
-FromBroker = Grant | Wait | Recall | Pause
+ToBroker = Need | Feedback
+FromBroker = Grant | Wait | Recall | Watch
 ToElector = Join | StillLeading | Leave | Outcome
 FromElector = Lead | Awaited | Outcome
 

@@ -7,16 +7,12 @@ BURST_SECONDS = 0.05
 class Pace:
     """Call `available` first: the other methods go by the time that it was given."""
 
-    __slots__ = ("_filled_at", "_tokens", "rate")
+    __slots__ = ("_burst", "_filled_at", "_tokens", "rate")
 
-    def __init__(self, rate: float, now: float) -> None:
+    def __init__(self, rate: float, now: float, burst_seconds: float = BURST_SECONDS) -> None:
         self.rate = rate
-        self._tokens = self._burst
+        self._tokens = self._burst = max(1.0, rate * burst_seconds)
         self._filled_at = now
-
-    @property
-    def _burst(self) -> float:
-        return max(1.0, self.rate * BURST_SECONDS)
 
     def available(self, now: float) -> int:
         """How many requests may start."""

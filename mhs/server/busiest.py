@@ -1,10 +1,11 @@
 """The busiest hosts and clients: how they rank, and the instances' rows added up. No I/O."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from mhs.limits.broker import HostLimits
+from mhs.limits.broker import LimitsOfHost, SlowedHost
 
 Row = dict[str, Any]
 
@@ -18,9 +19,9 @@ _NOTABLE_LOAD = 10  # a host with less gets no label, or a crawl would use them 
 
 
 def host_load(row: Row) -> float:
-    pause = _NOTABLE_LOAD if row["paused_until"] else 0
+    slowed = _NOTABLE_LOAD if row.get("slowed") else 0
     return float(
-        row["running"] + row["queued"] + row["rate"] * RATE_SECONDS + row["errors"] + pause
+        row["running"] + row["queued"] + row["rate"] * RATE_SECONDS + row["errors"] + slowed
     )
 
 
@@ -39,15 +40,24 @@ class Busiest:
         self._host_labels: set[str] = set()
         self._client_labels: set[str] = set()
 
-    def hosts(self, rows: Iterable[Row], limits: HostLimits) -> list[Row]:
-        totals = sorted(_added_up(rows, ("host",)), key=lambda row: (-host_load(row), row["host"]))
+    def hosts(
+        self, rows: Iterable[Row], limits: LimitsOfHost, slowed: list[SlowedHost]
+    ) -> list[Row]:
+        """A host that is slowed has a row even if no instance has reported one."""
+        idle = {"running": 0, "queued": 0, "rate": 0, "errors": 0, "clients": {}}
+        totals = list(_added_up([*rows, *({"host": x.host} | idle for x in slowed)], ("host",)))
+        by_name = {each.host: each for each in slowed}
+        for row in totals:
+            _, cause, paused_for = by_name.get(row["host"], (None, None, 0))
+            until = round(time.time() + paused_for, 3) if paused_for else None
+            row.update(slowed=cause, paused_until=until)
+        totals.sort(key=lambda row: (-host_load(row), row["host"]))
         for row in totals[:_SHOWN]:
-            at_once, rate = limits(row["host"])
-            until, notable = row["paused_until"], host_load(row) >= _NOTABLE_LOAD
+            at_once, rate, _ = limits(row["host"])
+            notable = host_load(row) >= _NOTABLE_LOAD
             row.update(
                 rate=round(row["rate"], 1),
                 limit={"per_host": at_once, "per_host_rate": rate},
-                paused_until=until and round(until, 3),
                 clients=[name for name, _ in row["clients"].most_common(_SHOWN_WITHIN_A_ROW)],
                 in_metrics=_has_label(self._host_labels, row["host"], notable),
             )
@@ -79,8 +89,6 @@ def _added_up(rows: Iterable[Row], keys: tuple[str, ...]) -> Iterable[Row]:
         for name, value in row.items():
             if name in keys:
                 total[name] = value
-            elif name == "paused_until":
-                total[name] = max(total.get(name) or 0, value or 0) or None
             elif isinstance(value, dict):
                 total.setdefault(name, Counter()).update(value)
             else:

@@ -21,9 +21,8 @@ class OwnPorts(NamedTuple):
 class NewHostLimits(NamedTuple):
     """The host limits of a reloaded config, which hold for older instances too."""
 
-    per_host: int
-    per_host_rate: float
-    sections: Sequence[tuple[str, int | None, float | None]]  # the fields of each HostRule
+    usual: tuple[int, float, bool]  # the fields of HostLimits, as [engine] has them
+    sections: Sequence[tuple[Any, ...]]  # the fields of each HostRule
 
 
 class OpenAccessLog(NamedTuple):

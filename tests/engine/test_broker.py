@@ -10,9 +10,11 @@ from functools import partial
 import pytest
 
 from mhs.config import Config, HostRule
-from mhs.engine.queue import ClientQueue, FairQueue
+from mhs.engine.queue import FairQueue
+from mhs.engine.queue_records import ClientQueue
 from mhs.http import urls
 from mhs.limits.broker import Broker
+from mhs.limits.messages import Feedback, Lane
 
 LIMITS = {"10.0.0.1": (1, 0), "10.0.0.2": (5, 0), "10.0.0.3": (0, 40), "10.0.0.4": (3, 200)}
 LIMITS |= {"10.0.0.5": (0, 0)}
@@ -140,7 +142,8 @@ class World:
             engine.kill()
             self.engines.append(FakeEngine(self, 16))
         elif dice < 0.1:
-            engine.queue.leases.pause(host, choice([0.01, 0.5]))
+            pause = {"patience": 2, "retry_after": choice([0.01, 0.5])}
+            engine.queue.leases.send_feedback(Feedback(Lane(host, 80), 0, 1, "status 503", **pause))
         else:
             share, seconds = choice([0, 1]), choice([0.001, 0.02, 0.3])
             for _ in range(choice([1, 1, 3, 25])):
@@ -152,8 +155,8 @@ class World:
         for engine in self.engines:
             assert not engine.jobs
             assert not engine.queue.running and not engine.queue.leases._hosts
-            assert not any(share.origins or share.ready for share in engine.shares)
-        assert not self.broker._accounts and not self.broker._pauses
+            assert not any(share.origins or share.shares or share.ready for share in engine.shares)
+        assert not self.broker._accounts and not self.broker._learned
         for host, (_, rate) in LIMITS.items():
             # A start may be used as late as its message and its lease allow.
             slack = max(1, rate * LEASE) + rate * (LEASE + LATEST_MESSAGE)

@@ -77,7 +77,8 @@ _HOST = {
     "rate": _RATE,
     "limit": _output({"per_host": _count(), "per_host_rate": _of("number")}),
     "errors": _count("Failures in the last minute."),
-    "paused_until": _of(["number", "null"], "The Unix time at which its Retry-After ends."),
+    "slowed": _of(["string", "null"], "The limit that its answers have led to, in words."),
+    "paused_until": _of(["number", "null"], "The Unix time at which its pause ends."),
     "clients": _list(_TEXT, "Those that use it most."),
     "in_metrics": _IN_METRICS,
 }

@@ -91,7 +91,7 @@ function showHosts({ hosts }) {
   fillTable("hosts", hosts.map((h) => [
     clipped(h.host, "url"),
     figure(h.running), figure(h.queued, "waiting"), figure(h.rate, "", "/s"),
-    optional(limitOf(h.limit)), figure(h.errors, "error"), optional(pauseOf(h), "waiting"),
+    optional(h.slowed || limitOf(h.limit)), figure(h.errors, "error"), optional(pauseOf(h), "waiting"),
     clipped(h.clients.join(", "), ""),
   ]));
 }

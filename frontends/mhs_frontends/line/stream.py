@@ -32,6 +32,8 @@ _ASK_FOR_FRAMES = b"#frames "
 _OPTIONAL_FRAMES = {b"redirect", b"cache", b"cause", b"memory", b"cookie"}
 _ASK_FOR_TRACE = frames.ASK_FOR_TRACE.encode()
 _TAKEN = re.compile(frames.TAKEN.encode() + rb"(?:(\d{1,19})|none)\s*").fullmatch
+_ASK_FOR_BACKLOGS = frames.ASK_FOR_BACKLOGS.encode()
+_LIMIT_TRANSFERS = re.compile(frames.LIMIT_TRANSFERS.encode() + rb"(\d{1,9})\s*").fullmatch
 _GIVE_NAME = frames.GIVE_NAME.encode()
 _MOST_COOKIES = 100  # in one line, which is taken in one step
 _MOST_VALUES = 100_000
@@ -95,6 +97,11 @@ class StreamMode:
             elif line.rstrip() == _ASK_FOR_TRACE:
                 write = self._write
                 self._transport.channel.trace(lambda text: write(frames.trace(text)))
+            elif line.rstrip() == _ASK_FOR_BACKLOGS:
+                send = self._write
+                self._transport.channel.watch_backlogs(lambda hosts: send(frames.backlogs(hosts)))
+            elif limit := _LIMIT_TRANSFERS(line):
+                self._transport.channel.limit_transfers(int(limit[1]))
             elif line.startswith(_GIVE_NAME):
                 self._transport.channel.set_name(line[len(_GIVE_NAME) :].decode(errors="replace"))
             else:

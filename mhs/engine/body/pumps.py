@@ -16,7 +16,7 @@ from mhs.engine.body.store import Store
 from mhs.engine.curl.driver import CurlDriver
 from mhs.engine.curl.handle import Handle
 from mhs.engine.curl.shared import LARGEST_PORTION
-from mhs.engine.queue import OriginQueue
+from mhs.engine.queue_records import OriginQueue
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.errors import TransferError
 from mhs.http.hops import HopFailure

@@ -23,7 +23,7 @@ class Hop(NamedTuple):
     url: str
     origin: Origin
     request: HopRequest
-    attempt: int  # from 1
+    attempt: int  # from 1, without those that an overloaded host has refused
     redirects: int  # so far in this attempt
     seconds_left: float  # until the deadline; infinite without one
 
@@ -34,7 +34,7 @@ class Reply(NamedTuple):
     status: int  # 0 if no response came
     head: bytes
     failure: HopFailure | None
-    retry_after: float = 0
+    retry_after: float = 0  # seconds for which its host is paused because of it
     is_answer: bool = False  # a rule gave it, and would give the same again
 
     @property
@@ -158,7 +158,6 @@ class Services(NamedTuple):
     threads: Threads
     flights: SingleFlight
     fetch: Fetch
-    pause_host: Callable[[str, float], None]
     # Given a port and whether only public addresses will do, the guard's test of an address.
     address_test: Callable[[int, bool], Callable[[str], bool] | None]
     add_to_counter: Callable[[str], None]  # one, given the counter's name

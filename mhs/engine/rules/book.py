@@ -21,7 +21,6 @@ class RuleBook:
 
     def __init__(self, settings: EngineSettings, services: Services) -> None:
         self._settings = settings
-        self._pause_host = services.pause_host
         self._services = services
         self._robots: RobotsFiles | None = None
         self._cache: SharedCache | None = None
@@ -46,7 +45,7 @@ class RuleBook:
         retries = settings.retries
         if options.retries is not None:
             retries = min(options.retries, max(settings.retries, settings.max_retries))
-        rules.append(RetryRule(retries if may_repeat(options) else 0, settings, self._pause_host))
+        rules.append(RetryRule(retries if may_repeat(options) else 0, settings.retry_delay))
         rules.append(ErrorPageRule())
         return rules
 

@@ -134,8 +134,8 @@ class Instance:
                 self.engine.guard.set_own_ports(listening)
             case messages.ServerStatus(status):
                 self._status.answer(status)
-            case messages.NewHostLimits(per_host, per_host_rate, sections):
-                engine = EngineSettings(per_host=per_host, per_host_rate=per_host_rate)
+            case messages.NewHostLimits((per_host, rate, adapt), sections):
+                engine = EngineSettings(per_host=per_host, per_host_rate=rate, adapt=adapt)
                 config = Config(engine=engine, hosts=tuple(itertools.starmap(HostRule, sections)))
                 self.engine.queue.leases.set_limits(config.host_limits)
             case messages.OpenAccessLog(path):

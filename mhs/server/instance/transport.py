@@ -15,7 +15,7 @@ from typing import Any
 
 from mhs.engine.channel import Channel, OwnedChannel
 from mhs.engine.engine import Engine
-from mhs.engine.queue import Identity
+from mhs.engine.queue_records import Identity
 from mhs.frontend import Connection, Frontend
 from mhs.net.access import is_token, is_trusted
 from mhs.net.backlog import Steps

@@ -6,7 +6,6 @@ However many hosts there are, only the busiest are remembered, and only so many 
 """
 
 import heapq
-import time
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from typing import Any, TypeVar
 
 from mhs.engine.channel import OwnedChannel
 from mhs.engine.engine import Engine
-from mhs.engine.queue import Identity, OriginQueue
+from mhs.engine.queue_records import Identity, OriginQueue
 from mhs.net.loop import Timer
 from mhs.server.busiest import ERROR_SECONDS, RATE_SECONDS, Row, client_load, host_load
 
@@ -84,7 +83,7 @@ class Usage:
             lambda: defaultdict(int)
         )
         for queue, count in self._started.items():
-            by_client[queue.owner][queue.host.name[:_LONGEST_HOST]] += count
+            by_client[queue.owner][queue.lease.lane.host[:_LONGEST_HOST]] += count
         self._started.clear()
         for identity, hosts in by_client.items():
             history = self._history_of(identity)
@@ -133,11 +132,9 @@ class Usage:
         failures: Counter[str] = Counter()
         for second, _ in self._last(ERROR_SECONDS):
             failures.update(second.failures)
-        leases = self._engine.queue.leases
         names = {
             *heapq.nlargest(_REPORTED, starts, key=lambda name: sum(starts[name].values())),
             *dict(failures.most_common(_REPORTED)),
-            *(host.name for host in islice(leases.paused, _REPORTED)),
             *self._with_longest_queues(channels),
         }
         rows = [self._host(name, starts.get(name, {}), failures[name]) for name in names]
@@ -152,26 +149,22 @@ class Usage:
         queues.update(transfer.queue for transfer in running if transfer.queue)
         lengths: defaultdict[str, int] = defaultdict(int)
         for queue in queues:
-            lengths[queue.host.name] += queue.running + len(queue.waiting)
+            lengths[queue.lease.lane.host] += queue.running + len(queue.waiting)
         return heapq.nlargest(_REPORTED, lengths, key=lengths.__getitem__)
 
     def _host(self, name: str, starts: dict[Identity, float], errors: int) -> Row:
-        host = self._engine.queue.leases.find(name)
+        queues = [queue for lease in self._engine.queue.leases.at(name) for queue in lease.queues]
         users: Counter[str] = Counter()
         for identity, count in starts.items():
             users[identity.name or identity.address] += round(count)
-        queued = 0
-        for queue in host.queues if host else ():
-            queued += len(queue.waiting)
+        for queue in queues:
             users[queue.owner.name or queue.owner.address] += queue.running + len(queue.waiting)
-        pause = host.pause if host else None
         return {
             "host": name[:_LONGEST_HOST],
-            "running": host.running if host else 0,
-            "queued": queued,
+            "running": sum(queue.running for queue in queues),
+            "queued": sum(len(queue.waiting) for queue in queues),
             "rate": sum(starts.values()) / RATE_SECONDS,
             "errors": errors,
-            "paused_until": time.time() + pause.when - time.monotonic() if pause else None,
             "clients": dict(users.most_common(_REPORTED_WITHIN_A_ROW)),
         }
 

@@ -5,10 +5,11 @@ import os
 import signal
 import socket
 from collections.abc import Callable
+from dataclasses import astuple
 from functools import partial
 
 from mhs.limits.broker import Broker
-from mhs.limits.messages import Join, Leave, Need, Outcome, Pause, StillLeading
+from mhs.limits.messages import Feedback, Join, Leave, Need, Outcome, StillLeading
 from mhs.limits.single_flight import Elector
 from mhs.net.loop import Loop
 from mhs.server import messages
@@ -36,13 +37,13 @@ class Pool:
     ) -> None:
         """`on_loss` is told of each instance that ends unasked, with the cause."""
         self.children: list[Child] = []
-        self.census = Census(loop, self.children, current)
         self._loop = loop
         self._current = current
         self._on_change = on_change
         self._on_loss = on_loss
         self._broker = Broker(loop, lambda host: current().config.host_limits(host))
         self._elector = Elector(loop)
+        self.census = Census(loop, self.children, current, self._broker.slowed_hosts)
 
     def fork(self, generation: Generation, reason: str) -> None:
         """Raises OSError."""
@@ -101,8 +102,8 @@ class Pool:
         """Make the current config's host limits hold in the instances of older ones too."""
         current = self._current()
         engine = current.config.engine
-        sections = [(r.pattern, r.per_host, r.per_host_rate) for r in current.config.hosts]
-        message = messages.NewHostLimits(engine.per_host, engine.per_host_rate, sections)
+        usual = engine.per_host, engine.per_host_rate, engine.adapt
+        message = messages.NewHostLimits(usual, list(map(astuple, current.config.hosts)))
         for child in self.children:
             if child.generation is not current:
                 child.link.send(message)
@@ -167,7 +168,7 @@ class Pool:
         child.pinged = False
         child.missed = 0
         match message:
-            case Need() | Pause():
+            case Need() | Feedback():
                 self._broker.receive(child.link.send, message)
                 return
             case Join() | StillLeading() | Leave() | Outcome():

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from mhs.errors import Error
-from mhs.server.control import encode
+from mhs.limits.link import encode
 from mhs.server.instance.main import Instance
 from mhs.server.messages import Failed
 from mhs.text import one_line

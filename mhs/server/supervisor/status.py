@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from mhs.engine.stats import RECENT_ERRORS, Stats
+from mhs.limits.broker import SlowedHost
 from mhs.net.loop import Loop, Timer
 from mhs.server import messages
 from mhs.server.busiest import Busiest
@@ -17,18 +18,24 @@ Status = dict[str, Any]
 
 _LONGEST_WAIT_FOR_REPORT = 0.25  # for an instance's fresh report; after that its last one is used
 _TRANSFERS_SHOWN = 50
+_SLOWED_HOSTS_LOOKED_AT = 200
 
 
 class Census:
     """Gathers fresh reports on demand, and keeps the counts of instances that are gone."""
 
     def __init__(
-        self, loop: Loop, children: Collection[Child], current: Callable[[], Generation]
+        self,
+        loop: Loop,
+        children: Collection[Child],
+        current: Callable[[], Generation],
+        slowed_hosts: Callable[[int], list[SlowedHost]],
     ) -> None:
         self.events = dict.fromkeys(("started", "retired", "lost", "reloads"), 0)
         self._loop = loop
         self._children = children
         self._current = current
+        self._slowed_hosts = slowed_hosts
         self._begun = loop.now
         self._counters = Counter(Stats().counters() | {"log_dropped": 0})
         self._busiest = Busiest()
@@ -89,6 +96,7 @@ class Census:
                 )
         hosts = (row for child in self._children for row in child.usage.hosts)
         clients = (row for child in self._children for row in child.usage.clients)
+        slowed = self._slowed_hosts(_SLOWED_HOSTS_LOOKED_AT)
         return {
             "version": VERSION,
             "hostname": socket.gethostname(),
@@ -102,7 +110,7 @@ class Census:
             "counters": dict(counters),
             "failures": dict(failures),
             "events": dict(self.events),
-            "hosts": self._busiest.hosts(hosts, current.config.host_limits),
+            "hosts": self._busiest.hosts(hosts, current.config.host_limits, slowed),
             "clients": self._busiest.clients(clients),
             "transfers": sorted(transfers, key=lambda t: -t["seconds"])[:_TRANSFERS_SHOWN],
             "errors": sorted(errors, key=lambda e: -e["time"])[:RECENT_ERRORS],

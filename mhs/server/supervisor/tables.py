@@ -6,7 +6,17 @@ from typing import Any
 
 from mhs.server.busiest import Row
 
-_HOST_TITLES = ("HOST", "RUNNING", "QUEUED", "RATE", "LIMIT", "ERRORS", "PAUSED UNTIL", "CLIENTS")
+_HOST_TITLES = (
+    "HOST",
+    "RUNNING",
+    "QUEUED",
+    "RATE",
+    "LIMIT",
+    "ERRORS",
+    "PAUSED UNTIL",
+    "CLIENTS",
+    "SLOWED BY",
+)
 _CLIENT_TITLES = ("NAME", "ADDRESS", "PAGES", "RUNNING", "RATE", "REQUESTS", "TOP HOSTS")
 _NUMBERS = {"RUNNING", "QUEUED", "RATE", "ERRORS", "PAGES", "REQUESTS"}
 
@@ -30,6 +40,7 @@ def _host_cells(row: Row) -> list[str]:
         str(row["errors"]),
         time.strftime("%H:%M:%S", time.localtime(until)) if until else "",
         ", ".join(row["clients"]),
+        row["slowed"] or "",
     ]
 
 

@@ -39,6 +39,7 @@ def test_hosts_and_clients_add_up_over_instances(make_api, origin, make_origin, 
         "rate": 0.3,
         "limit": {"per_host": 3, "per_host_rate": 0},
         "errors": 0,
+        "slowed": None,
         "paused_until": None,
         "clients": ["crawler"],
         "in_metrics": True,
@@ -55,7 +56,8 @@ def test_hosts_and_clients_add_up_over_instances(make_api, origin, make_origin, 
     command = ["status", "--admin", f"127.0.0.1:{api.server.admin_port}"]
     assert main([*command, "--hosts"]) == 0
     rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "127.0.0.1 3 17 0.3/s 3 at once 0 - crawler" in rows
+    assert "127.0.0.1 3 17 0.3/s 3 at once 0 - crawler -" in rows
+    assert any(row.endswith(" a Retry-After") for row in rows)
     assert "crawler 127.0.0.1 20 3 0.3/s 3 127.0.0.1 (3)" in rows
     assert main(command) == 0
     assert "crawler" not in capsys.readouterr().out
@@ -106,8 +108,8 @@ def test_a_busy_host_shows_among_thousands(make_api, names, origin):
 
 def test_labels_are_bounded_over_the_servers_life():
     busiest, labelled = Busiest(), set()
-    row = {"running": 50, "queued": 0, "rate": 0, "errors": 0, "paused_until": None, "clients": {}}
+    row = {"running": 50, "queued": 0, "rate": 0, "errors": 0, "clients": {}}
     for n in range(500):
-        hosts = busiest.hosts([row | {"host": f"h{n}.test"}], lambda host: (0, 0))
+        hosts = busiest.hosts([row | {"host": f"h{n}.test"}], lambda host: (0, 0, True), [])
         labelled |= {host["host"] for host in hosts if host["in_metrics"]}
     assert len(labelled) == 100
