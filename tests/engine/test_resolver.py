@@ -273,7 +273,8 @@ def test_search_domains_apply_unless_the_name_ends_in_a_dot(origin, names):
     assert names.queries == ["wiki.office.test", "wiki", "a.test"]
 
 
-def test_the_hosts_file_comes_first(origin, names, tmp_path):
+def test_the_hosts_file_comes_first(origin, make_origin, names, tmp_path):
+    other = make_origin("127.0.0.2", origin.port)
     (tmp_path / "hosts").write_text("127.0.0.2 other shared\n127.0.0.1 missing.a.test shared\n")
     mount = 'mount --bind "$0" /etc/hosts && exec "$@"'
     prefix = [require("unshare"), "-rm", "sh", "-c", mount, tmp_path / "hosts"]
@@ -282,7 +283,7 @@ def test_the_hosts_file_comes_first(origin, names, tmp_path):
     script = "import sys, mhs; print(mhs.embedded(dns_servers=sys.argv[1]).fetch(sys.argv[2]).text)"
     command = [sys.executable, "-c", script, names.address, origin.url(host="missing.a.test")]
     assert subprocess.check_output([*prefix, *command]) == b"ok\n"
-    assert not names.queries
+    assert not (names.queries or other.requests)
 
 
 def test_names_beyond_dns_go_to_the_system(origin, names, resolver):
