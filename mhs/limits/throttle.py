@@ -65,6 +65,8 @@ class Throttle(Limit):
         self._refusing_since = 0.0
         self._silent_at = self._measured_from = -math.inf
         self._good_since_measured = 0
+        self._window = 0.0  # seconds over which the host seems to count
+        self._rate_set_at = 0.0
         self._futile_cuts = 0
         self._deaf_until = 0.0
 
@@ -143,7 +145,9 @@ class Throttle(Limit):
             self._cut_rate(now)
 
     def _cut_rate(self, now: float) -> None:
-        served = self._good_since_measured / max(now - self._measured_from, 1e-3)
+        span = max(now - self._measured_from, 1e-3)
+        served = self._good_since_measured / span
+        self._window = span if self._silent_at >= self._measured_from else 0.0
         if self.pace:
             least = self._rate_before_step if self._is_probing else self.pace.rate / 2
             served = min(self.pace.rate, max(least, served))
@@ -160,6 +164,7 @@ class Throttle(Limit):
     def _set_rate(self, rate: float, now: float) -> None:
         self.pace = Pace(max(_LOWEST_RATE, rate), now, burst_seconds=0.01)
         self.pace.take(1)
+        self._rate_set_at = now
 
     # Speeding up
 
@@ -191,6 +196,8 @@ class Throttle(Limit):
         self._plan_review(now)
 
     def _step_up(self, now: float, by_time: bool = False) -> None:
+        if self.pace and now < self._rate_set_at + self._window:
+            return  # the host hasn't yet had the time to object
         was_recovering = self._is_recovering
         if self.pace:
             self._rate_before_step = self.pace.rate
