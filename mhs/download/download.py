@@ -242,7 +242,9 @@ class Download:
             self._got_result(piece, call.result)
         elif piece.progress.state == "queued" and piece.answered_at is None and is_drained:
             self._forestall_retry(piece)
-        elif not self._keep_to_bound(piece) and piece.compressed:
+        else:
+            self._keep_to_bound(piece)
+        if piece in self._pieces:
             self._probe(piece)
 
     def _forestall_retry(self, piece: Piece) -> bool:
@@ -377,11 +379,11 @@ class Download:
 
     # Bodies of unknown length
 
-    def _keep_to_bound(self, piece: Piece) -> bool:
-        """End a response that has gone on for too long. Gives whether it did."""
+    def _keep_to_bound(self, piece: Piece) -> None:
+        """End a response that has gone on for too long."""
         so_far = piece.open_ended(self._now) if self._bound else None
         if not (self._bound and so_far and (error := self._bound(*so_far))):
-            return False
+            return
         mirror = piece.mirror
         mirror.overrun = piece.failure(error.name, str(error))
         self._running.cancel(piece)
@@ -389,7 +391,6 @@ class Download:
             mirror.stop_compression()  # without it, the server may well state a length
         else:
             self._drop(mirror, mirror.overrun)
-        return True
 
     def _probe(self, piece: Piece) -> None:
         """Ask for one byte of the file behind a large compressed body, while that goes on.

@@ -126,7 +126,10 @@ class Piece:
 
     @property
     def has_news(self) -> bool:
-        return bool(self.call.events or self.call.unseen_progress or self.call.finished)
+        call, probe = self.call, self.probe
+        return bool(
+            call.events or call.unseen_progress or call.finished or (probe and probe.events)
+        )
 
     def note_head(self, response: Result, now: float) -> None:
         self.receiving, self.received, self.answered_at = False, 0, now

@@ -143,7 +143,7 @@ def _make_all(root):
         run("mhs", *login_arguments(proxy, root / "login", root / "cookies.txt"))
 
 
-def _without_owner(member):
+def without_owner(member):
     member.uid = member.gid = 0
     member.uname = member.gname = ""
     return member
@@ -153,4 +153,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, tarfile.open(sys.argv[1], "w:gz") as archive:
         _make_all(Path(scratch))
         for path in sorted(Path(scratch).iterdir()):
-            archive.add(path, path.name, filter=_without_owner)
+            archive.add(path, path.name, filter=without_owner)
