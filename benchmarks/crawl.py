@@ -6,6 +6,7 @@ Each contender is timed as a whole command, start-up included.
 
 import compileall
 import filecmp
+import gzip
 import json
 import os
 import re
@@ -18,12 +19,15 @@ from pathlib import Path
 from statistics import median
 from urllib.parse import unquote
 
+import psutil
+
 from benchmarks import tools
 from benchmarks.nginx import nginx
-from benchmarks.processes import Meter, Usage, await_exit, measure, spawn, wait_for
+from benchmarks.processes import Meter, Usage, await_exit, measure, spawn, wait_for, worker
+from benchmarks.wide.namespace import private_network
 from benchmarks.report import BenchmarkError, Table, megabytes, note
 
-CASES = "docs", "large"
+CASES = "docs", "check", "large"
 PAGES = 1_000_000
 PAGES_PER_FOLDER = 1000
 PLANTED = 20  # dead links, and as many dead fragments
@@ -31,6 +35,7 @@ AT_ONCE = 16
 MHS = Path(sys.executable).with_name("mhs")
 _OUTSIDE = re.compile(rb"""\b(?:href|src|action)=["'](?:[a-zA-Z][a-zA-Z0-9+.-]*:|//)[^"'>]*["']""")
 _FROM_ROOT = re.compile(rb'\bhref="/[^"]*"')
+_SHAPING = "qdisc add dev lo root tbf rate 100mbit burst 64kb latency 200ms"
 _serial = count()
 
 
@@ -98,29 +103,70 @@ CRAWLERS = {
 }
 
 
-def crawling(work, origin, site, rounds):
-    usages, found, missed = {name: [] for name in CRAWLERS}, {}, set()
-    for number in range(rounds):
-        note(f"crawl: the Python docs, round {number + 1} of {rounds}")
-        for name, crawl in CRAWLERS.items():
-            os.sync()
-            usage, files = crawl(f"{origin.http}/docs/index.html", work / f"out{next(_serial)}")
-            for path, copy in files.items():
-                if not filecmp.cmp(copy, site / path, shallow=False):
-                    raise BenchmarkError(f"{name} left wrong bytes for {path}")
-            usages[name].append(usage)
-            found[name] = {path for path in files if path.endswith(".html")}, len(files)
-        missed |= set().union(*(pages for pages, _ in found.values())) - found["mhs crawl"][0]
-    usages = medians(usages)
-    caption = f"Medians of {rounds} rounds, from nginx. {tools.version('wget2')}."
-    columns = "Program", "Pages", "Files", "Time", "CPU", "Peak memory"
-    table = Table("Crawling the Python docs", *columns, caption=caption)
-    for name, usage in usages.items():
-        table.row(name, len(found[name][0]), found[name][1], *figures(usage))
-    ratio = usages.pop("mhs crawl").seconds / min(usage.seconds for usage in usages.values())
-    table.target("every page that wget2 finds", f"{len(missed)} missed", not missed)
-    table.target("within 3× the faster wget2's time", f"{ratio:.2f}×", ratio <= 3)
-    table.aim("level with wget2", f"{ratio:.2f}×", ratio <= 1)
+def compress_beside(site):
+    """For nginx's gzip_static."""
+    for file in [
+        x for x in site.rglob("*") if x.suffix in (".html", ".css", ".js", ".txt", ".svg")
+    ]:
+        Path(f"{file}.gz").write_bytes(gzip.compress(file.read_bytes(), 6))
+
+
+def bytes_on_loopback():
+    return psutil.net_io_counters(pernic=True)["lo"].bytes_recv
+
+
+def crawl_rounds(work, site, rounds, is_shaped):
+    """Runs in a private network, whose loopback can be slowed down and carries nothing else."""
+    work, site = Path(work), Path(site)
+    if is_shaped:
+        subprocess.run([tools.find("ip"), "link", "set", "lo", "mtu", "1500"], check=True)
+        subprocess.run([tools.find("tc"), *_SHAPING.split()], check=True)
+    figures, pages = {name: [] for name in CRAWLERS}, {}
+    with nginx(work) as origin:
+        (origin.root / "docs").symlink_to(site)
+        yield
+        for number in range(rounds):
+            note(f"crawl: the Python docs, round {number + 1} of {rounds}")
+            for name, crawl in CRAWLERS.items():
+                os.sync()
+                before = bytes_on_loopback()
+                usage, files = crawl(f"{origin.http}/docs/index.html", work / f"out{next(_serial)}")
+                figures[name].append((*usage, bytes_on_loopback() - before, len(files)))
+                for path, copy in files.items():
+                    if not filecmp.cmp(copy, site / path, shallow=False):
+                        raise BenchmarkError(f"{name} left wrong bytes for {path}")
+                found = {path for path in files if path.endswith(".html")}
+                pages[name] = sorted(found.intersection(pages.get(name, found)))
+    yield figures, pages
+
+
+def crawling(work, site, rounds, is_shaped):
+    work.mkdir()
+    job = {"work": str(work), "site": str(site), "rounds": rounds, "is_shaped": is_shaped}
+    with worker("crawl:crawl_rounds", private_network(work), **job) as inside:
+        inside.ready()
+        inside.go()
+        rows, pages = inside.result()
+    caption = f"Medians of {rounds} rounds, from nginx with gzip_static. {tools.version('wget2')}."
+    columns = "Program", "Pages", "Files", "On the wire", "Time", "CPU", "Peak memory"
+    link = "over 100 Mbit/s" if is_shaped else "on loopback"
+    table = Table(f"Crawling the Python docs {link}", *columns, caption=caption)
+    seconds, sent = {}, {}
+    for name, each in rows.items():
+        *usage, sent[name], files = map(median, zip(*each, strict=True))
+        seconds[name] = usage[0]
+        table.row(
+            name, len(pages[name]), files, f"{sent[name] / 1e6:.1f} MB", *figures(Usage(*usage))
+        )
+    missed = len(set().union(*pages.values()).difference(pages["mhs crawl"]))
+    table.target("every page that wget2 finds", f"{missed} missed", not missed)
+    ratio = seconds.pop("mhs crawl") / min(seconds.values())
+    most, aim = (1.5, 1) if is_shaped else (3, 2)
+    table.target(f"within {most}× the faster wget2's time", f"{ratio:.2f}×", ratio <= most)
+    table.aim(f"within {aim}× its time", f"{ratio:.2f}×", ratio <= aim)
+    if is_shaped:
+        ratio = sent.pop("mhs crawl") / min(sent.values())
+        table.target("within 1.05× its bytes", f"{ratio:.2f}×", ratio <= 1.05)
     return table
 
 
@@ -259,13 +305,15 @@ def run(args, work):
     rounds = args.rounds or 3
     # pip does this for an ordinary install, but not for an editable one.
     compileall.compile_dir(find_spec("mhs").submodule_search_locations[0], quiet=1)
-    if "docs" in (args.cases or CASES):
-        with nginx(work) as origin:
-            site = publish_docs(origin.root)
-            yield crawling(work, origin, site, rounds)
-        # nginx keeps the files that it has served open, so the altered site gets a new one.
+    cases = args.cases or CASES
+    if "docs" in cases:
+        site = publish_docs(work)
+        compress_beside(site)
+        yield crawling(work / "link", site, rounds, is_shaped=True)
+        yield crawling(work / "loopback", site, rounds, is_shaped=False)
+    if "check" in cases:
         with nginx(work / "check") as origin:
-            yield checking(work, origin, Path(shutil.move(site, origin.root)), rounds)
-    if "large" in (args.cases or CASES):
+            yield checking(work, origin, publish_docs(origin.root), rounds)
+    if "large" in cases:
         with nginx(work / "nginx-large") as origin:
             yield large_site(work, origin, PAGES * args.scale)
