@@ -59,6 +59,7 @@ setup(
         "publicsuffixlist>=1.0",
         "rich>=13",
         "turbohtml>=1.14",
+        "zlib-ng>=0.5",
     ],
     extras_require={
         "warc": WARC,

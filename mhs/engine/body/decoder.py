@@ -7,16 +7,18 @@ libcurl also takes a compressed stream that breaks off for a whole one.
 
 import re
 import sys
-import zlib
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
+
+from zlib_ng import zlib_ng as zlib  # twice as fast as Python's own
 
 from mhs.engine.codings import GZIP_ARCHIVE, ZSTD_ARCHIVE
 from mhs.errors import TransferError
 from mhs.text import one_line
 
+_ZlibError = cast(type[Exception], zlib.error)  # its stub takes it for an instance
 _STEP = 64 * 1024
 _SMALL_CHUNK = 256
 _MOST_LAYERS = 4
@@ -56,7 +58,7 @@ class _Zlib:
         stream = self._stream
         try:
             output = stream.decompress(data, _STEP)
-        except zlib.error as error:
+        except _ZlibError as error:
             raise TransferError("decoding", f"the compressed body is broken: {error}") from None
         self.whole = stream.eof
         self._rest = stream.unused_data if self.whole else stream.unconsumed_tail
@@ -66,7 +68,7 @@ class _Zlib:
     @staticmethod
     def open_file() -> tuple[Any, type[Exception]]:
         """A decompressor for a file of this kind, and what it raises."""
-        return zlib.decompressobj(16 + zlib.MAX_WBITS), zlib.error
+        return zlib.decompressobj(16 + zlib.MAX_WBITS), _ZlibError
 
 
 class _Zstd:
