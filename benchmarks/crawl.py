@@ -24,8 +24,8 @@ import psutil
 from benchmarks import tools
 from benchmarks.nginx import nginx
 from benchmarks.processes import Meter, Usage, await_exit, measure, spawn, wait_for, worker
-from benchmarks.wide.namespace import private_network
 from benchmarks.report import BenchmarkError, Table, megabytes, note
+from benchmarks.wide.namespace import private_network
 
 CASES = "docs", "check", "large"
 PAGES = 1_000_000

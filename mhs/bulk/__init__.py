@@ -18,5 +18,6 @@ names        a URL's id, and the name of its file
 stats        how a run stands
 hosts        work items that wait for their host
 model        the values that pass between these
+found        what is looked for in a body, and what is found
 scratch      a database for what grows with the list
 """

@@ -1,7 +1,8 @@
 """What earlier runs have done in a folder, and the lines and figures that this one adds."""
 
+from mhs.bulk.found import Find
 from mhs.bulk.manifest import Manifest
-from mhs.bulk.model import Find, Outcome, Settings, WorkItem, has_body
+from mhs.bulk.model import Outcome, Settings, WorkItem, has_body
 from mhs.bulk.record import Record, RefreshFailure
 from mhs.bulk.stats import RunStats
 from mhs.bulk.storage.folder import FolderStorage

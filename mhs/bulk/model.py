@@ -1,11 +1,10 @@
 """The values that pass between the parts of a run. All of them can be pickled."""
 
-import enum
 import re
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from mhs.bulk.body_bound import FOR_A_LIST, BodyBound
+from mhs.bulk.found import Find, Found
 from mhs.bulk.record import Record, failure
 from mhs.client.choice import EngineChoice
 from mhs.errors import Error
@@ -53,17 +52,6 @@ class ListEntry(NamedTuple):
     sitemap: bool = False  # whether the URL is a sitemap, whose URLs are wanted in its place
 
 
-class Find(enum.IntFlag):
-    """What a worker is to look for in a response."""
-
-    NOTHING = 0
-    REDIRECT = enum.auto()  # report it as the record's `location`, and don't follow it
-    LINKS = enum.auto()
-    ANCHORS = enum.auto()  # and the fragments of any links
-    SITEMAP = enum.auto()  # the URLs of a sitemap, which is not stored
-    SITEMAP_NAMES = enum.auto()  # the sitemaps that a robots.txt names; likewise
-
-
 class Labels(NamedTuple):
     """What a source knows about a URL, for its line of the manifest."""
 
@@ -91,30 +79,6 @@ class WorkItem(NamedTuple):
     foreign: bool = False  # whether its origin must not see the secrets among the run's headers
     browser_headers: tuple[tuple[str, str], ...] = ()  # sent unless the user gives others
     head_refused: bool = False  # so that a check of the link takes GET
-
-
-class FoundLink(NamedTuple):
-    """All that one page says about one URL."""
-
-    url: str  # without a fragment
-    requisite: bool = False
-    nofollow: bool = False
-    fragments: Sequence[str] = ()
-
-
-class Found(NamedTuple):
-    """What a worker has found in a body."""
-
-    links: Sequence[FoundLink] = ()
-    anchors: Sequence[str] | None = None  # None unless it is HTML, and was searched to its end
-    malformed: Sequence[str] = ()  # references that are no URL
-    is_stylesheet: bool = False
-    sitemaps: Sequence[str] = ()
-    problem: str = ""  # why the body could not be read to its end
-    is_read: bool = False  # whether it is of a type whose links were looked for
-    referrer_policy: str = ""
-    without_referrer: Sequence[str] = ()  # the links that are to be followed with no Referer
-    warnings: Sequence[str] = ()  # about faults in a sitemap that cost no URL
 
 
 class Outcome(NamedTuple):

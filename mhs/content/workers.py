@@ -7,10 +7,7 @@ socket closes, however its parent ended.
 The fetching processes have threads and sockets, so a worker is a new Python and not a fork.
 """
 
-import os
 import pickle
-import resource
-import signal
 import socket
 import subprocess
 import sys
@@ -20,13 +17,14 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from mhs.errors import TransferError
-from mhs.garbage import tune_collector
 
 T = TypeVar("T")
 
 _FROZEN_AFTER = 10  # times the bound on CPU time, by the clock
 # With the parent's path, so that nothing in the working directory passes for a module.
-_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as worker; worker.main()"
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[1:]; import mhs.content.worker_process as w; w.main()"
+)
 
 
 class WorkBounds(NamedTuple):
@@ -67,7 +65,7 @@ class WorkerPool:
         worker = self._free_worker()
         try:
             value: T
-            value, failure = worker.ask((function, arguments, self._bounds))
+            value, failure = worker.ask((function, arguments, *self._bounds))
         except (OSError, EOFError, pickle.UnpicklingError):
             self._workers.discard(worker)
             worker.close()
@@ -127,37 +125,3 @@ class _Worker:
         self._process.wait()
         with suppress(OSError):
             self._stream.close()
-
-
-def main() -> None:
-    """The worker's end."""
-    tune_collector()
-    _lower_limit(resource.RLIMIT_CORE, 0)
-    # The signal's default action ends the process even inside C code, or with no parent left.
-    signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    stream = socket.socket(fileno=0).makefile("rwb")
-    with suppress(EOFError, OSError, MemoryError):
-        while True:
-            stream.write(_answer(*pickle.load(stream)))
-            stream.flush()
-    os._exit(0)
-
-
-def _answer(function: Callable[..., Any], arguments: tuple[Any, ...], bounds: WorkBounds) -> bytes:
-    _lower_limit(resource.RLIMIT_DATA, bounds.memory)
-    signal.setitimer(signal.ITIMER_PROF, bounds.seconds)
-    try:
-        return pickle.dumps((function(*arguments), None))
-    except TransferError as error:
-        return pickle.dumps((None, (error.name, str(error))))
-    except MemoryError:
-        raise  # a new worker gives the memory back
-    except Exception as error:  # a parser's fault costs only this page
-        return pickle.dumps((None, ("conversion", f"the page couldn't be converted: {error!r}")))
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-
-
-def _lower_limit(kind: int, most: int) -> None:
-    with suppress(ValueError):  # it is lower already, or this system doesn't have it
-        resource.setrlimit(kind, (most, most))

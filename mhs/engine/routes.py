@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import math
+import os
 import re
 from collections.abc import Iterable
 
@@ -109,7 +110,9 @@ class Routes:
         self._proxies = {"all": settings.proxy}
         self._direct = list(settings.no_proxy)
         if settings.proxy == "env":
-            from urllib.request import getproxies_environment
+            self._proxies = {}
+        if settings.proxy == "env" and any(name.lower().endswith("_proxy") for name in os.environ):
+            from urllib.request import getproxies_environment  # which is slow to import
 
             self._proxies = getproxies_environment()
             self._direct += self._proxies.pop("no", "").replace(",", " ").split()

@@ -207,7 +207,7 @@ def test_a_slow_origin_meets_the_timeout(portal, origin):
 def busy_workers():
     """This process's converters that hold a large page."""
     children = psutil.Process().children()
-    workers = [child for child in children if "content.workers" in str(child.cmdline())]
+    workers = [child for child in children if "content.worker_process" in str(child.cmdline())]
     return [worker for worker in workers if worker.memory_info().rss > 70 << 20]
 
 

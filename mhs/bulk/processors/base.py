@@ -8,7 +8,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
 from mhs.result import Headers
 
 if TYPE_CHECKING:
-    from mhs.bulk.model import Found
+    from mhs.bulk.found import Found
     from mhs.content.markdown import PageText
 
 

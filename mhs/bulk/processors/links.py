@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mhs.bulk.model import Find, Found, FoundLink
+from mhs.bulk.found import Find, Found, FoundLink
 from mhs.bulk.processors.base import Extracts, ReceivedBody
 from mhs.content.charset import WINDOW
 from mhs.content.links import Link, page_links, refresh_links
@@ -23,13 +23,14 @@ def is_worth_reading(find: Find, head: Result) -> bool:
     """Whether the body that follows `head` may hold what is wanted."""
     if find & IN_A_LISTING:
         return True
-    content_type = head.headers.get("content-type", "")
+    headers = head.headers
+    content_type = headers.get("content-type", "")
     if not media_type(content_type):
         return True  # only its start can tell
     kind = kind_of(b"", content_type)
     if kind == "html" or Find.LINKS not in find:
         return kind == "html"
-    return kind == "css" or "refresh" in head.headers or _is_markdown_to_check(find, content_type)
+    return kind == "css" or "refresh" in headers or _is_markdown_to_check(find, content_type)
 
 
 class FindLinks(NamedTuple):
@@ -45,7 +46,8 @@ class FindLinks(NamedTuple):
             extracts.found = self._in_page(body)
 
     def _in_page(self, body: ReceivedBody) -> Found:
-        headers, content_type = Headers(body.head), body.content_type
+        headers = Headers(body.head)
+        content_type = headers.get("content-type", "")
         kind = kind_of(body.read(WINDOW), content_type)
         is_markdown = _is_markdown_to_check(self.find, content_type)
         data = body.read() if is_markdown or kind in ("html", "css") else b""

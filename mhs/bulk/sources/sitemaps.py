@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from mhs.bulk.found import Find, Found
 from mhs.bulk.ledger import Ledger
-from mhs.bulk.model import Find, Found, ListEntry, Outcome, WorkItem, bad_entry
+from mhs.bulk.model import ListEntry, Outcome, WorkItem, bad_entry
 from mhs.bulk.names import id_of, item_for
 from mhs.bulk.scratch import scratch_database
 from mhs.errors import TransferError

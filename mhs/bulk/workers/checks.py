@@ -6,7 +6,8 @@ from typing import IO
 
 from mhs.bulk.body_bound import BodyBound, BodyWatch
 from mhs.bulk.formats.base import FetchedPage
-from mhs.bulk.model import Find, WorkItem
+from mhs.bulk.found import Find
+from mhs.bulk.model import WorkItem
 from mhs.bulk.processors import links
 from mhs.bulk.processors.base import ReceivedBody
 from mhs.bulk.workers.options import changed

@@ -5,7 +5,8 @@ from functools import lru_cache
 from typing import Any
 
 from mhs.bulk import validators
-from mhs.bulk.model import Find, WorkItem
+from mhs.bulk.found import Find
+from mhs.bulk.model import WorkItem
 from mhs.bulk.names import condition_of
 from mhs.download import may_continue
 from mhs.download.compression import UNCOMPRESSED

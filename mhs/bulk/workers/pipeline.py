@@ -12,7 +12,8 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from mhs.bulk.formats import format_class
-from mhs.bulk.model import FolderError, Found, Outcome, Settings, WorkItem
+from mhs.bulk.found import Found
+from mhs.bulk.model import FolderError, Outcome, Settings, WorkItem
 from mhs.bulk.processors.base import Extracts, Processor, process
 from mhs.bulk.processors.links import FindLinks, is_worth_reading
 from mhs.bulk.storage.folder import FolderStorage

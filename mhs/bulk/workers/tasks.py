@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from mhs.bulk.formats.base import FetchedPage
-from mhs.bulk.model import Find, Outcome, Running, WorkItem, failure_of
+from mhs.bulk.found import Find
+from mhs.bulk.model import Outcome, Running, WorkItem, failure_of
 from mhs.bulk.workers.records import record_of
 from mhs.client.calls import Calls, OnProgress
 from mhs.http import heads, urls

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from mhs.bulk.model import FoundLink
+from mhs.bulk.found import FoundLink
 from mhs.bulk.scratch import scratch_database
 from mhs.bulk.sources.crawl.frontier import FrontierEntry, Role
 from mhs.bulk.sources.crawl.scope import CrawlSettings

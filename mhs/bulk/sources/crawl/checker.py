@@ -8,8 +8,9 @@ stylesheet that was probed before a page was seen to use it.
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from mhs.bulk.found import Find, Found, FoundLink
 from mhs.bulk.ledger import Ledger
-from mhs.bulk.model import Find, FolderError, Found, FoundLink
+from mhs.bulk.model import FolderError
 from mhs.bulk.record import Record
 from mhs.bulk.scratch import scratch_database
 from mhs.bulk.sources.crawl.crawler import Crawler

@@ -9,8 +9,9 @@ the next begins.
 """
 
 from mhs.bulk.formats import format_class
+from mhs.bulk.found import Find, Found, FoundLink
 from mhs.bulk.ledger import Ledger, copy_to_keep
-from mhs.bulk.model import Find, Found, FoundLink, Labels, ListEntry, Outcome, WorkItem, failure_of
+from mhs.bulk.model import Labels, ListEntry, Outcome, WorkItem, failure_of
 from mhs.bulk.names import item_for
 from mhs.bulk.record import Record
 from mhs.bulk.sources.crawl.bounds import CrawlBounds

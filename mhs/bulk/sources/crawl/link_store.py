@@ -16,7 +16,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from mhs.bulk.model import FolderError, Found, FoundLink
+from mhs.bulk.found import Found, FoundLink
+from mhs.bulk.model import FolderError
 
 _VERSION = 1
 # Fields of Found that are stored only where they have another value than this.
