@@ -1,5 +1,6 @@
 """Small helpers for working with files."""
 
+import errno
 import os
 from collections.abc import Callable
 
@@ -15,6 +16,18 @@ def listing(folder: str) -> list[str]:
         return os.listdir(folder)
     except FileNotFoundError:
         return []
+
+
+def sync_path(path: str) -> None:
+    """Wait until a file's bytes, or the names in a folder, are on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some can't sync a folder
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def write_all(write: Callable[[memoryview], int | None], data: bytes) -> None:

@@ -12,6 +12,7 @@ from typing import Any, Final, Literal, TypeVar
 
 from mhs import option_kinds as kinds
 from mhs.errors import RequestError
+from mhs.http import heads
 from mhs.shorthands import Fields, encode_body, encode_fields, with_query
 from mhs.text import suggest
 
@@ -146,6 +147,11 @@ def header_pairs(options: Options) -> list[tuple[str, str]]:
         if option in options.given and name.lower() not in names:
             pairs.append((name, options.given[option]))
     return pairs
+
+
+def why_not_the_page(head: bytes, options: Options) -> str:
+    """Why a response that is no error isn't the page that was asked for. Empty if it is."""
+    return heads.why_not_the_page(head, options.effective_method, header_pairs(options))
 
 
 def with_encoded_body(options: Options, json: Any, data: Fields | None) -> dict[str, Any]:

@@ -13,6 +13,7 @@ storage/     where it is kept
 record       one URL's outcome, which is a line of the manifest
 manifest     the file of those lines
 ledger       what earlier runs have done, and the lines of this one
+repair       makes WARC and tar files hold just what the manifest lists
 validators   a body's ETag and date, for a later refresh
 names        a URL's id, and the name of its file
 stats        how a run stands

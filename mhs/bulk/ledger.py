@@ -1,11 +1,17 @@
 """What earlier runs have done in a folder, and the lines and figures that this one adds."""
 
+from mhs.bulk.formats import format_class
 from mhs.bulk.found import Find
 from mhs.bulk.manifest import Manifest
 from mhs.bulk.model import Outcome, Settings, WorkItem, has_body
-from mhs.bulk.record import Record, RefreshFailure
+from mhs.bulk.record import Record, RefreshFailure, failure
 from mhs.bulk.stats import RunStats
 from mhs.bulk.storage.folder import FolderStorage
+from mhs.bulk.storage.sync import is_damaged
+from mhs.http.heads import ACCEPTED, NOT_MODIFIED
+from mhs.request import NO_OPTIONS
+
+_NOT_NEWER = "they haven't changed since the list's etag or modified_since"
 
 
 class Ledger:
@@ -14,6 +20,7 @@ class Ledger:
         self.manifest = manifest
         self.stats = stats
         self.storage = FolderStorage(settings.folder)
+        self._is_archive = settings.output != "none" and format_class(settings.output).is_archive
 
     def earlier(self, item: WorkItem) -> Record | None:
         """The item's line, if an earlier run has done all that this one would."""
@@ -21,17 +28,19 @@ class Ledger:
         if not record or record.state != "received":
             return None
         if record.location:
-            return record if Find.REDIRECT in item.find else None
+            is_missing = self._is_archive and not self._is_stored(record)
+            return record if Find.REDIRECT in item.find and not is_missing else None
         if self.settings.output == "none" or not has_body(item.options):
             return record
+        if record.status == ACCEPTED and (item.options or NO_OPTIONS).effective_method == "GET":
+            return None  # versions 1.0 and 1.1 took a firewall's challenge for the page
         return record if agrees(record, item.checksum) and self.is_done(record) else None
 
     def is_done(self, record: Record) -> bool:
         """Whether the line's body is stored as this run would store it."""
         if record.state != "received" or record.location:
             return False
-        output = self.settings.output
-        return output == "none" or (record.stored_as == output and self._is_intact(record))
+        return self.settings.output == "none" or self._is_stored(record)
 
     def write(self, outcomes: list[Outcome], counted: bool = True) -> None:
         """Add their lines. If a stored copy outlasts a failure, the line still describes it."""
@@ -41,8 +50,36 @@ class Ledger:
         for record, _, stored in outcomes if counted else ():
             if stored and not record.error:
                 self.stats.unchanged += 1
+            elif record.status == NOT_MODIFIED and record.condition and not record.error:
+                self.stats.left_out[_NOT_NEWER] += 1
             else:
                 self.stats.count(record)
+
+    def unlist_damaged(self, since: int) -> None:
+        """Mark as failed what has been written since then and hasn't reached the disk whole."""
+        count = 0
+
+        def failed(record: Record) -> Record:
+            nonlocal count
+            count += 1
+            return failure(record.id, record.url, None, "storage", "the file is damaged").replace(
+                columns=record.columns,
+                occurrence=record.occurrence,
+                depth=record.depth,
+                referrer=record.referrer,
+            )
+
+        folder = self.settings.folder
+        damaged = (each for each in self.manifest.current() if is_damaged(folder, each, since))
+        self.manifest.append_many(map(failed, damaged))
+        self.manifest.refresh()
+        if count:
+            self.stats.notes.append(
+                f"URLs to fetch again because the last run left them damaged: {count:,}"
+            )
+
+    def _is_stored(self, record: Record) -> bool:
+        return record.stored_as == self.settings.output and self._is_intact(record)
 
     def _is_intact(self, record: Record) -> bool:
         size = self.storage.size_of(record.path or "")

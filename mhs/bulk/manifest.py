@@ -11,6 +11,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 from msgspec import ValidationError
 
@@ -21,15 +22,20 @@ from mhs.bulk.scratch import scratch_database
 from mhs.bulk.storage.lock import WORK
 from mhs.files import write_all
 
+_BATCH = 1000  # lines
+_LISTED_IN = "FROM bodies CROSS JOIN lines USING (id, url) WHERE shard = ? AND line = offset"
+
 
 class Manifest:
     def __init__(self, folder: str) -> None:
         self.path = f"{folder}/{MANIFEST}"
-        self.shard_ends: dict[str, int] = {}  # for each shard, where its last listed body ends
         self._draft = f"{folder}/{WORK}/new-manifest"
         self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         self._index = scratch_database(
-            "lines (id, url, offset, length, PRIMARY KEY (id, url)) WITHOUT ROWID"
+            "lines (id, url, offset, length, PRIMARY KEY (id, url)) WITHOUT ROWID",
+            # Each line that has its body in a shard, also one that a later line has replaced.
+            "bodies (shard, end, line, start, length, id, url, PRIMARY KEY (shard, end, line))"
+            " WITHOUT ROWID",
         )
         self._indexed = 0  # bytes
         self._count = 0  # indexed lines
@@ -56,12 +62,12 @@ class Manifest:
         offset, length = self._index.execute(query, (id,)).fetchone()
         if offset is None:
             return None
-        return from_line(os.pread(self._descriptor, length, offset))
+        return self._at(length, offset)
 
     def spellings(self, id: str) -> set[str]:
         """The URLs of the lines with this id, as of the same time."""
         places = self._index.execute("SELECT length, offset FROM lines WHERE id = ?", (id,))
-        return {from_line(os.pread(self._descriptor, *place)).url for place in places}
+        return {self._at(*place).url for place in places}
 
     def inherited(self) -> Iterator[Record]:
         """The lines that earlier runs have left, in order. A URL may have several."""
@@ -72,6 +78,35 @@ class Manifest:
                 left -= len(line)
                 if record := self._parse(line, 1):
                     yield record
+
+    def current(self) -> Iterator[Record]:
+        """The last line of each URL."""
+        self.refresh()
+        query = "SELECT length, offset FROM lines ORDER BY offset"
+        return (self._at(*place) for place in self._index.execute(query))
+
+    def spans_in(self, shard: str) -> Iterator[tuple[int, int]]:
+        """Where each listed page starts and ends in a shard, in order, as of the last `refresh`."""
+        return self._index.execute(f"SELECT start, end {_LISTED_IN} ORDER BY end", (shard,))
+
+    def lines_in(self, shard: str) -> Iterator[Record]:
+        """The lines of those pages."""
+        query = f"SELECT bodies.length, line {_LISTED_IN} ORDER BY end"
+        return (self._at(*place) for place in self._index.execute(query, (shard,)))
+
+    def replaced_in_shards(self) -> Iterator[tuple[Record, Record]]:
+        """For each page in a shard that no line lists any more: its old line, and the later one."""
+        if not self._has_old_lines():
+            return
+        query = """
+            SELECT old.length, old.line, new.length, new.offset
+            FROM bodies AS old CROSS JOIN lines AS new USING (id, url)
+            WHERE old.line != new.offset AND NOT EXISTS (
+                SELECT 1 FROM bodies CROSS JOIN lines USING (id, url)
+                WHERE shard = old.shard AND end = old.end AND line = offset
+            )"""
+        for places in self._index.execute(query):
+            yield self._at(*places[:2]), self._at(*places[2:])
 
     def refresh(self) -> None:
         self._index.executemany("INSERT OR REPLACE INTO lines VALUES (?, ?, ?, ?)", self._rows())
@@ -91,19 +126,24 @@ class Manifest:
             os.ftruncate(self._descriptor, size)
             raise
 
+    def append_many(self, records: Iterator[Record]) -> None:
+        """The same, with a bound on the memory."""
+        while batch := list(islice(records, _BATCH)):
+            self.append(batch)
+
+    def sync(self) -> None:
+        os.fsync(self._descriptor)
+
     def tidy(self, list_was_read: bool) -> None:
         """Leave one line for each URL.
 
         Lines without an id are complaints about a list. Once a list has been read to its end,
         those of earlier runs are out of date.
         """
-        if self._is_tidy and not self._indexed:
-            return  # a run that hasn't looked up any line hasn't written one again
-        self.refresh()
-        if list_was_read:
+        if list_was_read and self._needs_index():
             query = "DELETE FROM lines WHERE id = '' AND offset < ?"
             self._index.execute(query, (self._inherited,))
-        if self._index.execute("SELECT count(*) FROM lines").fetchone()[0] == self._count:
+        if not self._has_old_lines():
             return
         try:
             with open(self._draft, "wb") as draft:
@@ -121,12 +161,35 @@ class Manifest:
         os.close(self._descriptor)
         self._index.close()
 
+    def _needs_index(self) -> bool:
+        """False for a run that hasn't looked up any line, and so hasn't written one again."""
+        if self._is_tidy and not self._indexed:
+            return False
+        self.refresh()
+        return True
+
+    def _has_old_lines(self) -> bool:
+        query = "SELECT count(*) FROM lines"
+        return self._needs_index() and self._index.execute(query).fetchone()[0] != self._count
+
+    def _at(self, length: int, offset: int) -> Record:
+        return from_line(os.pread(self._descriptor, length, offset))
+
     def _rows(self) -> Iterator[tuple[str, int, int, int]]:
         for record, offset, length in self._read(self._indexed, self._count):
             if record:
-                if record.path and (end := record.shard_end):
-                    self.shard_ends[record.path] = max(end, self.shard_ends.get(record.path, 0))
                 name = record.url if record.id else (record.url, record.line)
+                if record.path and (end := record.shard_end):
+                    row = (
+                        record.path,
+                        end,
+                        offset,
+                        record.shard_start,
+                        length,
+                        record.id,
+                        hash(name),
+                    )
+                    self._index.execute("INSERT INTO bodies VALUES (?, ?, ?, ?, ?, ?, ?)", row)
                 yield record.id or "", hash(name), offset, length
             self._indexed = offset + length
             self._count += 1

@@ -59,6 +59,7 @@ class Labels(NamedTuple):
     condition: str | None = None
     depth: int | None = None
     referrer: str | None = None
+    occurrence: int | None = None
 
 
 class WorkItem(NamedTuple):
@@ -173,7 +174,7 @@ def failure_of(item: WorkItem, error: str, message: str, status: int | None = No
 def labelled(record: Record, item: WorkItem) -> Record:
     """`record`, which now has the item's labels."""
     if item.labels:
-        record.columns, record.condition, record.depth, referrer = item.labels
+        record.columns, record.condition, record.depth, referrer, record.occurrence = item.labels
         if record.depth is not None:
             record.referrer = referrer
     return record

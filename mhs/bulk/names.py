@@ -1,7 +1,7 @@
 """A URL's identity, and the name of its file.
 
-A name depends on its URL alone, never on the rest of the list or on what finished first. So runs
-and Dask workers agree without asking each other. Two rules keep names apart:
+A name depends on its request alone, never on other URLs or on what finished first. So runs and
+Dask workers agree without asking each other. Two rules keep names apart:
 
 - A name is the URL's host and decoded path if the URL can be told from that. If anything was lost
   on the way (a query, an unsafe character, a long tail), the file's name carries the URL's id.
@@ -37,6 +37,7 @@ _HOST = re.compile(r"[a-z0-9_][a-z0-9._-]{0,199}\Z|\[[0-9a-f:.]+\]\Z")
 _PERSONAL = frozenset({"authorization", "cookie", "referer", "user-agent"})
 # These ask whether the body has changed, and an answer that it has must replace the same file.
 _CONDITIONAL = frozenset({"if-none-match", "if-modified-since"})
+_PERSONAL_OPTIONS = ("proxy", "cookies", "follow_redirects", "discard_body")
 _NO_PART_OF_ID = _PERSONAL | _CONDITIONAL
 
 
@@ -54,6 +55,29 @@ def item_for(entry: ListEntry) -> WorkItem:
 
 def id_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:_ID_DIGITS]
+
+
+def as_occurrence(item: WorkItem, number: int) -> WorkItem:
+    """The item for a list's second or later row with this URL, which differs from the earlier ones.
+
+    Rows are told apart by their order. What they differ in may be a secret, which must not be
+    guessable from an id, and which may be renewed.
+    """
+    return item._replace(id=id_of(f"{item.id}\noccurrence {number}"), plain=False)
+
+
+def personal_part(item: WorkItem) -> tuple[object, ...]:
+    """What may change the item's body, and yet is no part of its id. It must never be stored."""
+    parts: list[object] = []
+    if "@" in item.url and (credentials := urls.parse(item.url)[2]):
+        parts.append(credentials)
+    if options := item.options:
+        pairs = ((name.lower(), value) for name, value in header_pairs(options))
+        parts += sorted(pair for pair in pairs if pair[0] in _PERSONAL)
+        if options.auth:
+            parts.append(tuple(part.encode() for part in options.auth))
+        parts += [pair for pair in sorted(options.given.items()) if pair[0] in _PERSONAL_OPTIONS]
+    return tuple(parts)
 
 
 def former_id(item: WorkItem) -> str:

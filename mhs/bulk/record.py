@@ -41,10 +41,13 @@ class Record(Struct, omit_defaults=True, gc=False):
     format: str | None = None
     offset: int | None = None
     length: int | None = None
+    preceding: int | None = None  # bytes before `offset` that belong to the same page
     markdown_size: int | None = None
+    crc32: int | None = None  # of what is stored, where `sha256` is not of those bytes
     file_size: int | None = None  # of a file of its own, where that isn't the body
     # Set by the source:
     columns: dict[str, Any] | None = None
+    occurrence: int | None = None
     condition: str | None = None
     depth: int | None = None
     referrer: str | UnsetType | None = UNSET
@@ -64,6 +67,13 @@ class Record(Struct, omit_defaults=True, gc=False):
     def size_on_disk(self) -> int | None:
         """That of its file, if the file is its own."""
         return next((n for n in (self.file_size, self.markdown_size) if n is not None), self.size)
+
+    @property
+    def shard_start(self) -> int:
+        """Where the page begins in its shard. In WARC, versions 1.0 and 1.1 didn't note that."""
+        if self.preceding is None and self.stored_as == "warc":
+            return 0
+        return (self.offset or 0) - (self.preceding or 0)
 
     @property
     def shard_end(self) -> int | None:

@@ -8,8 +8,10 @@ from contextlib import ExitStack, closing, suppress
 from mhs.bulk.ledger import Ledger
 from mhs.bulk.manifest import Manifest
 from mhs.bulk.model import Fetching, FolderError, Running, Settings, Source
+from mhs.bulk.repair import repair_shards
 from mhs.bulk.stats import RunStats
 from mhs.bulk.storage.lock import OPEN, Lock
+from mhs.bulk.storage.sync import DiskSync
 from mhs.client.cookies import SessionCookies
 from mhs.cookies import Cookie
 from mhs.files import listing
@@ -45,8 +47,12 @@ class Run:
                 lock = Lock(folder)
                 stack.callback(lock.release)
                 self._manifest = stack.enter_context(closing(Manifest(folder)))
-                self._repair_shards()
+                self._disk = stack.enter_context(closing(DiskSync(folder)))
                 ledger = Ledger(self._settings, self._manifest, self.stats)
+                if self._disk.unsynced_since is not None:
+                    ledger.unlist_damaged(self._disk.unsynced_since)
+                if listing(f"{folder}/{OPEN}"):
+                    repair_shards(folder, self._manifest)
                 source = stack.enter_context(closing(self._open_source(ledger)))
                 try:
                     with closing(self._open_fetcher(lock, note)) as fetcher:
@@ -81,6 +87,8 @@ class Run:
             if not source.ended and fetcher.hungry:
                 items = source.take()
                 self.stats.list_ended = source.ended
+                if items and self._settings.output != "none":
+                    self._disk.begin()
                 for item in items or ():
                     fetcher.add(item)
                 timeout = _SOURCE_POLL if items is None else 0
@@ -93,13 +101,10 @@ class Run:
                 show(fetcher.running())
 
     def _conclude(self, source: Source, complete: bool) -> None:
-        self._repair_shards()
-        source.conclude(complete)
+        try:
+            source.conclude(complete)
+        finally:
+            repair_shards(self._settings.folder, self._manifest)
         self._manifest.tidy(list_was_read=complete)
-
-    def _repair_shards(self) -> None:
-        if listing(f"{self._settings.folder}/{OPEN}"):
-            from mhs.bulk.storage.shards import repair
-
-            self._manifest.refresh()
-            repair(self._settings.folder, self._manifest.shard_ends)
+        if complete:  # whoever interrupts a run doesn't want to wait for the disk
+            self._disk.finish()

@@ -14,6 +14,7 @@ from mhs.cli.transfer_flags import (
     engine_from,
 )
 from mhs.client.blocking_calls import BlockingCalls
+from mhs.download import fail_unless_page
 from mhs.download.sink import OpenFile
 from mhs.text import one_line
 
@@ -31,10 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options, engine = awaited_options_from(args), engine_from(args)
-    sink = OpenFile(sys.stdout.buffer)
+    sink = OpenFile(sys.stdout.buffer, options)
     with closing(engine.open()) as driver, BlockingCalls(driver) as calls:
         calls.add_race(args.urls, args.hedge, options, sink)
         page = calls.wait()[0].result
+    fail_unless_page(page, options)
     if page.ok:
         sink.end(page)
     save_if_changed(args.cookies, engine.cookies, list(driver.cookies.jar))

@@ -17,12 +17,19 @@ Nothing here knows a client. Whoever owns a download makes its requests.
 import os
 from typing import IO
 
-from mhs.request import Options
+from mhs.request import Options, why_not_the_page
+from mhs.result import Result
 
 Destination = str | os.PathLike[str] | IO[bytes]
 
 MOST_SPLIT = 64  # requests at once for one file
 WORTH_KEEPING = 64 << 10  # bytes, from which a request for the rest of a file pays
+
+
+def fail_unless_page(result: Result, options: Options) -> None:
+    """Make a failure of a success such as 202, whose body must not be kept as the page."""
+    if result.ok and (why := why_not_the_page(result.head, options)):
+        result.error, result.message = "http_status", why
 
 
 def may_continue(options: Options) -> bool:

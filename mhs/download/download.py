@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from mhs.download import WORTH_KEEPING, compression, may_continue
+from mhs.download import WORTH_KEEPING, compression, fail_unless_page, may_continue
 from mhs.download.partial import PartialFile, Span
 from mhs.download.pieces import (
     EVERYTHING,
@@ -39,6 +39,7 @@ from mhs.download.version import (
 from mhs.errors import TransferError
 from mhs.http import heads
 from mhs.http.hops import too_large
+from mhs.request import why_not_the_page
 from mhs.result import Progress, Result, failed
 from mhs.text import redact
 
@@ -274,7 +275,9 @@ class Download:
         elif mirror.compresses and compression.may_be_packed_twice(response, mirror.options):
             self._running.cancel(piece)
             mirror.stop_compression()
-        elif status < heads.FIRST_ERROR_STATUS:
+        elif status < heads.FIRST_ERROR_STATUS and not why_not_the_page(
+            response.head, mirror.options
+        ):
             self._place(piece, response)
 
     def _place(self, piece: Piece, response: Result) -> None:
@@ -346,6 +349,7 @@ class Download:
         mirror = piece.mirror
         self._running.remove(piece)
         self._running.attempts += max(0, result.attempts - 1)
+        fail_unless_page(result, mirror.options)
         if result.ok and result.status == heads.NOT_MODIFIED:
             self.file.discard()
             self._end(result, mirror)

@@ -7,7 +7,7 @@ Its folder has the bytes under a random name, and the record under that name wit
 
 A range leaves out its end. `size` and `checksum` may be null. The ranges name only bytes that have
 been synced, since after a power cut a hole would pass for zeros of the file. A file that is written
-in order has no holes and needs no syncing: `ranges` is null, and its length tells what it holds.
+in order needs no syncing: `ranges` is null, and it holds all up to its end or its first hole.
 Releases up to 1.1 kept such a file beside one named `head`, which has the response's head.
 
 The file is opened anew for each write. So a transfer takes no second descriptor, and whoever takes
@@ -130,7 +130,7 @@ class PartialFile:
                 (old,) = (f"{self._folder}/{n}" for n in names if n + _RECORD in names)
                 version, ranges = self._read_record(old + _RECORD)
             size = os.path.getsize(old)
-            written = _merged([Span(0, size)] if ranges is None else ranges)
+            written = _merged([Span(0, _before_hole(old))] if ranges is None else ranges)
             if not (written and written[-1].end <= size <= version.size):
                 return
             self.in_order &= written == [Span(0, size)]
@@ -244,6 +244,16 @@ class DirectFile(PartialFile):
     def write(self, position: int, data: bytes) -> None:
         self._sink.write(data)
         self._written = [Span(0, position + len(data))]
+
+
+def _before_hole(path: str) -> int:
+    """How many bytes of a file that was written in order are there.
+
+    After a power failure it can have its length and yet lack its last blocks, or a part of one.
+    """
+    with open(path, "rb") as file:
+        status, hole = os.fstat(file.fileno()), os.lseek(file.fileno(), 0, os.SEEK_HOLE)
+    return hole if hole >= status.st_size else max(0, hole - status.st_blksize)
 
 
 def _merged(spans: list[Span]) -> list[Span]:

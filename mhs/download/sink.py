@@ -5,21 +5,25 @@ from typing import IO
 
 from mhs.files import write_all
 from mhs.http.heads import FIRST_ERROR_STATUS
+from mhs.request import NO_OPTIONS, Options, why_not_the_page
 from mhs.result import Result
 
 
 class OpenFile:
     """A sink that leaves out error pages. Starting over needs the file to be seekable."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], options: Options = NO_OPTIONS) -> None:
         self.error: OSError | None = None  # why the file couldn't be written
         self._file = file
+        self._options = options
         self._written = 0
         self._wanted = True
 
     def begin(self, head: Result) -> None:
         self.rewind()
-        self._wanted = head.status < FIRST_ERROR_STATUS
+        self._wanted = head.status < FIRST_ERROR_STATUS and not why_not_the_page(
+            head.head, self._options
+        )
 
     def rewind(self) -> None:
         """Take back what has been written."""

@@ -10,7 +10,7 @@ from mhs.engine.sizes import TRANSFER_BYTES, header_text, size_of
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.net.backlog import Steps
 from mhs.net.loop import Timer
-from mhs.request import Options, Request, check_race
+from mhs.request import Options, Request, check_race, why_not_the_page, with_defaults
 from mhs.result import Progress, Result
 
 _CAUSES_SHOWN = 8
@@ -52,6 +52,7 @@ class Race:
         self._next = 0
         self._running: dict[int, Transfer] = {}
         self._causes: list[str] = []
+        self._second_best: tuple[int, Result, Body | None] | None = None
         self._timer: Timer | None = None
         self._options = options
         self._over = False
@@ -118,8 +119,11 @@ class Race:
         if self._over:  # a loser, which was still to be cancelled
             return
         del self._running[index]
-        if result.error:
-            if len(self._causes) < _CAUSES_SHOWN:
+        # An answer such as a firewall's 202 comes quickly, and must not beat a mirror's page.
+        if result.error or self._lacks_the_page(index, result):
+            if not result.error:
+                self._second_best = self._second_best or (index, result, body)
+            elif len(self._causes) < _CAUSES_SHOWN:
                 self._causes.append(f"mirror {index}: {result.message}")
             if self._next < len(self._requests):
                 if self._hedge:
@@ -127,10 +131,18 @@ class Race:
                 return
             if self._running:
                 return
-            if len(self._requests) > 1:
+            if self._second_best:
+                index, result, body = self._second_best
+            elif len(self._requests) > 1:
                 result.message = "every mirror failed; " + "; ".join(self._causes)
         result.facts = result.facts._replace(mirror=index, total=(monotonic() - self._begun) * 1e6)
         self._engine.backlog.run(self._conclude(result, body))
+
+    def _lacks_the_page(self, index: int, result: Result) -> bool:
+        request, options = self._requests[index], self._options
+        if isinstance(request, Request):
+            options = with_defaults(request, options)
+        return bool(why_not_the_page(result.head, options))
 
     def _conclude(self, result: Result, body: Body | None) -> Steps:
         # The losers go first: an embedded engine may stand still once its owner has the result.

@@ -1,7 +1,7 @@
 """Finding things in a head: a response's status line and headers, as received. No I/O."""
 
 import re
-from collections.abc import MutableSequence
+from collections.abc import Iterable, MutableSequence
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes
 
@@ -11,6 +11,9 @@ ACCEPTED_ENCODINGS = "gzip, deflate, br, zstd"
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 OK, PARTIAL_CONTENT, NOT_MODIFIED, RANGE_NOT_SATISFIABLE = 200, 206, 304, 416
 FIRST_ERROR_STATUS, UNAUTHORIZED = 400, 401
+ACCEPTED, _FIRST_REDIRECT_STATUS = 202, 300
+# Successes that don't bring the page. Firewalls send their challenges as 202.
+NO_PAGE = {ACCEPTED: "accepted, but not answered yet", 204: "no content", 205: "no content"}
 TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 
 _STATUS = re.compile(rb"HTTP/\d[.\d]*[ \t]+(\d{3})", re.I)
@@ -108,6 +111,22 @@ def encodings(head: bytes) -> list[bytes]:
     """
     names = b" ".join(_ENCODINGS.findall(head)).lower().replace(b",", b" ").split()
     return [name for name in names if name in _CODINGS]
+
+
+def why_not_the_page(head: bytes, method: str, sent: Iterable[tuple[str, str]]) -> str:
+    """Why a response that is no error still isn't what a request with these headers asked for.
+
+    Empty if it is. A redirect that gets here was not to be followed, and is what was asked for.
+    """
+    code = status(head)
+    if code == NOT_MODIFIED:
+        is_asked = any(name.lower() in ("if-none-match", "if-modified-since") for name, _ in sent)
+        why = "" if is_asked else "not modified, though the request had no validator"
+    elif _FIRST_REDIRECT_STATUS <= code < FIRST_ERROR_STATUS:
+        why = "" if location(code, head) else "a redirect that can't be followed"
+    else:
+        why = NO_PAGE.get(code, "") if method == "GET" else ""
+    return why and f"HTTP status {code}: {why}"
 
 
 def location(status: int, head: bytes) -> str:

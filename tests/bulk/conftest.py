@@ -4,15 +4,18 @@ import io
 import json
 import subprocess
 import sys
+import time
 from unittest import mock
 
 import pytest
 
 from mhs.bulk.formats import format_class
 from mhs.bulk.formats.base import FetchedPage
+from mhs.bulk.manifest import Manifest
 from mhs.bulk.model import Settings
 from mhs.bulk.processors.base import Extracts, ReceivedBody
 from mhs.bulk.record import to_line
+from mhs.bulk.repair import repair_shards
 from mhs.bulk.storage.folder import FolderStorage
 from mhs.bulk.workers.records import examine
 from mhs.cli import running
@@ -43,9 +46,19 @@ def open_format(name, folder):
 def put_page(output, item, result, data, file="", **fields):
     """Give a body to a format. Gives its line of the manifest."""
     record = examine(item, result, data).replace(**fields)
-    body = ReceivedBody(result.final_url, result.head, b"" if file else data, file)
+    body = ReceivedBody(
+        result.final_url, result.head, b"" if file else data, file, ended_at=time.time()
+    )
     output.put(FetchedPage(item, result, body, record), Extracts())
     return json.loads(to_line(record))
+
+
+def repair_listing(folder, lines):
+    """Repair the folder's shards as a run would whose manifest has these lines. Gives its lines."""
+    (folder / "manifest.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    with contextlib.closing(Manifest(str(folder))) as manifest:
+        repair_shards(str(folder), manifest)
+        return [json.loads(to_line(record)) for record in manifest.current()]
 
 
 def html(origin, path, *links, body="", headers=()):

@@ -53,3 +53,8 @@ def test_a_get_with_a_body_is_not_made_a_head(fetch, origin):
         "--list-options",
     )
     assert [(exchange.method, exchange.body) for exchange in origin.requests] == [("GET", b"q")]
+
+
+def test_checksums_that_go_unverified_are_counted(fetch, origin):
+    said = fetch.here(*fetch.list([f"{origin.url()} {'0' * 64}"]), "--no-body")
+    assert "checksums not verified, as no body is kept: 1" in said

@@ -114,7 +114,7 @@ def test_without_a_list_only_plain_requests_are_repeated(fetch, origin):
     assert targets(origin) == []
 
 
-@pytest.mark.parametrize("format", folders.FORMATS)
+@pytest.mark.parametrize("format", ["files", "warc"])
 def test_a_folder_of_the_first_release_gains_its_validators(fetch, origin, format):
     with tarfile.open(ROOT / "tests/released/folders-v1.tar.gz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)

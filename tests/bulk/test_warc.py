@@ -1,8 +1,12 @@
 import gzip
 import io
+import json
+import re
 import subprocess
+import time
 from collections import Counter
 from contextlib import closing
+from datetime import datetime
 
 import pytest
 from warcio.archiveiterator import ArchiveIterator
@@ -10,9 +14,8 @@ from warcio.archiveiterator import ArchiveIterator
 from mhs.bulk.formats.warc_messages import response_head
 from mhs.bulk.model import ListEntry
 from mhs.bulk.names import item_for
-from mhs.bulk.storage import shards
 from mhs.result import Facts, Result
-from tests.bulk.conftest import open_format, put_page
+from tests.bulk.conftest import html, open_format, put_page, redirect, repair_listing, targets
 from tests.bulk.test_resume import File
 from tests.engine.helpers import raw
 from tests.support.helpers import require
@@ -178,7 +181,7 @@ def test_a_torn_file_is_repaired_and_a_large_body_continued(fetch, origin):
 def test_a_writer_that_outlives_its_run_cannot_spoil_the_repaired_file(
     tmp_path, monkeypatch, stopped
 ):
-    monkeypatch.setattr(shards, "_LOCK_TIMEOUT", 0)
+    monkeypatch.setattr("mhs.bulk.repair._LOCK_TIMEOUT", 0)
     item, facts = item_for(ListEntry(1, "http://h/")), Facts(final_url=b"http://h/")
     result = Result(item.url, 200, None, "", b"HTTP/1.1 200 OK\r\n\r\n", b"", facts)
     with closing(open_format("warc", tmp_path)) as archive:
@@ -187,12 +190,68 @@ def test_a_writer_that_outlives_its_run_cannot_spoil_the_repaired_file(
             return put_page(archive, item, result, b"ok")
 
         listed = put()
-        file = tmp_path / listed["path"]
-        whole = file.read_bytes()
+        whole = gzip.decompress((tmp_path / listed["path"]).read_bytes())
         put()
         if stopped:
             archive.close()
-        shards.repair(str(tmp_path), {file.name: listed["offset"] + listed["length"]})
+        (line,) = repair_listing(tmp_path, [listed])
         if not stopped:
             put()
-    assert file.read_bytes() == whole
+    (file,) = tmp_path.glob("*.warc.gz")
+    renamed = whole.replace(listed["path"].encode(), line["path"].encode())
+    assert gzip.decompress(file.read_bytes()) == renamed
+
+
+def responses(folder):
+    """The URL and status of each response, with the Referer of its request and its body."""
+    found = []
+    for file in folder.glob("*.warc.gz"):
+        for entry in ArchiveIterator(io.BytesIO(file.read_bytes()), check_digests="raise"):
+            about, http, body = entry.rec_headers, entry.http_headers, entry.raw_stream.read()
+            if entry.rec_type == "warcinfo":
+                assert about["WARC-Filename"] == file.name
+            elif entry.rec_type == "request":
+                id, referer = about["WARC-Record-ID"], http["Referer"]
+            else:
+                assert about["WARC-Concurrent-To"] == id
+                found.append((about["WARC-Target-URI"], int(http.get_statuscode()), referer, body))
+    return sorted(found, key=lambda each: each[:2])
+
+
+def test_an_unlisted_page_goes_with_its_request_and_redirects(fetch, origin):
+    urls = [origin.url("/redirect", to=f"/text/{name}") for name in "abc"]
+    fetch.here(*urls, "--format=warc")
+    lines = sorted(fetch.manifest.values(), key=lambda line: line["offset"])
+    (fetch.folder / "manifest.jsonl").write_text(json.dumps(lines[1]) + "\n")
+    (fetch.folder / ".mhs/open").mkdir(parents=True)
+    (fetch.folder / ".mhs/open" / lines[1]["path"]).touch()
+    fetch.here(*urls, "--format=warc")
+    assert archived(fetch) == dict.fromkeys(urls, b"ok") and len(origin.requests) == 10
+    assert len(responses(fetch.folder)) == 6
+
+
+def test_the_date_is_when_the_transfer_began(fetch, origin):
+    fetch.here(origin.url("/bytes/3", drip=1.05), "--format=warc")
+    asked = time.time() - (time.monotonic() - origin.requests[0].time)
+    dates = re.findall(r"WARC-Date: (\S+)Z", unpacked(fetch).decode("latin-1"))[1:]
+    moments = [datetime.fromisoformat(f"{date}+00:00").timestamp() for date in dates]
+    assert len(moments) == 2 and all(asked - 60 < moment < asked + 1 for moment in moments)
+
+
+@pytest.mark.parametrize("size", [10, 400_000])
+def test_a_crawls_archive_has_each_response_once(crawl, origin, size):
+    start, error_page = html(origin, "/", "docs", "gone"), b'<a href="/never">'.ljust(size)
+    docs, gone = redirect(origin, "/docs", "/docs/"), origin.page("/gone", error_page, 404)
+    origin.page("/docs/", "ok")
+    for more in [], [], ["--refresh"]:
+        crawl.here(start, "--format=warc", *more, status=1)
+        assert responses(crawl.folder)[1:] == [
+            (docs, 301, start, b""),
+            (f"{docs}/", 200, start, b"ok"),
+            (gone, 404, start, error_page),
+        ]
+    assert "/never" not in targets(origin) and crawl.manifest[gone]["state"] == "failed"
+    origin.page("/gone", "back")
+    crawl.here(start, "--format=warc")
+    assert responses(crawl.folder)[3:] == [(gone, 200, start, b"back")]
+    assert targets(origin) == ["/gone"]

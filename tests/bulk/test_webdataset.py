@@ -1,6 +1,7 @@
 import errno
 import gzip
 import json
+import os
 import subprocess
 import sys
 import tarfile
@@ -11,11 +12,12 @@ import pytest
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from mhs.bulk.formats import webdataset
+from mhs.bulk.manifest import Manifest
 from mhs.bulk.model import ListEntry
 from mhs.bulk.names import item_for
 from mhs.bulk.storage import shards
 from mhs.result import Facts, Result
-from tests.bulk.conftest import open_format, put_page
+from tests.bulk.conftest import open_format, put_page, repair_listing
 from tests.support import ROOT
 
 
@@ -41,11 +43,6 @@ def samples(folder):
     by_url = {json.loads(sample["json"])["url"]: sample for sample in found}
     assert len(by_url) == len(found)
     return by_url
-
-
-def repair(folder, records):
-    ends = {record["path"]: record["offset"] + record["length"] for record in records}
-    shards.repair(str(folder), ends)
 
 
 @pytest.fixture
@@ -146,18 +143,51 @@ def test_the_shards_of_killed_writers_hold_what_the_manifest_lists(tmp_path):
         written = [json.loads(process.stdout.readline()) for process in processes]
     assert len(list(tmp_path.glob("*.tar"))) == 2
     listed = written[0][:3]
-    repair(tmp_path, listed)
+    repair_listing(tmp_path, listed)
     assert list(samples(tmp_path)) == [record["url"] for record in listed]
     assert [path.name for path in tmp_path.rglob("*.tar")] == [listed[0]["path"]]
 
 
 def test_a_writer_that_outlives_its_run_cannot_spoil_the_shard(tmp_path, writer, monkeypatch):
-    monkeypatch.setattr(shards, "_LOCK_TIMEOUT", 0)
+    monkeypatch.setattr("mhs.bulk.repair._LOCK_TIMEOUT", 0)
     listed = put(writer, "http://h/listed")
     put(writer, "http://h/unlisted")
-    repair(tmp_path, [listed])
+    repair_listing(tmp_path, [listed])
     put(writer, "http://h/late")
     assert list(samples(tmp_path)) == [listed["url"]]
+
+
+@pytest.mark.parametrize("listed", [(0, 2, 4), (1, 2), (4,)])
+def test_an_unlisted_sample_before_a_listed_one_is_removed(tmp_path, writer, listed):
+    lines = [put(writer, f"http://h/{number}", b"%d" % number * 600) for number in range(5)]
+    writer.close()
+    lines = repair_listing(tmp_path, [lines[number] for number in listed])
+    assert list(samples(tmp_path)) == [f"http://h/{number}" for number in listed]
+    for number, line in zip(listed, lines, strict=True):
+        data = (tmp_path / line["path"]).read_bytes()[line["offset"] :][: line["length"]]
+        assert data.startswith(line["id"].encode()) and b"%d" % number * 600 in data
+
+
+@pytest.mark.parametrize("step", ["append_many", "refresh", "unlink"])
+def test_a_repair_that_breaks_off_is_finished_by_the_next(tmp_path, writer, monkeypatch, step):
+    lines = [put(writer, f"http://h/{number}") for number in range(4)]
+    writer.close()
+
+    owner = os if step == "unlink" else Manifest
+    real = getattr(owner, step)
+
+    def crash(*arguments):
+        if len(list(tmp_path.glob("*.tar"))) == 2:
+            raise SystemExit
+        return real(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(owner, step, crash)
+        repair_listing(tmp_path, lines[1::2])
+    left = (tmp_path / "manifest.jsonl").read_text().splitlines()
+    lines = repair_listing(tmp_path, map(json.loads, left))
+    assert list(samples(tmp_path)) == ["http://h/1", "http://h/3"]
+    assert {line["path"] for line in lines} == {path.name for path in tmp_path.glob("*.tar")}
 
 
 def test_no_sample_follows_a_failed_write(tmp_path, writer, monkeypatch):
@@ -173,5 +203,5 @@ def test_no_sample_follows_a_failed_write(tmp_path, writer, monkeypatch):
     writer.close()
     with pytest.raises(OSError, match="the run has ended"):
         put(writer, "http://h/late")
-    repair(tmp_path, [before, after])
+    repair_listing(tmp_path, [before, after])
     assert set(samples(tmp_path)) == {before["url"], after["url"]}

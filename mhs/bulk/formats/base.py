@@ -23,6 +23,7 @@ class FetchedPage(NamedTuple):
 class Format(ABC):
     takes_requisites: ClassVar[bool] = True  # whether a crawl stores styles, scripts and images
     is_slow: ClassVar[bool] = False  # then `put` is called in other threads, several at once
+    is_archive: ClassVar[bool] = False  # whether a crawl also stores redirects and error pages
     largest_body: ClassVar[int] = 0  # bytes, past which the transfer is stopped. 0: no limit
     processors: Sequence[Processor] = ()  # whose extracts `put` needs
 

@@ -1,17 +1,17 @@
 """Bodies as records of WARC files, which are shards (storage/shards.py)."""
 
 import io
-from typing import IO, Any
+import time
+from typing import IO, Any, NamedTuple
 
 from mhs.bulk.formats.base import FetchedPage, Format
-from mhs.bulk.formats.warc_messages import hop_requests, request_head, response_head
-from mhs.bulk.model import Settings, WorkItem, hop_request
+from mhs.bulk.formats.warc_messages import hop_requests, public_request, request_head, response_head
+from mhs.bulk.model import Settings, hop_request
 from mhs.bulk.processors.base import Extracts
 from mhs.bulk.storage.folder import FolderStorage
 from mhs.errors import ConfigError
 from mhs.http.hops import HopRequest
 from mhs.request import NO_OPTIONS, with_defaults
-from mhs.result import Result
 from mhs.version import VERSION
 
 try:
@@ -30,62 +30,97 @@ class _ExactHead:
         pass
 
 
-class WarcFormat(Format):
-    is_slow = True
+class _Response(NamedTuple):
+    url: str
+    head: bytes
+    payload: IO[bytes]
+    size: int
+    is_whole: bool
 
-    def __init__(self, settings: Settings, storage: FolderStorage) -> None:
-        super().__init__(settings, storage)
-        self._shards = storage.shard_writer(".warc.gz", self._write_info)
-        self._writer = WARCWriter(self._shards, gzip=True)
 
-    def put(self, page: FetchedPage, extracts: Extracts) -> None:
-        item, result, body, record = page
-        with body.open() as payload:
-            entries = self._entries(item, result, body.head, payload, record.size or 0)
-            with self._shards.appending(record):
-                for entry in entries:
-                    self._shards.list_from_here()
-                    self._writer.write_record(entry)
+class _WarcFiles:
+    """One series of WARC files."""
 
-    def close(self) -> None:
-        self._shards.close()
-
-    def _entries(
-        self, item: WorkItem, result: Result, head: bytes, payload: IO[bytes], size: int
-    ) -> list[Any]:
-        """A page's records. The one that the manifest lists is last, so `repair` keeps them all."""
-        url = result.final_url
-        if not url.startswith("http"):
-            kind = "application/octet-stream"
-            return [self._writer.create_warc_record(url, "resource", payload, size, kind)]
-        options = with_defaults(item.options or NO_OPTIONS, self.settings.options)
-        redirects = result.redirects
-        *earlier, last = hop_requests(hop_request(options), redirects, url)
-        entries: list[Any] = []
-        for request, redirect in zip(earlier, redirects, strict=True):
-            bodiless = response_head(redirect.head, 0, decoded=True)
-            entries += self._pair(redirect.url, request, bodiless, io.BytesIO(), 0)
-            if redirect.headers.get("content-length") != "0":
-                entries[-1].rec_headers.add_header("WARC-Truncated", "unspecified")
-        head = response_head(head, size, decoded=options.decode is not False)
-        return entries + self._pair(url, last, head, payload, size)
-
-    def _pair(
-        self, url: str, request: HopRequest, head: bytes, payload: IO[bytes], size: int
-    ) -> list[Any]:
-        """A request's record and its response's. Replay tells a POST from a GET by the first."""
-        create, body = self._writer.create_warc_record, request.body or b""
-        sent = _ExactHead(request_head(url, request))
-        asked = create(url, "request", io.BytesIO(body), len(body), http_headers=sent)
-        link = {
-            "WARC-Concurrent-To": asked.rec_headers["WARC-Record-ID"],
-            "WARC-Date": asked.rec_headers["WARC-Date"],
-        }
-        answered = create(
-            url, "response", payload, size, warc_headers_dict=link, http_headers=_ExactHead(head)
-        )
-        return [asked, answered]
+    def __init__(self, storage: FolderStorage, extension: str) -> None:
+        self.shards = storage.shard_writer(extension, self._write_info)
+        self.writer = WARCWriter(self.shards, gzip=True)
 
     def _write_info(self, name: str) -> None:
         about = {"software": f"mhs/{VERSION}", "format": "WARC File Format 1.0"}
-        self._writer.write_record(self._writer.create_warcinfo_record(name, about))
+        self.writer.write_record(self.writer.create_warcinfo_record(name, about))
+
+
+class WarcFormat(Format):
+    is_slow = True
+    is_archive = True
+
+    def __init__(self, settings: Settings, storage: FolderStorage) -> None:
+        super().__init__(settings, storage)
+        self._pages = _WarcFiles(storage, ".warc.gz")
+        # Each rerun replaces these, which would otherwise mean copying the large files of pages.
+        self._errors = _WarcFiles(storage, "-errors.warc.gz")
+        self._create = self._pages.writer.create_warc_record
+
+    def put(self, page: FetchedPage, extracts: Extracts) -> None:
+        files = self._errors if page.record.error else self._pages
+        with page.body.open() as payload:
+            entries = self._entries(page, payload)
+            with files.shards.appending(page.record):
+                for entry in entries:
+                    files.shards.list_from_here()
+                    files.writer.write_record(entry)
+
+    def close(self) -> None:
+        self._pages.shards.close()
+        self._errors.shards.close()
+
+    def _entries(self, page: FetchedPage, payload: IO[bytes]) -> list[Any]:
+        """A page's records. The one that the manifest lists is last."""
+        item, result, body, record = page
+        url, size = result.final_url, len(body.data) or record.size or 0
+        began = body.ended_at - (result.timings.total - result.timings.queued)
+        date = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(began))
+        if not url.startswith("http"):
+            kind, dated = "application/octet-stream", {"WARC-Date": date}
+            return [self._create(url, "resource", payload, size, kind, warc_headers_dict=dated)]
+        options = with_defaults(item.options or NO_OPTIONS, self.settings.options)
+        responses = [
+            _Response(
+                each.url,
+                response_head(each.head, 0, decoded=True),
+                io.BytesIO(),
+                0,
+                is_whole=each.headers.get("content-length") == "0",
+            )
+            for each in result.redirects
+        ]
+        head = response_head(body.head, size, decoded=options.decode is not False)
+        responses.append(_Response(url, head, payload, size, body.is_whole))
+        first = public_request(hop_request(options), item.browser_headers)
+        requests = hop_requests(first, result.redirects, url)
+        pairs = zip(requests, responses, strict=True)
+        return [entry for pair in pairs for entry in self._pair(*pair, date)]
+
+    def _pair(self, request: HopRequest, response: _Response, date: str) -> list[Any]:
+        """A request's record and its response's. Replay tells a POST from a GET by the first."""
+        url, body = response.url, request.body or b""
+        asked = self._create(
+            url,
+            "request",
+            io.BytesIO(body),
+            len(body),
+            warc_headers_dict={"WARC-Date": date},
+            http_headers=_ExactHead(request_head(url, request)),
+        )
+        about = {"WARC-Concurrent-To": asked.rec_headers["WARC-Record-ID"], "WARC-Date": date}
+        if not response.is_whole:
+            about["WARC-Truncated"] = "unspecified"
+        answered = self._create(
+            url,
+            "response",
+            response.payload,
+            response.size,
+            warc_headers_dict=about,
+            http_headers=_ExactHead(response.head),
+        )
+        return [asked, answered]

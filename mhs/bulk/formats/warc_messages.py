@@ -40,6 +40,17 @@ def response_head(head: bytes, size: int, decoded: bool) -> bytes:
     return b"".join(kept) + b"\r\n"
 
 
+def public_request(request: HopRequest, browser_headers: Sequence[tuple[str, str]]) -> HopRequest:
+    """`request` without its secrets, and with the headers that a crawl has added to it.
+
+    A crawl's Referer is a page of the same archive, and tools tell pages from frames by it.
+    """
+    given = {name.lower() for name, _ in request.headers}
+    headers = [pair for pair in request.headers if pair[0].lower() in _NO_SECRET]
+    headers += [pair for pair in browser_headers if pair[0].lower() not in given]
+    return request._replace(headers=tuple(headers))
+
+
 def hop_requests(
     first: HopRequest, redirects: Sequence[RedirectResponse], final_url: str
 ) -> Iterator[HopRequest]:
@@ -54,7 +65,7 @@ def hop_requests(
 
 def request_head(url: str, request: HopRequest) -> bytes:
     host, _, path = url.partition("://")[2].partition("/")
-    pairs = [("Host", host), *(pair for pair in request.headers if pair[0].lower() in _NO_SECRET)]
+    pairs = [("Host", host), *request.headers]
     if request.body is not None or request.method in _METHODS_WITH_BODY:
         if all(name.lower() != "content-type" for name, _ in pairs):
             pairs.append(("Content-Type", _FORM))

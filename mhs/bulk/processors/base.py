@@ -20,6 +20,7 @@ class ReceivedBody(NamedTuple):
     data: bytes = b""
     file: str = ""
     is_whole: bool = True
+    ended_at: float = 0  # when its last byte came, in seconds since 1970
 
     @property
     def content_type(self) -> str:

@@ -9,6 +9,7 @@ from mhs.bulk.names import id_of, item_for
 from mhs.bulk.scratch import scratch_database
 from mhs.errors import TransferError
 from mhs.http import urls
+from mhs.http.heads import ACCEPTED, REDIRECTS
 from mhs.text import redact
 
 _AT_ONCE = 4  # each may bring 50,000 URLs
@@ -93,6 +94,8 @@ class Sitemaps:
 
     def _read(self, source: _Sitemap, item: WorkItem, outcome: Outcome) -> Listing:
         record, found = outcome.record, outcome.found or Found()
+        if record.status == ACCEPTED or (not record.error and record.status in REDIRECTS):
+            record.error, record.message = "http_status", f"HTTP status {record.status}"
         if source.is_robots_txt:
             if not found.sitemaps:
                 self._add(_Sitemap(f"{_origin(item.target)}/sitemap.xml", is_guess=True))

@@ -1,17 +1,19 @@
 """The source of `mhs fetch`: the entries of a list, less those that are done.
 
 The list is read in slices, and only while more items could make the run faster. A URL that is
-spelled in two ways is fetched once, and its second line is copied from the first at the end.
+spelled in two ways is fetched once, and its second line is copied from the first at the end. Rows
+that have one URL but other secrets or other columns are its occurrences, and each is fetched.
 """
 
 import hashlib
+import json
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
 from mhs.bulk.ledger import Ledger, agrees, copy_to_keep
-from mhs.bulk.model import Labels, ListEntry, Outcome, WorkItem, bad_entry
-from mhs.bulk.names import condition_of, former_id, item_for
+from mhs.bulk.model import Labels, ListEntry, Outcome, WorkItem, bad_entry, has_body, labelled
+from mhs.bulk.names import as_occurrence, condition_of, former_id, item_for, personal_part
 from mhs.bulk.record import Record, failure
 from mhs.bulk.scratch import scratch_database
 from mhs.bulk.sources.finished import FinishedUrls
@@ -21,6 +23,7 @@ from mhs.errors import TransferError
 from mhs.text import redact
 
 _SLICE = 500  # of the URLs that sitemaps have brought
+_BARE_ROW = hash(((), ""))  # has neither secrets nor columns
 _NOTE_RESPELLING = "INSERT OR IGNORE INTO respelled VALUES (?, ?, ?, ?)"
 
 
@@ -33,11 +36,18 @@ class UrlList:
         self._manifest = ledger.manifest
         self._feed = feed or Feed(_entries_of_manifest(ledger), may_block=False)
         self._feed_ended = False
+        self._stores = ledger.settings.output != "none"
+        self._unverified = 0  # checksums
+        self._has_list = feed is not None
         self._finished = FinishedUrls(ledger)
+        self._has_occurrences = False
         self._sitemaps = Sitemaps(ledger)
         self._from_sitemaps: deque[tuple[ListEntry, WorkItem]] = deque()  # each with its sitemap
         self._seen = scratch_database(
             "seen (id PRIMARY KEY, spelling) WITHOUT ROWID",
+            # Only for the URLs that have a row with secrets or columns. `row` is a hash of those.
+            "occurrences (id, row, number, PRIMARY KEY (id, row)) WITHOUT ROWID",
+            "most_occurrences (id PRIMARY KEY, count) WITHOUT ROWID",
             "respelled (id, url, checksum, line, UNIQUE (id, url, checksum))",
         )
 
@@ -65,6 +75,8 @@ class UrlList:
     def conclude(self, complete: bool) -> None:
         if self._seen.execute("SELECT 1 FROM respelled").fetchone():
             self._copy_lines()
+        if count := self._unverified:
+            self._stats.notes.append(f"checksums not verified, as no body is kept: {count:,}")
 
     def close(self) -> None:
         self._seen.close()
@@ -87,10 +99,14 @@ class UrlList:
                 self._stats.listed -= 1
                 self._sitemaps.add(item.url, item.line)
                 continue
+            if entry.checksum and not (self._stores and has_body(item.options)):
+                self._unverified += 1
             if entry.mirrors:
                 item = item._replace(mirrors=entry.mirrors)
             if entry.columns is not None:
                 item = item._replace(labels=Labels(entry.columns))
+            if item.options or item.labels or not item.plain or self._has_occurrences:
+                item = self._as_occurrence(item)
             spelling = hash((item.url, item.checksum))
             cursor.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (item.id, spelling))
             if not cursor.rowcount:
@@ -102,6 +118,8 @@ class UrlList:
                 items += self._admit_conditional(item, condition)
             elif not (record := self._ledger.earlier(item)):
                 items.append(item)
+            elif entry.columns is not None and entry.columns != record.columns:
+                items += self._with_new_columns(item, record)
             elif self._ledger.settings.refresh:
                 items.append(self._to_refresh(item, record))
             else:
@@ -110,6 +128,51 @@ class UrlList:
                     self._note_respelling(item)
         self._ledger.write(bad)
         return items
+
+    def _as_occurrence(self, item: WorkItem) -> WorkItem:
+        """The item, with an id of its own if an earlier row has the same id and differs from it."""
+        personal, labels = personal_part(item), item.labels or Labels()
+        if not self._has_list or not (personal or labels.columns or self._has_occurrences):
+            return item
+        self._has_occurrences = True
+        columns = json.dumps(labels.columns, sort_keys=True) if labels.columns else ""
+        number = self._number_of(item, hash((personal, columns)))
+        if number > 1:
+            item = as_occurrence(item, number)
+        if number > 1 or personal:
+            item = item._replace(labels=labels._replace(occurrence=number))
+        return item
+
+    def _number_of(self, item: WorkItem, row: int) -> int:
+        """The row's place among the different ones that have the item's id, from 1."""
+        execute = self._seen.execute
+        known = execute("SELECT count FROM most_occurrences WHERE id = ?", (item.id,)).fetchone()
+        count: int = known[0] if known else 0
+        if not known and (
+            (item.plain and self._finished.give_up(item.target))
+            or execute("SELECT 1 FROM seen WHERE id = ?", (item.id,)).fetchone()
+        ):
+            count = 1  # a bare row has come first, and was not noted
+            execute("INSERT INTO occurrences VALUES (?, ?, 1)", (item.id, _BARE_ROW))
+        query = "SELECT number FROM occurrences WHERE id = ? AND row = ?"
+        if count and (found := execute(query, (item.id, row)).fetchone()):
+            number: int = found[0]
+        else:
+            number = count = count + 1
+            execute("INSERT INTO occurrences VALUES (?, ?, ?)", (item.id, row, number))
+        execute("INSERT OR REPLACE INTO most_occurrences VALUES (?, ?)", (item.id, count))
+        return number
+
+    def _with_new_columns(self, item: WorkItem, record: Record) -> list[WorkItem]:
+        """The body is stored, but the list now says other things about it."""
+        if self._ledger.settings.output == "webdataset":  # whose sample has the columns in it
+            return [self._to_refresh(item, record)._replace(stored=None)]
+        # With secrets, the rows may have changed places, and the body be another row's.
+        if self._ledger.settings.refresh or personal_part(item):
+            return [self._to_refresh(item, record)]
+        self._stats.skipped += 1
+        self._manifest.append([labelled(record.replace(url=redact(item.url)), item)])
+        return []
 
     def _admit_conditional(self, item: WorkItem, condition: str) -> list[WorkItem]:
         """A line with an `etag` or a `modified_since` asks whether the URL's one file has changed.
@@ -131,12 +194,12 @@ class UrlList:
         # The lines of other spellings must not go on describing a file that is replaced.
         for url in self._manifest.spellings(item.id) - {redact(item.url)}:
             self._seen.execute(_NOTE_RESPELLING, (item.id, url, "", None))
-        columns, condition, _, _ = item.labels or Labels()
-        labels = Labels(
-            record.columns if columns is None else columns,
-            condition or record.condition,
-            record.depth,
-            record.referrer or None,
+        given = item.labels or Labels()
+        labels = given._replace(
+            columns=record.columns if given.columns is None else given.columns,
+            condition=given.condition or record.condition,
+            depth=record.depth,
+            referrer=record.referrer or None,
         )
         return item._replace(labels=labels, stored=copy_to_keep(record))
 
@@ -182,7 +245,7 @@ def _entries_of_manifest(ledger: Ledger) -> Iterator[ListEntry]:
         entry = ListEntry(None, record.url, columns=record.columns)
         if record.error == "robots" and not ledger.settings.options.robots:
             left_out["robots.txt forbade them, and --robots would ask it again"] += 1
-        elif not _is_whole_request(entry, record):
+        elif record.occurrence or not _is_whole_request(entry, record):
             left_out["they need the login or the options in their list"] += 1
         elif record.served_by:  # its first URL may be the very one whose bytes were wrong
             left_out["they need the mirrors in their list"] += 1

@@ -3,7 +3,8 @@
     .mhs/lock          locked by the one run, and holds that run's token
     .mhs/new-TOKEN     a small file on its way to its name
     .mhs/parts/ID/     a large file's bytes so far, and the headers that they came with
-    .mhs/open/NAME     marks a shard whose end may be torn
+    .mhs/open/NAME     marks a shard that may have more than the manifest lists
+    .mhs/unsynced      files that are newer than this one may not have reached the disk
     .mhs/frontier.db   the links of a crawl's pages
     .mhs/check.db      the same for a check that has not finished
 
@@ -21,6 +22,7 @@ WORK = ".mhs"
 LOCK = f"{WORK}/lock"
 PARTS = f"{WORK}/parts"
 OPEN = f"{WORK}/open"
+UNSYNCED = f"{WORK}/unsynced"
 FRONTIER = f"{WORK}/frontier.db"
 CHECK_FRONTIER = f"{WORK}/check.db"
 

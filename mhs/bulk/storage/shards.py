@@ -1,30 +1,27 @@
 """Shards: large files that bodies are appended to, such as WARC files and tar files.
 
 Each writer appends to a shard of its own, so processes and Dask workers share none. A marker in
-.mhs/open/ says that a shard's end may be torn. `repair` cuts such a shard back to the last body
-that the manifest lists; whatever came after that is fetched again.
+.mhs/open/ says that a shard may have bytes that the manifest doesn't list; see bulk/repair.py.
 
-A Dask worker can outlive its driver, or wake up after it was given up, and would write on behind
-the cut. So a writer locks its shard, and one that stays locked is replaced by a copy.
+A Dask worker can outlive its driver, or wake up after it was given up, and would write on into a
+repaired shard. So a writer locks its shard, and one that stays locked is replaced by a copy.
 """
 
 import fcntl
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
 
 from mhs.bulk.record import Record
 from mhs.bulk.storage.file_writer import write_all
-from mhs.bulk.storage.lock import OPEN, WORK
-from mhs.files import listing, new_token
+from mhs.bulk.storage.lock import OPEN
+from mhs.files import new_token, sync_path
 
 _MAX_SIZE = 10**9  # bytes, as both the WARC standard and WebDataset recommend
 _TAR_END = bytes(1024)
-_LOCK_TIMEOUT = 2.0  # seconds for former writers to stop
-_LOCK_POLL = 0.02
 
 
 class ShardWriter:
@@ -52,6 +49,7 @@ class ShardWriter:
         self._size = 0
         self._bodies = 0
         self._offset = 0
+        self._crc32 = 0  # of the page that is being written
 
     @contextmanager
     def appending(self, record: Record) -> Iterator[None]:
@@ -61,23 +59,27 @@ class ShardWriter:
             try:
                 if not self._name or self._size >= _MAX_SIZE or self._bodies == self._max_bodies:
                     self._begin_shard()
-                self._offset = self._size
+                start = self._offset = self._size
+                self._crc32 = 0
                 yield
             except BaseException:
                 self._leave_shard()  # its end is torn
                 raise
             self._bodies += 1
             record.path, record.offset = self._name, self._offset
-            record.length = self._size - self._offset
+            record.length, record.crc32 = self._size - self._offset, self._crc32
+            if record.shard_start != start:
+                record.preceding = self._offset - start
 
     def list_from_here(self) -> None:
-        """Leave what has been written for this body so far out of its place in the record."""
+        """Leave what has been written for this body so far out of its `offset` and `length`."""
         self._offset = self._size
 
     def write(self, data: bytes) -> None:
         self._refuse_if_closed()
         write_all(self._descriptor, data)
         self._size += len(data)
+        self._crc32 = zlib.crc32(data, self._crc32)
 
     def flush(self) -> None:
         """Nothing is buffered. This is for libraries that take the writer for a file."""
@@ -93,9 +95,7 @@ class ShardWriter:
 
     def _begin_shard(self) -> None:
         self._finish_shard()
-        name = f"mhs-{time.strftime('%Y%m%d%H%M%S', time.gmtime())}-{new_token()}{self._extension}"
-        os.makedirs(f"{self._folder}/{OPEN}", exist_ok=True)
-        os.close(os.open(f"{self._folder}/{OPEN}/{name}", os.O_WRONLY | os.O_CREAT, 0o666))
+        name = mark_new_shard(self._folder, self._extension)
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         self._descriptor = os.open(f"{self._folder}/{name}", flags, 0o666)
         self._name, self._size, self._bodies = name, 0, 0
@@ -106,7 +106,7 @@ class ShardWriter:
     def _finish_shard(self) -> None:
         if self._name:
             with suppress(OSError):  # on a full disk, `repair` adds it
-                write_all(self._descriptor, _trailer(self._name))
+                write_all(self._descriptor, trailer_of(self._name))
             self._leave_shard()
 
     def _leave_shard(self) -> None:
@@ -115,51 +115,15 @@ class ShardWriter:
             os.close(self._descriptor)
 
 
-def repair(folder: str, ends: Mapping[str, int]) -> None:
-    """`ends` says for each shard where its last listed body ends."""
-    deadline = time.monotonic() + _LOCK_TIMEOUT
-    for name in listing(f"{folder}/{OPEN}"):
-        with suppress(FileNotFoundError):
-            if name not in ends:
-                os.unlink(f"{folder}/{name}")
-            else:
-                _cut(folder, name, ends[name], deadline)
-        os.unlink(f"{folder}/{OPEN}/{name}")
+def mark_new_shard(folder: str, extension: str) -> str:
+    """A name for a shard. Its marker is on the disk before any of its bytes can be."""
+    name = f"mhs-{time.strftime('%Y%m%d%H%M%S', time.gmtime())}-{new_token()}{extension}"
+    os.makedirs(f"{folder}/{OPEN}", exist_ok=True)
+    os.close(os.open(f"{folder}/{OPEN}/{name}", os.O_WRONLY | os.O_CREAT, 0o666))
+    sync_path(f"{folder}/{OPEN}")
+    return name
 
 
-def _trailer(name: str) -> bytes:
+def trailer_of(name: str) -> bytes:
     """What a whole shard has after its last body."""
     return _TAR_END if name.endswith(".tar") else b""
-
-
-def _cut(folder: str, name: str, size: int, deadline: float) -> None:
-    path, draft = f"{folder}/{name}", f"{folder}/{WORK}/new-{name}"
-    with open(path, "r+b") as file:
-        if _lock(file, deadline):
-            _end_at(file, size, _trailer(name))
-            return
-        with open(draft, "wb") as copy:
-            while block := file.read(min(1 << 20, size - copy.tell())):
-                copy.write(block)
-            _end_at(copy, size, _trailer(name))
-            copy.flush()
-            os.fsync(copy.fileno())
-        os.replace(draft, path)
-
-
-def _end_at(file: IO[bytes], size: int, trailer: bytes) -> None:
-    # A shorter shard has lost listed bodies. Its size is how the run knows to fetch them again.
-    if file.seek(0, os.SEEK_END) >= size:
-        file.truncate(size)
-        file.seek(size)
-        file.write(trailer)
-
-
-def _lock(file: IO[bytes], deadline: float) -> bool:
-    while True:
-        with suppress(BlockingIOError):
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        if time.monotonic() >= deadline:
-            return False
-        time.sleep(_LOCK_POLL)

@@ -6,10 +6,12 @@ partial file has a Download from the start.
 """
 
 import os
+import time
 from functools import partial
 from typing import TYPE_CHECKING
 
 from mhs.bulk import validators
+from mhs.bulk.formats import format_class
 from mhs.bulk.formats.base import FetchedPage
 from mhs.bulk.model import Outcome, Running, Settings, WorkItem, labelled
 from mhs.bulk.processors.base import ReceivedBody
@@ -28,9 +30,10 @@ from mhs.bulk.workers.tasks import (
 )
 from mhs.client.buffered import BufferedCall, DownloadCalls
 from mhs.client.calls import Call, Calls, OnProgress
-from mhs.download import WORTH_KEEPING, compression
+from mhs.download import WORTH_KEEPING, compression, fail_unless_page
 from mhs.download.digests import InThread as RunInThread
 from mhs.download.space import DiskSpace
+from mhs.errors import Cause
 from mhs.http import heads
 from mhs.http.hops import too_large
 from mhs.request import Options
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
     from mhs.download.download import Download
 
 _IN_MEMORY = 256 << 10  # bytes of a body
+_LARGEST_OTHER_BODY = 1 << 20  # bytes of an error page that are archived
 _SLOW_AFTER = 8  # reports of progress while the body comes, which are four a second
 
 
@@ -51,6 +55,7 @@ class Downloads:
         self.settings = settings
         self.largest_body = largest_body  # that the format takes, or 0
         self.in_thread = in_thread
+        self.is_archive = settings.output != "none" and format_class(settings.output).is_archive
         self.parts = f"{settings.folder}/{PARTS}"
         self.space = DiskSpace()
         self.tasks: dict[StoreBody, None] = {}  # a set in order
@@ -74,8 +79,11 @@ class _FirstCall(BufferedCall):
     window = 0  # a Download reads it after every turn of the loop
     _size = 0
     _reports = 0
+    # The body of an error or a redirect. A Download drops it, and an archive wants it.
+    other_body: bytearray | None = None
 
     def begin(self, head: Result) -> None:
+        self.other_body = None if head.status == heads.OK else bytearray()
         if self.tag and self._size < WORTH_KEEPING:
             self._begun, self._size = True, 0
             self.events.clear()
@@ -86,6 +94,8 @@ class _FirstCall(BufferedCall):
 
     def write(self, data: bytes) -> None:
         self._size += len(data)
+        if self.other_body is not None and len(self.other_body) < _LARGEST_OTHER_BODY:
+            self.other_body += data
         if self.tag and self._size < _IN_MEMORY:
             self.events.append(data)
         else:
@@ -105,6 +115,8 @@ class _FirstCall(BufferedCall):
         if self.tag and self._is_odd(result):
             self._hand_over()
         if not self.tag:
+            if result.status != heads.OK:
+                self.other_body = bytearray((self._begun and self.other_body) or b"") + result.body
             super().finish(result)
             return
         if self._begun:
@@ -208,19 +220,30 @@ class StoreBody(Task):
         if self._error:
             raise self._error
         item, download = self.item, self._download
+        if result.status != heads.OK:
+            self._fail_unless_page(result)
         if result.error or result.status == heads.NOT_MODIFIED or unfollowed_location(item, result):
             # To set a file aside can take a sync.
             return InThread(partial(self._no_body, result)) if download else self._no_body(result)
         if download:
             record = examine(item, result, download.digests)
             record.served_by = list(map(redact, download.sources)) if item.mirrors else None
-            body = ReceivedBody(result.final_url, result.head, file=download.file.path)
+            body = ReceivedBody(
+                result.final_url, result.head, file=download.file.path, ended_at=time.time()
+            )
         else:
             record = examine(item, result, result.body)
-            body = ReceivedBody(result.final_url, result.head, result.body)
+            body = ReceivedBody(result.final_url, result.head, result.body, ended_at=time.time())
         if record.error:
             return Outcome(record, None, item.stored)
         return _keep(item, result, body, record)
+
+    def _fail_unless_page(self, result: Result) -> None:
+        fail_unless_page(result, self.options)
+        stored, status = self.item.stored, result.status
+        # For a POST these are a success, but none that may replace an earlier answer's body.
+        if result.ok and stored and status in heads.NO_PAGE and status != stored.status:
+            result.error, result.message = "http_status", f"HTTP status {status}: no page"
 
     def _no_body(self, result: Result) -> Step:
         self.release()
@@ -233,7 +256,26 @@ class StoreBody(Task):
                 result.message = f"the body is over {most >> 20} MiB, the most for --format {kind}"
             elif most == shared.settings.options.max_body:
                 result.message = f"the body exceeds --max-size ({most})"
-        return bodiless(self.item, result)
+        outcome = bodiless(self.item, result)
+        return self._archived(outcome, result) if shared.is_archive and self.item.find else outcome
+
+    def _archived(self, outcome: Outcome, result: Result) -> Step:
+        """A crawl's archive also has the redirects and error pages that a browser would meet."""
+        item, record, stored = self.item, outcome.record, self.item.stored
+        if not (record.location or record.error == "http_status") or heads.defect(result.head):
+            return outcome
+        if stored and record.error:
+            return outcome  # the page that is stored stays the one that is replayed
+        if stored and stored.path and stored.location == record.location:
+            return Outcome(labelled(stored, item), None, stored)
+        data = result.body
+        if self._download:
+            call = self._first_call
+            is_its_answer = call and call.finished and call.result.head == result.head
+            data = bytes(call.other_body or b"") if call and is_its_answer else b""
+        is_whole = len(data) == result.size and result.cause in (None, Cause.STATUS)
+        body = ReceivedBody(result.final_url, result.head, data, "", is_whole, time.time())
+        return Process(FetchedPage(item, result, body, record))
 
 
 def _ignore(_: Progress) -> None:

@@ -6,6 +6,7 @@ threads, and writing small files in batches.
 
 import errno
 import os
+import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -116,11 +117,15 @@ class Pipeline:
             close()
 
     def _process(self, task: Task, status: int, step: Process) -> None:
-        item, result, body, _ = step.page
+        item, result, body, record = step.page
         processors: Sequence[Processor] = ()
         if self.format and step.is_to_store:
             processors = self.format.processors
-        if item.find and is_worth_reading(item.find, result):
+        if (
+            item.find
+            and not (record.error or record.location)
+            and is_worth_reading(item.find, result)
+        ):
             processors = (FindLinks(item.find, self._token), *processors)
         if not processors:
             self._store(task, status, step, _NO_EXTRACTS)
@@ -152,6 +157,8 @@ class Pipeline:
         else:
             if len(data) != record.size_on_disk:
                 record.file_size = len(data)
+            if data is not body.data:
+                record.crc32 = zlib.crc32(data)
             self._writer.add(record.path or "", data, (item, outcome))
 
     def _await(
