@@ -16,7 +16,8 @@ _find_date = re.compile(rb"\ndate" + _VALUE, re.IGNORECASE).search
 def note_validators(head: bytes, record: Record) -> None:
     if etag := _find_etag(head):
         record.etag = etag[1].rstrip().decode("latin-1")
-        record.etag_encoding = b", ".join(heads.encodings(head)).decode() or None
+        if heads.is_encoded(head):
+            record.etag_encoding = b", ".join(heads.encodings(head)).decode() or None
     if modified := _find_modified(head):
         # A file that was changed in the very second of the response may change again within it.
         date = _find_date(head)

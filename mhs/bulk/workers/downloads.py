@@ -76,7 +76,8 @@ class Downloads:
 class _FirstCall(BufferedCall):
     """It keeps a small body to itself. Any other it hands over, as events for a Download."""
 
-    window = 0  # a Download reads it after every turn of the loop
+    window = 0  # it needs none, since a Download reads each portion at once
+    _reader: "StoreBody"  # once it has been handed over
     _size = 0
     _reports = 0
     # The body of an error or a redirect. A Download drops it, and an archive wants it.
@@ -101,6 +102,7 @@ class _FirstCall(BufferedCall):
         else:
             self._hand_over()
             super().write(data)
+            self._reader.read(self.calls)  # while the bytes are still in the processor's cache
 
     def progress(self, progress: Progress) -> None:
         Call.progress(self, progress)
@@ -129,13 +131,15 @@ class _FirstCall(BufferedCall):
         """Whether there is something to keep or to ask for again."""
         if result.error:
             return self._size >= WORTH_KEEPING or compression.may_be_to_blame(result, self.options)
-        return result.status == heads.PARTIAL_CONTENT or compression.may_be_packed_twice(
-            result, self.options
-        )
+        if result.status == heads.PARTIAL_CONTENT:
+            return True
+        is_encoded = heads.is_encoded(result.head)
+        return is_encoded and compression.may_be_packed_twice(result, self.options)
 
     def _hand_over(self) -> None:
         task, self.tag = self.tag, None  # so the fetcher leaves its end to the Download
         if task:
+            self._reader = task
             task.needs_download(self)
             self.calls.notify()
 
@@ -168,21 +172,32 @@ class StoreBody(Task):
     def needs_polling(self) -> bool:
         return not self._download or bool(self._download.hashing)
 
-    def advance(self, calls: Calls) -> bool:
-        """Whether it has ended. An exception fails this task alone."""
-        if not self._download:
-            self._calls = DownloadCalls(calls, self._first_call)
+    def read(self, calls: Calls) -> None:
+        """Let its Download take what has come. An exception fails this task alone."""
+        if self._error:
+            return
         try:
-            download = self._download = self._download or self._open()
-            download.work()
-            self._calls.proceed(calls)
-            if download.result:
-                self.result, self._error = download.result, download.error
-            return bool(download.result)
+            if not self._download:
+                self._calls = DownloadCalls(calls, self._first_call)
+                self._download = self._open()
+            self._download.work()
         except Exception as error:
-            self.result, self._error = failed(self.item.url, "internal", ""), error
-            self._calls.close(calls)
-            return True
+            self._error = error
+
+    def advance(self, calls: Calls) -> bool:
+        """Read, and start and cancel calls. Gives whether it has ended."""
+        self.read(calls)
+        if self._download and not self._error:
+            try:
+                self._calls.proceed(calls)
+                if result := self._download.result:
+                    self.result, self._error = result, self._download.error
+                return bool(result)
+            except Exception as error:
+                self._error = error
+        self.result = failed(self.item.url, "internal", "")
+        self._calls.close(calls)
+        return True
 
     def _open(self) -> "Download":
         from mhs.download.download import Download
