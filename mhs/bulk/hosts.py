@@ -2,34 +2,26 @@
 
 A list sorted by host keeps many hosts busy only if the run reads far ahead. So a host's queue
 keeps its two ends in memory and its middle in a scratch database, in blocks.
+
+Nothing here paces a host: that is the engine's work. This queue only keeps the items of a slow
+host from filling the engine while other hosts have room.
 """
 
-import heapq
-import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Mapping
 
 from mhs.bulk.model import WorkItem
 from mhs.bulk.scratch import scratch_database
-from mhs.limits.pace import Pace
 
 MAX_WAITING = 5_000_000
 MAX_IN_MEMORY = 100_000
 _BLOCK = 100
+_FEW = 2  # items that wait in the engine, so that it has the next at hand
+_REPORTS_TO_TELL = 2  # whether a host has a backlog
 
 
 class _Host:
-    __slots__ = (
-        "active",
-        "blocks",
-        "head",
-        "limit",
-        "listed",
-        "name",
-        "pace",
-        "resting",
-        "tail",
-    )
+    __slots__ = ("active", "blocks", "head", "limit", "listed", "name", "tail")
 
     def __init__(self, name: str, limit: int) -> None:
         self.name = name
@@ -38,26 +30,23 @@ class _Host:
         self.blocks: deque[int] = deque()
         self.tail: list[WorkItem] = []
         self.active = 0
-        self.pace: Pace | None = None
-        self.resting = False  # whether it is among the timers
         self.listed = False  # whether it is among the ready
 
 
 class HostQueue:
     """Hands out at most `limit` items of a host at once.
 
-    With `slow_start`, a host begins with one, and has to earn the others through `widen`.
+    While more than `crowded_at` are out in all, a host begins with a few, until `note_backlogs`
+    has had the time to name it.
     """
 
-    def __init__(
-        self, limit: int, clock: Callable[[], float] = time.monotonic, slow_start: bool = False
-    ) -> None:
+    def __init__(self, limit: int, crowded_at: int = MAX_WAITING) -> None:
         self._limit = limit
-        self._first_limit = 1 if slow_start else limit
-        self._clock = clock
+        self._crowded_at = crowded_at
+        self._out = 0
+        self._narrowed: dict[str, int] = {}  # each with the reports to go until it is widened
         self._hosts: dict[str, _Host] = {}
         self._ready: deque[_Host] = deque()
-        self._timers: list[tuple[float, str]] = []
         self._store = scratch_database("blocks (items)")
         self._waiting = 0
         self._stored = 0
@@ -73,7 +62,7 @@ class HostQueue:
         self._waiting += 1
         host = self._hosts.get(item.host)
         if host is None:
-            host = self._hosts[item.host] = _Host(item.host, self._first_limit)
+            host = self._hosts[item.host] = _Host(item.host, self._limit)
         if len(host.head) < _BLOCK and not host.tail and not host.blocks:
             host.head.append(item)
             self._review(host)
@@ -84,41 +73,27 @@ class HostQueue:
 
     def pop(self) -> WorkItem | None:
         """An item that may start now. Each is followed by a call of `done`."""
-        if self._timers:
-            self.end_rests()
         while self._ready:
             host = self._ready.popleft()
             host.listed = False
-            if host.resting or host.active >= host.limit:
+            if host.active >= host.limit:
                 continue
             item = host.head.popleft()
             if not host.head:
                 self._refill(host)
             self._waiting -= 1
+            if self._out > self._crowded_at and host.head and not host.active:
+                host.limit = min(host.limit, _FEW)
+                self._narrowed.setdefault(host.name, _REPORTS_TO_TELL)
+            self._out += 1
             host.active += 1
             self._review(host)
             return item
         return None
 
-    def admit(self, item: WorkItem) -> bool:
-        """Count an item as handed out, ahead of those that wait, if its host has room now."""
-        host = self._hosts.get(item.host)
-        if host is None:
-            host = self._hosts[item.host] = _Host(item.host, self._first_limit)
-        if host.resting or host.active >= self._limit:
-            return False
-        host.active += 1
-        return True
-
-    def end_rests(self) -> None:
-        """Those that are due."""
-        while self._timers and self._timers[0][0] <= self._clock():
-            host = self._hosts[heapq.heappop(self._timers)[1]]
-            host.resting = False
-            self._review(host)
-
     def done(self, item: WorkItem) -> None:
         host = self._hosts[item.host]
+        self._out -= 1
         host.active -= 1
         self._review(host)
 
@@ -127,36 +102,25 @@ class HostQueue:
         self._hosts[item.host].head.appendleft(item)
         self._waiting += 1
 
-    def widen(self, item: WorkItem, count: int) -> None:
-        """Let the host of an item that is out have that many more at once, within the limit."""
-        host = self._hosts[item.host]
-        host.limit = min(self._limit, host.limit + count)
+    def note_backlogs(self, waiting: Mapping[str, int]) -> None:
+        """`waiting` says how many items wait in the engine, for each host that has a backlog."""
+        before, self._narrowed = self._narrowed, {}
+        for name in before.keys() | waiting.keys():
+            if not (host := self._hosts.get(name)):
+                continue
+            if name in waiting:
+                self._narrowed[name] = 1
+                self.limit_host(name, _FEW + 2 * max(0, host.active - waiting[name]))
+            elif before[name] > 1:
+                self._narrowed[name] = before[name] - 1
+            else:
+                self.limit_host(name, self._limit)
+
+    def limit_host(self, name: str, limit: int) -> None:
+        """For a host that has items here."""
+        host = self._hosts[name]
+        host.limit = min(limit, self._limit)
         self._review(host)
-
-    def narrow(self, item: WorkItem) -> None:
-        """Halve what the host of an item that is out may have at once."""
-        host = self._hosts[item.host]
-        host.limit = max(1, host.limit // 2)
-
-    def keep_pace(self, item: WorkItem, rate: float) -> None:
-        """Count the item that was just handed out against a number a second for its host."""
-        host, now = self._hosts[item.host], self._clock()
-        if not host.pace or host.pace.rate != rate:
-            host.pace = Pace(rate, now)
-        pace = host.pace
-        pace.available(now)
-        pace.take(1)
-        # A host without items is forgotten after its rest, and its pace with it.
-        seconds = pace.seconds_until_next() if host.head else pace.seconds_until_full()
-        if seconds:
-            self.rest(item, seconds)
-
-    def rest(self, item: WorkItem, seconds: float) -> None:
-        """Hand out nothing for the host of an item that is out, unless it is resting already."""
-        host = self._hosts[item.host]
-        if not host.resting:
-            host.resting = True
-            heapq.heappush(self._timers, (self._clock() + seconds, host.name))
 
     def withdraw(self, item: WorkItem) -> list[WorkItem]:
         """Take away all that wait for the host of an item that is out."""
@@ -172,15 +136,11 @@ class HostQueue:
             self._ready.remove(host)
         return items
 
-    def next_due(self) -> float | None:
-        """Seconds until a host's rest ends."""
-        return max(0, self._timers[0][0] - self._clock()) if self._timers else None
-
     def close(self) -> None:
         self._store.close()
 
     def _review(self, host: _Host) -> None:
-        if host.listed or host.resting:
+        if host.listed:
             return
         if host.head:
             if host.active < host.limit:

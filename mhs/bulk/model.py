@@ -11,6 +11,7 @@ from mhs.errors import Error
 from mhs.http.hops import HopRequest
 from mhs.http.urls import Credentials
 from mhs.request import NO_OPTIONS, Options, header_pairs
+from mhs.result import Backlogged
 from mhs.text import redact
 
 # Strongest first, with the number of hex digits.
@@ -31,6 +32,7 @@ class Settings(NamedTuple):
     processes: int = 0  # 0: as many as pay
     per_host: int = 16
     rate: float = 0
+    adapt: bool = True
     split: int = 1  # calls at once for one file
     refresh: bool = False
     body_bound: BodyBound = FOR_A_LIST
@@ -111,6 +113,9 @@ class Fetching(Protocol):
     def wait(self, timeout: float) -> list[Outcome]: ...
 
     def running(self) -> list[Running]: ...
+
+    def take_delays(self) -> list[Backlogged]:
+        """The hosts that were slowed down or had a long wait, since the last call."""
 
     def close(self) -> None: ...
 

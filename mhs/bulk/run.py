@@ -56,7 +56,7 @@ class Run:
                 source = stack.enter_context(closing(self._open_source(ledger)))
                 try:
                     with closing(self._open_fetcher(lock, note)) as fetcher:
-                        self._work(source, fetcher, show)
+                        self._work(source, fetcher, show, note)
                 except BaseException:
                     with suppress(OSError, sqlite3.Error):
                         self._conclude(source, complete=False)
@@ -76,11 +76,13 @@ class Run:
             return Cluster(self._dask, self._settings, lock.token, note)
         from mhs.bulk.workers.processes import Processes
 
-        fetcher = Processes(self._settings, lock.descriptor, note)
+        fetcher = Processes(self._settings, lock, note)
         self._session = fetcher.cookies
         return fetcher
 
-    def _work(self, source: Source, fetcher: Fetching, show: Show | None) -> None:
+    def _work(
+        self, source: Source, fetcher: Fetching, show: Show | None, note: Callable[[str], None]
+    ) -> None:
         shown = 0.0
         while not self.stopping:
             timeout = _TICK
@@ -96,6 +98,9 @@ class Run:
                 return
             if outcomes := fetcher.wait(timeout):
                 source.settle(outcomes)
+            for delay in fetcher.take_delays():
+                if announcement := self.stats.delays.note(delay):
+                    note(announcement)
             if show and time.monotonic() - shown >= _TICK:
                 shown = time.monotonic()
                 show(fetcher.running())

@@ -64,9 +64,14 @@ def add_run_arguments(
     add(
         "--rate",
         metavar="N",
-        type=typed(_rate),
+        type=typed(read.rate),
         default=0,
         help="requests to one host: N a second, or N/m, N/h (default: no limit)",
+    )
+    add(
+        "--no-adapt",
+        action="store_true",
+        help="start each host at full speed, and don't slow down when it is overloaded",
     )
 
     where = parser.add_argument_group("where to run")
@@ -110,6 +115,7 @@ def settings_from(
         processes=args.processes or 0,
         per_host=args.per_host,
         rate=args.rate,
+        adapt=not args.no_adapt,
         refresh=args.refresh,
         body_bound=BodyBound(
             bound.size if args.max_size is None else 0, bound.seconds if args.timeout != 0 else 0
@@ -117,12 +123,3 @@ def settings_from(
         options=with_defaults(options_from(args), FOR_A_FILE),
         engine=engine_from(args),
     )
-
-
-def _rate(text: str) -> float:
-    number, _, unit = text.lower().partition("/")
-    expected = "a number of requests, such as 5, 0.5 or 30/m"
-    seconds = {"": 1, "s": 1, "m": 60, "h": 3600}.get(unit)
-    if not seconds:
-        raise ValueError(f"expected {expected}")
-    return read.number(number, expected) / seconds

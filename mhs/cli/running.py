@@ -52,7 +52,7 @@ class Command:
             finally:
                 if run.cookies is not None:
                     save_if_changed(args.cookies, settings.engine.cookies, run.cookies)
-        for text in run.stats.notes:
+        for text in (*run.stats.notes, *run.stats.delays.summary()):
             self.note(text)
         return Ending(run.stats, signals[0] if signals else None)
 

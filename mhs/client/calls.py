@@ -1,5 +1,6 @@
 """What fronts and back ends share: a call, and a set of calls."""
 
+import socket
 from collections.abc import AsyncIterable, Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
@@ -43,6 +44,12 @@ class Backend(Protocol):
 
     def watch_backlogs(self, on_backlogs: OnBacklogs) -> None:
         """Tell it four times a second at which hosts the calls have to wait."""
+
+    def share_limits(self, sock: socket.socket) -> None:
+        """Keep the host limits also for the back end that has the other end of `sock`."""
+
+    def join_limits(self, sock: socket.socket) -> None:
+        """The other end of `share_limits`. Call it before any request."""
 
     def note_suspension(self, seconds: float) -> None:
         """The loop wasn't run for this long, which is no transfer's fault."""
@@ -207,6 +214,7 @@ class Calls:
         self.reraises = True  # or else a callback's exception only fails its own call
         self.raised: Exception | None = None
         self.on_news: Callable[[], object] | None = None  # of a result, or from `notify`
+        self.waits_when_empty = False  # whether a wait lasts although nothing is pending
         self._notified = False
 
     def __len__(self) -> int:
@@ -215,7 +223,7 @@ class Calls:
     @property
     def has_news(self) -> bool:
         """Whether there is no reason to wait."""
-        return bool(self.done or self._notified or not self.pending)
+        return bool(self.done or self._notified or not (self.pending or self.waits_when_empty))
 
     def notify(self) -> None:
         """Wake whoever waits, although no call has finished."""
@@ -263,6 +271,12 @@ class Calls:
         done = self.done[:]
         del self.done[: len(done)]  # another thread may have appended since
         return done
+
+    def drop(self, is_unwanted: Callable[[Call], bool]) -> None:
+        """Cancel these pending calls. They get no result."""
+        for call in list(filter(is_unwanted, self.pending)):
+            self.pending.remove(call)
+            self.backend.cancel(call)
 
     def interrupt(self) -> None:
         """The back end is gone, and what is pending with it."""

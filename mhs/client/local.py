@@ -102,7 +102,6 @@ class Local:
         self._channel.watch_backlogs(on_backlogs)
 
     def share_limits(self, sock: socket.socket) -> None:
-        """Let an engine in another process, at the far end of `sock`, use this one's broker."""
         broker = self._engine.queue.broker
         link = MessageSocket(
             self.loop,
@@ -114,7 +113,6 @@ class Local:
         self._links.append(link)
 
     def join_limits(self, sock: socket.socket) -> None:
-        """The other end of `share_limits`. Call it before any request."""
         queue = self._engine.queue
         link = MessageSocket(self.loop, sock, queue.receive, on_gone=lambda: None)
         queue.leases.to_broker = link.send

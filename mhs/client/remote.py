@@ -5,6 +5,7 @@ calls go back to the backlog if they are safe to repeat, and fail otherwise. So 
 one result.
 """
 
+import socket
 from dataclasses import replace
 from time import monotonic
 from zlib import crc32
@@ -100,6 +101,11 @@ class Remote:
         self._on_backlogs = on_backlogs
         for connection in self._connections.values():
             connection.watch_backlogs(on_backlogs)
+
+    def share_limits(self, sock: socket.socket) -> None:
+        sock.close()  # the server keeps them for all its clients
+
+    join_limits = share_limits
 
     def note_suspension(self, seconds: float) -> None:
         pass

@@ -34,21 +34,6 @@ def test_hosts_take_turns_within_their_limit_and_keep_their_order():
     queue.close()
 
 
-def test_a_host_rests_even_when_it_has_no_job_left():
-    now = 0
-    queue = HostQueue(5, clock=lambda: now)
-    filled(queue, a=1)
-    job = queue.pop()
-    queue.keep_pace(job, 0.5)
-    queue.done(job)
-    filled(queue, a=1, b=1)
-    assert [job.host for job in iter(queue.pop, None)] == ["b"]
-    assert queue.next_due() == 2
-    now = 2
-    assert queue.pop().host == "a"
-    queue.close()
-
-
 def test_a_job_that_is_put_back_goes_first():
     queue = HostQueue(5)
     first, second = filled(queue, a=2)
@@ -58,16 +43,25 @@ def test_a_job_that_is_put_back_goes_first():
     queue.close()
 
 
-def test_a_host_earns_its_slots_after_a_slow_start_and_can_lose_them():
-    queue = HostQueue(4, slow_start=True)
+def test_a_host_with_a_backlog_gets_no_more_until_that_is_gone():
+    queue = HostQueue(8)
     filled(queue, a=300)
-    [first] = iter(queue.pop, None)
-    queue.widen(first, 10)
-    others = list(iter(queue.pop, None))
-    assert len(others) == 3
-    queue.narrow(first)
-    for job in others:
+    out = list(iter(queue.pop, None))
+    queue.note_backlogs({"a": 7, "unknown": 1})
+    for job in out[:5]:
         queue.done(job)
-    assert len(list(iter(queue.pop, None))) == 1
-    assert len(queue.withdraw(first)) == 295 and len(queue) == 0
+    assert len(list(iter(queue.pop, None))) == 1  # twice what runs, and two at hand
+    queue.note_backlogs({})
+    assert len(list(iter(queue.pop, None))) == 4
+    assert len(queue.withdraw(out[5])) == 287 and len(queue) == 0
+    queue.close()
+
+
+def test_when_many_are_out_a_new_host_begins_with_few():
+    queue = HostQueue(8, crowded_at=5)
+    counts = []
+    for step in {"a": 20}, {"b": 20}, None, None:
+        filled(queue, **step) if step else queue.note_backlogs({})
+        counts.append(len(list(iter(queue.pop, None))))
+    assert counts == [8, 2, 0, 6]
     queue.close()

@@ -8,12 +8,10 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from mhs.bulk.model import ListEntry, Outcome, Settings
+from mhs.bulk.model import ListEntry, Settings
 from mhs.bulk.names import item_for
-from mhs.bulk.record import success
 from mhs.bulk.storage.lock import Lock
 from mhs.bulk.workers import processes
-from mhs.bulk.workers.team import Member, Team
 from mhs.client.choice import EngineChoice
 from tests.support import wait_for
 
@@ -94,7 +92,7 @@ def test_a_crawl_and_warc_files_in_two_processes(crawl, origins):
         (False, 4, {}, 0),
         (True, 1, {}, 0),
         (True, 4, {"engine": EngineChoice(cookies=[])}, 0),
-        (True, 4, {"rate": 1000}, 0),
+        (True, 4, {"rate": 1000}, 1),
     ],
 )
 def test_a_process_is_added_only_where_it_can_help(
@@ -106,7 +104,7 @@ def test_a_process_is_added_only_where_it_can_help(
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1}, raising=False)
     gates, lock = [origin.gate() for origin in origins[:hosts]], Lock(str(tmp_path))
     settings = Settings(str(tmp_path), per_host=1, **settings)
-    with closing(processes.Processes(settings, lock.descriptor, pytest.fail)) as team:
+    with closing(processes.Processes(settings, lock, pytest.fail)) as team:
         for number in range(400):
             team.add(item_for(ListEntry(None, f"{gates[number % hosts].url}&n={number}")))
         for _ in range(4):
@@ -116,24 +114,58 @@ def test_a_process_is_added_only_where_it_can_help(
     lock.release()
 
 
-class Collector(Member):
-    def give(self, item):
-        pass
+@pytest.mark.parametrize("how", ["redirect", "mirror"])
+def test_a_host_that_others_lead_to_keeps_its_limit_over_the_processes(fetch, origins, how):
+    shared, *others = origins
+    entries = []
+    for number in range(120):
+        origin, target = others[number % 3], shared.url("/delay/0.02", n=number)
+        mirrors = {"first": [origin.url("/status/404", n=number), target]}
+        entries.append(origin.url("/redirect", to=target) if how == "redirect" else mirrors)
+    fetch(*fetch.list(entries), "--processes", 3, "--per-host", 2)
+    assert (shared.peak, len(shared.requests)) == (2, 120)
 
 
-def test_a_host_moves_only_when_its_former_owner_is_done_with_it():
-    team, old, new = Team(Settings("", per_host=1), items_per_host_slot=2), Collector(), Collector()
-    for number in range(5):
-        team.queue.add(item_for(ListEntry(None, f"http://a.example/{number}")))
-    team.hand_out([old])
-    team.move("a.example", old, new)
-    for id in list(old.items):
-        assert not new.items
-        team.settle(old, Outcome(success(id, "", 200, None, None)))
-        team.hand_out([old, new])
-    assert [item.url[-1] for item in new.items.values()] == ["2", "3"]
-    assert (old.items, len(team.queue)) == ({}, 1)
-    team.queue.close()
+def test_a_post_is_not_sent_again_when_its_process_is_killed(fetch, origins):
+    gates = [origin.gate() for origin in origins]
+    posts = [{"url": gate.url, "body": "pay"} for gate in gates]
+    process = fetch.start(*fetch.list(posts), "--processes", 2)
+    for gate in gates:
+        gate.wait()
+    [child] = children(process)
+    lost = len(child.net_connections("tcp"))
+    child.kill()
+    fetch.wait_for_lines(lost)
+    for gate in gates:
+        gate.release()
+    fetch.finish(process, 1)
+    errors = [record["error"] for record in fetch.manifest.values()]
+    assert errors.count("instance_lost") == lost == 4 - errors.count(None) > 0
+    assert [len(origin.requests) for origin in origins] == [1] * 4
+
+
+def test_a_rerun_waits_for_the_children_of_a_killed_run(fetch, origins):
+    process, arguments, gates, bodies = start_held(fetch, origins)
+    [child] = children(process)
+    child.suspend()
+    try:
+        process.kill()
+        process.wait()
+        for gate in gates:
+            gate.release()
+        rerun = fetch.start(*arguments)
+
+        def is_waiting():
+            files = psutil.Process(rerun.pid).open_files()
+            return any(file.path.endswith("/workers") for file in files)
+
+        wait_for(is_waiting)
+        assert sum(len(gate.arrived) for gate in gates) == 8
+    finally:
+        child.resume()
+    fetch.finish(process, -9)
+    fetch.finish(rerun)
+    assert fetch.bodies == bodies
 
 
 @pytest.mark.parametrize("other", [["--cookies"], ["--dask", "tcp://127.0.0.1:1"]])

@@ -1,6 +1,7 @@
 """The output folder's lock, and the layout of its working files.
 
     .mhs/lock          locked by the one run, and holds that run's token
+    .mhs/workers       locked by that run's further processes, which may outlive it for a moment
     .mhs/new-TOKEN     a small file on its way to its name
     .mhs/parts/ID/     a large file's bytes so far, and the headers that they came with
     .mhs/open/NAME     marks a shard that may have more than the manifest lists
@@ -13,6 +14,7 @@ A run that leaves nothing unfinished removes all but the frontier.
 
 import fcntl
 import os
+import time
 from contextlib import suppress
 
 from mhs.bulk.model import FolderError
@@ -20,11 +22,14 @@ from mhs.files import listing, new_token
 
 WORK = ".mhs"
 LOCK = f"{WORK}/lock"
+_WORKERS = f"{WORK}/workers"
 PARTS = f"{WORK}/parts"
 OPEN = f"{WORK}/open"
 UNSYNCED = f"{WORK}/unsynced"
 FRONTIER = f"{WORK}/frontier.db"
 CHECK_FRONTIER = f"{WORK}/check.db"
+
+_WORKERS_PATIENCE, _WORKERS_POLL = 15.0, 0.01  # seconds
 
 
 def holder(folder: str) -> str | None:
@@ -47,6 +52,7 @@ class Lock:
     def __init__(self, folder: str) -> None:
         self.token = new_token()
         self._folder = folder
+        self._workers: int | None = None
         try:
             while not self._take():
                 pass
@@ -58,19 +64,37 @@ class Lock:
     def _take(self) -> bool:
         path = f"{self._folder}/{LOCK}"
         os.makedirs(f"{self._folder}/{WORK}", exist_ok=True)
-        self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
         try:
-            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             # A run that was just leaving has removed the file that is now locked.
-            if not os.fstat(self.descriptor).st_nlink:
-                os.close(self.descriptor)
+            if not os.fstat(self._descriptor).st_nlink:
+                os.close(self._descriptor)
                 return False
-            os.write(self.descriptor, self.token.encode())
-            os.close(os.dup(self.descriptor))  # on NFS, a close shows the token to other machines
+            if os.path.exists(f"{self._folder}/{_WORKERS}"):
+                self.for_workers()
+            os.write(self._descriptor, self.token.encode())
+            os.close(os.dup(self._descriptor))  # on NFS, a close shows the token to other machines
         except OSError:
-            os.close(self.descriptor)
+            os.close(self._descriptor)
             raise
         return True
+
+    def for_workers(self) -> int:
+        """The descriptor for further processes to hold. It waits for those of a killed run."""
+        if self._workers is None:
+            workers = os.open(f"{self._folder}/{_WORKERS}", os.O_RDWR | os.O_CREAT, 0o666)
+            deadline = time.monotonic() + _WORKERS_PATIENCE
+            while self._workers is None:
+                try:
+                    fcntl.flock(workers, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    self._workers = workers
+                except OSError as error:
+                    if not isinstance(error, BlockingIOError) or time.monotonic() > deadline:
+                        os.close(workers)
+                        raise
+                    time.sleep(_WORKERS_POLL)
+        return self._workers
 
     def release(self) -> None:
         folder = self._folder
@@ -81,8 +105,11 @@ class Lock:
         for name in PARTS, OPEN:
             with suppress(OSError):
                 os.rmdir(f"{folder}/{name}")
-        with suppress(OSError):
-            os.unlink(f"{folder}/{LOCK}")
-        os.close(self.descriptor)
+        for name in _WORKERS, LOCK:
+            with suppress(OSError):
+                os.unlink(f"{folder}/{name}")
+        if self._workers is not None:
+            os.close(self._workers)
+        os.close(self._descriptor)
         with suppress(OSError):
             os.rmdir(f"{folder}/{WORK}")

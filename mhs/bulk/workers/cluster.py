@@ -4,7 +4,7 @@ Each worker runs one long-lived Fetcher. Dask tasks would not do: a task ends wi
 drops its connections, and may run twice at once, which would break a host's limits. Dask supplies
 the workers, the transport (`Client.run`) and the news of who has come and gone.
 
-The workers are a team (team.py). Items go out and outcomes come back; bodies go from the worker
+Orders go out and reports come back (protocol.py); bodies go from the worker
 straight to the shared folder. A worker counts as lost once the scheduler has dropped it, or once
 its lease has run out, so that it has stopped by itself.
 """
@@ -13,20 +13,23 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from mhs.bulk.model import Outcome, Running, Settings, WorkItem
 from mhs.bulk.workers import dask_worker
-from mhs.bulk.workers.team import Member, Team
+from mhs.bulk.workers.protocol import WorkerState, WorkOrder, WorkReport
+from mhs.bulk.workers.sharder import HostSharder
 from mhs.errors import ConfigError, Error
 from mhs.files import new_token
+from mhs.result import Backlogged
 from mhs.version import VERSION
 
 _SCHEDULER_TIMEOUT = 10  # seconds
 _WITHOUT_WORKERS = 120  # seconds
 _CENSUS_INTERVAL = 0.5  # seconds between two requests for the list of workers
+_IDLE_EXCHANGE = 1.0  # seconds between two orders for a worker that has nothing to do
 # What a worker is given, for each transfer that it may run. It must last until the next exchange.
 _HOSTS_PER_SLOT = 8
 _ITEMS_PER_SLOT = 256
@@ -37,50 +40,46 @@ class ClusterError(Error):
     """The cluster can't be reached, or can't do the work."""
 
 
-class _WorkerProxy(Member):
-    """Its thread talks to the fetcher on one worker, and passes what it hears to `news`."""
+class _WorkerProxy(WorkerState):
+    """Its thread takes `orders` to the fetcher on one worker, and passes the reports to `news`."""
 
-    def __init__(self, client: Any, worker: str, opening: tuple[Any, ...], news: Any) -> None:
-        super().__init__()
+    def __init__(self, client: Any, worker: str, parallel: int, news: Any) -> None:
+        super().__init__(parallel)
         self.name = f"mhs-{new_token()}"
         self.worker = worker
-        self._outbox: queue.SimpleQueue[WorkItem] = queue.SimpleQueue()
+        self.orders: queue.SimpleQueue[WorkOrder | None] = queue.SimpleQueue()  # None ends it
+        self.awaits_order = False
         self.heard = time.monotonic()
-        self.ended = False
         self.usable = True
         self._client = client
-        self._opening = opening
         self._news = news
 
-    def give(self, item: WorkItem) -> None:
-        self._outbox.put(item)
+    @property
+    def hungry(self) -> bool:
+        """Exchanges are too rare to go by its last report."""
+        has_few_hosts = len(self.hosts) < _HOSTS_PER_SLOT * self.parallel
+        return has_few_hosts and len(self.items) < _ITEMS_PER_SLOT * self.parallel
 
     def call(self, function: Any, *arguments: Any) -> Any:
         return self._client.run(function, self.name, *arguments, workers=[self.worker])[self.worker]
 
-    def run(self) -> None:
+    def run(self, *opening: Any) -> None:
         try:
-            if problem := self.call(dask_worker.mhs_open, *self._opening):
-                self._news.put((self, dask_worker.Report([], [], problem)))
-                return
-            while not self.ended:
-                report = self.call(dask_worker.mhs_exchange, self._new_items())
-                self.heard = time.monotonic()
-                self._news.put((self, report))
-                if report is None:
-                    return
+            problem = self.call(dask_worker.mhs_open, *opening)
+            self._tell(WorkReport(error=Error(problem) if problem else None))
+            while order := self.orders.get():
+                self._tell(self.call(dask_worker.mhs_exchange, order))
         except OSError:
             pass  # the worker is out of reach, and will be dropped for its silence
         except Exception as error:
-            self._news.put((self, dask_worker.Report([], [], repr(error))))
+            self._tell(WorkReport(error=Error(repr(error))))
 
-    def _new_items(self) -> list[WorkItem]:
-        items = []
-        with suppress(queue.Empty):
-            items.append(self._outbox.get(timeout=0.005 if self.items else 1))
-            while True:
-                items.append(self._outbox.get_nowait())
-        return items
+    def _tell(self, report: WorkReport | None) -> None:
+        self.heard = time.monotonic()
+        if report and report.error:
+            error = ClusterError(f"the Dask worker {self.worker} failed: {report.error}")
+            report = report._replace(error=error)
+        self._news.put((self, report))
 
 
 class Cluster:
@@ -91,51 +90,44 @@ class Cluster:
         self._address = address
         self._opening = settings, token, VERSION
         self._note = note
-        self._team = Team(settings, _ITEMS_PER_HOST_SLOT)
-        self._most_hosts = _HOSTS_PER_SLOT * settings.parallel
-        self._most_items = _ITEMS_PER_SLOT * settings.parallel
+        self._parallel = settings.parallel
+        self._sharder = HostSharder(settings, _ITEMS_PER_HOST_SLOT)
         self._proxies: dict[str, _WorkerProxy] = {}
         self._lost: set[str] = set()  # workers that were given up, but are still registered
-        self._news: queue.SimpleQueue[tuple[_WorkerProxy, dask_worker.Report | None]] = (
-            queue.SimpleQueue()
-        )
+        self._news: queue.SimpleQueue[tuple[_WorkerProxy, WorkReport | None]] = queue.SimpleQueue()
         self._owed = 0
         self._next_census = 0.0
         self._alone_since: float | None = None
-        self._fatal: ClusterError | None = None
 
     def __len__(self) -> int:
         return self._owed
 
     @property
     def hungry(self) -> bool:
-        wanting = (
-            len(proxy.hosts) < self._most_hosts and len(proxy.items) < self._most_items
-            for proxy in self._usable()
-        )
-        return self._team.queue.has_room and (any(wanting) or not self._owed)
+        wanting = not self._owed or any(proxy.hungry for proxy in self._usable())
+        return wanting and self._sharder.queue.has_room
 
     def add(self, item: WorkItem) -> None:
         self._owed += 1
-        self._team.queue.add(item)
+        self._sharder.queue.add(item)
 
     def wait(self, timeout: float) -> list[Outcome]:
-        if self._fatal:
-            raise self._fatal
-        if time.monotonic() >= self._next_census:
-            self._take_census()
-        self._team.hand_out(self._usable())
-        outcomes: list[Outcome] = []
+        if self._sharder.fatal:
+            raise self._sharder.fatal
+        outcomes = self._take_census() if time.monotonic() >= self._next_census else []
+        self._send_orders()
         with suppress(queue.Empty):
             outcomes += self._hear(*self._news.get(timeout=timeout))
             for _ in range(self._news.qsize()):
                 outcomes += self._hear(*self._news.get())
-        self._team.hand_out(self._usable())
         self._owed -= len(outcomes)
         return outcomes
 
     def running(self) -> list[Running]:
-        return [transfer for proxy in self._proxies.values() for transfer in proxy.running]
+        return [each for proxy in self._proxies.values() for each in proxy.report.running]
+
+    def take_delays(self) -> list[Backlogged]:
+        return self._sharder.take_delays()
 
     def close(self) -> None:
         def end(proxy: _WorkerProxy) -> None:
@@ -143,7 +135,7 @@ class Cluster:
                 proxy.call(dask_worker.mhs_close)
 
         for proxy in self._proxies.values():
-            proxy.ended = True
+            proxy.orders.put(None)
         enders = [threading.Thread(target=end, args=[x], daemon=True) for x in self._usable()]
         for ender in enders:
             ender.start()
@@ -152,33 +144,38 @@ class Cluster:
             ender.join(max(0, deadline - time.monotonic()))
         with suppress(Exception):
             self._client.close(timeout=2)
-        self._team.queue.close()
+        self._sharder.queue.close()
 
     def _usable(self) -> list[_WorkerProxy]:
         return [proxy for proxy in self._proxies.values() if proxy.usable]
 
-    def _hear(self, proxy: _WorkerProxy, report: dask_worker.Report | None) -> list[Outcome]:
-        if proxy.ended:
+    def _send_orders(self) -> None:
+        self._sharder.hand_out(self._usable())
+        for proxy in self._proxies.values():
+            is_due = proxy.items or time.monotonic() > proxy.heard + _IDLE_EXCHANGE
+            if proxy.awaits_order and is_due:
+                proxy.awaits_order = False
+                proxy.orders.put(proxy.next_order())
+
+    def _hear(self, proxy: _WorkerProxy, report: WorkReport | None) -> Sequence[Outcome]:
+        if proxy.is_lost:
             return []
         if report is None:
-            self._drop(proxy)
-            return []
-        if report.error:
-            self._fatal = ClusterError(f"the Dask worker {proxy.worker} failed: {report.error}")
-        proxy.usable, proxy.running = True, report.running
-        for outcome in report.outcomes:
-            self._team.settle(proxy, outcome)
+            return self._drop(proxy)
+        proxy.usable = proxy.awaits_order = True
+        self._sharder.hear(proxy, report)
         return report.outcomes
 
-    def _drop(self, proxy: _WorkerProxy) -> None:
-        proxy.ended = True
+    def _drop(self, proxy: _WorkerProxy) -> list[Outcome]:
+        proxy.orders.put(None)
         del self._proxies[proxy.worker]
         self._lost.add(proxy.worker)
         if proxy.items:
             self._note(f"lost the Dask worker {proxy.worker}; its URLs go to the others")
-        self._team.take_back(proxy)
+        return self._sharder.take_back(proxy)
 
-    def _take_census(self) -> None:
+    def _take_census(self) -> list[Outcome]:
+        """Gives the failures that lost workers have left."""
         try:
             workers = self._client.nthreads(callback_timeout=_SCHEDULER_TIMEOUT)
         except Exception:
@@ -186,15 +183,18 @@ class Cluster:
             raise ClusterError(f"lost the Dask scheduler at {self._address}") from None
         now = time.monotonic()
         self._next_census = now + _CENSUS_INTERVAL
+        failures = []
         for proxy in list(self._proxies.values()):
             if proxy.worker not in workers or now - proxy.heard > 2 * dask_worker.LEASE:
-                self._drop(proxy)
+                failures += self._drop(proxy)
         for worker in workers.keys() - self._proxies.keys():
             proxy = self._proxies[worker] = _WorkerProxy(
-                self._client, worker, self._opening, self._news
+                self._client, worker, self._parallel, self._news
             )
             proxy.usable = worker not in self._lost  # or else not until it answers
-            threading.Thread(target=proxy.run, name=proxy.name, daemon=True).start()
+            threading.Thread(
+                target=proxy.run, args=self._opening, name=proxy.name, daemon=True
+            ).start()
         self._lost &= workers.keys()
         if self._usable():
             self._alone_since = None
@@ -203,6 +203,7 @@ class Cluster:
             self._note(f"waiting for a worker to join the Dask cluster at {self._address}")
         elif now - self._alone_since > _WITHOUT_WORKERS:
             raise ClusterError(f"the Dask cluster has had no worker for {_WITHOUT_WORKERS} s")
+        return failures
 
 
 def _connect(address: str) -> Any:

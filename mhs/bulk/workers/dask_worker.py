@@ -1,70 +1,63 @@
-"""A run's share of one Dask worker: a Fetcher in a thread. cluster.py calls the functions here."""
+"""The worker's end of the transport through Dask: a thread, and the functions that reach it."""
 
 import asyncio
 import logging
+import queue
 import threading
 import time
-from contextlib import closing
-from typing import NamedTuple
+from contextlib import closing, suppress
 
-from mhs.bulk.model import Outcome, Running, Settings, WorkItem
+from mhs.bulk.model import Settings
 from mhs.bulk.storage.lock import holder
 from mhs.bulk.workers.fetcher import Fetcher
+from mhs.bulk.workers.protocol import WorkOrder, WorkReport, work
 from mhs.errors import Error
 from mhs.version import VERSION
 
 LEASE = 10.0  # seconds without a word from the driver, after which a fetcher stops
-_LINGER = 0.1  # how long an exchange gathers outcomes
-_ENOUGH = 250  # outcomes, to end an exchange sooner
-_LINGER_POLL = 0.01
+_LINGER = 0.1
+_REPORT_POLL = 0.01
 _FOLDER_CHECK = 0.2  # seconds between two looks at who has the folder
-_ITEM_CHECK = 0.02  # the longest that new items wait for the fetcher
 
 _threads: dict[str, "_FetcherThread"] = {}
-
-
-class Report(NamedTuple):
-    outcomes: list[Outcome]
-    running: list[Running]
-    error: str | None  # why the whole run must stop
 
 
 class _FetcherThread(threading.Thread):
     def __init__(self, name: str, settings: Settings, token: str) -> None:
         super().__init__(name=name, daemon=True)
-        self.settings = settings
-        self.token = token
-        self.lock = threading.Lock()
-        self.items: list[WorkItem] = []
-        self.outcomes: list[Outcome] = []
-        self.running: list[Running] = []
-        self.error: str | None = None
+        self.orders: queue.SimpleQueue[WorkOrder] = queue.SimpleQueue()
+        self.reports: queue.SimpleQueue[WorkReport] = queue.SimpleQueue()
         self.expires = time.monotonic() + LEASE
+        self.has_failed = False
+        self._settings = settings
+        self._token = token
+        self._folder_checked = 0.0
 
     def run(self) -> None:
         try:
-            with closing(Fetcher(self.settings)) as fetcher:
-                self._work(fetcher)
+            with suppress(EOFError), closing(Fetcher(self._settings)) as fetcher:
+                work(fetcher, self, _LINGER)
         except Exception as error:
-            self.error = str(error) if isinstance(error, Error) else repr(error)
+            self.has_failed = True
+            self.send(
+                WorkReport(error=Error(str(error) if isinstance(error, Error) else repr(error)))
+            )
             time.sleep(max(0, self.expires - time.monotonic()))  # for the driver to hear of it
         finally:
             del _threads[self.name]
 
-    def _work(self, fetcher: Fetcher) -> None:
-        checked = 0.0
-        while (now := time.monotonic()) < self.expires:
-            if now - checked > _FOLDER_CHECK:
-                if holder(self.settings.folder) != self.token:
-                    return  # the driver has died, and another run has the folder
-                checked, self.running = now, fetcher.running()
-            with self.lock:
-                items, self.items = self.items, []
-            for item in items:
-                fetcher.add(item)
-            outcomes = fetcher.wait(_ITEM_CHECK)
-            with self.lock:
-                self.outcomes += outcomes
+    def send(self, report: WorkReport) -> None:
+        self.reports.put(report)
+
+    def next_order(self) -> WorkOrder | None:
+        now = time.monotonic()
+        if now - self._folder_checked > _FOLDER_CHECK:
+            self._folder_checked = now
+            if holder(self._settings.folder) != self._token:
+                self.expires = 0  # the driver has died, and another run has the folder
+        if now >= self.expires:
+            raise EOFError
+        return None if self.orders.empty() else self.orders.get()
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
@@ -84,24 +77,22 @@ async def mhs_open(name: str, settings: Settings, token: str, version: str) -> s
     return None
 
 
-async def mhs_exchange(name: str, items: list[WorkItem]) -> Report | None:
-    """Hand in items, renew the lease and take what is finished. None if the fetcher has stopped."""
+async def mhs_exchange(name: str, order: WorkOrder) -> WorkReport | None:
+    """Renew the lease, and wait for the order's report. None if the fetcher has stopped."""
     thread = _threads.get(name)
-    now = time.monotonic()
-    if thread is None or now >= thread.expires:
+    if thread is None or time.monotonic() >= thread.expires:
         return None
-    thread.expires = now + LEASE
-    with thread.lock:
-        thread.items += items
-    while time.monotonic() < now + _LINGER and len(thread.outcomes) < _ENOUGH:
-        await asyncio.sleep(_LINGER_POLL)
-    with thread.lock:
-        outcomes, thread.outcomes = thread.outcomes, []
-    return Report(outcomes, thread.running, thread.error)
+    thread.expires = time.monotonic() + LEASE
+    thread.orders.put(order)
+    while thread.reports.empty():
+        if not thread.is_alive():
+            return None
+        await asyncio.sleep(_REPORT_POLL)
+    return thread.reports.get()
 
 
 async def mhs_close(name: str) -> None:
     if thread := _threads.get(name):
         thread.expires = 0
-        if not thread.error:
+        if not thread.has_failed:
             await asyncio.to_thread(thread.join, LEASE)

@@ -29,7 +29,7 @@ from mhs.bulk.workers.tasks import (
     unfollowed_location,
 )
 from mhs.client.buffered import BufferedCall, DownloadCalls
-from mhs.client.calls import Call, Calls, OnProgress
+from mhs.client.calls import Call, Calls
 from mhs.download import WORTH_KEEPING, compression, fail_unless_page
 from mhs.download.digests import InThread as RunInThread
 from mhs.download.space import DiskSpace
@@ -157,12 +157,12 @@ class StoreBody(Task):
         self._shared = shared
         self._folder = f"{shared.parts}/{item.id}"
 
-    def send(self, calls: Calls, on_progress: OnProgress | None) -> None:
+    def send(self, calls: Calls) -> None:
         item, shared = self.item, self._shared
         if item.mirrors or shared.settings.split > 1 or os.access(self._folder, os.F_OK):
             self.needs_download(None)
         else:
-            _FirstCall(calls, item.url, self.options, self, on_progress or _ignore).proceed(calls)
+            _FirstCall(calls, item.url, self.options, self, _ignore).proceed(calls)
 
     def needs_download(self, first_call: _FirstCall | None) -> None:
         self._first_call = first_call

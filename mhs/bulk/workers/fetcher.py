@@ -4,31 +4,33 @@ An item waits for its host (hosts.py), and becomes a task with one call. The tas
 from the result: an outcome, another call, or a body for the pipeline. A large file
 may take several calls, which downloads.py looks after.
 
-An embedded engine holds the limits itself, on every hop. It is given more calls than it may run,
-so that hosts which it has paused (Retry-After, the wait before a retry) leave no slot idle. A
-server knows nothing of this run's limits, so it gets exactly as many calls as they allow.
+The engine does all the pacing, here or in a server. It is given more calls than it may run, so
+that slow hosts leave no slot idle, and it says at which hosts more calls would only wait.
 """
 
+import socket
 import time
+from dataclasses import replace
 
 from mhs.bulk.hosts import HostQueue
 from mhs.bulk.model import Outcome, Running, Settings, WorkItem, has_body
 from mhs.bulk.processors.links import IN_A_LISTING
+from mhs.bulk.stats import LONG_WAIT
 from mhs.bulk.storage.lock import WORK
 from mhs.bulk.workers.checks import Discard, check_for
 from mhs.bulk.workers.downloads import Downloads, StoreBody
-from mhs.bulk.workers.manners import BusyHosts, SlowStart
 from mhs.bulk.workers.options import options_for
 from mhs.bulk.workers.pipeline import Pipeline
 from mhs.bulk.workers.tasks import Again, Step, Task, failed
 from mhs.client.blocking_calls import BlockingCalls
-from mhs.client.calls import Calls, OnProgress
-from mhs.result import Result
+from mhs.client.calls import Calls
+from mhs.request import Options
+from mhs.result import Backlogged, Result
 
 _MAX_CALLS = 40_000  # below the default of max_pages
 _MAX_FINISHING = 200  # past this, transfers wait for the other threads
-_MIN_WINDOW = 1000  # calls given to an embedded engine
-_MIN_WINDOW_WITH_ROBOTS = 10_000  # since each host with a Crawl-delay keeps a few waiting
+_MIN_WINDOW = 1000  # calls given to the engine
+_MIN_WINDOW_WITH_GAPS = 10_000  # since each host with a rate or a Crawl-delay keeps a few waiting
 _CALLS_PER_SLOT = 4
 _MAX_OUTCOMES = 1000  # gathered in one `wait`
 _FINISHING_POLL = 0.002  # seconds between two looks at the other threads and the file writer
@@ -43,20 +45,25 @@ class Fetcher:
             max_transfers=settings.parallel,
             per_host=settings.per_host,
             per_host_rate=settings.rate,
+            adapt=settings.adapt,
         )
         self.cookies = self._driver.cookies
         self._calls = BlockingCalls(self._driver, reraises=False)
-        self._window, per_host = _window_and_host_limit(settings)
-        obeys_robots = bool(settings.options.robots)
-        self._queue = HostQueue(per_host, slow_start=obeys_robots)
-        self._slow_start = SlowStart(self._queue) if obeys_robots else None
-        self._busy = BusyHosts(self._queue, settings.max_wait) if settings.max_wait else None
+        self._calls.calls.waits_when_empty = True  # the engine may be serving other processes
+        self._options = _with_pacing(settings)
+        self._window = _window(settings)
+        per_host = min(settings.per_host or settings.parallel, settings.parallel)
+        self._queue = HostQueue(2 * per_host, max(_MIN_WINDOW // 2, 2 * settings.parallel))
+        self._delays: dict[str, Backlogged] = {}  # by host, until they are taken
+        self._busy_since: dict[str, float] = {}  # when each host began to answer only 429
         self._active: set[Task] = set()
-        self._unsent: list[tuple[Task, OnProgress | None]] = []  # of those
+        self._unsent: list[Task] = []  # of those
         largest_body = self._pipeline.format.largest_body if self._pipeline.format else 0
         self._downloads = Downloads(settings, largest_body, self._pipeline.in_thread)
-        self._parallel = settings.parallel
+        self._parallel = 0
         self._owed = 0
+        self.limit_parallel(settings.parallel)
+        self._driver.run(lambda backend: backend.watch_backlogs(self._note_backlogs))
 
     def __len__(self) -> int:
         return self._owed
@@ -71,13 +78,16 @@ class Fetcher:
 
     def limit_parallel(self, count: int) -> None:
         """Start a transfer only while fewer than `count` run, which is at most `--parallel`."""
-        if count == self._parallel:
-            return
-        self._parallel = count
-        if self._settings.engine.server:
-            self._window = min(count, _MAX_CALLS)
-        else:
+        if count != self._parallel:
+            self._parallel = count
             self._driver.run(lambda backend: backend.limit_transfers(count))
+
+    def share_limits(self, sock: socket.socket) -> None:
+        """Keep the host limits for the fetcher that calls `join_limits` with the other end."""
+        self._driver.run(lambda backend: backend.share_limits(sock))
+
+    def join_limits(self, sock: socket.socket) -> None:
+        self._driver.run(lambda backend: backend.join_limits(sock))
 
     def wait(self, timeout: float) -> list[Outcome]:
         if self._pipeline.fatal:
@@ -87,11 +97,9 @@ class Fetcher:
             timeout = 0
         elif self._pipeline.is_busy or self._downloads.needs_polling:
             timeout = min(timeout, _FINISHING_POLL)
-        elif self._free_slots() > 0 and (due := self._queue.next_due()) is not None:
-            timeout = min(timeout, due)
-        if len(self._calls) and len(self._pipeline) < _MAX_FINISHING:
+        if len(self._pipeline) < _MAX_FINISHING:
             for call in self._calls.wait(timeout):
-                if call.tag:  # or else a Download reads it
+                if call.tag in self._active:  # or else a Download reads it
                     self._call_ended(call.tag, call.result)
         else:
             time.sleep(timeout)
@@ -110,6 +118,10 @@ class Fetcher:
     def running(self) -> list[Running]:
         return [running for task in self._downloads.tasks if (running := task.running())]
 
+    def take_delays(self) -> list[Backlogged]:
+        delays, self._delays = self._delays, {}
+        return list(delays.values())
+
     def close(self) -> None:
         try:
             self._calls.close()
@@ -122,6 +134,12 @@ class Fetcher:
 
     # Starting
 
+    def _note_backlogs(self, backlogs: list[Backlogged]) -> None:
+        self._queue.note_backlogs({each.host: each.waiting for each in backlogs})
+        for each in backlogs:
+            if each.is_learned or each.seconds >= LONG_WAIT:
+                self._delays[each.host] = each
+
     def _free_slots(self) -> int:
         return self._window - len(self._active) - len(self._pipeline)
 
@@ -129,9 +147,9 @@ class Fetcher:
         free = self._free_slots()
         while free > 0 and len(self._pipeline.ends) < _MAX_OUTCOMES and (item := self._queue.pop()):
             try:
-                if self._settings.rate:
-                    self._queue.keep_pace(item, self._settings.rate)
-                self._start(item)
+                task = self._task_for(item)
+                self._unsent.append(task)
+                self._active.add(task)
                 free -= 1
             except Exception as error:
                 self._pipeline.fail(item, error)
@@ -142,19 +160,11 @@ class Fetcher:
     def _send(self, calls: Calls) -> None:
         """All in one visit to the back end, which costs more than adding a call does."""
         unsent, self._unsent = self._unsent, []
-        for task, on_progress in unsent:
-            task.send(calls, on_progress)
-
-    def _start(self, item: WorkItem) -> None:
-        task = self._task_for(item)
-        on_progress = task.receiver().on_progress
-        if self._slow_start:
-            on_progress = self._slow_start.watching(item, on_progress)
-        self._unsent.append((task, on_progress))
-        self._active.add(task)
+        for task in unsent:
+            task.send(calls)
 
     def _task_for(self, item: WorkItem) -> Task:
-        options = options_for(item, self._settings.options)
+        options = options_for(item, self._options)
         bound = self._settings.body_bound
         if not self._pipeline.format or (item.find and item.find & IN_A_LISTING):
             return check_for(item, options, f"{self._settings.folder}/{WORK}", bound)
@@ -172,34 +182,56 @@ class Fetcher:
 
     def _call_ended(self, task: Task, result: Result) -> None:
         self._active.remove(task)
-        if self._slow_start:
-            self._slow_start.note(task.item, result)
 
         def finish(result: Result) -> Step | None:
             step = task.finish(result)
             if isinstance(step, Again):
                 self._queue.put_back(step.item)
-            elif not (self._busy and self._waits_out(self._busy, task.item, step)):
+            elif not (self._settings.max_wait and self._asks_again(task.item, step)):
                 return step
             return None
 
         self._pipeline.run(task, result.status, finish, result)
         self._queue.done(task.item)
 
-    def _waits_out(self, busy: BusyHosts, item: WorkItem, step: Step) -> bool:
+    def _asks_again(self, item: WorkItem, step: Step) -> bool:
+        """After a 429, until the host has answered nothing else for `max_wait`."""
         if not isinstance(step, Outcome) or step.record.status != _TOO_MANY_REQUESTS:
-            busy.answered(item)
+            self._busy_since.pop(item.host, None)
             return False
-        message = f"the host was still busy after {self._settings.max_wait:g} s"
-        for each in busy.refused(item):
-            self._pipeline.ends.append(failed(each, "http_status", message, _TOO_MANY_REQUESTS))
+        self._queue.add(item)  # at the end, since it may be this URL alone that is refused
+        now = time.monotonic()
+        if now - self._busy_since.setdefault(item.host, now) >= self._settings.max_wait:
+            self._give_up_on_host_of(item)
         return True
 
+    def _give_up_on_host_of(self, item: WorkItem) -> None:
+        items = self._queue.withdraw(item)
+        tasks = {task for task in self._active if task.item.host == item.host}
+        self._calls.do(lambda calls: calls.drop(lambda call: call.tag in tasks))
+        self._active -= tasks
+        for task in tasks:
+            task.abandon()
+            items.append(task.item)
+            self._queue.done(task.item)
+        message = f"the host was still busy after {self._settings.max_wait:g} s"
+        for each in items:
+            self._pipeline.ends.append(failed(each, "http_status", message, _TOO_MANY_REQUESTS))
 
-def _window_and_host_limit(settings: Settings) -> tuple[int, int]:
-    """How many calls may be out at once: in all, and for one host."""
-    per_host = min(settings.per_host or settings.parallel, settings.parallel)
-    if settings.engine.server:
-        return min(settings.parallel, _MAX_CALLS), per_host
-    least = _MIN_WINDOW_WITH_ROBOTS if settings.options.robots else _MIN_WINDOW
-    return min(max(least, _CALLS_PER_SLOT * settings.parallel), _MAX_CALLS), 2 * per_host
+
+def _with_pacing(settings: Settings) -> Options:
+    options = replace(
+        settings.options, gentle=settings.adapt or None, max_wait=settings.max_wait or None
+    )
+    if settings.max_wait and not settings.adapt:  # only its retries slow a busy host's links down
+        options = replace(options, retries=max(1, options.retries or 0))
+    if settings.engine.server:  # an engine of the run's own has these in its config
+        options = replace(options, per_host=settings.per_host, per_host_rate=settings.rate)
+    return options
+
+
+def _window(settings: Settings) -> int:
+    """How many calls may be out at once. Each costs more through a server."""
+    has_gaps = (settings.options.robots or settings.rate) and not settings.engine.server
+    least = _MIN_WINDOW_WITH_GAPS if has_gaps else _MIN_WINDOW
+    return min(max(least, _CALLS_PER_SLOT * settings.parallel), _MAX_CALLS)

@@ -58,6 +58,8 @@ def _merged(own: Options, common: Options) -> Options:
     options = with_defaults(own, common)
     if common.max_body and not 0 < (options.max_body or 0) <= common.max_body:
         options = replace(options, max_body=common.max_body)
+    if common.per_host or common.per_host_rate:
+        options = replace(options, per_host=common.per_host, per_host_rate=common.per_host_rate)
     if common.robots and not options.robots:
         options = replace(options, robots=True)
     return options

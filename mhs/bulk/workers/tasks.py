@@ -53,9 +53,9 @@ class Task:
     def receiver(self) -> Receiver:
         return Receiver()
 
-    def send(self, calls: Calls, on_progress: OnProgress | None) -> None:
+    def send(self, calls: Calls) -> None:
         """Start its call, inside the back end."""
-        calls.add(self.item.url, self.options, self, self.receiver().sink, on_progress)
+        calls.add(self.item.url, self.options, self, *self.receiver())
 
     def running(self) -> Running | None:
         """How far it is, if it is a download that has taken a while."""
