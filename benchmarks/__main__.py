@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import adapters, cache, crawl, paired, throughput, tools
+from benchmarks import adapters, cache, crawl, guest, paired, throughput, tools
 from benchmarks.checkout import THIS
 from benchmarks.neighbours import section as neighbours
 from benchmarks.report import BenchmarkError, note
@@ -29,6 +29,7 @@ SECTIONS = {
     "idle": "the CPU that an idle server uses",
     "fetch": "mhs fetch beside aria2c, wget2 and curl",
     "crawl": "mhs crawl beside wget2, and mhs check beside lychee",
+    "guest": "the default settings on weak, slow, strong and metered sites",
     "mirrors": "one file from three mirrors of different speeds, beside aria2c",
     "cache": "the public HTTP cache tests, the rate of hits, and 200 clients on one page",
     "mcp": "20 slow pages in one call, beside the reference MCP server",
@@ -50,6 +51,7 @@ CHOICES = {
         "adapters": adapters.PROGRAMS,
         "cache": cache.CASES,
         "crawl": crawl.CASES,
+        "guest": guest.CASES,
     },
     "contenders": {
         "wide": wide.CONTENDERS,
