@@ -129,7 +129,7 @@ def test_a_host_that_others_lead_to_keeps_its_limit_over_the_processes(fetch, or
 def test_a_post_is_not_sent_again_when_its_process_is_killed(fetch, origins):
     gates = [origin.gate() for origin in origins]
     posts = [{"url": gate.url, "body": "pay"} for gate in gates]
-    process = fetch.start(*fetch.list(posts), "--processes", 2)
+    process = fetch.start(*fetch.list(posts), "--list-options", "--processes", 2)
     for gate in gates:
         gate.wait()
     [child] = children(process)
