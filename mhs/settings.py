@@ -146,7 +146,7 @@ def is_rate(per_second: float) -> bool:
 def rate(value: str) -> float:
     """Requests a second."""
     amount, _, unit = value.lower().partition("/")
-    expected = "a number of requests, such as 5, 0.5 or 300/m"
+    expected = "a number of requests, such as 5, 0.5 or 30/m"
     span = _RATE_UNITS.get(unit.strip())
     if not span or not is_rate(per_second := number(amount, expected) / span):
         raise ValueError(f"expected {expected}")

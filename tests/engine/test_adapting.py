@@ -198,5 +198,5 @@ def test_adapt_and_rates_in_a_config_file(tmp_path):
     )
     assert load_config(path).host_limits("a.test") == (0, 0.01, False)
     assert load_config(path).host_limits("b.test") == (0, 5, True)
-    with pytest.raises(ConfigError, match="300/m"):
+    with pytest.raises(ConfigError, match="30/m"):
         Config().overridden({"per_host_rate": "5/fortnight"})
