@@ -82,6 +82,7 @@ FAILURES = {
     "too_many_redirects": Failure(47, False),
     "too_large": Failure(63, False),
     "storage": Failure(23, False),
+    "upload": Failure(26, False, Cause.REQUEST),
     "cancelled": Failure(42, False),
     "instance_lost": Failure(56, False, Cause.RESET),
     "internal": Failure(2, False),

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Protocol
 from mhs.config import LimitSettings, ServerSettings
 from mhs.engine.body.store import Body
 from mhs.engine.channel import Channel, Job
+from mhs.http.streamed_body import StreamedBody
 from mhs.net.loop import Timer
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Job",
     "LimitSettings",
     "Server",
+    "StreamedBody",
     "Timer",
     "Transport",
 ]

@@ -8,14 +8,15 @@ from mhs.cookies import Cookie, CookieJar
 from mhs.engine.account import ClientAccount
 from mhs.engine.body.store import Body
 from mhs.engine.engine import Engine
-from mhs.engine.plan import Plan, make_plan
+from mhs.engine.plan import Plan, make_plan, with_streamed_body
 from mhs.engine.queue_records import ClientQueue
 from mhs.engine.race import Race, cancel_in_steps
 from mhs.engine.sizes import options_overhead
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.engine.waiting import REPORT_EVERY, find_backlogs
 from mhs.errors import FAILURES, Cause, TransferError
-from mhs.http.hops import OnTrace
+from mhs.http.hops import HopFailure, OnTrace
+from mhs.http.streamed_body import StreamedBody
 from mhs.net.backlog import Steps
 from mhs.net.loop import Timer
 from mhs.request import NO_OPTIONS, Options, Request, with_defaults
@@ -31,6 +32,7 @@ OnProgress = Callable[[Any, Progress], None]
 _PROGRESS_EVERY = 0.25
 _WITH_COOKIES = Options(cookies=True)
 _PUBLIC_ONLY = Options(egress="public")
+_POST = Options(method="POST")
 _LARGEST_KEPT_PLAN = 32 * 1024
 
 
@@ -85,6 +87,7 @@ class Channel:
         options: Options = NO_OPTIONS,
         stream: Stream | None = None,
         sink: Sink | None = None,
+        upload: StreamedBody | None = None,
     ) -> Transfer:
         """Start a transfer. `on_done` is called later, even for a request that fails at once."""
         size = 0
@@ -102,7 +105,10 @@ class Channel:
         url_size = len(request)
         size += url_size
         try:
-            plan = self._plan if options is self._options else self._plan_for(options)
+            if upload is not None:
+                plan = self._plan_upload(transfer, options, upload)
+            else:
+                plan = self._plan if options is self._options else self._plan_for(options)
             transfer.plan = plan
             if url_size > self._max_line:
                 message = f"the URL exceeds max_line ({self._max_line})"
@@ -116,6 +122,28 @@ class Channel:
         transfer.request_bytes = size
         self._account.add(1, size)
         return transfer
+
+    def upload(self, length: int | None, on_room: Callable[[], None]) -> StreamedBody:
+        """A request body to give to `fetch`, and to write piece by piece whenever it has room."""
+        client = self._client
+
+        def tell_of_room() -> None:
+            try:
+                if not client.closed:
+                    on_room()
+            except Exception as error:
+                client.on_error(error)
+
+        return StreamedBody(length, tell_of_room, self._account, self._engine.loop.call_soon)
+
+    def _plan_upload(self, transfer: Transfer, options: Options, body: StreamedBody) -> Plan:
+        def break_off(message: str) -> None:
+            self._engine.abort(transfer, HopFailure("upload", message))
+
+        if not body.attach(break_off):
+            raise TransferError("bad_request", "a streamed body can be sent only once")
+        transfer.upload = body
+        return with_streamed_body(self._make_plan(with_defaults(options, _POST)), body)
 
     def _make_plan(self, options: Options) -> Plan:
         engine, options = self._engine, with_defaults(options, self._cookie_default)

@@ -24,7 +24,14 @@ from mhs.engine.feedback import HostFeedback, may_state_a_limit
 from mhs.engine.gate import RouteGate
 from mhs.engine.guard import Guard
 from mhs.engine.internal_requests import InternalRequests
-from mhs.engine.outcomes import end_recording, hop_of, keep_redirects, qualify, result_without_hop
+from mhs.engine.outcomes import (
+    end_recording,
+    hop_of,
+    keep_redirects,
+    qualify,
+    result_without_hop,
+    without_resending,
+)
 from mhs.engine.queue import FairQueue
 from mhs.engine.queue_records import OriginQueue
 from mhs.engine.replay import Replays
@@ -81,7 +88,7 @@ class Engine:
             config.engine,
             unpark=lambda queue: self.queue.unpark(queue),
             on_lookup=self._lookup_begins,
-            on_failure=self._abort,
+            on_failure=self.abort,
         )
         self.queue: FairQueue = FairQueue(
             loop,
@@ -134,7 +141,7 @@ class Engine:
             clock,
             self._driver,
             self._pumps,
-            self._abort,
+            self.abort,
             partial(awaited, fair_queue=self.queue),
         )
         # Told of the end of every transfer, also of one that is cancelled.
@@ -300,6 +307,8 @@ class Engine:
         client.account.add(-1, -transfer.request_bytes)
         if transfer.timer:
             self._watchdog.disarm(transfer)
+        if transfer.upload:
+            transfer.upload.close()
         if client.watched:
             client.watched.pop(transfer, None)
         return True
@@ -328,6 +337,8 @@ class Engine:
         hop = hop_of(transfer)
         for rule in rules:
             verdict = rule.after(hop, reply)
+            if verdict and transfer.upload and transfer.upload.taken:
+                verdict = without_resending(verdict, reply, transfer.upload)
             if isinstance(verdict, Redirect):
                 size = len(reply.head)  # which is kept for the result
                 if size > ORDINARY_HEAD and not transfer.client.account.has_room(size):
@@ -376,7 +387,7 @@ class Engine:
 
     # Other ends of a hop
 
-    def _abort(self, transfer: Transfer, failure: HopFailure) -> None:
+    def abort(self, transfer: Transfer, failure: HopFailure) -> None:
         """End the present hop with a failure, wherever it stands."""
         handle = self.running.get(transfer)
         if handle:

@@ -51,7 +51,8 @@ class HostFeedback:
         lease, route, seconds = queue.lease, queue.route, handle.age()
         stated = self._stated_limit(head) if lease.adapts else None
         trouble = self._refusal(handle, status, stated) if status else _Trouble()
-        if failure and not status and route.answers and route.running > 1:
+        is_clients_fault = handle.sender and handle.sender.is_waiting
+        if failure and not (status or is_clients_fault) and route.answers and route.running > 1:
             is_hasty = failure.name in ("timeout", "stalled") and seconds < _SHORTEST_TIMEOUT
             trouble = _Trouble("" if is_hasty else _FAILURES_OF_OVERLOAD.get(failure.name, ""))
         if not (lease.adapts or (trouble.retry_after and status != _FORBIDDEN)):

@@ -4,11 +4,13 @@ import math
 from time import monotonic
 
 from mhs.engine.curl.handle import Handle
-from mhs.engine.rules.base import Answer, Hop, Reply, Resend
+from mhs.engine.rules.base import Answer, Hop, Reply, Resend, Retry
 from mhs.engine.transfer import Transfer
 from mhs.http import heads
-from mhs.http.hops import HopFailure
+from mhs.http.hops import HopFailure, Redirect
+from mhs.http.streamed_body import StreamedBody
 from mhs.result import Facts, RedirectResponse, Result, memory_of
+from mhs.text import redact
 
 _new_tuple = tuple.__new__  # makes a named tuple in half the time
 
@@ -40,6 +42,21 @@ def end_recording(
         recorder.write(b"".join(handle.chunks))
     transfer.request = recorder.asked
     return recorder.end(reply)
+
+
+def without_resending(
+    verdict: Redirect | Resend | Retry | HopFailure, reply: Reply, body: StreamedBody
+) -> Redirect | Resend | HopFailure | None:
+    """What is left of a rule's verdict, once a part of the request's streamed body has gone out."""
+    if isinstance(verdict, Retry):
+        return None
+    if isinstance(verdict, HopFailure) or verdict.request.body is None:
+        return verdict
+    if isinstance(verdict, Resend):
+        is_unread = reply.failure and reply.failure.resendable
+        return verdict if is_unread and body.can_rewind else None
+    message = f"redirected with status {reply.status}, but a streamed body is sent only once"
+    return HopFailure("upload", f"{message}; send it to {redact(verdict.url)}")
 
 
 def qualify(transfer: Transfer, result: Result, failure: HopFailure | None) -> None:

@@ -1,6 +1,6 @@
 """A request's options merged with the config. No I/O."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from mhs.config import Config, EngineSettings
@@ -12,6 +12,7 @@ from mhs.errors import Cause, TransferError
 from mhs.http.hops import Access, HopRequest, OnTrace
 from mhs.http.proxies import parse_proxy
 from mhs.http.rate_limits import credentials_digest
+from mhs.http.streamed_body import StreamedBody
 from mhs.request import Decode, Options, header_pairs, may_repeat
 
 NO_LIMIT = 1 << 62
@@ -89,6 +90,14 @@ def _access(options: Options, engine: EngineSettings) -> Access | None:
     proxy = parse_proxy(options.proxy) if options.proxy else None
     access = Access(proxy, bool(options.insecure), options.egress == "public")
     return access if any(access) else None
+
+
+def with_streamed_body(plan: Plan, body: StreamedBody) -> Plan:
+    """A plan for one request alone. Raises TransferError."""
+    request = plan.request
+    if request.body is not None or request.method == "HEAD":
+        raise _refused("bad_request", "a streamed body goes with neither HEAD nor another body")
+    return replace(plan, request=request._replace(body=body, repeatable=False))
 
 
 def make_plan(

@@ -9,6 +9,7 @@ from mhs.engine.plan import Plan
 from mhs.engine.queue_records import ClientQueue, OriginQueue
 from mhs.engine.rules.base import Recorder
 from mhs.http.hops import HopRequest
+from mhs.http.streamed_body import StreamedBody
 from mhs.http.urls import Origin
 from mhs.net.loop import Timer
 from mhs.result import Progress, RedirectResponse, Result
@@ -100,6 +101,7 @@ class Transfer:
         "tag",
         "target",
         "timer",
+        "upload",
         "url",
     )
 
@@ -124,6 +126,7 @@ class Transfer:
         self.tag = tag
         self.sink = sink
         self.holds_body = sink is None  # then the engine makes a sink of its own, when needed
+        self.upload: StreamedBody | None = None
         self.paused = False
         self.submitted = self.queued_at = monotonic()
         self.started = 0.0

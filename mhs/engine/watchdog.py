@@ -158,6 +158,8 @@ class Watchdog:
             return last
         pump, stages, size = self._pumps.of.get(handle), handle.stages(), handle.bytes_moved()
         held_up = handle.paused or (pump and (pump.decoding or pump.received_all))
+        if sender := handle.sender:  # waiting for the client's own data is no stall
+            held_up, stages = held_up or sender.is_waiting, stages + sender.waits
         moved = size - last.size
         enough = moved > 0 and moved >= _min_rate(handle) * transfer.plan.stall_timeout
         return _Movement(stages, size, age) if held_up or enough or stages != last.stages else last

@@ -8,6 +8,7 @@ from mhs.cookies import CookieJar, Place, cookies_in
 from mhs.errors import Cause, TransferError
 from mhs.http import urls
 from mhs.http.proxies import Proxy
+from mhs.http.streamed_body import StreamedBody
 from mhs.http.urls import Credentials, Origin
 
 _LOWER_CASE_ESCAPE = re.compile(r"[^?]*%(?:[a-f][0-9a-fA-F]|[0-9A-F][a-f])").match
@@ -64,7 +65,7 @@ class HopRequest(NamedTuple):
 
     method: str = "GET"
     headers: tuple[tuple[str, str], ...] = ()
-    body: bytes | None = None
+    body: bytes | StreamedBody | None = None
     auth: Credentials | None = None
     jar: CookieJar | None = None  # the session's, or else one for this chain of redirects
     bandwidth: int = 0

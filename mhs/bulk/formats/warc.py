@@ -5,7 +5,13 @@ import time
 from typing import IO, Any, NamedTuple
 
 from mhs.bulk.formats.base import FetchedPage, Format
-from mhs.bulk.formats.warc_messages import hop_requests, public_request, request_head, response_head
+from mhs.bulk.formats.warc_messages import (
+    held_body,
+    hop_requests,
+    public_request,
+    request_head,
+    response_head,
+)
 from mhs.bulk.model import Settings, hop_request
 from mhs.bulk.processors.base import Extracts
 from mhs.bulk.storage.folder import FolderStorage
@@ -103,7 +109,7 @@ class WarcFormat(Format):
 
     def _pair(self, request: HopRequest, response: _Response, date: str) -> list[Any]:
         """A request's record and its response's. Replay tells a POST from a GET by the first."""
-        url, body = response.url, request.body or b""
+        url, body = response.url, held_body(request)
         asked = self._create(
             url,
             "request",

@@ -5,6 +5,7 @@ setopt. A handle that could carry something over to another client (cookies, a p
 state) is closed instead. What arrives is collected by its base class, in receiver.py.
 """
 
+from contextlib import suppress
 from socket import SocketType
 from typing import Any
 
@@ -15,6 +16,7 @@ from mhs.engine.curl import codes
 from mhs.engine.curl.opener import SHORT_OF_DESCRIPTORS
 from mhs.engine.curl.options import READ_SIZE, apply_request, apply_route, header_collector
 from mhs.engine.curl.receiver import MOST_HEADER_LINES, HopReceiver
+from mhs.engine.curl.sender import BodySender
 from mhs.engine.curl.shared import SharedCurlState
 from mhs.engine.curl.tracer import Tracer
 from mhs.engine.routes import Route
@@ -23,6 +25,7 @@ from mhs.engine.transfer import Transfer
 from mhs.errors import Cause
 from mhs.http import heads
 from mhs.http.hops import HopFailure, HopRequest, cookie_header, place_of
+from mhs.http.streamed_body import StreamedBody
 
 # No failure that a user sees: libcurl's entry for the host was taken out just as the hop began.
 ADDRESSES_LOST = HopFailure("dns", "libcurl has lost the host's addresses")
@@ -50,6 +53,7 @@ class Handle(HopReceiver):
         "_tracer",
         "connects",
         "reusable",
+        "sender",
     )
 
     def __init__(self, shared: SharedCurlState, route: Route) -> None:
@@ -58,6 +62,7 @@ class Handle(HopReceiver):
         self._ordinary_head = min(shared.max_header, 2 * MOST_HEADER_LINES)
         self._connect_timeout = shared.connect_timeout
         self.reusable = True
+        self.sender: BodySender | None = None  # if the request body is streamed
         self._sent = False  # the server may have acted on a request that can't be repeated
         self._asked_for_certificate = False  # only known when a hop is sent again
         self._tracer: Tracer | None = None
@@ -111,13 +116,16 @@ class Handle(HopReceiver):
         if request == previous:
             return
         curl, route = self.curl, self.route
-        bulky = len(request.body or b"") > _LARGEST_POOLED_BODY
+        bulky = isinstance(request.body, bytes) and len(request.body) > _LARGEST_POOLED_BODY
         marked = request.auth or request.jar or request.verbatim_url or request.resends
         if request.jar:  # the handle isn't used again
             self._ordinary_head = 0
             self._cookies = cookie_header(self.transfer.target, route.origin, request)
         self.reusable = request.repeatable and not (marked or bulky or request.access)
         apply_request(curl, self.transfer.target, request, route)
+        if isinstance(request.body, StreamedBody):
+            self.sender = BodySender(curl, request.body, self._send_on, lambda: not self._sent)
+            self._used_hard = True
         write = self._write_paced if request.bandwidth else self._write
         # For HEAD with FTP, libcurl makes up headers and writes them as the body.
         curl.setopt(pycurl.WRITEFUNCTION, len if request.method == "HEAD" else write)
@@ -185,6 +193,9 @@ class Handle(HopReceiver):
         self.lines.clear()
         self.size = 0
         if self._used_hard or self.failure:
+            if self.sender:
+                self.sender.end()
+                self.sender = None
             if self._tracer:
                 self._tracer.flush()
                 self._tracer = None
@@ -206,7 +217,11 @@ class Handle(HopReceiver):
 
     def note_error(self, code: int, message: str) -> None:
         """libcurl has ended the hop with this error."""
-        self.failure = self.failure or self._cause(code, message)
+        if self.sender and code == pycurl.E_SEND_FAIL_REWIND and not self.failure:
+            # It has tried to send the body again. If a challenge made it, that is the response.
+            self.failure = None if self._was_challenged() else _UNANSWERED
+        else:
+            self.failure = self.failure or self._cause(code, message)
 
     def _cause(self, code: int, message: str) -> HopFailure:
         if self._obstacle and code == pycurl.E_COULDNT_CONNECT:
@@ -234,6 +249,8 @@ class Handle(HopReceiver):
 
     @property
     def may_repeat(self) -> bool:
+        if self.sender and not self.sender.body.can_rewind:
+            return False
         return self.request.repeatable or not self._sent
 
     @property
@@ -249,6 +266,12 @@ class Handle(HopReceiver):
             raise (self.failure or self._cause(*error.args)).as_error() from None
         # Now, or all the hops that were resumed would be served in one call, however long it took.
         self._shared.multi.do_what_is_due()
+
+    def _send_on(self) -> None:
+        # If this fails, libcurl ends the hop with the error.
+        with suppress(pycurl.error):
+            self.curl.pause(pycurl.PAUSE_RECV if self.paused else pycurl.PAUSE_CONT)
+        self._shared.multi.touch()
 
     # libcurl's other callbacks
 
@@ -285,12 +308,15 @@ class Handle(HopReceiver):
             return pycurl.PREREQFUNC_OK
         # When a kept-alive connection dies without an answer, libcurl sends the request again,
         # although the server may have acted on it.
-        if self._sent and not any(heads.status(line) in (401, 407) for line in self.lines):
+        if self._sent and not self._was_challenged():
             self.failure = _UNANSWERED
             return pycurl.PREREQFUNC_ABORT
         self._sent = True
         self.lines.clear()
         return pycurl.PREREQFUNC_OK
+
+    def _was_challenged(self) -> bool:
+        return any(heads.status(line) in (401, 407) for line in self.lines)
 
     def _overhear(self, kind: int, text: bytes) -> None:
         if kind == pycurl.INFOTYPE_TEXT and b"Request CERT" in text:

@@ -13,6 +13,7 @@ from mhs.engine.routes import Route
 from mhs.errors import ConfigError
 from mhs.http.heads import ACCEPTED_ENCODINGS, add_unfolded
 from mhs.http.hops import HopRequest, cookie_header, header_bytes
+from mhs.http.streamed_body import StreamedBody
 
 LONGEST_IDLE = 30  # seconds for which a connection is kept for another request
 
@@ -86,12 +87,13 @@ def apply_request(curl: pycurl.Curl, url: str, request: HopRequest, route: Route
     method, body = request.method, request.body
     if body is None and method in ("POST", "PUT", "PATCH"):
         body = b""
-    curl.setopt(pycurl.POSTFIELDS, body or b"")
+    is_streamed = isinstance(body, StreamedBody)  # then a BodySender sets the rest
+    curl.setopt(pycurl.POSTFIELDS, b"" if is_streamed else body or b"")
     curl.setopt(pycurl.NOBODY, 0)
     if body is None:
         curl.setopt(pycurl.NOBODY if method == "HEAD" else pycurl.HTTPGET, 1)
     implied = ("GET", "HEAD") if body is None else ("POST",)
-    curl.setopt(pycurl.CUSTOMREQUEST, None if method in implied else method)
+    curl.setopt(pycurl.CUSTOMREQUEST, None if method in implied and not is_streamed else method)
     lines = [_header_line(*pair) for pair in request.headers if pair[0].lower() != "cookie"]
     cookies = cookie_header(url, route.origin, request)
     if request.jar and request.auth:
@@ -100,7 +102,12 @@ def apply_request(curl: pycurl.Curl, url: str, request: HopRequest, route: Route
         curl.setopt(pycurl.COOKIE, header_bytes("Cookie", cookies) or None)
     elif cookies:
         lines.append(_header_line("Cookie", cookies))
-    if body is not None:
+    # A streamed body can't be sent again after a challenge. So the password goes at once where TLS
+    # hides it. Elsewhere the server is asked to challenge before the body begins.
+    logs_in_at_once = is_streamed and route.origin.scheme == "https"
+    if is_streamed and request.auth and not logs_in_at_once:
+        lines.append(b"Expect: 100-continue")
+    elif body is not None:
         lines.append(b"Expect:")  # many servers never answer it, which costs a second
     if request.exact_headers:
         given = {name.lower() for name, _ in request.headers}
@@ -110,7 +117,8 @@ def apply_request(curl: pycurl.Curl, url: str, request: HopRequest, route: Route
     else:
         curl.unsetopt(pycurl.HTTPHEADER)
     if request.auth:
-        curl.setopt(pycurl.HTTPAUTH, pycurl.HTTPAUTH_BASIC | pycurl.HTTPAUTH_DIGEST)
+        digest = 0 if logs_in_at_once else pycurl.HTTPAUTH_DIGEST
+        curl.setopt(pycurl.HTTPAUTH, pycurl.HTTPAUTH_BASIC | digest)
         curl.setopt(pycurl.USERNAME, request.auth[0])
         curl.setopt(pycurl.PASSWORD, request.auth[1])
     if request.verbatim_url:
