@@ -58,6 +58,7 @@ setup(
         "protego>=0.4",
         "publicsuffixlist>=1.0",
         "rich>=13",
+        "snowballstemmer>=2.2",
         "turbohtml>=1.14",
         "zlib-ng>=0.5",
     ],

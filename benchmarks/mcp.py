@@ -1,6 +1,7 @@
 """An agent wants 20 slow pages. And how much of Python's manual is left in its Markdown?"""
 
 import asyncio
+import mimetypes
 import statistics
 import sys
 import threading
@@ -13,6 +14,7 @@ from urllib.parse import urljoin
 from benchmarks import tools
 from benchmarks.checkout import THIS
 from benchmarks.processes import worker
+from benchmarks.questions import answer_questions
 from benchmarks.report import BenchmarkError, Table, note
 from benchmarks.survival import KINDS, count_survivors
 
@@ -35,6 +37,7 @@ def run(args, work):
     if not sites:
         raise BenchmarkError("Python's manual is not installed; on Debian: apt install python3-doc")
     yield _speed(sites[-1].parent, args.rounds or ROUNDS, work)
+    yield answer_questions(sites[-1].parent, work)
     yield _survival(sites[-1].parent, args.scale)
 
 
@@ -118,17 +121,17 @@ def _check(way, pages, answers):
             raise BenchmarkError(f"{way}: a wrong answer for {page.name}: {answer[:300]!r}")
 
 
-def serve(root):
+def serve(root, delay=DELAY):
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
 
         def do_GET(self):
-            time.sleep(DELAY)
+            time.sleep(delay)
             is_page = self.path != "/robots.txt"
             body = Path(root + self.path).read_bytes() if is_page else _ROBOTS_TXT
             self.send_response(200)
-            self.send_header("Content-Type", "text/html" if is_page else "text/plain")
+            self.send_header("Content-Type", mimetypes.guess_type(self.path)[0])
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)

@@ -7,14 +7,15 @@ from mhs.cli.startup import exit_on_interrupt
 
 # Each is a module of this package, with `add_arguments(parser)` and `run(args)`.
 COMMANDS = {
+    "get": "Print one page, as it is or as Markdown. Several URLs are raced as its mirrors.",
     "fetch": "Fetch a list of URLs into files.",
     "crawl": "Follow a site's links, and store its pages.",
     "check": "Find a site's dead links.",
-    "first": "Print one page, from the first of its mirrors to answer.",
     "mcp": "Give an agent tools to fetch pages, over the Model Context Protocol.",
     "cache": "Show the cache's size, or clear it.",
     "status": "Print a running server's admin report.",
 }
+_OTHER_NAMES = {"first": "get"}
 
 
 @exit_on_interrupt()
@@ -30,9 +31,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"mhs {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
-        commands.add_parser(name, help=summary, description=summary)
+        aliases = [alias for alias, command in _OTHER_NAMES.items() if command == name]
+        commands.add_parser(name, aliases=aliases, help=summary, description=summary)
     words = keep_urls_apart(list(sys.argv[1:] if argv is None else argv))
-    chosen = next((word for word in words if not word.startswith("-")), None)
+    chosen = next((word for word in words if not word.startswith("-")), "")
+    chosen = _OTHER_NAMES.get(chosen, chosen)
     if chosen in COMMANDS:  # the others' modules are never loaded
         module = import_module(f"mhs.cli.{chosen}")
         module.add_arguments(commands.choices[chosen])

@@ -5,6 +5,7 @@ import sys
 
 from mhs import settings
 from mhs.cli.common import typed
+from mhs.cli.markdown_flags import add_markdown_flags, markdown_options_from
 from mhs.cli.transfer_flags import (
     TransferDefaults,
     add_transfer_flags,
@@ -28,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="serve Streamable HTTP at http://127.0.0.1:PORT/mcp, in place of stdio",
     )
     add("--allow-private", action="store_true", help="also fetch from addresses that aren't public")
+    add_markdown_flags(parser)
     defaults = TransferDefaults(timeout=30, max_size=20 << 20, robots=True)
     add_transfer_flags(parser, defaults, has_session=False)
 
@@ -44,7 +46,8 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError("--config is not allowed with --server, which has a config of its own")
     config = engine_config_from(args)
     defaults = Options(user_agent=_configured_user_agent(args.config) or _USER_AGENT)
-    policy = Policy(with_defaults(awaited_options_from(args), defaults), args.allow_private)
+    options = with_defaults(awaited_options_from(args), defaults)
+    policy = Policy(options, args.allow_private, markdown_options_from(args))
     if args.server:
         client = aio.connect(*args.server, name="mhs mcp")
     else:

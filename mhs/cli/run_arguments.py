@@ -90,7 +90,7 @@ def settings_from(
     from mhs.bulk.model import Settings
 
     if folder in ("", "-"):
-        raise ConfigError("-o needs a folder; `mhs first URL` writes a page to standard output")
+        raise ConfigError("-o needs a folder; `mhs get URL` writes a page to standard output")
     if scheme := _SCHEME.match(folder):
         raise ConfigError(
             f"-o needs a folder, and mhs can't write to {scheme[1]}://;"

@@ -6,9 +6,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 
+from mhs.content.markdown import MarkdownOptions, PageText
+from mhs.content.reading import FetchedPage, Reading, Wanted, read_part
 from mhs.content.workers import WorkBounds, WorkerPool
 from mhs.errors import TransferError
-from mhs.mcp.worker import Converted, convert
 
 _WORKERS = 8
 _WORKERS_FOR_A_CALL = 2  # so one bad page delays no other, and one bad batch no other call
@@ -35,16 +36,24 @@ class Converter:
 
     async def warm_up(self) -> None:
         """Start a worker, so that the first call needn't wait for one."""
-        await self.convert(b"<p>", "text/html", "http://localhost/", False, self.new_share())
+        page = FetchedPage(b"<p>", "text/html", "http://localhost/")
+        await self.read(page, Wanted(), {}, self.new_share())
 
-    async def convert(
-        self, body: bytes, content_type: str, url: str, raw: bool, share: anyio.Semaphore
-    ) -> Converted:
-        """Raises TransferError."""
+    async def read(
+        self,
+        fetched: FetchedPage,
+        wanted: Wanted,
+        known: dict[MarkdownOptions, PageText],
+        share: anyio.Semaphore,
+    ) -> Reading:
+        """As `read_part` does. Raises TransferError."""
+        arguments = fetched, wanted, dict(known), self._characters
+        if wanted.options in known and not wanted.needs_layout:
+            return read_part(*arguments)  # there is nothing to parse
         with anyio.move_on_after(_LONGEST_WAIT) as wait:
             async with share, self._worker():
                 wait.deadline = float("inf")  # the worker has a bound of its own
-                work = self._pool.submit(convert, body, content_type, url, raw, self._characters)
+                work = self._pool.submit(read_part, *arguments)
                 return await asyncio.wrap_future(work)
         raise TransferError("busy", "other pages kept all converters busy")
 

@@ -1,22 +1,24 @@
 """From URLs to pages of text, under the policy that the user chose and the model can't change."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import anyio
 
 from mhs.client.aio import Client
+from mhs.client.refresh import Refreshes
+from mhs.content.markdown import MarkdownOptions
+from mhs.content.reading import FetchedPage, Wanted, accept_header, fragment_of
 from mhs.errors import ServerError, TransferError
 from mhs.mcp.converter import Converter
-from mhs.mcp.pages import ConvertedPage, PageStore, ReadFailure
-from mhs.mcp.worker import Converted
+from mhs.mcp.pages import KeptPage, PageStore, ReadFailure, ReadPage
 from mhs.request import Options, with_defaults
 from mhs.result import Result, failed
 
-_ACCEPT = "text/markdown, text/html;q=0.9, text/plain;q=0.8, */*;q=0.5"
-_ACCEPT_RAW = "text/html, */*;q=0.8"
 _PAGES_AT_ONCE = 200  # over all calls; each may hold a whole body
+_REUSED_FOR = 15 * 60  # seconds, for a call that has no start_index
 
 Report = Callable[[float, float, str], Awaitable[None]]  # the progress, its total, and a message
 
@@ -25,40 +27,45 @@ Report = Callable[[float, float, str], Awaitable[None]]  # the progress, its tot
 class Policy:
     chosen: Options  # by the command's flags
     allow_private: bool
+    markdown: MarkdownOptions = field(default_factory=MarkdownOptions)
 
-    def options(self, raw: bool) -> dict[str, Any]:
+    def options(self, wanted: Wanted) -> Options:
         """They go with each request, so they hold whatever a shared server's config says."""
         fixed = Options(
             method="GET",
-            headers={"Accept": _ACCEPT_RAW if raw else _ACCEPT},
+            headers={"Accept": accept_header(wanted)},
             cookies=False,
             egress=None if self.allow_private else "public",
         )
-        return with_defaults(self.chosen, fixed).given
+        return with_defaults(self.chosen, fixed)
 
 
 class Reader:
     def __init__(self, client: Client, policy: Policy, converter: Converter) -> None:
-        self.store = PageStore()
+        self.policy = policy
+        self._store = PageStore()
         self._client = client
-        self._policy = policy
         self._converter = converter
         self._room = anyio.Semaphore(_PAGES_AT_ONCE)
 
-    async def read(self, url: str, raw: bool) -> ConvertedPage | ReadFailure:
-        return await self._read(url, raw, self._converter.new_share(), with_error_page=True)
+    async def read(self, url: str, wanted: Wanted) -> ReadPage | ReadFailure:
+        share = self._converter.new_share()
+        return await self._read(url, wanted, share, with_error_page=True)
 
     async def read_many(
-        self, urls: Sequence[str], raw: bool, report: Report
-    ) -> list[ConvertedPage | ReadFailure]:
+        self, urls: Sequence[str], wanted: Wanted, report: Report
+    ) -> list[ReadPage | ReadFailure]:
         """In the order of `urls`, each once."""
         urls = list(dict.fromkeys(urls))
-        outcomes: dict[str, ConvertedPage | ReadFailure] = {}
+        outcomes: dict[str, ReadPage | ReadFailure] = {}
         share = self._converter.new_share()
         in_order = anyio.Lock()  # progress must rise
+        # The sections of one page take turns, so that the first one fetches it for all.
+        turns: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
         async def read_one(url: str) -> None:
-            outcome = await self._read(url, raw, share, with_error_page=False)
+            async with turns[url.partition("#")[0]]:
+                outcome = await self._read(url, wanted, share, with_error_page=False)
             async with in_order:
                 outcomes[url] = outcome
                 await report(len(outcomes), len(urls), f"{len(outcomes)} of {len(urls)} pages")
@@ -69,47 +76,88 @@ class Reader:
         return [outcomes[url] for url in urls]
 
     async def read_first(
-        self, urls: Sequence[str], hedge: float | None, raw: bool, report: Report
-    ) -> ConvertedPage | ReadFailure:
+        self, urls: Sequence[str], hedge: float | None, wanted: Wanted, report: Report
+    ) -> ReadPage | ReadFailure:
         await report(0, 2, f"Racing {len(urls)} mirrors")
         async with self._room:
-            race = self._client.first(urls, hedge, **self._policy.options(raw))
+            race = self._client.first(urls, hedge, **self.policy.options(wanted).given)
             result = await _result_of(race, urls[0])
             await report(1, 2, "A mirror has answered" if result.ok else "Every mirror failed")
-            share = self._converter.new_share()
-            outcome = await self._outcome(result, raw, share, with_error_page=False)
+            wanted, share = _with_fragment(wanted, result.url), self._converter.new_share()
+            outcome = await self._read_result(result, wanted, share, with_error_page=False)
         await report(2, 2, "Done")
         return outcome
 
     async def _read(
-        self, url: str, raw: bool, share: anyio.Semaphore, with_error_page: bool
-    ) -> ConvertedPage | ReadFailure:
+        self, url: str, wanted: Wanted, share: anyio.Semaphore, with_error_page: bool
+    ) -> ReadPage | ReadFailure:
+        wanted = _with_fragment(wanted, url)
         async with self._room:
-            result = await _result_of(self._client.fetch(url, **self._policy.options(raw)), url)
-            return await self._outcome(result, raw, share, with_error_page)
+            kept = self._store.get(url, wanted.raw)
+            if kept and self._may_reuse(kept, wanted):
+                return await self._read_kept(url, kept, wanted, share)
+            result = await self._fetch(url, self.policy.options(wanted))
+            return await self._read_result(result, wanted, share, with_error_page)
 
-    async def _outcome(
-        self, result: Result, raw: bool, share: anyio.Semaphore, with_error_page: bool
-    ) -> ConvertedPage | ReadFailure:
-        error, message = result.error, result.message
-        content: Converted | None = None
-        if result.ok or (with_error_page and result.body):
-            content_type = result.headers.get("content-type", "")
+    def _may_reuse(self, kept: KeptPage, wanted: Wanted) -> bool:
+        """A call that asks for no particular part or form wants the page as it is now."""
+        is_particular = wanted.needs_layout or wanted.options != self.policy.markdown
+        return wanted.start > 0 or (is_particular and kept.age < _REUSED_FOR)
+
+    async def _fetch(self, url: str, options: Options) -> Result:
+        return await _result_of(self._client.fetch(url, **options.given), url)
+
+    async def _read_kept(
+        self, url: str, kept: KeptPage, wanted: Wanted, share: anyio.Semaphore
+    ) -> ReadPage | ReadFailure:
+        try:
+            reading = await self._converter.read(kept.fetched, wanted, kept.texts, share)
+        except TransferError as error:
+            return ReadFailure(url, error.name, str(error), kept.fetched.url, kept.status)
+        self._store.add_text(url, kept, reading)
+        return ReadPage(url, kept.fetched.url, kept.status, wanted, reading, kept.age)
+
+    async def _read_result(
+        self, result: Result, wanted: Wanted, share: anyio.Semaphore, with_error_page: bool
+    ) -> ReadPage | ReadFailure:
+        url, refreshes = result.url, Refreshes(self.policy.options(wanted))
+        while result.ok:
+            fetched = _fetched(result)
             try:
-                content = await self._converter.convert(
-                    result.body, content_type, result.final_url, raw, share
-                )
-            except TransferError as trouble:
-                error, message = error or trouble.name, message or str(trouble)
-        if error:
-            retry_after = result.headers.get("retry-after", "")
-            return ReadFailure(
-                result.url, error, message, result.final_url, result.status, retry_after, content
-            )
-        assert content
-        page = ConvertedPage(result.url, result.final_url, result.status, raw, content)
-        self.store.add(page)
-        return page
+                reading = await self._converter.read(fetched, wanted, {}, share)
+                if target := reading.page.refresh_url:
+                    refreshes.follow(result, target)
+                    result = await self._fetch(target, refreshes.options)
+                    continue
+            except TransferError as error:
+                return ReadFailure(url, error.name, str(error), result.final_url, result.status)
+            texts = {reading.options: reading.page}
+            self._store.add(url, KeptPage(fetched, result.status, wanted.raw, texts))
+            return ReadPage(url, result.final_url, result.status, wanted, reading)
+        assert result.error
+        retry_after, error_page = result.headers.get("retry-after", ""), ""
+        if with_error_page and result.body:
+            with suppress(TransferError):  # the status matters more
+                plain = Wanted(raw=wanted.raw)
+                reading = await self._converter.read(_fetched(result), plain, {}, share)
+                error_page = reading.page.markdown
+        return ReadFailure(
+            url,
+            result.error,
+            result.message,
+            result.final_url,
+            result.status,
+            retry_after,
+            error_page,
+        )
+
+
+def _with_fragment(wanted: Wanted, url: str) -> Wanted:
+    return wanted if wanted.raw else wanted._replace(fragment=fragment_of(url))
+
+
+def _fetched(result: Result) -> FetchedPage:
+    return FetchedPage(result.body, result.headers.get("content-type", ""), result.final_url)
 
 
 async def _result_of(transfer: Awaitable[Result], url: str) -> Result:

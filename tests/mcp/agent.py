@@ -8,6 +8,12 @@ from functools import partial
 
 from mcp import Client, StdioServerParameters
 
+from mhs import aio
+from mhs.content.markdown import MarkdownOptions
+from mhs.mcp.converter import Converter
+from mhs.mcp.reader import Policy, Reader
+from mhs.mcp.tools import make_server
+from mhs.request import Options
 from tests.support.helpers import PATIENCE
 
 COMMAND = [sys.executable, "-m", "mhs.cli.main", "mcp"]
@@ -51,3 +57,16 @@ class Agent:
 def connected(portal, server, mode="auto"):
     with portal.wrap_async_context_manager(Client(server, mode=mode)) as client:
         yield Agent(portal, client)
+
+
+@contextlib.contextmanager
+def agent_with(portal, deadline=30, markdown=None, robots=None, **bounds):
+    options = Options(deadline=deadline, max_body=8 << 20, user_agent="test", robots=robots)
+    policy = Policy(options, True, markdown or MarkdownOptions())
+    with (
+        portal.wrap_async_context_manager(aio.embedded()) as client,
+        contextlib.closing(portal.call(lambda: Converter(**bounds))) as converter,
+    ):
+        server = portal.call(lambda: make_server(Reader(client, policy, converter)))
+        with connected(portal, server) as agent:
+            yield agent

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 if sys.version_info < (3, 11):  # the SDK needs it
-    collect_ignore = ["test_safety.py", "test_tools.py", "test_transports.py"]
+    collect_ignore = ["test_parts.py", "test_safety.py", "test_tools.py", "test_transports.py"]
 
 
 @pytest.fixture(scope="module")

@@ -1,38 +1,20 @@
 """What the tools answer. The server runs in this process."""
 
-import contextlib
 import json
 import re
 
 import psutil
 import pytest
 
-from mhs import aio
+from mhs.content.reading import FetchedPage
 from mhs.content.workers import WorkBounds
 from mhs.mcp.answers import fair_shares
-from mhs.mcp.converter import Converter
-from mhs.mcp.pages import ConvertedPage, PageStore
-from mhs.mcp.reader import Policy, Reader
-from mhs.mcp.tools import make_server
-from mhs.mcp.worker import Converted
-from mhs.request import Options
+from mhs.mcp.pages import KeptPage, PageStore
 from tests.content.documents import make_pdf
-from tests.mcp.agent import HTML, Answer, connected
+from tests.mcp.agent import HTML, Answer, agent_with
 from tests.support import free_port, wait_for
 
 SLOW_TO_CONVERT = "<table><td>" * 200_000
-
-
-@contextlib.contextmanager
-def agent_with(portal, deadline=30, **bounds):
-    policy = Policy(Options(deadline=deadline, max_body=8 << 20, user_agent="test"), True)
-    with (
-        portal.wrap_async_context_manager(aio.embedded()) as client,
-        contextlib.closing(portal.call(lambda: Converter(**bounds))) as converter,
-    ):
-        server = portal.call(lambda: make_server(Reader(client, policy, converter)))
-        with connected(portal, server) as agent:
-            yield agent
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +28,9 @@ def test_fetch_takes_the_reference_servers_arguments(agent):
     assert list(tools) == ["fetch", "fetch_many", "fetch_first"]
     properties = tools["fetch"].input_schema["properties"]
     defaults = {name: schema.get("default") for name, schema in properties.items()}
-    assert defaults == {"url": None, "max_length": 5000, "start_index": 0, "raw": False}
+    reference = {"url": None, "max_length": 5000, "start_index": 0, "raw": False}
+    ours = {"find": "", "outline": False, "whole_page": False, "links": True}
+    assert defaults == reference | ours
     assert all(tool.annotations.read_only_hint for tool in tools.values())
 
 
@@ -102,7 +86,7 @@ def test_a_password_is_not_shown_and_its_page_is_not_shared(agent, origin):
 def test_the_store_is_bounded_and_drops_what_was_used_longest_ago():
     store = PageStore(capacity=40_000)
     for url in "abcd":
-        store.add(ConvertedPage(url, url, 200, False, Converted("", "x" * 10_000, True)))
+        store.add(url, KeptPage(FetchedPage(b"x" * 10_000, "", url), 200, False))
         store.get("a", False)
     assert [url for url in "abcd" if store.get(url, False)] == ["a", "c", "d"]
 
@@ -125,7 +109,7 @@ def test_other_content(agent, origin):
     answer = agent.call("fetch_many", urls=[pdf, image, empty])
     assert answer.pages == ["[Page 1]\n\nResults", "[image/png, 70 bytes]"]
     assert 'Title: "A paper"' in answer.parts[0]
-    assert "JavaScript" in answer.parts[2]
+    assert "Error: needs_javascript" in answer.parts[2]
 
 
 def test_a_failure_says_what_to_do(agent, origin):
@@ -146,6 +130,9 @@ def test_bad_arguments_are_named(agent, origin):
     for tool, arguments, name in [
         ("fetch", {"url": origin.url(), "start_index": -1}, "start_index"),
         ("fetch", {"url": origin.url(), "max_length": 0}, "max_length"),
+        ("fetch", {"url": origin.url(), "maxlength": 9}, "did you mean 'max_length'"),
+        ("fetch", {"url": origin.url(), "find": "a", "outline": True}, "outline or find"),
+        ("fetch_many", {"urls": [origin.url()], "find": "a"}, "Unknown argument 'find'"),
         ("fetch_many", {"urls": []}, "urls"),
         ("fetch_first", {"urls": [origin.url()] * 51}, "urls"),
     ]:

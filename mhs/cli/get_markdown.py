@@ -1,0 +1,71 @@
+"""mhs get --format markdown."""
+
+import argparse
+import sys
+from contextlib import closing
+
+from mhs.cli.common import writing_to_stdout
+from mhs.cli.markdown_flags import markdown_options_from
+from mhs.cli.terminal import write_harmlessly
+from mhs.client.blocking_calls import BlockingCalls
+from mhs.client.refresh import Refreshes
+from mhs.content.media import is_cheap_to_parse
+from mhs.content.reading import FetchedPage, Reading, Wanted, accept_header, fragment_of, read_part
+from mhs.content.workers import WorkBounds, WorkerPool
+from mhs.errors import Error, TransferError
+from mhs.files import write_all
+from mhs.request import Options, with_defaults
+from mhs.result import Result
+from mhs.text import one_line, redact
+
+
+def write_markdown(args: argparse.Namespace, calls: BlockingCalls, options: Options) -> None:
+    wanted = Wanted(markdown_options_from(args), find=args.find or "")
+    refreshes = Refreshes(
+        with_defaults(options, Options(headers={"Accept": accept_header(wanted)}))
+    )
+    calls.add_race(args.urls, args.hedge, refreshes.options)
+    result = calls.wait()[0].result
+    if not result.ok:
+        raise Error(result.message)
+    wanted = wanted._replace(fragment=fragment_of(args.urls[result.mirror]))
+    try:
+        with closing(WorkerPool(1, WorkBounds())) as workers:
+            while target := (reading := _read(result, wanted, workers)).page.refresh_url:
+                refreshes.follow(result, target)
+                calls.add(target, refreshes.options)
+                result = calls.wait()[0].result
+                if not result.ok:
+                    raise Error(f"the page refreshes to {redact(target)}: {result.message}")
+    except TransferError as error:
+        raise Error(f"{error.name}: {error}") from None
+    text = _text_of(reading)
+    if reading.findings and reading.findings.absent:
+        absent = ", ".join(reading.findings.absent)
+        print(f"mhs {args.command}: not found: {one_line(absent)}", file=sys.stderr)
+    _write(text if text.endswith("\n") or not text else text + "\n")
+
+
+def _read(result: Result, wanted: Wanted, workers: WorkerPool) -> Reading:
+    fetched = FetchedPage(result.body, result.headers.get("content-type", ""), result.final_url)
+    if is_cheap_to_parse(result.body):
+        return read_part(fetched, wanted)
+    return workers.submit(read_part, fetched, wanted).result()
+
+
+def _text_of(reading: Reading) -> str:
+    if reading.no_section:
+        raise Error(reading.no_section)
+    if reading.findings is None:
+        return reading.page.markdown[reading.span.start : reading.span.end]
+    if not reading.findings.passages:
+        raise Error(f"nothing in the {'section' if reading.section else 'page'} matches --find")
+    return reading.findings.shown(reading.page.markdown)
+
+
+def _write(text: str) -> None:
+    with writing_to_stdout():
+        if sys.stdout.isatty():
+            write_harmlessly(sys.stdout, text.replace("\r\n", "\n"))
+        else:
+            write_all(sys.stdout.buffer.write, text.encode(errors="replace"))
