@@ -195,9 +195,7 @@ def _add(total: defaultdict[int, float], counts: Counts, factor: float) -> None:
         total[term] += count * factor
 
 
-def _score(
-    counts: Counts, phrases: Phrases, weights: dict[int, float]
-) -> float:
+def _score(counts: Counts, phrases: Phrases, weights: dict[int, float]) -> float:
     score = covered = 0.0
     for term, weight in weights.items():
         count = counts.get(term, 0)
