@@ -16,6 +16,7 @@ from mhs.cli.transfer_flags import (
     engine_from,
 )
 from mhs.client.blocking_calls import BlockingCalls
+from mhs.download import fail_unless_page
 from mhs.download.sink import OpenFile
 from mhs.errors import ConfigError, Error
 from mhs.request import Options
@@ -72,11 +73,13 @@ def _wants_markdown(args: argparse.Namespace) -> bool:
 
 
 def _write_body(args: argparse.Namespace, calls: BlockingCalls, options: Options) -> None:
-    sink = Terminal(sys.stdout) if sys.stdout.isatty() else OpenFile(sys.stdout.buffer)
+    stdout = sys.stdout
+    sink = Terminal(stdout, options) if stdout.isatty() else OpenFile(stdout.buffer, options)
     calls.add_race(args.urls, args.hedge, options, sink)
     page = calls.wait()[0].result
     if isinstance(sink.error, BrokenPipeError):
         raise sink.error
+    fail_unless_page(page, options)
     if not page.ok:
         raise Error(page.message)
     sink.end(page)

@@ -12,6 +12,7 @@ from mhs.client.refresh import Refreshes
 from mhs.content.media import is_cheap_to_parse
 from mhs.content.reading import FetchedPage, Reading, Wanted, accept_header, fragment_of, read_part
 from mhs.content.workers import WorkBounds, WorkerPool
+from mhs.download import fail_unless_page
 from mhs.errors import Error, TransferError
 from mhs.files import write_all
 from mhs.request import Options, with_defaults
@@ -25,18 +26,14 @@ def write_markdown(args: argparse.Namespace, calls: BlockingCalls, options: Opti
         with_defaults(options, Options(headers={"Accept": accept_header(wanted)}))
     )
     calls.add_race(args.urls, args.hedge, refreshes.options)
-    result = calls.wait()[0].result
-    if not result.ok:
-        raise Error(result.message)
+    result = _awaited_page(calls, options)
     wanted = wanted._replace(fragment=fragment_of(args.urls[result.mirror]))
     try:
         with closing(WorkerPool(1, WorkBounds())) as workers:
             while target := (reading := _read(result, wanted, workers)).page.refresh_url:
                 refreshes.follow(result, target)
                 calls.add(target, refreshes.options)
-                result = calls.wait()[0].result
-                if not result.ok:
-                    raise Error(f"the page refreshes to {redact(target)}: {result.message}")
+                result = _awaited_page(calls, options, f"the page refreshes to {redact(target)}: ")
     except TransferError as error:
         raise Error(f"{error.name}: {error}") from None
     text = _text_of(reading)
@@ -44,6 +41,14 @@ def write_markdown(args: argparse.Namespace, calls: BlockingCalls, options: Opti
         absent = ", ".join(reading.findings.absent)
         print(f"mhs {args.command}: not found: {one_line(absent)}", file=sys.stderr)
     _write(text if text.endswith("\n") or not text else text + "\n")
+
+
+def _awaited_page(calls: BlockingCalls, options: Options, before_cause: str = "") -> Result:
+    result = calls.wait()[0].result
+    fail_unless_page(result, options)
+    if not result.ok:
+        raise Error(before_cause + result.message)
+    return result
 
 
 def _read(result: Result, wanted: Wanted, workers: WorkerPool) -> Reading:

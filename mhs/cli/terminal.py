@@ -9,6 +9,7 @@ from mhs.content.charset import find_charset, is_binary
 from mhs.content.media import kind_of, media_type
 from mhs.errors import Error
 from mhs.http.heads import FIRST_ERROR_STATUS
+from mhs.request import Options, why_not_the_page
 from mhs.result import Result
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all but the tab and the line end
@@ -26,18 +27,22 @@ class Terminal:
 
     error: OSError | None = None  # as other sinks have it
 
-    def __init__(self, terminal: TextIO) -> None:
+    def __init__(self, terminal: TextIO, options: Options) -> None:
         self._terminal = terminal
-        self._head: Result | None = None
+        self._options = options
+        self._head: Result | None = None  # unless its body is an error page
         self._decoder: io.IncrementalNewlineDecoder | None = None
 
     def begin(self, head: Result) -> None:
         if self._decoder:
             raise Error("the page broke off, and a terminal can't take back its start")
-        self._head = head
+        is_page = head.status < FIRST_ERROR_STATUS and not why_not_the_page(
+            head.head, self._options
+        )
+        self._head = head if is_page else None
 
     def write(self, data: bytes) -> None:
-        if data and self._head and self._head.status < FIRST_ERROR_STATUS:
+        if data and self._head:
             content_type = self._head.headers.get("content-type", "")
             self._decoder = self._decoder or _decoder_for(data, content_type)
             write_harmlessly(self._terminal, self._decoder.decode(data))

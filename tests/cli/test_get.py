@@ -85,6 +85,8 @@ def test_formats_and_parts(origin, fragment, flags, output):
         ("/page#c", ["--format", "markdown"], 1, "the page has no '#c'"),
         ("/page", ["--find", "zebra"], 1, "nothing in the page matches"),
         ("/app", ["--format", "markdown"], 1, "needs_javascript"),
+        ("/status/202", ["--format", "markdown"], 1, "202"),
+        ("/status/202", [], 1, "202"),
         ("/page", ["--select", "p["], 2, "not a CSS selector"),
         ("/page", ["--format", "raw", "--no-links"], 2, "--no-links needs --format markdown"),
     ],

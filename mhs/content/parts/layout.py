@@ -25,7 +25,7 @@ _LONGEST_TITLE = 120
 _LONGEST_SIGNATURE = 50  # a longer one has no parameters in its title
 _DEEPEST_DEFINITION = 12
 
-_FENCE = re.compile(r"[\s>]*(?:(?:[-*+]|\d+\.) +)?(`{3,}(?!.*`)|~{3,})")
+_FENCE = re.compile(r"[\s>]*(?:(?:[-*+]|\d+\.) +)?(`{3,}(?!`)(?!.*`)|~{3,})")
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+\S")
 _UNDERLINE = re.compile(r"(={3,}|-{3,})\s*")
 _ITEM = re.compile(r"[\s>]*(?:[-*+]|\d+[.)]) ")
