@@ -5,7 +5,6 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'VERSION = "(.+)"', (HERE / "mhs/version.py").read_text())[0]
-WARC = ["warcio>=1.7.5"]
 DASK = ["dask[distributed]>=2024.8"]
 HTTPX = ["httpx>=0.28"]
 REQUESTS = ["requests>=2.32.2", "urllib3>=2.3"]
@@ -60,10 +59,11 @@ setup(
         "rich>=13",
         "snowballstemmer>=2.2",
         "turbohtml>=1.14",
+        "warcio>=1.7.5",
         "zlib-ng>=0.5",
     ],
     extras_require={
-        "warc": WARC,
+        "warc": [],  # which every install has
         "dask": DASK,
         "httpx": HTTPX,
         "requests": REQUESTS,
@@ -71,7 +71,7 @@ setup(
         "mcp": MCP,
         "pdf": PDF,
         "parquet": PARQUET,
-        "test": [*TEST, *HTTPX, *REQUESTS, *SCRAPY, *WARC, *DASK, *MCP, *PDF, *PARQUET],
+        "test": [*TEST, *HTTPX, *REQUESTS, *SCRAPY, *DASK, *MCP, *PDF, *PARQUET],
     },
     entry_points={
         "console_scripts": [

@@ -11,10 +11,10 @@ from datetime import datetime
 import pytest
 from warcio.archiveiterator import ArchiveIterator
 
-from mhs.bulk.formats.warc_messages import response_head
 from mhs.bulk.model import ListEntry
 from mhs.bulk.names import item_for
 from mhs.result import Facts, Result
+from mhs.warc.messages import response_head
 from tests.bulk.conftest import html, open_format, put_page, redirect, repair_listing, targets
 from tests.bulk.test_resume import File
 from tests.engine.helpers import raw

@@ -63,17 +63,12 @@ def hop_requests(
         yield request
 
 
-def held_body(request: HopRequest) -> bytes:
-    """Its body, unless that is streamed, which those of a run's requests never are."""
-    return request.body if isinstance(request.body, bytes) else b""
-
-
-def request_head(url: str, request: HopRequest) -> bytes:
+def request_head(url: str, request: HopRequest, body_size: int) -> bytes:
     host, _, path = url.partition("://")[2].partition("/")
     pairs = [("Host", host), *request.headers]
     if request.body is not None or request.method in _METHODS_WITH_BODY:
         if all(name.lower() != "content-type" for name, _ in pairs):
             pairs.append(("Content-Type", _FORM))
-        pairs.append(("Content-Length", str(len(held_body(request)))))
+        pairs.append(("Content-Length", str(body_size)))
     lines = [name.encode() + b": " + hops.header_bytes(name, value) for name, value in pairs]
     return b"\r\n".join((f"{request.method} /{path} HTTP/1.1".encode(), *lines, b"", b""))

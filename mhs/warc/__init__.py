@@ -1,0 +1,1 @@
+"""WARC files: those of `--format warc`, and the engine's recordings."""
