@@ -13,7 +13,7 @@ from mhs.bulk.formats import FORMATS
 from mhs.bulk.record import success
 from mhs.bulk.storage import sync
 from tests.bulk.conftest import html, run_here, targets
-from tests.bulk.test_resume import File
+from tests.bulk.test_resume import File, on_a_small_disk
 from tests.bulk.test_warc import responses
 from tests.bulk.test_webdataset import samples
 from tests.support.helpers import wait_for
@@ -131,3 +131,11 @@ def test_a_partial_file_is_continued_from_its_last_true_byte(fetch, origin):
     os.truncate(part, size)  # it has its length, but not its last blocks
     fetch.here(file.url)
     assert fetch.body(file.url) == file.body and file.ranges == [False, True]
+
+
+@pytest.mark.parametrize("format", ["warc", "webdataset"])
+def test_a_full_disk_leaves_no_page_twice(fetch, origin, format):
+    urls = site(origin, PAGES)
+    said = on_a_small_disk(fetch, "600k", *urls, "--format", format)
+    assert "No space left on device" in said and "status 1" in said
+    assert_each_once(fetch, urls, format)

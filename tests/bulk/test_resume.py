@@ -233,19 +233,25 @@ def test_writes_that_fail_leave_a_valid_manifest_and_can_be_made_up(fetch, origi
     assert origin.seen(large)[1].headers["range"] == "bytes=409599-"
 
 
-def test_a_full_disk_stops_the_run(fetch, origin):
+def on_a_small_disk(fetch, size, *arguments):
+    """Run until the disk is full, and again with more room. Gives what both runs have said."""
     alone = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*alone, "true"]).returncode:
         missing("a small file system needs a mount namespace")
-    urls = {origin.url(f"/bytes/{size}", n=n): size for n in range(40) for size in (9000, 400_000)}
-    script = """
-        mkdir out && mount -t tmpfs -o size=2m none out || exit 9
+    script = f"""
+        mkdir out && mount -t tmpfs -o size={size} none out || exit 9
         "$@"; echo "status $?" >&2
         mount -o remount,size=64m out && "$@" && cp -a out copy
     """
-    said = fetch(*fetch.list(urls), prefix=[*alone, "sh", "-c", script, "sh"], cwd=fetch.home)
-    assert "No space left on device" in said and "status 1" in said
+    said = fetch(*arguments, prefix=[*alone, "sh", "-c", script, "sh"], cwd=fetch.home)
     fetch.folder = fetch.home / "copy"
+    return said
+
+
+def test_a_full_disk_stops_the_run(fetch, origin):
+    urls = {origin.url(f"/bytes/{size}", n=n): size for n in range(40) for size in (9000, 400_000)}
+    said = on_a_small_disk(fetch, "2m", *fetch.list(urls))
+    assert "No space left on device" in said and "status 1" in said
     assert fetch.bodies == {url: content(size) for url, size in urls.items()}
     assert len(fetch.files) == len(urls)
 
