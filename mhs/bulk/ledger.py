@@ -1,6 +1,8 @@
 """What earlier runs have done in a folder, and the lines and figures that this one adds."""
 
+from mhs.bulk.changes import ChangeLog, change_between
 from mhs.bulk.formats import format_class
+from mhs.bulk.formats.base import Format
 from mhs.bulk.found import Find
 from mhs.bulk.manifest import Manifest
 from mhs.bulk.model import Outcome, Settings, WorkItem, has_body
@@ -8,6 +10,7 @@ from mhs.bulk.record import Record, RefreshFailure, failure
 from mhs.bulk.stats import RunStats
 from mhs.bulk.storage.folder import FolderStorage
 from mhs.bulk.storage.sync import is_damaged
+from mhs.bulk.validators import without_validators
 from mhs.http.heads import ACCEPTED, NOT_MODIFIED
 from mhs.request import NO_OPTIONS
 
@@ -20,7 +23,9 @@ class Ledger:
         self.manifest = manifest
         self.stats = stats
         self.storage = FolderStorage(settings.folder)
-        self._is_archive = settings.output != "none" and format_class(settings.output).is_archive
+        self._format = Format if settings.output == "none" else format_class(settings.output)
+        tells_changes = settings.refresh and settings.output != "none"
+        self._changes = ChangeLog(settings.folder) if tells_changes else None
 
     def earlier(self, item: WorkItem) -> Record | None:
         """The item's line, if an earlier run has done all that this one would."""
@@ -28,7 +33,7 @@ class Ledger:
         if not record or record.state != "received":
             return None
         if record.location:
-            is_missing = self._is_archive and not self._is_stored(record)
+            is_missing = self._format.is_archive and not self._is_stored(record)
             return record if Find.REDIRECT in item.find and not is_missing else None
         if self.settings.output == "none" or not has_body(item.options):
             return record
@@ -46,14 +51,35 @@ class Ledger:
         """Add their lines. If a stored copy outlasts a failure, the line still describes it."""
         if not outcomes:
             return
-        self.manifest.append(map(_line_of, outcomes))
+        lines = list(map(_line_of, outcomes))
+        same = self._note_changes(lines) if self._changes else ()
+        self.manifest.append(lines)
         for record, _, stored in outcomes if counted else ():
-            if stored and not record.error:
+            if (stored or record.id in same) and not record.error:
                 self.stats.unchanged += 1
+            elif record.is_live and (reason := self._format.reason_to_omit(record)):
+                self.stats.left_out[reason] += 1
             elif record.status == NOT_MODIFIED and record.condition and not record.error:
                 self.stats.left_out[_NOT_NEWER] += 1
             else:
                 self.stats.count(record)
+
+    def mark_gone(self, records: list[Record]) -> None:
+        self.write([Outcome(record.replace(gone=True)) for record in records], counted=False)
+
+    def copy_to_keep(self, record: Record) -> Record | None:
+        """An earlier line as an item's `stored`. None if it has neither a file nor a redirect."""
+        if not (record.path or record.location):
+            return None
+        if record.path and not self._format.is_current(record):
+            record = without_validators(record)  # a 304 would leave nothing to convert anew
+        return record.replace(refresh_failure=None, gone=record.is_gone)
+
+    def conclude(self, complete: bool) -> None:
+        """Write what is derived from the lines, which are now all there."""
+        if self._changes:
+            self.stats.changes = self._changes.publish(complete)
+        self._format.conclude(self.manifest, self.storage)
 
     def unlist_damaged(self, since: int) -> None:
         """Mark as failed what has been written since then and hasn't reached the disk whole."""
@@ -78,8 +104,25 @@ class Ledger:
                 f"URLs to fetch again because the last run left them damaged: {count:,}"
             )
 
+    def _note_changes(self, lines: list[Record]) -> set[str | None]:
+        """Gives the ids of the pages that are as they were."""
+        assert self._changes
+        changes, same = [], set()
+        for line in lines:
+            old = self.manifest.latest(line.id) if line.id else None
+            if change := change_between(old, line):
+                changes.append((line.url, change))
+            elif line.is_live and old and self.is_done(old):
+                same.add(line.id)
+        self._changes.note(changes)
+        return same
+
     def _is_stored(self, record: Record) -> bool:
-        return record.stored_as == self.settings.output and self._is_intact(record)
+        return (
+            record.stored_as == self.settings.output
+            and self._format.has_same_options(record, self.settings)
+            and self._is_intact(record)
+        )
 
     def _is_intact(self, record: Record) -> bool:
         size = self.storage.size_of(record.path or "")
@@ -92,16 +135,11 @@ def agrees(record: Record, checksum: str | None) -> bool:
     return not checksum or checksum in (f"sha256:{record.sha256}", record.checksum)
 
 
-def copy_to_keep(record: Record) -> Record | None:
-    """An earlier line as an item's `stored`. None if it has neither a file nor a redirect."""
-    if not (record.path or record.location):
-        return None
-    return record.replace(refresh_failure=None)
-
-
 def _line_of(outcome: Outcome) -> Record:
     record, _, stored = outcome
     if stored and record.error:
         cause = RefreshFailure(record.error, record.status, record.message)
-        return stored.replace(url=record.url, refresh_failure=cause)
-    return record
+        return stored.replace(
+            url=record.url, refresh_failure=cause, gone=stored.gone and not record.is_gone
+        )
+    return record.replace(gone=False) if stored and record.gone else record

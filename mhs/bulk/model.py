@@ -7,6 +7,7 @@ from mhs.bulk.body_bound import FOR_A_LIST, BodyBound
 from mhs.bulk.found import Find, Found
 from mhs.bulk.record import Record, failure
 from mhs.client.choice import EngineChoice
+from mhs.content.markdown.values import MarkdownOptions
 from mhs.errors import Error
 from mhs.http.hops import HopRequest
 from mhs.http.urls import Credentials
@@ -35,6 +36,7 @@ class Settings(NamedTuple):
     adapt: bool = True
     split: int = 1  # calls at once for one file
     refresh: bool = False
+    markdown: MarkdownOptions = MarkdownOptions()
     body_bound: BodyBound = FOR_A_LIST
     max_wait: float = 0  # seconds for which a host that answers only 429 is asked again
     options: Options = NO_OPTIONS
@@ -82,6 +84,12 @@ class WorkItem(NamedTuple):
     foreign: bool = False  # whether its origin must not see the secrets among the run's headers
     browser_headers: tuple[tuple[str, str], ...] = ()  # sent unless the user gives others
     head_refused: bool = False  # so that a check of the link takes GET
+    refreshes: tuple[str, ...] = ()  # where pages that only refresh have led, one after another
+
+    @property
+    def address(self) -> str:
+        """The URL to ask for now."""
+        return self.refreshes[-1] if self.refreshes else self.url
 
 
 class Outcome(NamedTuple):

@@ -21,6 +21,8 @@ from mhs.http import urls
 from mhs.request import Options, header_pairs
 
 MANIFEST = "manifest.jsonl"
+CHANGES = "changes.jsonl"
+PAGES = "pages.jsonl"
 
 _ID_DIGITS = 20
 _MAX_NAME = 200  # bytes, with room for an id below the usual 255
@@ -152,7 +154,7 @@ def _folder(prefix: str) -> tuple[str, bool]:
         host, port = authority, ""
     exact = bool(_HOST.match(host))
     top = host.replace(":", "-") if exact else "_" + re.sub(r"[^a-z0-9.-]", "_", host[:199])
-    if scheme != "https:" or host == MANIFEST or host.endswith((".", ".warc.gz")):
+    if scheme != "https:" or host in (MANIFEST, CHANGES, PAGES) or host.endswith((".", ".warc.gz")):
         top += f"+{scheme[:-1]}"
     names = [f"{top}+{port}" if port else top]
     room = _MAX_FOLDERS - len(names[0])

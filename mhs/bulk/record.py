@@ -8,6 +8,8 @@ from msgspec import UNSET, Struct, UnsetType
 
 VERSION: Final = 1
 
+_DELETED = (404, 410)
+
 
 class RefreshFailure(Struct):
     error: str
@@ -37,6 +39,7 @@ class Record(Struct, omit_defaults=True, gc=False):
     etag_encoding: str | None = None
     last_modified: str | None = None
     refresh_failure: RefreshFailure | None = None
+    gone: bool = False  # where its status doesn't tell; see `is_gone`
     # Set by the format:
     format: str | None = None
     offset: int | None = None
@@ -45,6 +48,10 @@ class Record(Struct, omit_defaults=True, gc=False):
     markdown_size: int | None = None
     crc32: int | None = None  # of what is stored, where `sha256` is not of those bytes
     file_size: int | None = None  # of a file of its own, where that isn't the body
+    title: str | None = None
+    text_hash: str | None = None  # of its Markdown. None for a body that has no text
+    converter: int | None = None  # the version that made that
+    converter_options: str | None = None  # a digest, unless they were the defaults
     # Set by the source:
     columns: dict[str, Any] | None = None
     occurrence: int | None = None
@@ -62,6 +69,17 @@ class Record(Struct, omit_defaults=True, gc=False):
         if self.offset is not None:
             return "webdataset" if self.path.endswith(".tar") else "warc"
         return "files" if self.markdown_size is None else "markdown"
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether its site has deleted the page, or no longer links to it."""
+        answer = self.refresh_failure or self
+        return self.gone or (answer.error == "http_status" and answer.status in _DELETED)
+
+    @property
+    def is_live(self) -> bool:
+        """Whether a page is stored for it, which its site is believed to have still."""
+        return bool(self.path) and not (self.error or self.location or self.is_gone)
 
     @property
     def size_on_disk(self) -> int | None:

@@ -59,9 +59,9 @@ class Run:
                         self._work(source, fetcher, show, note)
                 except BaseException:
                     with suppress(OSError, sqlite3.Error):
-                        self._conclude(source, complete=False)
+                        self._conclude(source, ledger, complete=False)
                     raise
-                self._conclude(source, complete=not self.stopping)
+                self._conclude(source, ledger, complete=not self.stopping)
         except OSError as error:
             if not error.strerror or isinstance(error, BrokenPipeError):  # a report's reader left
                 raise
@@ -105,11 +105,12 @@ class Run:
                 shown = time.monotonic()
                 show(fetcher.running())
 
-    def _conclude(self, source: Source, complete: bool) -> None:
+    def _conclude(self, source: Source, ledger: Ledger, complete: bool) -> None:
         try:
             source.conclude(complete)
         finally:
             repair_shards(self._settings.folder, self._manifest)
+        ledger.conclude(complete)
         self._manifest.tidy(list_was_read=complete)
         if complete:  # whoever interrupts a run doesn't want to wait for the disk
             self._disk.finish()

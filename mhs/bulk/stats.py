@@ -54,6 +54,7 @@ class RunStats:
         self.unchanged = 0  # likewise, and this one has asked
         self.repeated = 0
         self.left_out: Counter[str] = Counter()  # URLs that a crawl didn't fetch, by reason
+        self.changes: Counter[str] | None = None  # after a refresh, by kind
         self.failed = 0
         self.causes: Counter[str] = Counter()
         self.examples: dict[str, list[Record]] = {}

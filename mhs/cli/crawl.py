@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = add_scope_arguments(parser)
     add("--sitemaps", action="store_true", help="also start from the sitemaps in robots.txt")
     add = parser.add_argument_group("output").add_argument
-    add_storing_arguments(add)
+    add_storing_arguments(parser, add)
     add_display_arguments(add)
     add_run_arguments(parser, robots=True)
 

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_list_arguments(parser)
 
     add = parser.add_argument_group("output").add_argument
-    add_storing_arguments(add)
+    add_storing_arguments(parser, add)
     add("--no-body", action="store_true", help="check the links, and write only the manifest")
     add_display_arguments(add)
     add_run_arguments(parser)

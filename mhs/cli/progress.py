@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mhs.bulk.model import Running
-from mhs.bulk.names import MANIFEST
+from mhs.bulk.names import CHANGES, MANIFEST
 from mhs.bulk.sources.lists.list_file import ListFile
 from mhs.bulk.stats import RunStats
 from mhs.text import one_line, size_text
@@ -35,6 +35,9 @@ def summary(stats: RunStats, folder: str) -> str:
     }
     counts += [f"{count:,} {what}" for what, count in others.items() if count]
     lines = [", ".join(counts)]
+    if stats.changes:
+        changes = ", ".join(f"{count:,} {kind}" for kind, count in stats.changes.items())
+        lines.append(f"{changes}; see {one_line(os.path.join(folder, CHANGES))}")
     for cause, count in stats.causes.most_common():
         lines.append(f"{count:7,} {cause}")
         for record in stats.examples[cause]:

@@ -9,6 +9,7 @@ from mhs import settings as read
 from mhs.bulk.body_bound import FOR_A_SITE, BodyBound
 from mhs.bulk.formats import FORMATS, format_class
 from mhs.cli.common import typed
+from mhs.cli.markdown_flags import add_markdown_flags, markdown_options_from, refuse_markdown_flags
 from mhs.cli.transfer_flags import (
     AddArgument,
     TransferDefaults,
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
 _SCHEME = re.compile(r"\s*([A-Za-z][\w+.:-]*):/", re.ASCII)
 
 
-def add_storing_arguments(add: AddArgument) -> None:
+def add_storing_arguments(parser: argparse.ArgumentParser, add: AddArgument) -> None:
+    add_markdown_flags(parser)
     add("-o", "--output", metavar="DIR", required=True, help="the folder to fill")
     add("--format", choices=FORMATS, default="files", help="default: files")
     add(
@@ -106,9 +108,11 @@ def settings_from(
         raise ConfigError("--cookies keeps one jar, which needs --processes 1")
     if args.dask and args.verbose:
         raise ConfigError("-v can't show what the workers of --dask send and receive")
-    if output != "none":
-        format_class(output)  # a missing library is named before anything is written
-    return Settings(
+    # This also names a missing library, before anything is written.
+    keeps_text = output != "none" and format_class(output).keeps_text
+    if "whole_page" in args and not keeps_text:
+        refuse_markdown_flags(args, needs="--format markdown or jsonl")
+    settings = Settings(
         folder=os.path.abspath(folder),
         output=output,
         parallel=args.parallel,
@@ -123,3 +127,4 @@ def settings_from(
         options=with_defaults(options_from(args), FOR_A_FILE),
         engine=engine_from(args),
     )
+    return settings._replace(markdown=markdown_options_from(args)) if keeps_text else settings

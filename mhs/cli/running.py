@@ -64,7 +64,8 @@ class Command:
     def sum_up(self, ending: Ending) -> int:
         """Say how a run that stores has ended. Gives the exit status."""
         stats = ending.stats
-        if not self._args.quiet and (self._on_terminal or stats.failed):
+        has_news = stats.failed or (stats.changes and stats.changes.total())
+        if not self._args.quiet and (self._on_terminal or has_news):
             print(summary(stats, self._args.output), file=sys.stderr)
         for reason, count in stats.left_out.most_common():
             self.note(f"URLs left out because {reason}: {count:,}")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 FORMATS = {
     "files": "FileFormat",
     "markdown": "MarkdownFormat",
+    "jsonl": "JsonLinesFormat",
     "warc": "WarcFormat",
     "webdataset": "WebDatasetFormat",
 }

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
+from mhs.bulk.manifest import Manifest
 from mhs.bulk.model import Settings, WorkItem
 from mhs.bulk.processors.base import Extracts, Processor, ReceivedBody
 from mhs.bulk.record import Record
@@ -22,6 +23,7 @@ class FetchedPage(NamedTuple):
 
 class Format(ABC):
     takes_requisites: ClassVar[bool] = True  # whether a crawl stores styles, scripts and images
+    keeps_text: ClassVar[bool] = False  # whether the flags for Markdown apply
     is_slow: ClassVar[bool] = False  # then `put` is called in other threads, several at once
     is_archive: ClassVar[bool] = False  # whether a crawl also stores redirects and error pages
     largest_body: ClassVar[int] = 0  # bytes, past which the transfer is stopped. 0: no limit
@@ -37,6 +39,25 @@ class Format(ABC):
 
         Bytes that it returns are written as the file at the record's `path`, in a batch.
         """
+
+    @classmethod
+    def has_same_options(cls, record: Record, settings: Settings) -> bool:
+        """Whether the body was stored as these settings ask. If not, any run fetches it anew."""
+        return True
+
+    @classmethod
+    def is_current(cls, record: Record) -> bool:
+        """Whether this version would store the same. If not, a refresh fetches the body anew."""
+        return True
+
+    @classmethod
+    def reason_to_omit(cls, record: Record) -> str | None:
+        """Why a body that was received is not in the output, as in "they have no text"."""
+        return None
+
+    @classmethod  # noqa: B027  (most formats have nothing to add)
+    def conclude(cls, manifest: Manifest, storage: FolderStorage) -> None:
+        """Make what is derived from all pages together. One process does, as a run ends."""
 
     def close(self) -> None:  # noqa: B027  (most formats have nothing to close)
         pass

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
 
+from mhs.errors import TransferError
 from mhs.result import Headers
 
 if TYPE_CHECKING:
@@ -40,6 +41,9 @@ class Extracts:
 
     found: "Found | None" = None
     text: "PageText | None" = None
+    text_hash: str | None = None  # None if the text only describes a body that has none
+    leads_to: str = ""  # the page does nothing but refresh to this URL
+    failure: tuple[str, str] | None = None  # an error's name and message
 
 
 class Processor(Protocol):
@@ -49,6 +53,9 @@ class Processor(Protocol):
 
 def process(processors: Sequence[Processor], body: ReceivedBody) -> Extracts:
     extracts = Extracts()
-    for processor in processors:
-        processor(body, extracts)
+    try:
+        for processor in processors:
+            processor(body, extracts)
+    except TransferError as error:  # a page without text may still have links to follow
+        extracts.failure = error.name, str(error)
     return extracts

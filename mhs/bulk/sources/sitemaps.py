@@ -21,6 +21,7 @@ _ABSENT = (400, 401, 403, 404, 410)  # what servers answer for a file that they 
 class Listing(NamedTuple):
     sitemap: WorkItem
     urls: list[str]  # as it spells them
+    is_whole: bool = False
 
 
 class _Sitemap(NamedTuple):
@@ -117,7 +118,11 @@ class Sitemaps:
                 self._add(_Sitemap(url, source.line, foreign, source.nesting + 1))
         listed = (link.url for link in found.links)
         base = record.final_url or item.target  # for a feed's links, which may be relative
-        return Listing(item, [url if "://" in url else _absolute(url, base) for url in listed])
+        return Listing(
+            item,
+            [url if "://" in url else _absolute(url, base) for url in listed],
+            not (record.error or found.problem),
+        )
 
     def _note(self, text: str) -> None:
         self._noted += 1

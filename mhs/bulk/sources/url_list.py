@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
-from mhs.bulk.ledger import Ledger, agrees, copy_to_keep
+from mhs.bulk.ledger import Ledger, agrees
 from mhs.bulk.model import Labels, ListEntry, Outcome, WorkItem, bad_entry, has_body, labelled
 from mhs.bulk.names import as_occurrence, condition_of, former_id, item_for, personal_part
 from mhs.bulk.record import Record, failure
@@ -69,7 +69,7 @@ class UrlList:
     def settle(self, outcomes: list[Outcome]) -> None:
         outcomes, listings = self._sitemaps.settle(outcomes)
         self._ledger.write(outcomes)
-        for sitemap, urls in listings:
+        for sitemap, urls, _ in listings:
             self._from_sitemaps += ((ListEntry(sitemap.line, url), sitemap) for url in urls)
 
     def conclude(self, complete: bool) -> None:
@@ -201,7 +201,7 @@ class UrlList:
             depth=record.depth,
             referrer=record.referrer or None,
         )
-        return item._replace(labels=labels, stored=copy_to_keep(record))
+        return item._replace(labels=labels, stored=self._ledger.copy_to_keep(record))
 
     def _note_respelling(self, item: WorkItem) -> None:
         values = item.id, redact(item.url), item.checksum or "", item.line

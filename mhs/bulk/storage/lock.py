@@ -6,6 +6,7 @@
     .mhs/parts/ID/     a large file's bytes so far, and the headers that they came with
     .mhs/open/NAME     marks a shard that may have more than the manifest lists
     .mhs/unsynced      files that are newer than this one may not have reached the disk
+    .mhs/changes       what a refresh has found, until one is complete
     .mhs/frontier.db   the links of a crawl's pages
     .mhs/check.db      the same for a check that has not finished
 
@@ -26,6 +27,7 @@ _WORKERS = f"{WORK}/workers"
 PARTS = f"{WORK}/parts"
 OPEN = f"{WORK}/open"
 UNSYNCED = f"{WORK}/unsynced"
+PENDING_CHANGES = f"{WORK}/changes"
 FRONTIER = f"{WORK}/frontier.db"
 CHECK_FRONTIER = f"{WORK}/check.db"
 

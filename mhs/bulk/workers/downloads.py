@@ -162,7 +162,7 @@ class StoreBody(Task):
         if item.mirrors or shared.settings.split > 1 or os.access(self._folder, os.F_OK):
             self.needs_download(None)
         else:
-            _FirstCall(calls, item.url, self.options, self, _ignore).proceed(calls)
+            _FirstCall(calls, item.address, self.options, self, _ignore).proceed(calls)
 
     def needs_download(self, first_call: _FirstCall | None) -> None:
         self._first_call = first_call
@@ -206,7 +206,7 @@ class StoreBody(Task):
 
         item, shared, settings = self.item, self._shared, self._shared.settings
         return Download(
-            [Mirror(url, self.options) for url in dict.fromkeys([item.url, *item.mirrors])],
+            [Mirror(url, self.options) for url in dict.fromkeys([item.address, *item.mirrors])],
             PartialFile(
                 self._folder, shared.in_thread, checksum=item.checksum, algorithms=["sha256"]
             ),

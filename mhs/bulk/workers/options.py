@@ -10,6 +10,7 @@ from mhs.bulk.model import WorkItem
 from mhs.bulk.names import condition_of
 from mhs.download import may_continue
 from mhs.download.compression import UNCOMPRESSED
+from mhs.http import urls
 from mhs.http.hops import HARMLESS_HEADERS
 from mhs.request import Options, with_defaults
 
@@ -20,6 +21,11 @@ def options_for(item: WorkItem, common: Options) -> Options:
     options = _without_secrets(common) if item.foreign else common
     if item.options is not None:
         options = _merged(item.options, options)
+    if item.refreshes:  # which are followed as a redirect with the status 303 is
+        options = replace(options, method=None, body=None)
+        origin = urls.parse(item.target)[1].prefix
+        if not all(url.startswith(f"{origin}/") for url in item.refreshes):
+            options = replace(_without_secrets(options), auth=None)
     if item.browser_headers:
         options = _with_headers(options, item.browser_headers)
     if item.find and Find.REDIRECT in item.find:

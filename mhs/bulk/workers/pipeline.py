@@ -13,14 +13,17 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from mhs.bulk.formats import format_class
-from mhs.bulk.found import Found
+from mhs.bulk.formats.base import FetchedPage
+from mhs.bulk.found import Find, Found
 from mhs.bulk.model import FolderError, Outcome, Settings, WorkItem
 from mhs.bulk.processors.base import Extracts, Processor, process
 from mhs.bulk.processors.links import FindLinks, is_worth_reading
 from mhs.bulk.storage.folder import FolderStorage
+from mhs.bulk.workers.records import record_of
 from mhs.bulk.workers.tasks import Again, InThread, Process, Step, Task, failed
 from mhs.content.media import is_cheap_to_parse
 from mhs.errors import Error, RequestError, TransferError
+from mhs.http import urls
 from mhs.http.robots import product_token
 from mhs.request import header_pairs
 
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
 
 _MAX_THREADS = 4
 _FEWEST_PARSERS, _MOST_PARSERS = 2, 8  # with two, one bad page holds up no other
+_MOST_REFRESHES = 5
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _NO_EXTRACTS = Extracts()
 
@@ -118,6 +122,8 @@ class Pipeline:
 
     def _process(self, task: Task, status: int, step: Process) -> None:
         item, result, body, record = step.page
+        if self.format and item.stored and record.path and not self.format.is_current(record):
+            step = step._replace(is_to_store=True)  # the body is the same, but not what is kept
         processors: Sequence[Processor] = ()
         if self.format and step.is_to_store:
             processors = self.format.processors
@@ -136,7 +142,10 @@ class Pipeline:
             self._await(future, task, status, partial(self._store, task, status, step))
 
     def _store(self, task: Task, status: int, step: Process, extracts: Extracts) -> None:
-        if not (self.format and step.is_to_store):
+        if extracts.failure or extracts.leads_to:
+            task.release()
+            self.ends.append(_without_content(step.page, extracts))
+        elif not (self.format and step.is_to_store):
             self._conclude(task, step, extracts, None)
         elif self.format.is_slow or step.page.body.file:  # even to replace a file can take a sync
             future = self.in_thread(self.format.put, step.page, extracts)
@@ -155,6 +164,7 @@ class Pipeline:
         if data is None:
             self.ends.append(outcome)
         else:
+            record.file_size = None
             if len(data) != record.size_on_disk:
                 record.file_size = len(data)
             if data is not body.data:
@@ -185,6 +195,20 @@ class Pipeline:
         pool = WorkerPool(size, WorkBounds())
         self._closers.append(pool.close)
         return pool
+
+
+def _without_content(page: FetchedPage, extracts: Extracts) -> Outcome | Again:
+    """The end of a page that a processor has failed, or that only refreshes to another."""
+    item, status = page.item, page.result.status
+    if extracts.failure:
+        return failed(item, *extracts.failure, status)._replace(found=extracts.found)
+    target = urls.parse_fully(extracts.leads_to)[0]
+    if Find.REDIRECT in item.find:
+        return Outcome(record_of(item, page.result, None, None).replace(location=target))
+    if len(item.refreshes) == _MOST_REFRESHES:
+        message = f"more than {_MOST_REFRESHES} pages in a row only refresh to another"
+        return failed(item, "too_many_redirects", message, status)
+    return Again(item._replace(refreshes=(*item.refreshes, target), mirrors=(), checksum=None))
 
 
 def _with_result(then: Callable[[Any], Step | None], future: "Future[Any]") -> Step | None:

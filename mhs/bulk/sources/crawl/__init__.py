@@ -6,5 +6,6 @@ scope       which URLs belong to a crawl
 bounds      what keeps a crawl from going on for ever
 frontier    the URLs that a run has met, and which of them comes next
 link_store  the links of each page that is done, kept in the output folder
+orphans     the stored pages that nothing links to any more
 findings    a check's dead links, and the pages that have them
 """

@@ -16,10 +16,8 @@ from mhs.bulk.scratch import scratch_database
 from mhs.bulk.sources.crawl.crawler import Crawler
 from mhs.bulk.sources.crawl.findings import DeadLink, Findings
 from mhs.bulk.sources.crawl.frontier import FrontierEntry, Role
-from mhs.bulk.sources.crawl.scope import CrawlSettings
+from mhs.bulk.sources.crawl.scope import CrawlSettings, normalised
 from mhs.bulk.storage.lock import CHECK_FRONTIER
-from mhs.errors import TransferError
-from mhs.http import urls
 
 
 class CheckSettings(NamedTuple):
@@ -157,7 +155,7 @@ class Checker(Crawler):
     def _want_anchors(self, links: Sequence[str]) -> None:
         if self._check.fragments:
             query = "INSERT OR IGNORE INTO anchors_wanted VALUES (?)"
-            self._database.executemany(query, ((url,) for url in _normalised(links)))
+            self._database.executemany(query, ((url,) for url in normalised(links)))
 
 
 def _why_unread(entry: FrontierEntry, record: Record, found: Found | None) -> str | None:
@@ -168,11 +166,3 @@ def _why_unread(entry: FrontierEntry, record: Record, found: Found | None) -> st
     if entry.role is Role.START and not (found and found.is_read):
         return "it is neither HTML, CSS nor Markdown, so its links can't be read"
     return None
-
-
-def _normalised(links: Sequence[str]) -> Iterator[str]:
-    for link in links:
-        try:
-            yield urls.parse(link)[0]
-        except TransferError:
-            continue  # the report names it

@@ -8,15 +8,18 @@ or the number of pages, that would change which pages they get. Then each level 
 the next begins.
 """
 
+from itertools import islice
+
 from mhs.bulk.formats import format_class
 from mhs.bulk.found import Find, Found, FoundLink
-from mhs.bulk.ledger import Ledger, copy_to_keep
+from mhs.bulk.ledger import Ledger
 from mhs.bulk.model import Labels, ListEntry, Outcome, WorkItem, failure_of
 from mhs.bulk.names import item_for
 from mhs.bulk.record import Record
 from mhs.bulk.sources.crawl.bounds import CrawlBounds
 from mhs.bulk.sources.crawl.frontier import Frontier, FrontierEntry, Role
 from mhs.bulk.sources.crawl.link_store import LinkStore, StoredLinks
+from mhs.bulk.sources.crawl.orphans import find_orphans
 from mhs.bulk.sources.crawl.scope import CrawlSettings, Scope, origin_of
 from mhs.bulk.sources.sitemaps import Sitemaps
 from mhs.bulk.storage.lock import FRONTIER
@@ -49,6 +52,7 @@ class Crawler:
         self._logins: dict[str, Options] = {}  # by origin, from the start URLs
         self._link_logins: dict[str, Options] = {}  # by URL, from links that have one
         self._recent: set[tuple[str, bool, bool]] = set()
+        self._sitemaps_read: set[str] = set()  # to their end
         self._again: list[WorkItem] = []
         self._out = 0  # items that owe their outcome
         self._by_levels = settings.depth is not None or settings.max_pages is not None
@@ -77,7 +81,9 @@ class Crawler:
 
     def settle(self, outcomes: list[Outcome]) -> None:
         outcomes, listings = self._sitemaps.settle(outcomes)
-        for sitemap, listed in listings:
+        for sitemap, listed, is_whole in listings:
+            if is_whole:
+                self._sitemaps_read.add(sitemap.target)
             found_there = Found(list(map(FoundLink, listed)), referrer_policy="no-referrer")
             self._add_links(found_there, 0, sitemap.target)
         pages: list[StoredLinks] = []
@@ -90,7 +96,7 @@ class Crawler:
                 cause = "too_many_redirects", f"more than {_MAX_REDIRECTS} redirects"
                 outcome = Outcome(failure_of(self._item_for(entry), *cause, record.status))
                 record, found, stored = outcome
-            elif record.error and stored and stored.location:
+            elif record.error and stored and stored.location and not stored.gone:
                 self._redirect(entry, stored.location)  # it leads on, as a stored page does
             if record.location and not self._redirect(entry, record.location):
                 # A loop may end once its cookies come back. If not, the engine reports it.
@@ -99,7 +105,9 @@ class Crawler:
                 continue
             self._out -= 1
             if stored and found is None:  # it is unchanged or has failed, so its links are the old
-                found = self._found_earlier(entry, stored)
+                # One 404 may be a mishap, and must not take all that lies behind it along.
+                stays_gone = record.error and stored.gone
+                found = None if stays_gone else self._found_earlier(entry, stored)
             elif not record.error:
                 pages.append(StoredLinks(entry.url, self._stamp(entry, record), found or Found()))
             self._note(entry, record, found)
@@ -113,7 +121,18 @@ class Crawler:
             self._ledger.stats.left_out[_FORBIDDEN] += len(forbidden)
 
     def conclude(self, complete: bool) -> None:
-        self._ledger.stats.left_out += self._frontier.left_out()
+        ledger = self._ledger
+        ledger.stats.left_out += self._frontier.left_out()
+        if complete and ledger.settings.refresh:
+            records = ledger.manifest.current()
+            orphans = find_orphans(records, self._frontier, self._pages, self._is_unlisted)
+            while batch := list(islice(orphans, _SLICE)):
+                ledger.mark_gone(batch)
+
+    def _is_unlisted(self, record: Record) -> bool:
+        """Whether this run would have met the page, if the sitemap that brought it still had it."""
+        is_wanted = self._scope.contains(record.url) and not self._scope.is_excluded(record.url)
+        return is_wanted and record.referrer in self._sitemaps_read
 
     def close(self) -> None:
         for part in self._pages, self._bounds, self._frontier, self._sitemaps:
@@ -165,15 +184,16 @@ class Crawler:
         record = self._ledger.earlier(item)
         if not record:
             return item
-        stored, found = copy_to_keep(record), self._found_earlier(entry, record)
+        stored, found = self._ledger.copy_to_keep(record), self._found_earlier(entry, record)
         if found is None:  # only the body can tell its links, and a 304 would have none
             return item._replace(stored=stored and without_validators(stored))
-        if self._ledger.settings.refresh:
+        is_linked_again = record.gone and not record.refresh_failure
+        if self._ledger.settings.refresh or is_linked_again:
             return item._replace(stored=stored)
         if record.location and not self._redirect(entry, record.location):
             return item
         self._ledger.stats.skipped += 1
-        self._note(entry, record, found)
+        self._note(entry, record, None if record.is_gone else found)
         return None
 
     def _item_for(self, entry: FrontierEntry) -> WorkItem:

@@ -1,8 +1,12 @@
 """Which URLs belong to a crawl. All URLs here are normalised. No I/O."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
+
+from mhs.errors import TransferError
+from mhs.http import urls
 
 
 class CrawlSettings(NamedTuple):
@@ -75,6 +79,13 @@ class Scope:
 
 def origin_of(url: str) -> str:
     return _split(url)[0]
+
+
+def normalised(links: Iterable[str]) -> Iterator[str]:
+    """Those of a page's links that are well-formed, as the frontier spells them."""
+    for link in links:
+        with suppress(TransferError):
+            yield urls.parse(link)[0]
 
 
 def _split(url: str) -> tuple[str, str, str]:
