@@ -50,7 +50,8 @@ setup(
         "backports.zstd>=1.0; python_version < '3.14'",
         "brotli>=1.2",
         "cachetools>=5.3",
-        "h11>=0.16",
+        "cryptography>=42",
+        "httptools>=0.7",
         "markdown-it-py>=3",
         "msgspec>=0.19",
         "prometheus-client>=0.20",
@@ -82,6 +83,7 @@ setup(
         "mhs.frontends": [
             "line = mhs_frontends.line:LineFrontend",
             "http = mhs_frontends.http:HttpFrontend",
+            "proxy = mhs_frontends.proxy:ProxyFrontend",
         ],
     },
     classifiers=[

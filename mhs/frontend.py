@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Protocol
 from mhs.config import LimitSettings, ServerSettings
 from mhs.engine.body.store import Body
 from mhs.engine.channel import Channel, Job
+from mhs.engine.tunnel import TunnelReceiver
 from mhs.http.streamed_body import StreamedBody
 from mhs.net.loop import Timer
 
@@ -24,6 +25,8 @@ __all__ = [
     "StreamedBody",
     "Timer",
     "Transport",
+    "Tunnel",
+    "TunnelReceiver",
 ]
 
 
@@ -37,6 +40,18 @@ class Server(Protocol):
     def limits(self) -> LimitSettings: ...
 
 
+class Tunnel(Protocol):
+    """A connection to an origin. While it lasts, it decides when the client's socket is read."""
+
+    status: int  # for the access log
+
+    def write(self, data: bytes) -> None: ...
+
+    def write_eof(self) -> None: ...
+
+    def close(self, error: str | None = None, message: str = "") -> None: ...
+
+
 class Transport(Protocol):
     """One client's socket, and its way to the engine."""
 
@@ -45,6 +60,9 @@ class Transport(Protocol):
     authorised: bool  # false until `authorise` succeeds, where the client needs a token
     congested: bool  # the client is behind with reading: write only what is owed to it
     closing: bool
+
+    @property
+    def local_port(self) -> int: ...
 
     def authorise(self, token: str, forwarded: bool = False) -> bool: ...
 
@@ -55,6 +73,10 @@ class Transport(Protocol):
     def set_reading(self, reading: bool) -> None: ...
 
     def close(self) -> None: ...
+
+    def reset(self) -> None: ...
+
+    def open_tunnel(self, target: str, receiver: TunnelReceiver) -> Tunnel: ...
 
     def call_later(self, delay: float, callback: Callable[[], None]) -> Timer: ...
 
@@ -98,6 +120,13 @@ class Frontend:
     def __init__(self, server: Server, settings: Any) -> None:
         self.server = server
         self.settings = settings
+
+    @classmethod
+    def prepare(cls, settings: Any) -> None:
+        """Called before instances are forked, at the start and at each reload.
+
+        A ValueError is reported as a mistake in the config.
+        """
 
     def connect(self, transport: Transport) -> Connection:
         raise NotImplementedError

@@ -23,7 +23,9 @@ SHIPPED = ROOT / "conf/mhs.ini"
 
 def _defaults():
     """{section: {key: the default's text}}, with the built-in frontends."""
-    plugins = load_plugins(load_config(SHIPPED))
+    config = load_config(SHIPPED)
+    server = replace(config.server, frontends=("line", "http", "proxy"))
+    plugins = load_plugins(replace(config, server=server))
     sections = SECTIONS | {f"frontend:{p.name}": p.frontend.Settings for p in plugins}
     return {
         title: {key: facts["default"] for key, facts in settings.declared(section).items()}

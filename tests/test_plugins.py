@@ -123,7 +123,10 @@ def test_the_example_keeps_the_rules(installed, make_server, origin):
 @pytest.mark.parametrize(
     ("config", "words"),
     [
-        ("[server]\nfrontends = chek", "'chek' (known: check, http, line); did you mean 'check'?"),
+        (
+            "[server]\nfrontends = chek",
+            "'chek' (known: check, http, line, proxy); did you mean 'check'?",
+        ),
         ("[server]\nfrontends = mhs_check:Nothing", "can't load the frontend 'mhs_check:Nothing'"),
         ("[server]\nfrontends = mhs_check:Checker", "not a subclass of mhs.frontend.Frontend"),
         ("[frontend:check]\ntimeuot = 1", "[frontend:check] unknown key 'timeuot'; did you mean"),

@@ -46,7 +46,7 @@ def _load(name: str) -> Config:
         here = f"{where}[{title}] "
         if title in SECTIONS:
             _check_placement(title, values, here)
-            values = _with_paths_beside(name, SECTIONS[title], values)
+            values = with_paths_beside(name, SECTIONS[title], values)
             parts[title] = SECTIONS[title](**settings.read_values(SECTIONS[title], values, here))
         elif kind == "host" and detail:
             hosts.append(_host_rule(detail, values, here))
@@ -149,7 +149,7 @@ def _check_placement(title: str, values: dict[str, str], where: str) -> None:
             raise ConfigError(f"{where}{key} belongs under [{home}]")
 
 
-def _with_paths_beside(path: str, section: Any, values: dict[str, str]) -> dict[str, str]:
+def with_paths_beside(path: str, section: Any, values: dict[str, str]) -> dict[str, str]:
     """Make relative paths count from the config file, wherever the server was started."""
     placed = dict(values)
     for key, declaration in settings.declared(section).items():

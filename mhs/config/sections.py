@@ -236,6 +236,9 @@ class LimitSettings:
     )
     max_pages: int = setting("50000", s.positive(s.count), "Pages at once in a session.")
     max_connections: int = setting("1000", s.positive(s.count), "Clients at once in an instance.")
+    max_tunnels: int = setting(
+        "10000", s.positive(s.count), "The proxy's tunnels in an instance, besides those clients."
+    )
     max_memory: int = setting(
         "128MiB", s.positive(s.size), "Memory for pages, requests and decoders in an instance."
     )

@@ -7,14 +7,18 @@ from typing import Any, Protocol
 from mhs.cookies import Cookie, CookieJar
 from mhs.engine.account import ClientAccount
 from mhs.engine.body.store import Body
+from mhs.engine.curl.opener import blocked
 from mhs.engine.engine import Engine
 from mhs.engine.plan import Plan, make_plan, with_streamed_body
 from mhs.engine.queue_records import ClientQueue
 from mhs.engine.race import Race, cancel_in_steps
+from mhs.engine.reports import ReportedTransfer, TunnelFacts
+from mhs.engine.routes import Route
 from mhs.engine.sizes import options_overhead
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.engine.waiting import REPORT_EVERY, find_backlogs
 from mhs.errors import FAILURES, Cause, TransferError
+from mhs.http import urls
 from mhs.http.hops import HopFailure, OnTrace
 from mhs.http.streamed_body import StreamedBody
 from mhs.net.backlog import Steps
@@ -74,7 +78,7 @@ class Channel:
         self._options = NO_OPTIONS
         self._jar = CookieJar()
         self._cookie_default = NO_OPTIONS
-        self._public_only = False
+        self.public_only = False
         self._on_cookie: Callable[[Cookie], None] | None = None
         self._on_trace: OnTrace | None = None
         self._plan = self._make_plan(NO_OPTIONS)
@@ -147,7 +151,7 @@ class Channel:
 
     def _make_plan(self, options: Options) -> Plan:
         engine, options = self._engine, with_defaults(options, self._cookie_default)
-        if self._public_only:
+        if self.public_only:
             options = with_defaults(_PUBLIC_ONLY, options)
         plan = make_plan(options, engine.config, engine.rule_book, self._jar, self._on_trace)
         if plan.request.jar:
@@ -171,6 +175,26 @@ class Channel:
     ) -> Race:
         """Race mirrors. `on_done` gets the first success, or the last failure."""
         return Race(self._engine, self._client, self.fetch, requests, on_done, tag, options, hedge)
+
+    def refusal(self, url: str) -> Result | None:
+        """Why this client may not reach the URL's origin, as far as that shows without a lookup."""
+        engine = self._engine
+        try:
+            origin = urls.origin_of(url)
+        except TransferError as error:
+            return failed(url, error.name, str(error))
+        failure = engine.rule_book.host_lists.refusal(origin.host)
+        address = Route(origin, "").fixed_address
+        if address and (reason := engine.guard.refusal(address, origin.port, self.public_only)):
+            failure = failure or blocked(reason)
+        return failed(url, failure.name, failure.message) if failure else None
+
+    def report(self, method: str, result: Result, tunnel: TunnelFacts | None = None) -> None:
+        """Log a request that was no transfer, such as one that the frontend has refused."""
+        if on_result := self._engine.on_result:
+            on_result(
+                ReportedTransfer(self._client, self._plan, method, result.url, tunnel), result
+            )
 
     def watch(self, job: Job, on_progress: OnProgress) -> None:
         """Call `on_progress(tag, progress)` four times a second until the job ends."""
@@ -294,8 +318,8 @@ class OwnedChannel(Channel):
 
     def set_public_only(self, public_only: bool) -> None:
         """Hold later transfers to `egress = public`, whatever their options say."""
-        if public_only != self._public_only:
-            self._public_only = public_only
+        if public_only != self.public_only:
+            self.public_only = public_only
             self._options, self._plan = NO_OPTIONS, self._make_plan(NO_OPTIONS)
 
     @property

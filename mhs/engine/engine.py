@@ -113,6 +113,9 @@ class Engine:
         )
         self._feedback = HostFeedback(self.queue.leases, config.engine)
         self.running = self._driver.running
+        # For tunnels, which open their connections themselves:
+        self.resolver, self.curl_options = gate.resolver, self._driver.shared.options
+        self.tunnels = 0  # that are open or opening
         self.stats = Stats(self.running.values())
         self._threads = Threads(loop)
         self._flights = SingleFlight(loop, coordinator)

@@ -54,7 +54,7 @@ class RouteGate:
         """`on_lookup` is told when a transfer's attempt begins with a lookup."""
         self._loop = loop
         self._clock = clock
-        self._resolver = Resolver(loop, clock, settings, self._serve_backlog)
+        self.resolver = Resolver(loop, clock, settings, self._serve_backlog)
         self._unpark = unpark
         self._on_lookup = on_lookup
         self._on_failure = on_failure
@@ -77,7 +77,7 @@ class RouteGate:
         return 1
 
     def close(self) -> None:
-        self._resolver.close()
+        self.resolver.close()
 
     # Lookups
 
@@ -86,12 +86,12 @@ class RouteGate:
         recent = self._loop.now < route.expires + _LONGEST_USE_AFTER_EXPIRY
         if lookup and lookup.ended and route.addresses and recent:
             return True
-        known = self._resolver.known(route.name)
+        known = self.resolver.known(route.name)
         if known and not known.failure:
             route.note_addresses(known.addresses, known.expires)
             return True
-        key = queue.client, self._resolver.source_for(route.name)
-        needs_no_room = known or self._resolver.is_under_way(route.name)
+        key = queue.client, self.resolver.source_for(route.name)
+        needs_no_room = known or self.resolver.is_under_way(route.name)
         if needs_no_room or (key not in self._backlog and self._has_room(*key)):
             self._look_up(queue, route)
         else:
@@ -100,7 +100,7 @@ class RouteGate:
 
     def _has_room(self, client: ClientQueue, source: str) -> bool:
         many = self._lookups[client] > _FEW_LOOKUPS
-        return self._resolver.has_room(source, _SHARE_FOR_MANY if many else 1)
+        return self.resolver.has_room(source, _SHARE_FOR_MANY if many else 1)
 
     def _serve_backlog(self) -> None:
         backlog, without_room = self._backlog, 0
@@ -128,7 +128,7 @@ class RouteGate:
         transfer.lookup = Lookup(self._clock.now())
         self._on_lookup(transfer)
         self._lookups[queue.client] += 1
-        self._resolver.resolve(route.name, partial(self._resolved, queue, route, transfer))
+        self.resolver.resolve(route.name, partial(self._resolved, queue, route, transfer))
 
     def _resolved(
         self, queue: OriginQueue, route: Route, first: Transfer, resolution: Resolution

@@ -61,7 +61,7 @@ class FairQueue:
         # Counts the starts, if somebody puts a mapping here, and empties it now and then.
         self.started: defaultdict[OriginQueue, int] | None = None
         self._loop = loop
-        self._routes = Routes(config.engine)
+        self.routes = Routes(config.engine)
         self._admit = admit
         self._start = start
         self._is_behind = is_behind
@@ -122,7 +122,7 @@ class FairQueue:
     ) -> OriginQueue:
         credentials, crawl_delay, per_host, rate, gentle = terms or _NO_TERMS
         lane = Lane(origin.host, origin.port, credentials, crawl_delay, per_host, rate)
-        lease, route = self.leases.get(lane), self._routes.to(origin, access)
+        lease, route = self.leases.get(lane), self.routes.to(origin, access)
         queue = client.origins[key] = OriginQueue(client, key, lease, route)
         if gentle and lease.adapts:
             queue.ramp = route.ramp = route.ramp or Ramp()

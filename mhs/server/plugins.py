@@ -7,6 +7,7 @@ from typing import Any
 
 from mhs import settings
 from mhs.config import Config
+from mhs.config.file import with_paths_beside
 from mhs.errors import ConfigError
 from mhs.frontend import Frontend
 from mhs.text import one_line, suggest
@@ -39,6 +40,19 @@ def load_plugins(config: Config) -> list[Plugin]:
     return plugins
 
 
+def prepare_plugins(config: Config) -> list[Plugin]:
+    """Load them for a server that is about to use them. Raises ConfigError."""
+    plugins = load_plugins(config)
+    for plugin in plugins:
+        try:
+            plugin.frontend.prepare(plugin.settings)
+        except Exception as error:  # a third party's mistake must not end the server at a reload
+            kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
+            where = f"{config.where}[frontend:{plugin.name}] "
+            raise ConfigError(where + one_line(f"{kind}{error}")) from None
+    return plugins
+
+
 def _load(name: str, known: dict[str, EntryPoint], config: Config) -> Plugin:
     if ":" not in name and name not in known:
         listed = ", ".join(sorted(known)) or "none"
@@ -58,6 +72,7 @@ def _load(name: str, known: dict[str, EntryPoint], config: Config) -> Plugin:
     if not is_dataclass(section):
         raise ConfigError(f"{where}the frontend's Settings is not a dataclass")
     try:
+        values = with_paths_beside(config.path, section, dict(values))
         return Plugin(name, frontend, section(**settings.read_values(section, values, where)))
     except ConfigError:
         raise

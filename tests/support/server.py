@@ -38,8 +38,9 @@ class Report:
 def ini(settings):
     """The text of a config file for {section: {key: value}}, with free ports unless told."""
     sections = {"server": {"user_port": 0, "admin_port": 0, "drain_timeout": 1}}
-    if "http" in re.split(r"[,\s]+", settings.get("server", {}).get("frontends", "")):
-        sections["frontend:http"] = {"port": 0}
+    for name in re.split(r"[,\s]+", settings.get("server", {}).get("frontends", "")):
+        if name in ("http", "proxy"):
+            sections[f"frontend:{name}"] = {"port": 0}
     for name, values in settings.items():
         sections[name] = sections.get(name, {}) | values
     return "".join(

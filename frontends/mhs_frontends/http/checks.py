@@ -10,32 +10,20 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-import h11
-
 from mhs.frontend import LimitSettings
 from mhs_frontends.http.reply import JSON, Refusal
+from mhs_frontends.http_parser import HeaderBlock, RequestHead
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+?)\.?)(?::[0-9]*)?")
 _ABSOLUTE_TARGET = re.compile(rb"https?://([^/?#]*)(.*)", re.IGNORECASE)
 _LOOPBACK_NAMES = ("localhost", "*.localhost")
 _LONGEST_HOST = 260
+_NO_PROXY = (
+    "this is the HTTP frontend, which is no proxy: add proxy to frontends under [server], "
+    "and use the port of [frontend:proxy], by default 2003"
+)
 
-Fields = dict[bytes, str]
-
-
-def fields_of(request: h11.Request, limits: LimitSettings) -> Fields:
-    """The headers by lower-case name. Repeated ones are joined, so they pass no check."""
-    pairs = list(request.headers)
-    size = len(request.target) + sum(len(name) + len(value) + 4 for name, value in pairs)
-    if size > limits.max_header:
-        raise head_too_large(limits)
-    fields: Fields = {}
-    for name, raw in pairs:
-        value = raw.decode("latin-1")
-        fields[name] = f"{fields[name]}, {value}" if name in fields else value
-    if b"content-length" in fields and b"transfer-encoding" in fields:
-        raise Refusal(400, "send Content-Length or Transfer-Encoding, not both")
-    return fields
+Fields = dict[str, str]
 
 
 def split_target(target: bytes) -> tuple[str | None, bytes]:
@@ -49,8 +37,19 @@ def split_target(target: bytes) -> tuple[str | None, bytes]:
     return authority, path if path.startswith(b"/") else b"/" + path
 
 
-def head_too_large(limits: LimitSettings) -> Refusal:
-    return Refusal(431, f"the request's head exceeds max_header ({limits.max_header})")
+def check_not_for_a_proxy(
+    head: RequestHead, authority: str | None, own_port: int, allowed: Iterable[str]
+) -> None:
+    """A client may send this server a whole URL. But it is mistaken if that leads elsewhere."""
+    fields = head.headers.fields
+    mistaken = head.method == b"CONNECT"
+    if authority:
+        port = authority.rpartition("]")[2].partition(":")[2]
+        is_own = port in ("", str(own_port)) and is_own_host(authority, allowed)
+        leads_elsewhere = authority == fields.get("host") and not is_own
+        mistaken = leads_elsewhere or any(name.startswith("proxy-") for name in fields)
+    if mistaken:
+        raise Refusal(400, _NO_PROXY)
 
 
 def body_too_large(limits: LimitSettings) -> Refusal:
@@ -71,33 +70,34 @@ def is_own_host(host: str, allowed: Iterable[str]) -> bool:
 
 def check_host(fields: Fields, allowed: Iterable[str]) -> None:
     # Only HTTP/1.0 may leave it out, and no browser does.
-    if b"host" in fields and not is_own_host(fields[b"host"], allowed):
+    if "host" in fields and not is_own_host(fields["host"], allowed):
         raise Refusal(403, "the name in Host is not in allowed_hosts under [frontend:http]")
 
 
 def token_of(fields: Fields) -> str:
-    scheme, _, token = fields.get(b"authorization", "").partition(" ")
+    scheme, _, token = fields.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def name_of(fields: Fields) -> str:
     """What the client calls itself, or else its program, such as curl."""
-    name = fields.get(b"mhs-client") or fields.get(b"user-agent", "").partition("/")[0]
+    name = fields.get("mhs-client") or fields.get("user-agent", "").partition("/")[0]
     return name.encode("latin-1").decode(errors="replace")
 
 
-def check_post(fields: Fields, limits: LimitSettings) -> None:
-    origin = fields.get(b"origin")
-    if origin is not None and origin.partition("://")[2] != fields.get(b"host"):
+def check_post(headers: HeaderBlock, limits: LimitSettings) -> None:
+    fields = headers.fields
+    origin = fields.get("origin")
+    if origin is not None and origin.partition("://")[2] != fields.get("host"):
         raise Refusal(403, "a web page from another origin may not use this server")
-    if fields.get(b"content-type", "").partition(";")[0].strip().lower() != JSON:
+    if fields.get("content-type", "").partition(";")[0].strip().lower() != JSON:
         raise Refusal(415, f"send the header Content-Type: {JSON}")
-    if fields.get(b"content-encoding", "identity").lower() != "identity":
+    if fields.get("content-encoding", "identity").lower() != "identity":
         raise Refusal(415, "the request's body must not be compressed")
-    if int(fields.get(b"content-length", 0)) > limits.max_post:
+    if (headers.body_length or 0) > limits.max_post:
         raise body_too_large(limits)
 
 
-def check_get(fields: Fields) -> None:
-    if b"transfer-encoding" in fields or int(fields.get(b"content-length", 0)):
+def check_get(headers: HeaderBlock) -> None:
+    if headers.body_length != 0:
         raise Refusal(400, "a GET or HEAD request takes no body")

@@ -7,8 +7,6 @@ from http import HTTPStatus
 from time import time
 from wsgiref.handlers import format_date_time
 
-import h11
-
 from mhs.frontend import Transport
 
 JSON = "application/json"
@@ -33,6 +31,7 @@ _ALWAYS = (
     ("X-Content-Type-Options", "nosniff"),
     ("Cross-Origin-Resource-Policy", "same-origin"),
 )
+_CHUNKED = ("Transfer-Encoding", "chunked")
 _CLOSE = ("Connection", "close")
 
 
@@ -51,19 +50,18 @@ def as_json(value: object) -> bytes:
 
 
 class HttpReply:
-    def __init__(
-        self, transport: Transport, http: h11.Connection, on_end: Callable[[], None]
-    ) -> None:
+    def __init__(self, transport: Transport, on_end: Callable[[], None]) -> None:
         self.transport = transport
         self.last = True  # the connection closes after it
         self.head_only = False
-        self._http = http
+        self.may_be_chunked = True  # an HTTP/1.0 client reads up to the connection's end instead
+        self._is_chunked = False
         self._on_end = on_end
 
     def whole(
         self, body: bytes, content_type: str = JSON, status: int = 200, headers: HeaderList = ()
     ) -> None:
-        self.begin(status, content_type, [("Content-Length", str(len(body))), *headers])
+        self._send_head(status, content_type, [("Content-Length", str(len(body))), *headers])
         if not self.head_only:
             self.send(body)
         self.end()
@@ -72,8 +70,14 @@ class HttpReply:
         self.whole(refusal.body, JSON, refusal.status, refusal.headers)
 
     def begin(self, status: int, content_type: str, headers: HeaderList = ()) -> None:
-        head = _head(status, content_type, [*headers, _CLOSE] if self.last else headers)
-        self.transport.write(self._http.send(head))
+        """For a body whose length is not known."""
+        self._is_chunked = self.may_be_chunked
+        self._send_head(status, content_type, [*headers, _CHUNKED] if self._is_chunked else headers)
+
+    def _send_head(self, status: int, content_type: str, headers: HeaderList) -> None:
+        self.transport.write(
+            _head(status, content_type, [*headers, _CLOSE] if self.last else headers)
+        )
 
     def send(self, data: bytes) -> None:
         for part in self._framed(data):
@@ -84,24 +88,25 @@ class HttpReply:
         self.transport.write_from(part for data in chunks for part in self._framed(data))
 
     def end(self) -> None:
-        self.transport.write(self._http.send(h11.EndOfMessage()))
+        if self._is_chunked:
+            self.transport.write(b"0\r\n\r\n")
         self._on_end()
 
     def _framed(self, data: bytes) -> list[bytes]:
         # Framed, an empty chunk would end the body.
-        return (data and self._http.send_with_data_passthrough(h11.Data(data))) or [b""]
+        return [b"%x\r\n" % len(data), data, b"\r\n"] if data and self._is_chunked else [data]
 
 
 def unasked_reply(refusal: Refusal) -> bytes:
     """The whole reply to a client whose request won't be read."""
-    http = h11.Connection(h11.SERVER)
     headers = [("Content-Length", str(len(refusal.body))), *refusal.headers, _CLOSE]
-    return http.send(_head(refusal.status, JSON, headers)) + http.send(h11.Data(refusal.body))
+    return _head(refusal.status, JSON, headers) + refusal.body
 
 
-def _head(status: int, content_type: str, headers: HeaderList) -> h11.Response:
+def _head(status: int, content_type: str, headers: HeaderList) -> bytes:
     fields = [("Date", _date(int(time()))), ("Content-Type", content_type), *headers, *_ALWAYS]
-    return h11.Response(status_code=status, reason=HTTPStatus(status).phrase, headers=fields)
+    lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}", *map(": ".join, fields), "", ""]
+    return "\r\n".join(lines).encode()
 
 
 @lru_cache(maxsize=1)

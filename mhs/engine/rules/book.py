@@ -25,8 +25,9 @@ class RuleBook:
         self._robots: RobotsFiles | None = None
         self._cache: SharedCache | None = None
         self._always: list[HopRule] = [ResendRule()]
+        self.host_lists = HostListsRule(settings.allow_hosts, settings.deny_hosts)
         if settings.allow_hosts or settings.deny_hosts:
-            self._always.append(HostListsRule(settings.allow_hosts, settings.deny_hosts))
+            self._always.append(self.host_lists)
         if settings.cache_dir:
             from mhs.engine.rules import cache
 

@@ -14,7 +14,7 @@ class HostListsRule(HopRule):
     def __init__(self, allow: Sequence[str], deny: Sequence[str]) -> None:
         self._allow = PatternIndex(allow) if allow else None
         self._deny = PatternIndex(deny)
-        self._refusal = lru_cache(maxsize=1024)(self._judge)
+        self.refusal = lru_cache(maxsize=1024)(self._judge)
 
     def before(self, hop: Hop, control: HopControl) -> HopFailure | None:
         request = hop.request
@@ -24,7 +24,7 @@ class HostListsRule(HopRule):
             hosts.append(place_of(hop.url, hop.origin, request).host)
         if request.access and request.access.proxy:
             hosts.append(request.access.proxy.origin.host)
-        return next(filter(None, map(self._refusal, hosts)), None)
+        return next(filter(None, map(self.refusal, hosts)), None)
 
     def _judge(self, host: str) -> HopFailure | None:
         if len(host) > _LONGEST_NAME:

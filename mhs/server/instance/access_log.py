@@ -5,6 +5,7 @@ import time
 from datetime import datetime, timezone
 
 from mhs.engine.engine import Engine
+from mhs.engine.reports import ReportedTransfer
 from mhs.engine.stats import shown
 from mhs.engine.transfer import Transfer
 from mhs.net.loop import Timer
@@ -56,7 +57,7 @@ def _entry(transfer: Transfer, result: Result) -> dict[str, object]:
     # A request that was refused at once has had no hop.
     first = transfer.plan.request if transfer.host else None
     proxy = first.access.proxy if first and first.access else None
-    return {
+    entry: dict[str, object] = {
         "time": datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
         "client": identity.name,
         "address": identity.address,
@@ -74,3 +75,6 @@ def _entry(transfer: Transfer, result: Result) -> dict[str, object]:
         "queued": round((transfer.started or now) - transfer.submitted, 4),
         "total": round(now - transfer.submitted, 4),
     }
+    if isinstance(transfer, ReportedTransfer) and transfer.tunnel:
+        entry["sent"] = transfer.tunnel.sent
+    return entry

@@ -93,7 +93,7 @@ class Instance:
         refusal = ""
         if not (self.settings.token or is_trusted(self.settings, peer)):
             refusal = f"{peer} is not in trusted_networks"
-        elif len(self._clients) >= self.limits.max_connections and not self._drop_stranger():
+        elif self._is_full() and not self._drop_stranger():
             refusal = f"this instance has reached max_connections ({self.limits.max_connections})"
         if refusal and len(self._refused) >= _REFUSALS_AT_ONCE:
             sock.close()
@@ -104,6 +104,9 @@ class Instance:
         else:
             self._clients[client] = on_own_port
         client.serve(frontend, refusal)
+
+    def _is_full(self) -> bool:
+        return len(self._clients) - self.engine.tunnels >= self.limits.max_connections
 
     def _drop_stranger(self) -> bool:
         stranger = next((client for client in self._clients if not client.authorised), None)
@@ -183,7 +186,9 @@ class Instance:
 
     def _load(self) -> messages.Activity:
         pages = self.engine.account.pages
-        return messages.Activity(pages, len(self._clients), self._accepted, self._served)
+        # Tunnels call for no further instance, but they keep this one from retiring.
+        clients = len(self._clients) - max(0, self.engine.tunnels - 1)
+        return messages.Activity(pages, clients, self._accepted, self._served)
 
     def _report_changes(self) -> None:
         load, reported = self._load(), self._reported

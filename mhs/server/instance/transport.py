@@ -7,6 +7,7 @@ ends this connection only.
 import contextlib
 import logging
 import socket
+import struct
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -16,6 +17,7 @@ from typing import Any
 from mhs.engine.channel import Channel, OwnedChannel
 from mhs.engine.engine import Engine
 from mhs.engine.queue_records import Identity
+from mhs.engine.tunnel import OwnedTunnel, TunnelReceiver
 from mhs.frontend import Connection, Frontend
 from mhs.net.access import is_token, is_trusted
 from mhs.net.backlog import Steps
@@ -45,7 +47,9 @@ class ClientSocket(BufferedSocket):
         self.channel: Channel = self._channel
         self.authorised = is_trusted(engine.config.server, peer)
         self._is_operator = False  # whether it has sent the server's token
+        self._engine = engine
         self._config = engine.config
+        self._tunnel: OwnedTunnel | None = None
         self._on_gone = on_gone
         self._status = status
         self._connection = Connection(self)
@@ -81,6 +85,26 @@ class ClientSocket(BufferedSocket):
         self.authorised = self._is_operator or (not forwarded and is_trusted(settings, self.peer))
         self._channel.set_public_only(forwarded and self._config.engine.egress == "auto")
         return self.authorised
+
+    @property
+    def local_port(self) -> int:
+        return 0 if self.sock.family == socket.AF_UNIX else int(self.sock.getsockname()[1])
+
+    def open_tunnel(self, target: str, receiver: TunnelReceiver) -> OwnedTunnel:
+        self._close_tunnel()
+        self.set_reading(False)
+        self._tunnel = OwnedTunnel(self._engine, self._channel, self, target, receiver, self._call)
+        return self._tunnel
+
+    def _close_tunnel(self) -> None:
+        tunnel, self._tunnel = self._tunnel, None
+        if tunnel:
+            tunnel.close()
+
+    def reset(self) -> None:
+        with contextlib.suppress(OSError):
+            self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.abort()
 
     def call_later(self, delay: float, callback: Callable[[], None]) -> Timer:
         timer = self.loop.call_later(delay, self._call, callback)
@@ -129,7 +153,7 @@ class ClientSocket(BufferedSocket):
     @property
     def busy(self) -> bool:
         """Whether closing now would lose something."""
-        return bool(self._channel.has_pages or self._queued or self._lazy)
+        return bool(self._channel.has_pages or self._tunnel or self._queued or self._lazy)
 
     def check(self) -> None:
         """Close the connection if it is dead, or has been idle for too long."""
@@ -157,6 +181,7 @@ class ClientSocket(BufferedSocket):
             self._call(self._connection.drained)
 
     def on_closed(self) -> None:
+        self._close_tunnel()
         self._channel.close()
         for timer in self._timers:
             timer.cancel()
@@ -173,6 +198,8 @@ class ClientSocket(BufferedSocket):
         if unsent != self._counted_output:
             self._channel.hold(0, unsent - self._counted_output)
             self._counted_output = unsent
+        if self._tunnel:
+            self._tunnel.note_client_is_behind(unsent > 0)
 
     def _call(self, callback: Callable[..., None], *args: object) -> None:
         if not self.closing:
@@ -192,4 +219,5 @@ class ClientSocket(BufferedSocket):
 
     def close(self) -> None:
         super().close()
+        self._close_tunnel()
         self._channel.close()

@@ -22,7 +22,7 @@ from mhs.errors import Error, ServerError
 from mhs.net.descriptors import raise_descriptor_limit
 from mhs.net.loop import Loop, Timer
 from mhs.server import messages
-from mhs.server.plugins import load_plugins
+from mhs.server.plugins import prepare_plugins
 from mhs.server.supervisor import policy
 from mhs.server.supervisor.child import HANDOUT_GRACE, Child, Generation
 from mhs.server.supervisor.notify import feed_watchdog, notify
@@ -43,7 +43,7 @@ _TIME_TO_EXIT = 1.0
 class Scheduler:
     def __init__(self, config: Config) -> None:
         """Binds the ports. Raises ConfigError or ServerError."""
-        plugins = load_plugins(config)
+        plugins = prepare_plugins(config)
         raise_descriptor_limit()
         preload()
         self._current = Generation(config, plugins, FixedPorts(config, plugins))
@@ -142,7 +142,7 @@ class Scheduler:
             if os.path.exists(path) and not os.path.isfile(path):
                 raise ServerError(f"{path} is not a regular file, so it can't be read again")
             config = load_config(path or None)
-            plugins = load_plugins(config)
+            plugins = prepare_plugins(config)
             ports = FixedPorts(config, plugins, self._current.ports)
         except Error as error:
             self._keep_config(str(error))

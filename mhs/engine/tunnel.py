@@ -1,0 +1,226 @@
+"""A tunnel: a connection to an origin whose bytes a frontend passes on itself.
+
+It is held to the host lists, the guard and the config's proxy, as a transfer is. Host limits and
+the other rules count requests, which a tunnel doesn't show.
+"""
+
+import contextlib
+import socket
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+from typing import Protocol, cast
+
+from mhs.engine.channel import OwnedChannel
+from mhs.engine.curl.connector import Connector, CurlSocket
+from mhs.engine.engine import Engine
+from mhs.engine.reports import TunnelFacts
+from mhs.engine.resolver import Resolution
+from mhs.engine.routes import Route
+from mhs.errors import RequestError
+from mhs.http import urls
+from mhs.http.hops import Access, HopFailure
+from mhs.http.proxies import parse_proxy
+from mhs.net.sockets import BufferedSocket
+from mhs.result import Facts, Result, failed
+
+_READ_SIZE = 256 * 1024
+_READ_SIZE_WITHOUT_MEMORY = 4096
+_PUBLIC_ONLY = Access(None, insecure=False, public_only=True)
+
+
+class TunnelReceiver(Protocol):
+    def opened(self) -> None:
+        """The origin is connected."""
+
+    def from_origin(self, data: bytes) -> None: ...
+
+    def ended(self, result: Result) -> None:
+        """It couldn't be opened, or the origin has closed it."""
+
+
+class _OriginSocket(BufferedSocket):
+    """Like any socket it is `congested` while it is behind, but here that means any unsent byte."""
+
+    def __init__(self, tunnel: "OwnedTunnel", engine: Engine, sock: socket.socket) -> None:
+        super().__init__(engine.loop, sock)
+        self._tunnel = tunnel
+        self._sends_eof = False
+
+    def on_data(self, data: bytes) -> None:
+        self._tunnel.note_data(data)
+
+    def on_eof(self) -> None:
+        self._tunnel.note_end(None)
+
+    def on_closed(self) -> None:
+        self._tunnel.note_end(HopFailure("reset", "the origin has reset the connection"))
+
+    def write_eof(self) -> None:
+        self._sends_eof = True
+        self._flush_soon()
+
+    def _flush(self) -> None:
+        super()._flush()
+        if self._sends_eof and not self._queued and not self.closed:
+            self._sends_eof = False
+            with contextlib.suppress(OSError):
+                self.sock.shutdown(socket.SHUT_WR)
+        if not self.closed:
+            self._tunnel.note_unsent(self._queued)
+
+
+class OwnedTunnel:
+    """A tunnel as the server sees it. A frontend uses what `mhs.frontend.Tunnel` has."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        channel: OwnedChannel,
+        client: BufferedSocket,
+        target: str,
+        receiver: TunnelReceiver,
+        call: Callable[..., None],
+    ) -> None:
+        """`call(callback, *args)` is the way into the frontend."""
+        self.status = 0  # for the access log
+        self.is_over = False
+        self._engine = engine
+        self._channel = channel
+        self._client = client
+        self._target = target
+        self._is_url = "://" in target
+        self._receiver = receiver
+        self._call = call
+        self._began = monotonic()
+        self._sent = self._received = self._unsent = 0
+        self._connector: Connector | None = None
+        self._socket: _OriginSocket | None = None
+        engine.tunnels += 1
+        engine.loop.call_soon(self._begin)
+
+    # For the frontend
+
+    def write(self, data: bytes) -> None:
+        if self._socket:
+            self._sent += len(data)
+            self._socket.write(data)
+
+    def write_eof(self) -> None:
+        if self._socket:
+            self._socket.write_eof()
+
+    def close(self, error: str | None = None, message: str = "") -> None:
+        if not (self.is_over or error or self._socket):
+            error = "cancelled"
+        self._end(HopFailure(error, message) if error else None)
+
+    # Opening
+
+    def _begin(self) -> None:
+        if self.is_over:
+            return
+        engine = self._engine
+        url = self._target if self._is_url else f"https://{self._target}/"
+        most = engine.config.limits.max_tunnels
+        if refusal := self._channel.refusal(url):
+            self.note_end(HopFailure(refusal.error or "blocked", refusal.message))
+        elif engine.tunnels > most:
+            self.note_end(HopFailure("connect", f"this instance has reached max_tunnels ({most})"))
+        else:
+            access = _PUBLIC_ONLY if self._channel.public_only else None
+            self._look_up(engine.queue.routes.to(urls.origin_of(url), access))
+
+    def _look_up(self, route: Route) -> None:
+        try:
+            named = Route(parse_proxy(route.proxy).origin, "") if route.proxy else route
+        except RequestError:
+            self.note_end(HopFailure("proxy", "the proxy's URL is malformed"))
+            return
+        connect = partial(self._connect, route, named)
+        if named.fixed_address:
+            connect(Resolution((), 0))
+        else:
+            self._engine.resolver.resolve(named.name, connect)
+
+    def _connect(self, route: Route, named: Route, resolution: Resolution) -> None:
+        engine, failure = self._engine, resolution.failure
+        if failure and named is not route:
+            failure = HopFailure("proxy", f"the proxy: {failure.message}")
+        if failure:
+            self.note_end(failure)
+        elif not self.is_over:
+            self._connector = Connector(
+                engine.loop,
+                engine.guard,
+                engine.curl_options,
+                route,
+                named,
+                resolution.addresses,
+                tls=self._is_url and route.origin.scheme == "https",
+                on_done=self._connected,
+            )
+
+    def _connected(self, outcome: socket.socket | CurlSocket | HopFailure) -> None:
+        self._connector = None
+        if isinstance(outcome, HopFailure):
+            self.note_end(outcome)
+            return
+        self._socket = _OriginSocket(self, self._engine, cast(socket.socket, outcome))
+        self.note_unsent(0)
+        self._call(self._receiver.opened)
+
+    # The flow of bytes. Each side is read only while the other has taken all that came before.
+
+    def note_data(self, data: bytes) -> None:
+        self._received += len(data)
+        self._engine.stats.bytes += len(data)
+        self._call(self._receiver.from_origin, data)
+
+    def note_unsent(self, size: int) -> None:
+        """So many bytes wait for the origin."""
+        self._channel.hold(0, size - self._unsent)
+        self._unsent = size
+        self._client.set_reading(not size)
+        self._fit_reads_to_memory()
+
+    def note_client_is_behind(self, is_behind: bool) -> None:
+        if self._socket:
+            self._socket.set_reading(not is_behind)
+            self._fit_reads_to_memory()
+
+    def _fit_reads_to_memory(self) -> None:
+        # A tunnel that is stuck holds its last read, and there may be thousands.
+        size = _READ_SIZE if self._engine.account.room > 0 else _READ_SIZE_WITHOUT_MEMORY
+        if self._socket:
+            self._socket.read_size = self._client.read_size = size
+
+    # The end
+
+    def note_end(self, failure: HopFailure | None) -> None:
+        if result := self._end(failure):
+            self._call(self._receiver.ended, result)
+
+    def _end(self, failure: HopFailure | None) -> Result | None:
+        if self.is_over:
+            return None
+        self.is_over = True
+        self._engine.tunnels -= 1
+        if self._connector:
+            self._connector.cancel()
+        if self._socket:
+            self._socket.abort()
+        self._connector = self._socket = None
+        self._channel.hold(0, -self._unsent)
+        result = failed(self._target, failure.name, failure.message) if failure else None
+        result = result or Result(self._target, 0, None, "", b"", b"", Facts())
+        result.status, result.facts = self.status, Facts(size=self._received, attempts=1)
+        if result.error == "cancelled":
+            self._engine.stats.cancelled += 1
+        elif result.error:
+            self._engine.stats.note_failure(result)
+        else:
+            self._engine.stats.succeeded += 1
+        method = "GET" if self._is_url else "CONNECT"
+        self._channel.report(method, result, TunnelFacts(self._began, self._sent))
+        return result
