@@ -1,6 +1,7 @@
 """However a run ends, the same command leaves each URL stored once, with its true bytes."""
 
 import gzip
+import json
 import os
 import random
 import time
@@ -43,11 +44,15 @@ def assert_each_once(run, urls, format):
         line = lines[url]
         data = (run.folder / line["path"]).read_bytes()
         data = data[line.get("offset", 0) :][: line.get("length")]
-        assert b"This is page %d." % number in (gzip.decompress(data) if format == "warc" else data)
+        is_packed = line["path"].endswith(".gz")
+        assert b"This is page %d." % number in (gzip.decompress(data) if is_packed else data)
     if format == "warc":
         assert [each[0] for each in responses(run.folder)] == sorted(urls)
     elif format == "webdataset":
         assert sorted(samples(run.folder)) == sorted(urls)
+    elif format == "jsonl":
+        pages = (run.folder / "pages.jsonl").read_text().splitlines()
+        assert sorted(json.loads(page)["url"] for page in pages) == sorted(urls)
     elif format == "files":
         assert len(run.bodies) == len(urls)
     # A format may add a file of its own at the top, such as an index, but no shard.

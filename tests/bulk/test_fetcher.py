@@ -29,7 +29,8 @@ def test_a_page_that_raises_fails_alone(tmp_path, monkeypatch, origin, output, o
     original = getattr(owner, step)
 
     def breaking(*arguments):
-        if any(getattr(each, "url", None) in (bad[0].url, bad[1].url) for each in arguments):
+        subjects = (getattr(each, "item", each) for each in arguments)
+        if any(getattr(each, "url", None) in (bad[0].url, bad[1].url) for each in subjects):
             raise ValueError("unforeseen")
         return original(*arguments)
 

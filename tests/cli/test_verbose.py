@@ -83,6 +83,7 @@ def test_robots_txt_goes_the_way_of_its_request(origin, make_origin, tmp_path):
     row = json.dumps({"url": origin.url(), "proxy": f"ann:s3cret@127.0.0.1:{proxy.port}"})
     (tmp_path / "list.jsonl").write_text(row)
     words = ["fetch", "-v", "--robots", "-i", tmp_path / "list.jsonl", "-o", tmp_path / "out"]
+    words.append("--list-options")
     done = subprocess.run([sys.executable, "-m", "mhs.cli.main", *words], capture_output=True)
     assert (done.returncode, len(proxy.requests), origin.connections) == (0, 2, 0)
     assert done.stderr.count(b"> Proxy-Authorization: Basic ***\n") == 2
