@@ -38,7 +38,9 @@ def find_backlogs(client: ClientState) -> Generator[None, None, list[Backlogged]
     examples: dict[str, OriginQueue | None] = {}
     for count, transfer in enumerate(list(client.transfers), 1):
         queue = transfer.queue
-        if transfer.rule_check or (queue and transfer in queue.waiting):
+        # One request that waits its turn is no backlog, and a list may have thousands of those.
+        is_notable = queue and (queue.lease.wait or len(queue.waiting) > 1)
+        if transfer.rule_check or (is_notable and queue and transfer in queue.waiting):
             host = transfer.origin.host
             waiting[host] += not transfer.redirects  # the client counts that under its first host
             if not examples.get(host) and (
@@ -50,6 +52,7 @@ def find_backlogs(client: ClientState) -> Generator[None, None, list[Backlogged]
     return [
         (_host_limit(queue) if queue else Backlogged(host))._replace(waiting=waiting[host])
         for host, queue in examples.items()
+        if queue or waiting[host] > 1
     ]
 
 
