@@ -189,6 +189,11 @@ def file(value: str) -> str:
     return path
 
 
+def file_or_folder(value: str) -> str:
+    path = os.path.abspath(os.path.expanduser(value))
+    return path if value and os.path.isdir(path) else file(value)
+
+
 def output_file(value: str) -> str:
     """The absolute path of a file that can be written to or made, or nothing."""
     if not value:

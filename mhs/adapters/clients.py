@@ -9,9 +9,14 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from mhs.client import aio, blocking
+from mhs.client.local import local_config
 from mhs.errors import ConfigError, RequestError
+from mhs.warc.recording_file import RecordingFile, open_recording
 
 _MOST_ENGINES = 16  # of one adapter, which needs one for each set of certificates
+# An adapter's engines come and go, and each would start a recording afresh that nobody has open.
+# These are no fields of Destination, since that must pickle.
+_recordings: dict[int, RecordingFile] = {}
 
 
 class Certificates(NamedTuple):
@@ -58,7 +63,11 @@ class Destination:
             raise ConfigError("a token is for a server, and no address was given")
         if "config" not in self.settings:
             self.settings = {"http_version": "1.1"} | self.settings  # as in all three libraries
-        aio.embedded(**self.settings)  # checks the settings now, and opens nothing
+        settings = self.settings.copy()
+        config = local_config(settings.pop("config", None), settings)  # a mistake shows now
+        if config.engine.record:
+            _recordings[id(self)] = open_recording(config.engine.record)
+            weakref.finalize(self, _recordings.pop, id(self))
 
     def _server(self) -> dict[str, Any]:
         if self.address and self.address.startswith(("/", "./", "../")):

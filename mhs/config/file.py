@@ -15,7 +15,13 @@ from mhs.text import one_line, suggest
 _LARGEST = 1 << 20
 _TOP = "\x00top"  # the made-up section of the keys that stand before any header
 _HOST_KEYS = HostLimits._fields
-_PATHS = (settings.file, settings.output_file, settings.folder, settings.own_folder)
+_PATHS = (
+    settings.file,
+    settings.file_or_folder,
+    settings.output_file,
+    settings.folder,
+    settings.own_folder,
+)
 _QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’"}
 _INVISIBLE = {0xFEFF: None, 0x200B: None, 0xA0: " ", 0x1A: None}
 # A secret without its "=", or on a line of its own. As an unknown key, it would be quoted.

@@ -224,6 +224,10 @@ class EngineSettings:
     cache_ignore_headers: tuple[str, ...] = setting(
         "", _header_names, "Further request headers that don't change an answer."
     )
+    record: str = setting("", s.output_file, "A WARC file to write every exchange to.")
+    replay: str = setting(
+        "", s.file_or_folder, "A WARC file, or a folder of them, to answer every request from."
+    )
     spill_dir: str = setting("", s.folder, "Where held pages spill to. Empty: the temp folder.")
 
 
@@ -281,6 +285,11 @@ class Config:
     def where(self) -> str:
         """What opens a message about this config."""
         return f"{self.path}: " if self.path else ""
+
+    @property
+    def needs_one_instance(self) -> bool:
+        """A recording has one order, which several instances couldn't keep."""
+        return bool(self.engine.record or self.engine.replay)
 
     def host_limits(self, host: str) -> HostLimits:
         """Each from the first section that matches and sets it."""
@@ -344,6 +353,10 @@ class Config:
             problem = "client_key is set, but client_cert is not"
         elif self.engine.dns_servers and self.engine.resolver == "system":
             problem = "dns_servers is set, but resolver = system can't use it"
+        elif self.engine.record and self.engine.replay:
+            problem = "record and replay are both set"
+        elif self.needs_one_instance and scheduler.instance_min > 1:
+            problem = "record and replay need instance_min = 1, to keep requests in order"
         if problem:
             raise ConfigError(self.where + problem)
 

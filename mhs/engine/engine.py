@@ -26,23 +26,23 @@ from mhs.engine.guard import Guard
 from mhs.engine.internal_requests import InternalRequests
 from mhs.engine.outcomes import (
     end_recording,
-    hop_of,
     keep_redirects,
+    next_step,
     qualify,
     result_without_hop,
-    without_resending,
 )
 from mhs.engine.queue import FairQueue
 from mhs.engine.queue_records import OriginQueue
 from mhs.engine.replay import Replays
 from mhs.engine.rule_runner import RuleRunner
-from mhs.engine.rules.base import Answer, HopRule, Reply, Resend, Retry, Services
+from mhs.engine.rules.base import Answer, HopRule, NextStep, Reply, Resend, Retry, Services
 from mhs.engine.rules.book import RuleBook
 from mhs.engine.shortages import is_our_fault
 from mhs.engine.stats import Stats
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.engine.waiting import awaited
 from mhs.engine.watchdog import Watchdog
+from mhs.engine.witnessing import witness_answer, witness_cancel, witness_end
 from mhs.errors import FAILURES, TransferError
 from mhs.http import heads, urls
 from mhs.http.hops import HopFailure, HopRequest, Redirect, with_exact_url, with_verbatim_url
@@ -242,7 +242,7 @@ class Engine:
         else:
             queue.route.answers += 1
         rules = plan.rules.after if failure or status > 299 else plan.rules.after_success
-        if rules or transfer.recorder:
+        if rules or transfer.recorder or transfer.witness:
             reply = Reply(status, head, failure, retry_after)
             goes_on, failure = self._ask_after(transfer, rules, reply, handle)
             if goes_on:
@@ -323,10 +323,14 @@ class Engine:
     ) -> tuple[bool, HopFailure | None]:
         """Whether the request goes on, with another hop or an answer. If not, its failure."""
         stand_in = end_recording(transfer, reply, handle) if transfer.recorder else None
+        step: NextStep
         if isinstance(stand_in, Resend):
-            self._send_next(transfer, transfer.target, transfer.origin, stand_in.request)
-            return True, None
-        goes_on, failure = self._follow_rules(transfer, rules, reply)
+            step, stand_in = stand_in, None
+        else:
+            step = next_step(transfer, rules, reply)
+        if transfer.witness:
+            witness_end(transfer, reply, handle, step, has_stand_in=bool(stand_in))
+        goes_on, failure = self._take_step(transfer, step, reply)
         if stand_in and not goes_on:
             self._leave(transfer)
             self._watchdog.arm(transfer)
@@ -334,31 +338,23 @@ class Engine:
             return True, None
         return goes_on, failure
 
-    def _follow_rules(
-        self, transfer: Transfer, rules: tuple[HopRule, ...], reply: Reply
+    def _take_step(
+        self, transfer: Transfer, step: NextStep, reply: Reply
     ) -> tuple[bool, HopFailure | None]:
-        hop = hop_of(transfer)
-        for rule in rules:
-            verdict = rule.after(hop, reply)
-            if verdict and transfer.upload and transfer.upload.taken:
-                verdict = without_resending(verdict, reply, transfer.upload)
-            if isinstance(verdict, Redirect):
-                size = len(reply.head)  # which is kept for the result
-                if size > ORDINARY_HEAD and not transfer.client.account.has_room(size):
-                    return False, NO_ROOM_FOR_HEAD
-                self._follow(transfer, reply, verdict)
-                return True, None
-            if isinstance(verdict, Resend):
-                self._send_next(transfer, transfer.target, transfer.origin, verdict.request)
-                return True, None
-            if isinstance(verdict, Retry):
-                self._leave(transfer)
-                self._watchdog.disarm(transfer)
-                transfer.timer = self.loop.call_later(verdict.delay, self._retry, transfer)
-                return True, None
-            if verdict:
-                return False, verdict
-        return False, reply.failure
+        if isinstance(step, Redirect):
+            size = len(reply.head)  # which is kept for the result
+            if size > ORDINARY_HEAD and not transfer.client.account.has_room(size):
+                return False, NO_ROOM_FOR_HEAD
+            self._follow(transfer, reply, step)
+        elif isinstance(step, Resend):
+            self._send_next(transfer, transfer.target, transfer.origin, step.request)
+        elif isinstance(step, Retry):
+            self._leave(transfer)
+            self._watchdog.disarm(transfer)
+            transfer.timer = self.loop.call_later(step.delay, self._retry, transfer)
+        else:
+            return False, step or reply.failure
+        return True, None
 
     def _follow(self, transfer: Transfer, reply: Reply, redirect: Redirect) -> None:
         response = RedirectResponse(transfer.target, reply.status, reply.head)
@@ -412,7 +408,7 @@ class Engine:
             transfer.started = monotonic()
         status = heads.status(answer.head)
         rules = plan.rules.after if failure or status > 299 else plan.rules.after_success
-        if rules or transfer.recorder:
+        if rules or transfer.recorder or transfer.witness:
             reply = Reply(status, answer.head, failure, is_answer=not failure)
             goes_on, failure = self._ask_after(transfer, rules, reply, None)
             if goes_on:
@@ -421,7 +417,7 @@ class Engine:
             self._leave(transfer)
             self.finish(transfer, result_without_hop(transfer, answer, b"", 0, failure))
         else:
-            self._replays.deliver(transfer, answer)
+            self._replays.deliver(transfer, witness_answer(transfer, answer))
 
     def _redo_after_shortage(self, transfer: Transfer) -> None:
         self._leave(transfer)
@@ -458,6 +454,8 @@ class Engine:
             if handle and handle.has_final_head:  # which is all that a link checker waits for
                 head = handle.head()
                 self._feedback.note(handle, heads.status(head), head, None)
+            if handle:
+                witness_cancel(transfer, handle)
             self._leave(transfer)
             self._pumps.readers.drop_spool(transfer)
             transfer.sink = None
@@ -505,6 +503,8 @@ class Engine:
         return head_so_far(transfer, handle.head()) if handle and handle.has_final_head else None
 
     def close(self) -> None:
+        for transfer, handle in self.running.items():
+            witness_cancel(transfer, handle)
         self._gate.close()
         self._driver.close()
         self._replays.close()

@@ -4,7 +4,7 @@ import math
 from time import monotonic
 
 from mhs.engine.curl.handle import Handle
-from mhs.engine.rules.base import Answer, Hop, Reply, Resend, Retry
+from mhs.engine.rules.base import Answer, Hop, HopRule, NextStep, Reply, Resend, Retry
 from mhs.engine.transfer import Transfer
 from mhs.http import heads
 from mhs.http.hops import HopFailure, Redirect
@@ -44,7 +44,19 @@ def end_recording(
     return recorder.end(reply)
 
 
-def without_resending(
+def next_step(transfer: Transfer, rules: tuple[HopRule, ...], reply: Reply) -> NextStep:
+    """What the first rule that has anything to say makes of the reply."""
+    hop = hop_of(transfer)
+    for rule in rules:
+        verdict = rule.after(hop, reply)
+        if verdict and transfer.upload and transfer.upload.taken:
+            verdict = _without_resending(verdict, reply, transfer.upload)
+        if verdict:
+            return verdict
+    return None
+
+
+def _without_resending(
     verdict: Redirect | Resend | Retry | HopFailure, reply: Reply, body: StreamedBody
 ) -> Redirect | Resend | HopFailure | None:
     """What is left of a rule's verdict, once a part of the request's streamed body has gone out."""

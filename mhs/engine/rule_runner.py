@@ -11,7 +11,7 @@ from time import monotonic
 
 from mhs.engine.outcomes import hop_of
 from mhs.engine.queue import FairQueue
-from mhs.engine.rules.base import Answer, Decision, Parked, Proceed, Verdict
+from mhs.engine.rules.base import Answer, Decision, Parked, Proceed, Verdict, Witness
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.http.hops import HopFailure
 from mhs.net.loop import Loop
@@ -68,6 +68,9 @@ class RuleCheck:
         elif transfer.rule_check is self and self._decide:
             self._rule_runner.wait_for_turn(self)
         return not (transfer.paused or transfer.client.queue.paused)
+
+    def set_witness(self, make: Callable[[], Witness]) -> None:
+        self.transfer.witness = self.transfer.witness or make()
 
     def cancel(self) -> None:
         self._rule_runner.forget(self)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from mhs.engine.account import ClientAccount
 from mhs.engine.plan import Plan
 from mhs.engine.queue_records import ClientQueue, OriginQueue
-from mhs.engine.rules.base import Recorder
+from mhs.engine.rules.base import Recorder, Witness
 from mhs.http.hops import HopRequest
 from mhs.http.streamed_body import StreamedBody
 from mhs.http.urls import Origin
@@ -103,6 +103,7 @@ class Transfer:
         "timer",
         "upload",
         "url",
+        "witness",
     )
 
     plan: Plan
@@ -138,6 +139,7 @@ class Transfer:
         self.lookup: Lookup | None = None
         self.rule_check: RuleWait | None = None
         self.recorder: Recorder | None = None
+        self.witness: Witness | None = None
         self.queue: OriginQueue | None = None  # while it waits there or runs
         self.timer: Timer | None = None
         self.code = 0  # after a failure, the nearest libcurl code

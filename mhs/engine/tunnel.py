@@ -125,6 +125,9 @@ class OwnedTunnel:
         most = engine.config.limits.max_tunnels
         if refusal := self._channel.refusal(url):
             self.note_end(HopFailure(refusal.error or "blocked", refusal.message))
+        elif engine.config.engine.replay:
+            message = f"a tunnel or WebSocket to {urls.origin_of(url).authority} can't be replayed"
+            self.note_end(HopFailure("not_recorded", message))
         elif engine.tunnels > most:
             self.note_end(HopFailure("connect", f"this instance has reached max_tunnels ({most})"))
         else:

@@ -52,6 +52,8 @@ class ReceiveBuffer:
         chunks = chunks or self._handle.take_chunks()
         if recorder := self._handle.transfer.recorder:
             recorder.write(b"".join(chunks))
+        if witness := self._handle.transfer.witness:
+            witness.write(b"".join(chunks))
         return chunks
 
     def close(self) -> None:

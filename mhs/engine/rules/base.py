@@ -59,7 +59,8 @@ class StoredBody(Protocol):
     def open(self) -> bool:
         """Called in a thread. False if it is gone or damaged: the rules are then asked anew."""
 
-    def read(self, most: int) -> bytes: ...
+    def read(self, most: int) -> bytes:
+        """May raise OSError or TransferError."""
 
     def close(self) -> None: ...
 
@@ -111,6 +112,31 @@ class Recorder(Protocol):
         """The hop is given up, and `end` won't be called."""
 
 
+class Witness(Protocol):
+    """Sees what becomes of one hop, whoever answers it, and changes nothing.
+
+    One of `end`, `pass_on` and `cancel` is called last, unless the hop is cancelled as it waits.
+    """
+
+    @property
+    def size(self) -> int:
+        """How much has been written to it."""
+
+    def write(self, data: bytes) -> None:
+        """A piece of the body as it was sent."""
+
+    def start_over(self) -> None:
+        """The hop is sent again."""
+
+    def end(self, reply: Reply, is_retried: bool) -> None: ...
+
+    def pass_on(self, answer: Answer) -> Answer:
+        """The client is to get a rule's answer. It gets the one returned, with the same bytes."""
+
+    def cancel(self, head: bytes) -> None:
+        """The client has given up, perhaps before a head came."""
+
+
 class Proceed(NamedTuple):
     """The hop may go, on these terms."""
 
@@ -120,6 +146,7 @@ class Proceed(NamedTuple):
 
 Verdict = Proceed | Parked | Answer | HopFailure | None
 Decision = Callable[[], Verdict]
+NextStep = Redirect | Resend | Retry | HopFailure | None  # what `after` answers
 
 
 class HopControl(Protocol):
@@ -136,6 +163,9 @@ class HopControl(Protocol):
 
     def hurry(self) -> bool:
         """Put it ahead of its client's other hops. False if its own client holds it up."""
+
+    def set_witness(self, make: Callable[[], Witness]) -> None:
+        """A hop that is sent again keeps the witness that it has."""
 
 
 class Fetch(Protocol):
@@ -173,7 +203,7 @@ class HopRule:
         """None lets the hop go."""
         return None
 
-    def after(self, hop: Hop, reply: Reply) -> Redirect | Resend | Retry | HopFailure | None:
+    def after(self, hop: Hop, reply: Reply) -> NextStep:
         """None lets the reply stand as the request's result."""
         return None
 

@@ -11,8 +11,10 @@ from mhs.engine.rules.resend import ResendRule
 from mhs.engine.rules.retry import RetryRule
 from mhs.request import Options, may_repeat
 
-if TYPE_CHECKING:  # these are slow to import, and most engines need neither
+if TYPE_CHECKING:  # these are slow to import, and most engines need none
     from mhs.engine.rules.cache import SharedCache
+    from mhs.engine.rules.playback import PlaybackRule
+    from mhs.engine.rules.record import Recording
     from mhs.engine.rules.robots import RobotsFiles
 
 
@@ -28,7 +30,17 @@ class RuleBook:
         self.host_lists = HostListsRule(settings.allow_hosts, settings.deny_hosts)
         if settings.allow_hosts or settings.deny_hosts:
             self._always.append(self.host_lists)
-        if settings.cache_dir:
+        self.recording: Recording | None = None
+        self.playback: PlaybackRule | None = None
+        if settings.record:
+            from mhs.engine.rules import record
+
+            self.recording = record.Recording(settings, services)
+        if settings.replay:
+            from mhs.engine.rules import playback
+
+            self.playback = playback.PlaybackRule(settings.replay, services)
+        elif settings.cache_dir:
             from mhs.engine.rules import cache
 
             self._cache = cache.SharedCache(settings, services)
@@ -37,7 +49,11 @@ class RuleBook:
         """A request of the engine's own obeys robots.txt only if its options say so."""
         settings = self._settings
         rules = self._always.copy()
-        if options.robots or (settings.robots and not is_internal):
+        if self.recording:  # first, so that it sees the others' refusals and answers
+            rules.insert(0, self.recording.rule_for(is_internal))
+        if self.playback:  # in place of robots.txt, whose refusals are in the recording
+            rules.append(self.playback)
+        elif options.robots or (settings.robots and not is_internal):
             rules.append(self._robots_rule(options))
         if self._cache:  # after the rules that refuse, which so apply to a stored page too
             rules.append(self._cache.rule_for(options))
@@ -57,5 +73,7 @@ class RuleBook:
         return robots.RobotsRule(self._robots, options, self._settings)
 
     def close(self) -> None:
+        if self.recording:
+            self.recording.close()
         if self._cache:
             self._cache.cache.close()

@@ -82,6 +82,8 @@ class Instance:
             self._report_changes()
             self._usage.attend()
         self._access_log.close()
+        if recording := self.engine.rule_book.recording:
+            recording.close()
         self._send_report()
         self.loop.settle()
 

@@ -11,6 +11,7 @@ from mhs.server.control import ControlSocket
 from mhs.server.plugins import Plugin
 from mhs.server.supervisor.policy import Load
 from mhs.server.supervisor.ports import FixedPorts
+from mhs.warc.recording_file import RecordingFile
 
 # How long a client may take from the user port to its instance.
 HANDOUT_GRACE = 3.0
@@ -21,6 +22,8 @@ class Generation:
     config: Config
     plugins: list[Plugin]
     ports: FixedPorts
+    # While the scheduler has it open, a new instance appends to it, and doesn't start it afresh.
+    recording: RecordingFile | None
 
 
 @dataclass(eq=False)

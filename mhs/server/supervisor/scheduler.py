@@ -33,11 +33,16 @@ from mhs.server.supervisor.spawn import SIGNALS, preload
 from mhs.server.supervisor.status import admin_report
 from mhs.server.supervisor.tables import usage_tables
 from mhs.text import one_line
+from mhs.warc.recording_file import RecordingFile, open_recording
 
 log = logging.getLogger("mhs")
 
 _CALM = 10.0  # an instance that lived this long ends a run of crashes
 _TIME_TO_EXIT = 1.0
+
+
+def _recording(config: Config) -> RecordingFile | None:
+    return open_recording(config.engine.record) if config.engine.record else None
 
 
 class Scheduler:
@@ -46,7 +51,7 @@ class Scheduler:
         plugins = prepare_plugins(config)
         raise_descriptor_limit()
         preload()
-        self._current = Generation(config, plugins, FixedPorts(config, plugins))
+        self._current = Generation(config, plugins, FixedPorts(config, plugins), _recording(config))
         self._candidate: Generation | None = self._current
         self._loop = Loop(config.engine.selector)
         self._pool = Pool(self._loop, lambda: self._current, self._adjust_soon, self._lost)
@@ -143,11 +148,12 @@ class Scheduler:
                 raise ServerError(f"{path} is not a regular file, so it can't be read again")
             config = load_config(path or None)
             plugins = prepare_plugins(config)
+            recording = _recording(config)
             ports = FixedPorts(config, plugins, self._current.ports)
         except Error as error:
             self._keep_config(str(error))
         else:
-            self._candidate = Generation(config, plugins, ports)
+            self._candidate = Generation(config, plugins, ports, recording)
 
     def _keep_config(self, cause: str) -> None:
         log.error("reload failed, keeping the old config: %s", one_line(cause))
@@ -207,6 +213,8 @@ class Scheduler:
         settings, most = current.config.scheduler, current.config.limits.max_connections
         if 0 < (room := len(current.config.server.instance_ports)) < settings.instance_max:
             settings = replace(settings, instance_max=room)
+        if current.config.needs_one_instance:
+            settings = replace(settings, instance_max=1)
         for child in self._pool.children:
             if child.leaving or child.generation in (current, self._candidate):
                 continue

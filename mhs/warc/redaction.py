@@ -1,0 +1,52 @@
+"""Taking credentials out of a request's query and body. For its headers, see messages.py.
+
+A replay does the same to each request before it looks it up, so any other password matches too.
+"""
+
+import hashlib
+import re
+
+LARGEST_REDACTED_BODY = 64 * 1024
+
+# Only names that mean nothing else. A bare `key` or `token` often says which page is wanted.
+_NAME = (
+    rb"(?:(?:access|auth|id|private|refresh)[_-]?token|api[_-]?(?:key|token|secret)"
+    rb"|client[_-]?(?:secret|assertion)|pass(?:word|wd)"
+    rb"|x-(?:amz|goog)-(?:credential|signature|security-token))"
+)
+_IN_FORM = re.compile(rb"((?:\A|&)" + _NAME + rb"=)[^&]*", re.IGNORECASE)
+_IN_JSON = re.compile(rb'("' + _NAME + rb'"\s*:\s*")(?:[^"\\]|\\.)*', re.IGNORECASE)
+_STAND_IN = rb"\1REDACTED"
+
+
+def redacted_url(url: str) -> str:
+    """`url` is as the engine has parsed it, and so has no login."""
+    page, mark, query = url.partition("?")
+    return page + mark + _IN_FORM.sub(_STAND_IN, query.encode()).decode()
+
+
+def redacted_body(body: bytes) -> bytes:
+    if len(body) > LARGEST_REDACTED_BODY:
+        return body
+    return _IN_JSON.sub(_STAND_IN, _IN_FORM.sub(_STAND_IN, body))
+
+
+class BodyDigest:
+    """Tells request bodies apart, in bounded memory, whatever credentials they hold."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+        self._start: bytearray | None = bytearray()  # while the body is short enough to redact
+
+    def update(self, data: bytes) -> None:
+        self._hash.update(data)
+        if self._start is not None and len(self._start) + len(data) <= LARGEST_REDACTED_BODY:
+            self._start += data
+        else:
+            self._start = None
+
+    def digest(self) -> bytes:
+        """Empty for an empty body."""
+        if self._start:
+            return hashlib.sha256(redacted_body(bytes(self._start))).digest()
+        return self._hash.digest() if self._start is None else b""
