@@ -19,6 +19,7 @@ _FORMULAS = (
     ".katex-display, .katex, mjx-container, .MathJax, .MathJax_CHTML, .MathJax_SVG, "
     ".mwe-math-element, .math, .arithmatex, img.latex, math"
 )
+_MAY_BE_FORMULAS = 'math, [class*="ath"], [class*="atex"]'  # a quicker search, for all pages
 _AS_BLOCK = '.katex-display, div, [display="block"], [display="true"], [type*="mode=display"]'
 _DELIMITED = re.compile(r"\\\((.*)\\\)|\\\[(.*)\\\]|\$\$(.*)\$\$", re.DOTALL)
 _STYLE_WRAPPER = re.compile(r"\{\\(?:display|text)style (.*)\}")
@@ -48,6 +49,8 @@ def replace_formulas(body: Element) -> None:
         ):
             before.extract()
         _replace(script, script.text)
+    if not body.select_one(_MAY_BE_FORMULAS):
+        return
     for formula in outermost(body, _FORMULAS):
         if tex := _tex_of(formula):
             _replace(formula, tex)

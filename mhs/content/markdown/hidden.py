@@ -5,27 +5,28 @@ Style sheets in other files are not fetched, so what only they hide is not known
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from turbohtml import Document, Element, Text
 
 from mhs.content.markdown.characters import may_have_invisible, without_invisible
-from mhs.content.markdown.tree import has_text, names_of, text_length, text_nodes
+from mhs.content.markdown.tree import has_text, names_of, outermost, text_length, text_nodes
 
 _NEVER_SHOWN = (
     "script, style, template, title, desc, defs, symbol, metadata, datalist, rp, noembed, "
     "noframes, video, audio, canvas, dialog:not([open])"
 )
-_MAY_BE_HIDDEN = (
-    '[hidden]:not([hidden="until-found" i]), [style*="none" i], [style*="hidden" i], '
-    '[style*="collapse" i], [style*="font" i], [style*="-99"], [style*="transparent" i], '
-    '[style*="opacity" i]'
-)
+_MAY_BE_HIDDEN = '[hidden]:not([hidden="until-found" i]), [style]'
+# A quick test, which spares most styles the parsing.
+_MAY_HIDE = re.compile(r"display|visibility|opacity|overflow|transparent|-\d{4}|font[-size]*\W*0")
 _PANEL_NAME = re.compile(
     r"(?<![a-z])tabs?(?![a-z])|tab(pane|content|item|bed)|accordion|collaps|spoiler|faq|toggle",
     re.IGNORECASE,
 )
 _OPENERS = '[aria-controls], [data-target^="#"], [data-bs-target^="#"], [role="tab"][href^="#"]'
 _ANIMATING = ("transform", "transition", "animation", "will-change", "filter")
+_LEAST_CONTENT = 500  # characters
+_MOST_CURTAINS = 10  # that are measured against the whole page
 _LONGEST_NOTICE = 300  # characters of a <noscript> that only asks for JavaScript
 
 _CSS_COMMENT = re.compile(r"/\*.*?(?:\*/|$)", re.DOTALL)
@@ -38,17 +39,29 @@ _FAR_OFF = re.compile(r"-\d{4,}[a-z]+")
 def remove_hidden(page: Document, body: Element) -> None:
     by_sheets = list(_hidden_by_sheets(page, body))
     body.remove(_NEVER_SHOWN)
+    for frame in body.select("iframe"):
+        frame.clear()
     opened = _ids_that_clicks_open(body)
+    curtains = cache(lambda: _curtains(body))
+
+    def stays(element: Element) -> bool:
+        return _is_panel(element, opened) or (
+            len(element.text) > _LEAST_CONTENT and element in curtains()
+        )
+
     for element in by_sheets:
-        if not _is_panel(element, opened):
+        if not stays(element):
             element.extract()
     # The innermost go first, so that no text is visited twice.
     for element in reversed(body.select(_MAY_BE_HIDDEN)):
-        style = _declarations(element.attr("style") or "")
+        css = element.attr("style") or ""
+        if element.attr("hidden") is None and not _MAY_HIDE.search(css.lower()):
+            continue
+        style = _declarations(css)
         if _is_gone(element, style):
-            if not _is_panel(element, opened):
+            if not stays(element):
                 element.extract()
-        elif (cause := _cause_of_invisibility(style)) and not _is_panel(element, opened):
+        elif (cause := _cause_of_invisibility(style)) and not stays(element):
             _remove_invisible_text(element, cause)
     _remove_script_notices(body)
     if may_have_invisible(body.text):
@@ -85,7 +98,7 @@ def _fades_in(element: Element, style: dict[str, str]) -> bool:
     return (
         any(word in name for name in style for word in _ANIMATING)
         or any(name.startswith("data-") for name in element.attrs)
-        or element.attr("class") is not None
+        or bool(names_of(element).strip())
     )
 
 
@@ -111,6 +124,20 @@ def _remove_invisible_text(element: Element, cause: str) -> None:
             if node.tag == "img" and cause == "visibility":
                 node.extract()
             pending += node.children
+
+
+def _curtains(body: Element) -> set[Element]:
+    """The boxes around the page's own content. A page that hides one of these does so only until
+    it has loaded. They have its one <main>, all its top headings, or nearly all its text."""
+    curtains: set[Element] = set()
+    for landmarks in body.select("main"), body.select("h1"):
+        if landmarks:
+            first, last = ({each, *each.ancestors} for each in (landmarks[0], landmarks[-1]))
+            curtains.update(box for box in first & last if isinstance(box, Element))
+    for box in outermost(body, 'div[style*="none"]:has(h2, h3):has(a[href])')[:_MOST_CURTAINS]:
+        if len(box.text) > _LEAST_CONTENT and text_length(box) > 0.8 * text_length(body):
+            curtains.add(box)
+    return {box for box in curtains if box.tag != "h1"}
 
 
 def _ids_that_clicks_open(body: Element) -> set[str]:
@@ -144,11 +171,9 @@ def _hidden_by_sheets(page: Document, body: Element) -> Iterator[Element]:
     for element in body.select("[class], [id]"):
         names = {f".{name}" for name in (element.attr("class") or "").split()}
         names |= {f"#{element.attr('id')}", element.tag}
-        if names & hiding and not names & showing:
-            is_shown_inline = "display" in (element.attr("style") or "")
-            # A page that hides all of itself does so only until its scripts have run.
-            if not is_shown_inline and not element.select_one("main, h1"):
-                yield element
+        is_set_inline = "display" in (element.attr("style") or "")
+        if names & hiding and not names & showing and not is_set_inline:
+            yield element
 
 
 def _names_in_rules(css: str) -> tuple[set[str], set[str]]:

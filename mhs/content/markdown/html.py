@@ -13,7 +13,7 @@ from mhs.content.markdown.anchors import find_anchors
 from mhs.content.markdown.assembly import assemble
 from mhs.content.markdown.characters import one_line
 from mhs.content.markdown.hidden import remove_hidden
-from mhs.content.markdown.main_content import keep_main_content
+from mhs.content.markdown.main_content import About, keep_main_content
 from mhs.content.markdown.stubs import Clues, find_refresh
 from mhs.content.markdown.tree import outermost, text_length
 from mhs.content.markdown.values import MarkdownOptions, PageText
@@ -30,6 +30,7 @@ def convert_html(
     base_url = page.base_url(url)
     body = page.select_one("body, frameset") or Element("body")
     assemble(body)
+    about = About.of(page, title)
     refresh, clues = find_refresh(page, url), Clues.of(page)
     # The user's selectors are for the page as it was written, so they are matched first.
     if options.select:
@@ -49,7 +50,7 @@ def convert_html(
     if options.select:
         _keep_selected(body)
     elif not options.whole:
-        keep_main_content(body, title)
+        keep_main_content(body, about)
     left_out = max(0.0, 1 - text_length(body) / shown) if shown else 0.0
 
     inline.use_plain_spaces(body)
