@@ -35,12 +35,17 @@ SECTIONS = {
     "mcp": "20 slow pages in one call, beside the reference MCP server",
     "adapters": "httpx, requests and Scrapy on mhs, beside their stock transports",
     "neighbours": "what one hostile client or origin costs another client",
+    "extraction": "the main content of labelled pages, beside trafilatura; runs only when named",
     "soak": "1,000,000 requests under faults; runs only when named",
     "paired": "a plain GET against another checkout; runs only when named",
 }
-ONLY_WHEN_NAMED = "soak", "paired"
+ONLY_WHEN_NAMED = "extraction", "soak", "paired"
 # Where a section's module doesn't have its name.
-MODULES = {"wide": "wide.section", "neighbours": "neighbours.section"}
+MODULES = {
+    "wide": "wide.section",
+    "neighbours": "neighbours.section",
+    "extraction": "extraction.section",
+}
 
 # What each section accepts for an option. A section skips the names that only others know.
 CHOICES = {
@@ -86,7 +91,12 @@ def parse_arguments():
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("sections", nargs="*", metavar="SECTION", help="default: all but soak and paired")
+    add(
+        "sections",
+        nargs="*",
+        metavar="SECTION",
+        help="default: all but extraction, soak and paired",
+    )
     add("--scale", type=positive(float), default=1, help="multiply every section's size by this")
     add("--rounds", type=positive(int), help="how many interleaved rounds a comparison has")
     for option, choices in CHOICES.items():
@@ -98,6 +108,7 @@ def parse_arguments():
     add("--size", type=positive(int), default=1024, help="paired: bytes in a page")
     add("--cache", action="store_true", help="soak: with a small cache, and pages that many want")
     add("--against", type=Path, metavar="DIR", help="paired: the other checkout")
+    add("--pages", type=Path, metavar="DIR", help="extraction: the folder of the labelled pages")
     args = parser.parse_args()
     for name in args.sections:
         if name not in SECTIONS:
@@ -106,6 +117,8 @@ def parse_arguments():
     check_choices(parser, args)
     if ("paired" in args.sections) != bool(args.against):
         parser.error("the section paired and --against need each other")
+    if ("extraction" in args.sections) != bool(args.pages):
+        parser.error("the section extraction and --pages need each other")
     if args.against and not (args.against / "mhs/__init__.py").is_file():
         parser.error(f"{args.against} is not a checkout of mhs")
     if args.profile and not ("wide" in args.sections and args.profile.is_dir()):

@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from itertools import islice
+from pathlib import Path
 from statistics import mean
 
 import trafilatura
@@ -10,7 +11,6 @@ import turbohtml
 from markdown_it import MarkdownIt
 
 from benchmarks.extraction.pages import FILE, Overlap, overlap, read_pages
-from benchmarks.nginx import real_site
 from benchmarks.report import BenchmarkError, Table
 from benchmarks.survival import count_survivors
 from mhs.content.markdown import page_markdown
@@ -28,7 +28,10 @@ def run(args, _work):
         raise BenchmarkError(f"{args.pages} has no {FILE}")
     step = max(1, round(1 / args.scale))
     yield _main_content(list(islice(read_pages(args.pages), 0, None, step)))
-    yield _manual(sorted(real_site().rglob("*.html"))[::step])
+    manuals = sorted(Path("/usr/share/doc").glob("python3*/html"))
+    if not manuals:
+        raise BenchmarkError("Python's manual is missing: apt install python3-doc")
+    yield _manual(sorted(manuals[-1].rglob("*.html"))[::step])
 
 
 def _by_mhs(page):

@@ -12,7 +12,7 @@ import resource, sys
 from mhs.content.markdown import page_markdown
 resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
 resource.setrlimit(resource.RLIMIT_DATA, (300 << 20, 300 << 20))
-page = page_markdown(sys.stdin.buffer.read(), "text/html", "http://site.test/")
+page = page_markdown(sys.stdin.buffer.read(), "text/html", "http://site.test/", anchors=True)
 print(page.markdown.count("word"))
 """
 MANY = 20_000
@@ -25,6 +25,9 @@ PAGES = {
         "<pre>" + "".join(f"<a href=/{number}>word</a>\n" for number in range(2 * MANY)),
         4 * MANY,
     ),
+    "cells that span everything": ("<table>" + "<tr><td colspan=999 rowspan=0>word" * MANY, MANY),
+    "one long row over short ones": ("<table>" + "<td>word" * MANY + "<tr><td>x" * MANY, MANY),
+    "terms of one definition": ("".join(f"<dt id={n}>word" for n in range(MANY)), MANY),
 }
 
 
