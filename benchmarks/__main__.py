@@ -24,7 +24,7 @@ SECTIONS = {
     "serial": "the CPU a page in the client, the broker and the instance",
     "transfers": "10,000 open transfers on one instance",
     "million": "1,000,000 URLs against 100,000",
-    "body": "a 2 GB body through one instance",
+    "body": "a 2 GB download and a 1 GB upload through one instance",
     "hedging": "tail latency over three mirrors that stall",
     "idle": "the CPU that an idle server uses",
     "fetch": "mhs fetch beside aria2c, wget2 and curl",

@@ -9,6 +9,7 @@ from mhs.version import VERSION
 
 __version__ = VERSION
 __all__ = [
+    "BodySource",
     "Client",
     "ConfigError",
     "ConversionError",
@@ -36,6 +37,7 @@ __all__ = [
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mhs import aio
+    from mhs.body_source import BodySource
     from mhs.client.blocking import Client, Queue, Reply, connect, embedded
     from mhs.cookies import Cookie
     from mhs.errors import (
@@ -50,6 +52,7 @@ if TYPE_CHECKING:
     from mhs.result import Headers, Progress, RedirectResponse, Result, Timings
 else:
     _HOMES = {
+        "mhs.body_source": ("BodySource",),
         "mhs.client.blocking": ("Client", "Queue", "Reply", "connect", "embedded"),
         "mhs.cookies": ("Cookie",),
         "mhs.errors": (

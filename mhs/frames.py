@@ -19,6 +19,8 @@ TAKEN = "#taken "  # followed by a position in the shared memory, or by "none"
 ASK_FOR_TRACE = "#trace"
 ASK_FOR_BACKLOGS = "#backlogs"
 LIMIT_TRANSFERS = "#parallel "  # followed by a number
+UPLOAD = "#upload "  # followed by an id, an offset and a length; then that many bytes
+LARGEST_UPLOAD_PIECE = 256 * 1024
 
 _LARGEST_COPIED = 8 * 1024
 _RESULT = b"result %b %d %d %d %b %d %d %d %d %d %d %d %b%b\n"
@@ -83,6 +85,10 @@ def chunk(id: bytes, data: bytes, share: Share | None = None) -> tuple[bytes, by
     if len(data) > _LARGEST_COPIED and share and share(id, data):
         data = b""
     return b"chunk %b 0 %d\n" % (id, len(data)), data, b"\n"
+
+
+def room(id: bytes, count: int) -> bytes:
+    return b"room %b 0 0 %d\n\n" % (id, count)
 
 
 def progress(id: bytes, snapshot: Progress) -> bytes:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final, NamedTuple
 
+from mhs.body_source import BodySource
 from mhs.errors import RequestError
 from mhs.settings import is_rate
 
@@ -93,11 +94,11 @@ def _is_safe(text: str) -> bool:
     return len(data.translate(None, _CONTROLS)) == len(data)
 
 
-def _checked_body(_name: str, value: object) -> bytes:
+def _checked_body(_name: str, value: object) -> bytes | BodySource:
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if not isinstance(value, str):
-        raise RequestError("body must be text or bytes")
+        return value if isinstance(value, BodySource) else BodySource(value)
     try:
         return value.encode()
     except UnicodeEncodeError:

@@ -5,12 +5,13 @@ A new option is one field of `Options`, and the code that acts on it, usually in
 """
 
 import base64
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import AsyncIterable, Iterable, Mapping, Sized
 from dataclasses import KW_ONLY, InitVar, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Final, Literal, TypeVar
 
 from mhs import option_kinds as kinds
+from mhs.body_source import BodySource
 from mhs.errors import RequestError
 from mhs.http import heads
 from mhs.shorthands import Fields, encode_body, encode_fields, with_query
@@ -24,6 +25,8 @@ _HEADER_OPTIONS = {
     "modified_since": "If-Modified-Since",
 }
 
+# Once checked, it is bytes or a BodySource.
+AnyBody = bytes | str | BodySource | Iterable[bytes] | AsyncIterable[bytes]
 Decode = bool | Literal["unless_archive"]
 UNLESS_ARCHIVE: Final = kinds.UNLESS_ARCHIVE
 
@@ -43,7 +46,7 @@ class Options:
     headers: Mapping[str, str] | Iterable[tuple[str, str]] | None = _option(
         kinds.HEADERS, "A map, or a list of name and value pairs."
     )
-    body: bytes | str | None = _option(kinds.BODY, "Text is sent as UTF-8.")
+    body: AnyBody | None = _option(kinds.BODY, "Text is sent as UTF-8.")  # noqa: RUF009
     auth: tuple[str, str] | None = _option(kinds.LOGIN, "Login and password, for Basic or Digest.")
     timeout: float | None = _option(kinds.SECONDS, "For one attempt.")
     deadline: float | None = _option(kinds.SECONDS, "For everything, with queue and retries.")
@@ -225,6 +228,8 @@ def request_from_json(value: object) -> Request:
 
 def _with_decoded_body(value: dict[str, Any]) -> dict[str, Any]:
     values = dict(value)
+    if not isinstance(values.get("body"), str | bytes | None):  # a list would pass for pieces
+        raise RequestError("body must be text or bytes")
     encoded = values.pop("body_base64", None)
     if encoded is not None:
         if values.get("body") is not None:

@@ -1,13 +1,13 @@
 """One request and its response, between a library's terms and those of mhs. No I/O."""
 
-import io
-from collections.abc import Iterable
+from collections.abc import AsyncIterable, Iterable
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
+from mhs.body_source import BodySource
 from mhs.errors import Cause, FetchError, RequestError, ServerError
 
-LARGEST_UPLOAD = 256 << 20
+Content = bytes | Iterable[bytes] | AsyncIterable[bytes]  # pieces are streamed
 
 _SHORTEST_TIMEOUT = 0.001  # 0 would mean none
 _PROXY_PORTS = {"http": 80, "https": 443}
@@ -23,16 +23,20 @@ _ONE_BARE_EXCHANGE = {
 
 
 def request_options(
-    method: str, headers: Iterable[tuple[str, str]], body: bytes, **more: Any
+    method: str, headers: Iterable[tuple[str, str]], body: Content, **more: Any
 ) -> dict[str, Any]:
     """The options that send just this. Header values are Latin-1, standing for bytes."""
     kept = []
     has_body = bool(body)
+    length = len(body) if isinstance(body, bytes) else None
     for name, value in headers:
         lowered = name.lower()
         if lowered == "content-length":
-            if value.strip() != str(len(body)):
-                raise RequestError(f"Content-Length is {value}, but the body has {len(body)} bytes")
+            if not value.strip().isdecimal():
+                raise RequestError(f"Content-Length is {value}, which is no number")
+            if length not in (None, int(value)):
+                raise RequestError(f"Content-Length is {value}, but the body has {length} bytes")
+            length = int(value)
             has_body = has_body or method != "HEAD"
         elif lowered == "transfer-encoding":
             if value.lower() != "chunked":
@@ -43,7 +47,7 @@ def request_options(
             kept.append((name, value))
     options = {"method": method, "headers": kept, **_ONE_BARE_EXCHANGE}
     if has_body:
-        options["body"] = body
+        options["body"] = body if isinstance(body, bytes) else BodySource(body, length)
     return options | {name: value for name, value in more.items() if value is not None}
 
 
@@ -63,20 +67,11 @@ def proxy_url(url: str, login: tuple[bytes, bytes] | None = None) -> str:
     return f"{parts.scheme}://{place}"
 
 
-class UploadBuffer:
-    """Collects a body that a program gives in pieces, because mhs takes a request whole."""
-
-    def __init__(self) -> None:
-        self._buffer = io.BytesIO()
-
-    def add(self, piece: bytes) -> None:
-        if self._buffer.tell() + len(piece) > LARGEST_UPLOAD:
-            most = f"{LARGEST_UPLOAD >> 20} MiB"
-            raise RequestError(f"mhs holds a request's body in memory, and takes at most {most}")
-        self._buffer.write(piece)
-
-    def whole(self) -> bytes:
-        return self._buffer.getvalue()
+def raise_what_the_body_raised(options: dict[str, Any]) -> None:
+    """A program expects the exception of its own file or generator, and not one of mhs."""
+    body = options.get("body")
+    if isinstance(body, BodySource) and body.error:
+        raise body.error from None
 
 
 class ResponseHead(NamedTuple):

@@ -4,15 +4,16 @@ import asyncio
 import inspect
 import sys
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mhs.adapters.clients import AsyncClients, BlockingClients, Certificates, Destination, Lease
 from mhs.adapters.exchange import (
-    UploadBuffer,
+    Content,
     cause_of,
     parse_head,
+    raise_what_the_body_raised,
     request_options,
     seconds,
 )
@@ -64,6 +65,10 @@ class _Library(NamedTuple):
     def exception(self, error: Exception) -> Exception:
         made: Exception = getattr(self.module, _EXCEPTIONS[cause_of(error)])(str(error))
         return made
+
+    def content(self, request: httpx.Request, iterate: Callable[[Any], Content]) -> Content:
+        is_whole = isinstance(request.stream, self.module.ByteStream)
+        return request.read() if is_whole else iterate(request.stream)
 
     def response(self, reply: blocking.Reply | aio.Reply, body: object) -> httpx.Response:
         head = parse_head(reply.head)
@@ -165,7 +170,7 @@ class _BaseTransport:
     def _set_destination(self, destination: Destination) -> None:
         raise NotImplementedError
 
-    def _options(self, library: _Library, request: httpx.Request, body: bytes) -> dict[str, Any]:
+    def _options(self, library: _Library, request: httpx.Request, body: Content) -> dict[str, Any]:
         url, extensions = request.url, request.extensions
         scheme = url.scheme
         if scheme not in ("http", "https"):
@@ -206,16 +211,15 @@ class Transport(_BaseTransport, httpx.BaseTransport):
         self._clients = BlockingClients(destination)
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        library, upload = _library_of(request), UploadBuffer()
-        for piece in request.stream:  # type: ignore[union-attr]
-            upload.add(piece)
-        options, failures = self._options(library, request, upload.whole()), 0
+        library = _library_of(request)
+        options, failures = self._options(library, request, library.content(request, iter)), 0
         while True:
             try:
                 lease = self._clients.lease(self._certificates)
                 reply = lease.client.stream(_url_of(request), **options)
                 return library.response(reply, library.body(library, reply, lease))
             except (FetchError, ServerError) as error:
+                raise_what_the_body_raised(options)
                 time.sleep(self._delay_before_retry(library, error, failures))
                 failures += 1
 
@@ -230,10 +234,8 @@ class AsyncTransport(_BaseTransport, httpx.AsyncBaseTransport):
         self._clients = AsyncClients(destination, self._certificates)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        library, upload = _library_of(request), UploadBuffer()
-        async for piece in request.stream:  # type: ignore[union-attr]
-            upload.add(piece)
-        options, failures = self._options(library, request, upload.whole()), 0
+        library = _library_of(request)
+        options, failures = self._options(library, request, library.content(request, aiter)), 0
         while True:
             try:
                 client = await self._clients.get()
@@ -242,6 +244,7 @@ class AsyncTransport(_BaseTransport, httpx.AsyncBaseTransport):
             except (ConfigError, RequestError):
                 raise
             except Error as error:  # also if another task has closed the client
+                raise_what_the_body_raised(options)
                 await asyncio.sleep(self._delay_before_retry(library, error, failures))
                 failures += 1
 

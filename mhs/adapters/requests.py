@@ -6,7 +6,7 @@ exceptions, and urllib3 still decodes bodies and decides on retries.
 
 import io
 import os
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from functools import cached_property
 from http.client import HTTPMessage
 from typing import Any
@@ -18,17 +18,18 @@ from requests.utils import prepend_scheme_if_needed, select_proxy, urldefragauth
 from urllib3 import HTTPHeaderDict, HTTPResponse, Retry, Timeout, exceptions
 from urllib3 import __version__ as urllib3_version  # type: ignore[attr-defined]
 from urllib3.util import SKIP_HEADER, parse_url
-from urllib3.util.request import body_to_chunks
+from urllib3.util.request import body_to_chunks, set_file_position
 
 from mhs.adapters.clients import CONFIGURED, BlockingClients, Certificates, Destination, Lease
 from mhs.adapters.exchange import (
-    UploadBuffer,
     cause_of,
     parse_head,
     proxy_url,
+    raise_what_the_body_raised,
     request_options,
     seconds,
 )
+from mhs.body_source import PIECE, BodySource
 from mhs.client.blocking import Reply
 from mhs.errors import Cause, ConfigError, Error, FetchError, ServerError
 
@@ -40,7 +41,6 @@ _FALLBACK_HEADERS = {
     "User-Agent": f"python-urllib3/{urllib3_version}",
 }
 _VERSIONS = {b"HTTP/1.0": 10, b"HTTP/1.1": 11, b"HTTP/2": 20, b"HTTP/3": 30}
-_UPLOAD_PIECE = 1 << 16
 _MHS: Any = "mhs"  # stands for the pool or the connection in urllib3's messages
 
 
@@ -142,13 +142,16 @@ def _header_pairs(headers: Mapping[Any, Any]) -> list[tuple[str, str]]:
     return [pair for pair in pairs if pair[1] != SKIP_HEADER]
 
 
-def _whole_body(method: str, body: Any) -> bytes:
-    if body is None or isinstance(body, bytes):
-        return body or b""
-    upload = UploadBuffer()
-    for piece in body_to_chunks(body, method, _UPLOAD_PIECE).chunks or ():
-        upload.add(piece.encode() if isinstance(piece, str) else piece)
-    return upload.whole()
+def _content(method: str, body: Any) -> bytes | Iterator[bytes]:
+    chunks, length = body_to_chunks(body, method, PIECE)
+    # urllib3 knows the length of just those bodies that are in memory.
+    return iter(chunks) if chunks and length is None else b"".join(chunks or ())
+
+
+def _can_be_sent_again(options: dict[str, Any], position: object) -> bool:
+    """Not a generator that has been read: what is left of it would pass for the whole."""
+    body = options.get("body")
+    return not (isinstance(body, BodySource) and body.is_spent) or isinstance(position, int)
 
 
 class _ConnectionPool:
@@ -178,27 +181,32 @@ class _ConnectionPool:
     ) -> HTTPResponse:
         timeout = timeout.clone()
         timeout.start_connect()
-        options = request_options(
-            method,
-            _header_pairs(headers),
-            _whole_body(method, body),
-            connect_timeout=seconds(Timeout.resolve_default_timeout(timeout.connect_timeout)),
-            stall_timeout=seconds(timeout.read_timeout),
-            **self._options,
-        )
+        pairs = _header_pairs(headers)
+        more: dict[str, Any] = self._options | {
+            "connect_timeout": seconds(Timeout.resolve_default_timeout(timeout.connect_timeout)),
+            "stall_timeout": seconds(timeout.read_timeout),
+        }
         pool: Any = self
+        position = set_file_position(body, None) if hasattr(body, "seek") else None
         while True:
+            if isinstance(position, int):  # a retry goes back to where a file stood
+                body.seek(position)
+            options = request_options(method, pairs, _content(method, body), **more)
             try:
                 response = self._exchange(url, options, retries)
             except (FetchError, ServerError) as error:
+                raise_what_the_body_raised(options)
                 if cause_of(error) in (Cause.URL, Cause.SCHEME):  # which no retry would mend
                     raise exceptions.LocationValueError(str(error)) from error
                 if cause_of(error) is Cause.CONTENT_LENGTH:
                     raise exceptions.InvalidHeader(str(error)) from error
+                if not _can_be_sent_again(options, position):
+                    raise _exception(error) from error
                 retries = retries.increment(method, url, error=_exception(error), _pool=pool)
                 retries.sleep()
                 continue
-            if not retries.is_retry(method, response.status, "Retry-After" in response.headers):
+            is_retry = retries.is_retry(method, response.status, "Retry-After" in response.headers)
+            if not (is_retry and _can_be_sent_again(options, position)):
                 return response
             try:
                 retries = retries.increment(method, url, response=response, _pool=pool)

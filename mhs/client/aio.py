@@ -15,6 +15,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
+from mhs.client.aio_upload import start_feeding
 from mhs.client.arguments import Arguments, check_concurrency
 from mhs.client.buffered import StreamedCall
 from mhs.client.calls import Backend, Call, Calls, closed_error
@@ -24,6 +25,7 @@ from mhs.client.handshake import find_target
 from mhs.client.queue import QueueBase
 from mhs.client.remote import Remote
 from mhs.client.reply import LineCutter, ReplyBase
+from mhs.client.upload import BodyFeed
 from mhs.cookies import Cookie
 from mhs.download import Destination
 from mhs.http.cookie_file import Path, read_cookies, write_cookies
@@ -39,6 +41,7 @@ class _AsyncDriver:
         self.backend = backend
         self.failure: BaseException | None = None  # set once no more turns will run
         self.waiters: set[asyncio.Event] = set()
+        self.feeders: dict[asyncio.Task[None], BodyFeed] = {}  # of streamed request bodies
         self.after_turn: Callable[[], object] | None = None
         self._host = asyncio.get_running_loop()
         self._next: asyncio.Handle | None = None
@@ -81,6 +84,8 @@ class _AsyncDriver:
         self.backend.close()
         for waiter in self.waiters:
             waiter.set()
+        for feed in list(self.feeders.values()):
+            feed.stop()
 
 
 class _AsyncCalls(Calls):
@@ -96,6 +101,11 @@ class _AsyncCalls(Calls):
 
     def __exit__(self, *_: object) -> None:
         self.abandon()
+
+    def _start_feeding(self, feed: BodyFeed) -> None:
+        task = start_feeding(feed, self._driver.kick)
+        self._driver.feeders[task] = feed
+        task.add_done_callback(self._driver.feeders.pop)
 
     def abandon(self) -> None:
         if self.pending and not self._driver.failure:

@@ -209,7 +209,10 @@ class Client:
 
     def _result_of(self, add_call: Callable[[Calls], object]) -> Result:
         with BlockingCalls(self._driver) as calls:
-            return calls.wait(after=add_call)[0].result
+            done = calls.wait(after=add_call)
+            while not done:  # a streamed body has had room
+                done = calls.wait()
+            return done[0].result
 
     def _fetch_all(
         self, source: Iterator[str | Request], concurrency: int, options: Options

@@ -4,14 +4,20 @@
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from mhs.client.calls import Backend, Call, Calls, OnProgress, many
 from mhs.client.driver import Driver
+from mhs.client.upload import BodyFeed
 from mhs.request import Options, Request
 from mhs.sink import Sink
 
 Prepare = Callable[[Calls], object]
+
+
+def _pass_on(feed: BodyFeed, piece: bytes | Exception | None, _: Calls) -> None:
+    feed.pass_on(piece)
 
 
 class BlockingCalls:
@@ -65,8 +71,23 @@ class BlockingCalls:
 
         `after` is like a `do` just before, but where threads share the client it saves a sleep.
         """
-        self._run(after, self.calls, timeout)
+        if not (self.calls.feeds and self._feed_bodies(after)):
+            self._run(after, self.calls, timeout)
         return self.calls.take()
+
+    def _feed_bodies(self, first: Prepare | None) -> bool:
+        """Read a piece of each streamed body that has room. False if none has, and nothing is done.
+
+        They are read in the caller's thread, as a generator expects, and outside the back end.
+        So that can serve other threads meanwhile, or the source, if it is a stream of this client.
+        """
+        hungry = [feed for feed in list(self.calls.feeds) if feed.room > 0]
+        if hungry and first:
+            self.do(first)
+        for feed in hungry:
+            if not feed.is_over:
+                self._run(partial(_pass_on, feed, feed.read()), self.calls, 0)
+        return bool(hungry)
 
     def wake(self) -> None:
         """End another thread's `wait`, or else the next one."""

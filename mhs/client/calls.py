@@ -2,8 +2,11 @@
 
 import socket
 from collections.abc import AsyncIterable, Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
+from mhs.body_source import BodySource
+from mhs.client.upload import LARGEST_HELD_BODY, BodyFeed
 from mhs.cookies import Cookie
 from mhs.errors import Error, RequestError
 from mhs.net.loop import Loop, Timer
@@ -76,6 +79,7 @@ class Call:
         "submitted_at",
         "tag",
         "timer",
+        "upload",
         "url",
     )
 
@@ -106,6 +110,7 @@ class Call:
         self.on_progress = on_progress
         self.race: Mirrors | None = None
         self.parts: list[bytes] | None = None  # a list once the body comes in chunks
+        self.upload: BodyFeed | None = None  # if its request body is streamed
         self.restarted = False
         self.timer: Timer | None = None
 
@@ -116,10 +121,14 @@ class Call:
 
     @property
     def repeatable(self) -> bool:
+        if self.upload and self.upload.source.is_spent:
+            return False
         return all(map(may_repeat, self._each_options()))
 
     @property
     def why_not_repeatable(self) -> str:
+        if self.upload and self.upload.source.is_spent:
+            return "a streamed body is sent only once"
         return "the request may have been sent, and is not safe to repeat"
 
     @property
@@ -178,6 +187,8 @@ class Call:
     def finish(self, result: Result) -> None:
         if self.restarted and self.parts is None and result.error in (None, "http_status"):
             self.begin(result)  # a sink still has the beginning of the lost body
+        if self.upload:
+            self.upload.stop()
         if self.parts is not None:
             self._join(result, self.parts)
         if self.race:
@@ -211,6 +222,7 @@ class Calls:
         self.backend = backend
         self.pending: set[Call] = set()
         self.done: list[Call] = []
+        self.feeds: dict[BodyFeed, None] = {}  # of the request bodies that are being streamed
         self.reraises = True  # or else a callback's exception only fails its own call
         self.raised: Exception | None = None
         self.on_news: Callable[[], object] | None = None  # of a result, or from `notify`
@@ -232,8 +244,41 @@ class Calls:
             self.on_news()
 
     def start(self, call: Call) -> None:
-        self.backend.submit(call)
+        body = None if call.race else call.options.body
+        if isinstance(body, bytes) and len(body) > LARGEST_HELD_BODY:
+            body = BodySource(body)
+        if isinstance(body, BodySource):
+            self._start_upload(call, body)
+        else:
+            self.backend.submit(call)
+            self.pending.add(call)
+
+    def _start_upload(self, call: Call, source: BodySource) -> None:
+        if source.in_use or source.is_spent:
+            self.pending.add(call)
+            call.finish(failed(call.url, "upload", "a streamed body serves only one request"))
+            return
+        call.options = replace(call.options, body=None, method=call.options.effective_method)
+        feed = call.upload = BodyFeed(source, call.fail)
+        try:
+            self.backend.submit(call)
+        except Error:
+            feed.stop()
+            raise
         self.pending.add(call)
+        self._start_feeding(feed)
+
+    def _start_feeding(self, feed: BodyFeed) -> None:
+        """Whoever waits for these calls reads it, when there is room."""
+
+        def note_change() -> None:
+            if feed.is_over:
+                del self.feeds[feed]
+            self.notify()
+
+        self.feeds[feed], feed.on_change = None, note_change
+        if feed.source.is_awaitable and not isinstance(feed.source.content, Iterable):
+            feed.pass_on(RequestError("an asynchronous body needs a client of mhs.aio"))
 
     def add(
         self,
@@ -247,6 +292,9 @@ class Calls:
             tag = getattr(request, "tag", None) if tag is None else tag
             request, options = split(request, options)
         call = Call(self, request, options, tag, sink, on_progress)
+        if options.body is not None:
+            self.start(call)
+            return
         self.backend.submit(call)
         self.pending.add(call)
 
@@ -258,8 +306,10 @@ class Calls:
         sink: Sink | None = None,
     ) -> None:
         check_race(mirrors, hedge)
-        urls = [split(mirror, options)[0] for mirror in mirrors]
-        call = Call(self, urls[0], options, None, sink, None)
+        each = [split(mirror, options) for mirror in mirrors]
+        if any(isinstance(own.body, BodySource) for own in (options, *(pair[1] for pair in each))):
+            raise RequestError("a streamed body is sent only once, so mirrors can't race with it")
+        call = Call(self, each[0][0], options, None, sink, None)
         call.race = Mirrors(mirrors, hedge)
         self.start(call)
 
@@ -276,7 +326,12 @@ class Calls:
         """Cancel these pending calls. They get no result."""
         for call in list(filter(is_unwanted, self.pending)):
             self.pending.remove(call)
-            self.backend.cancel(call)
+            self._cancel(call)
+
+    def _cancel(self, call: Call) -> None:
+        self.backend.cancel(call)
+        if call.upload:
+            call.upload.stop()
 
     def interrupt(self) -> None:
         """The back end is gone, and what is pending with it."""
@@ -285,7 +340,7 @@ class Calls:
 
     def close(self) -> None:
         while self.pending:
-            self.backend.cancel(self.pending.pop())
+            self._cancel(self.pending.pop())
         self.done.clear()
         self.notify()
 

@@ -62,7 +62,7 @@ class InstanceConnection(BufferedSocket):
             self.loop.call_soon(self._send_lines)
         url = call.url
         plain = (
-            not (call.race or call.sink or call.on_progress)
+            not (call.race or call.sink or call.on_progress or call.upload)
             and url[:4] == "http"
             and url.isprintable()
         )
@@ -71,6 +71,8 @@ class InstanceConnection(BufferedSocket):
         else:
             self._set_defaults(NO_OPTIONS)
             self._lines.append(json.dumps(_as_json(call, options)))
+            if call.upload:
+                call.upload.outlet = _ServerOutlet(self, self._count + 1)
         self._count = call.request_id = id = self._count + 1
         call.instance_port = self.port
         self.calls[id] = call
@@ -79,6 +81,11 @@ class InstanceConnection(BufferedSocket):
 
     def grant(self, id: int, count: int) -> None:
         self._send_line(f"#credit {id} {count}")
+
+    def send_piece(self, id: int, offset: int, data: bytes) -> None:
+        """Of a streamed request body. An empty one is its end."""
+        self.write(f"{frames.UPLOAD}{id} {offset} {len(data)}\n".encode())
+        self.write(data)
 
     def limit_transfers(self, count: int) -> None:
         self._send_line(f"{frames.LIMIT_TRANSFERS}{count}")
@@ -180,6 +187,8 @@ class InstanceConnection(BufferedSocket):
                     call.write(body)
                 elif kind == b"head":
                     call.begin(frames.read_head(call.url, words, head))
+                elif kind == b"room" and call.upload:
+                    call.upload.set_room(call.upload.room + int(words[4]))
                 elif kind == b"progress":
                     call.progress(frames.read_progress(words))
         if taken:
@@ -195,10 +204,29 @@ class InstanceConnection(BufferedSocket):
         self._on_lost(self)
 
 
+class _ServerOutlet:
+    """Passes a streamed request body to an instance."""
+
+    def __init__(self, connection: InstanceConnection, id: int) -> None:
+        self._connection = connection
+        self._id = id
+        self._offset = 0
+
+    def write(self, data: bytes) -> None:
+        self._connection.send_piece(self._id, self._offset, data)
+        self._offset += len(data)
+
+    def end(self) -> None:
+        self.write(b"")
+
+
 def _as_json(call: Call, options: Options) -> dict[str, Any]:
     fields = options_to_json(options)
     if call.on_progress:
         fields["progress"] = True
+    if call.upload:
+        length = call.upload.source.length
+        fields["upload"] = True if length is None else length
     if call.race is None:
         return {"url": call.url, **fields}
     mirrors, hedge = call.race

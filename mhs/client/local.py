@@ -7,6 +7,7 @@ from typing import Any
 
 from mhs.client.calls import Call, OnBacklogs
 from mhs.client.cookies import SessionCookies
+from mhs.client.upload import BodyFeed
 from mhs.client.verbose import show_trace
 from mhs.config import Config
 from mhs.config.file import load_config
@@ -47,6 +48,28 @@ class _Window:
             self._call.job.resume()
 
 
+class _EngineOutlet:
+    """Passes a streamed request body to the engine."""
+
+    def __init__(self, feed: BodyFeed, channel: Channel) -> None:
+        self.body = channel.upload(feed.source.length, self._on_room)
+        self._feed = feed
+        self._written = 0
+
+    def _on_room(self) -> None:
+        # The engine may stand still while the source is read, so what it has must be out by then.
+        # It keeps a body's last byte until the end.
+        if self._written - self.body.taken <= 1:
+            self._feed.set_room(1)
+
+    def write(self, data: bytes) -> None:
+        self._written += len(data)
+        self.body.write(data)
+
+    def end(self) -> None:
+        self.body.end()
+
+
 class Local:
     def __init__(self, config: Config, cookies: SessionCookies, verbose: bool = False) -> None:
         self.loop = Loop(config.engine.selector)
@@ -66,15 +89,20 @@ class Local:
         self._channel.watch_cookies(cookies.jar.add)
 
     def submit(self, call: Call) -> None:
-        channel = self._channel
+        channel, upload = self._channel, None
+        if call.upload:
+            outlet = call.upload.outlet = _EngineOutlet(call.upload, channel)
+            upload = outlet.body
         if call.race:
             mirrors, hedge = call.race
             call.job = channel.first(mirrors, _done, call, call.options, hedge)
         elif call.window:
             sink = self._windows[call] = _Window(call)
-            call.job = channel.fetch(call.url, self._window_done, call, call.options, sink=sink)
+            call.job = channel.fetch(
+                call.url, self._window_done, call, call.options, None, sink, upload
+            )
         else:
-            call.job = channel.fetch(call.url, _done, call, call.options, sink=call)
+            call.job = channel.fetch(call.url, _done, call, call.options, None, call, upload)
         if call.on_progress:
             channel.watch(call.job, type(call).progress)
 

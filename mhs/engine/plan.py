@@ -111,7 +111,9 @@ def make_plan(
     """`jar` is the session's. Raises TransferError past a limit."""
     engine, limits = config.engine, config.limits
     headers = _headers(options)
-    body = options.body.encode() if isinstance(options.body, str) else options.body
+    body = options.body
+    if not isinstance(body, bytes | None):  # a client reads files and iterables itself
+        raise _refused("bad_request", "body must be text or bytes, or else be given as upload")
     auth = (options.auth[0].encode(), options.auth[1].encode()) if options.auth else None
     header_size = sum(len(name) + len(value) + 4 for name, value in headers)
     header_size += sum(map(len, auth or ()))

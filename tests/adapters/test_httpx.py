@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import importlib
+import io
 import ssl
 import subprocess
 import sys
@@ -250,14 +251,39 @@ def test_threads_wait_in_the_queue_without_timing_out(origin):
     assert origin.requests[-1].time - origin.requests[0].time > 0.6
 
 
-def test_an_upload_of_unknown_length_is_collected_up_to_a_bound(origin, monkeypatch):
-    monkeypatch.setattr("mhs.adapters.exchange.LARGEST_UPLOAD", 1 << 20)
-    with httpx.Client(transport=Transport(max_post=1000)) as client:
-        assert client.post(origin.url("/echo"), content=iter([b"a", b"b"])).json()["body"] == "ab"
-        with pytest.raises(mhs.RequestError, match="at most 1 MiB"):
-            client.post(origin.url(), content=iter(lambda: bytes(4096), None))
-        with pytest.raises(mhs.RequestError, match="max_post"):
-            client.post(origin.url(), content=bytes(2000))
+def test_uploads_are_streamed(server, origin):
+    def raises():
+        yield b"a"
+        raise ZeroDivisionError
+
+    async def generate():
+        yield b"a"
+        yield b"b"
+
+    async def post_from_asyncio():
+        async with httpx.AsyncClient(transport=AsyncTransport(server.address)) as client:
+            await client.post(origin.url(), content=generate())
+
+    large = bytes(17 << 20)
+    with httpx.Client(transport=Transport(server.address)) as client:
+        client.post(origin.url(), content=iter([b"a", b"b"]))
+        client.post(origin.url(), content=large)
+        client.post(origin.url(), files={"f": io.BytesIO(large)})
+        with pytest.raises(ZeroDivisionError):
+            client.post(origin.url(), content=raises())
+        with pytest.raises(mhs.RequestError, match="ended after 1 of 2 bytes"):
+            client.post(origin.url(), content=iter([b"a"]), headers={"Content-Length": "2"})
+    asyncio.run(post_from_asyncio())
+    chunked, whole, form, awaited = origin.requests
+    assert (chunked.body, chunked.headers["transfer-encoding"]) == (b"ab", "chunked")
+    assert (whole.body == large, large in form.body, awaited.body) == (True, True, b"ab")
+    assert "content-length" in form.headers
+
+
+def test_a_body_that_is_held_whole_must_fit_max_post(origin):
+    client = httpx.Client(transport=Transport(max_post=1000))
+    with client, pytest.raises(mhs.RequestError, match="max_post"):
+        client.post(origin.url(), content=bytes(2000))
 
 
 @pytest.mark.parametrize(
@@ -287,7 +313,6 @@ def test_a_request_that_cannot_be_honoured(server, tls_origin, proxy):
         ({"proxy": proxy.url("")}, {}, "allow_proxy"),
         ({}, {"extensions": {"sni_hostname": "other.test"}}, "sni_hostname"),
         ({}, {"headers": {"Upgrade": "websocket"}}, "upgrade"),
-        ({}, {"content": bytes(17 << 20)}, "max_post"),
     ]:
         client = httpx.Client(transport=Transport(server.address, **arguments))
         with client, pytest.raises(mhs.RequestError, match=words):

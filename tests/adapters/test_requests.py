@@ -103,6 +103,18 @@ def test_digest_and_uploads_of_unknown_length(address, origin):
         assert session.post(origin.url("/echo"), data=iter([b"a", "b"])).json()["body"] == "ab"
 
 
+def test_a_retry_rewinds_a_file_and_spares_a_generator(address, origin, tmp_path):
+    data = bytes(range(256)) * 5000
+    (tmp_path / "body").write_bytes(data)
+    retries = Retry(1, status_forcelist=[503], raise_on_status=False)
+    adapter = Adapter(address, max_retries=retries)
+    with session_with(adapter) as session, (tmp_path / "body").open("rb") as file:
+        for body in (file, iter([data])):
+            assert session.put(origin.url("/status/503"), data=body).status_code == 503
+    sent = [(seen.body == data, "content-length" in seen.headers) for seen in origin.requests]
+    assert sent == [(True, True), (True, True), (True, False)]
+
+
 def test_timeouts(compare, origin):
     def program(session):
         urls = origin.url("/stall"), origin.url("/bytes/9?after=3&fault=stall")

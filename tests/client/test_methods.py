@@ -91,10 +91,11 @@ def test_login_redirects_off_and_discarding(client, origin):
     assert (page.ok, page.body, page.size) == (True, b"", 2_000_000)
 
 
-def test_a_post_past_the_limit_fails_alone(client, origin):
-    big = mhs.Request(origin.url("/echo"), body=bytes(17 << 20))
+def test_a_body_past_max_post_is_streamed_except_in_a_race(client, origin):
+    big = mhs.Request(origin.url("/bytes/1"), body=bytes(17 << 20))
+    assert client.first([big]).error == "too_large"
     pages = {p.url: p.error for p in client.fetch_all([big, origin.url("/text")])}
-    assert pages == {big.url: "too_large", origin.url("/text"): None}
+    assert pages == {big.url: None, origin.url("/text"): None}
 
 
 def test_text_honours_the_charset(client, origin):

@@ -164,7 +164,7 @@ def test_max_header_and_max_post(capped, small, connect, origin):
         client.fetch(origin.url("/echo"), headers={"A": "a" * 9000}),
         client.fetch(raw(origin, b"HTTP/1.1 200 OK\r\nA: %b\r\n\r\n" % (b"a" * 9000))),
         client.fetch(origin.url("/echo"), body=bytes(MIB + 1)),
-        client.fetch(origin.url("/echo"), body=bytes(20 * MIB)),
+        client.fetch(origin.url("/echo"), body=bytes(16 * MIB)),
     ]
     assert {page.error for page in refused} == {"too_large"}
     assert ["max_header" in page.message for page in refused] == [True, True, False, False]

@@ -59,7 +59,7 @@ class ScriptedChannel:
     def full(self):
         return len(self.running) + self.held_pages >= self._max_pages
 
-    def fetch(self, request, on_done, tag=None, *_):
+    def fetch(self, request, on_done, tag=None, *_, upload=None):
         transfer = ScriptedTransfer(self, request, on_done, tag)
         self.started.append(transfer)
         self.running.append(transfer)

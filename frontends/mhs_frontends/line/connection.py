@@ -93,7 +93,7 @@ class LineConnection(Connection):
                 break
         transport.set_reading(has_room)
         if self._stream and not has_room:
-            self._stream.credits.break_deadlock()
+            self._stream.break_deadlock()
         if self._ended:
             self._close_if_done()
 
@@ -146,23 +146,26 @@ class LineConnection(Connection):
         self._worker.retry_later()
 
     def _look_ahead(self) -> bool:
-        """Take credit from behind requests that have no room yet. False: read no further.
+        """Take credit and uploads from behind requests that have no room. False: read no more.
 
-        Those wait for a running request to end, and that one may be waiting for this credit.
+        Those wait for a running request to end, and that one may be waiting for this input.
         """
         stream, buffer = self._stream, self._buffer
-        if not (stream and stream.wants_room and stream.credits.left):
+        if not (stream and stream.wants_room and (stream.credits.left or stream.uploads.open)):
             return False
         while self._uncut and len(buffer.lines) < _LINES_AHEAD:
             self._cut()
-        stream.credits.take_early(buffer.lines, stream.cancel)
+        stream.credits.take_early(buffer.lines, stream.cancel, stream.uploads.open)
         size = len(buffer.unfinished) + sum(map(len, buffer.lines))
         if self._uncut or self._ended or len(buffer.lines) >= _LINES_AHEAD or size > _BYTES_AHEAD:
-            stream.credits.break_deadlock()
+            stream.break_deadlock()
             return False
         return True
 
     def _cut(self) -> None:
+        if self._stream:
+            self._uncut = self._stream.uploads.cut(self._uncut, _CUT_AT_ONCE, self._buffer)
+            return
         self._buffer.feed(self._uncut[:_CUT_AT_ONCE])
         self._uncut = self._uncut[_CUT_AT_ONCE:]
 
@@ -187,6 +190,7 @@ class LineConnection(Connection):
     def _close_if_done(self) -> None:
         if self._stream and self._stream.jobs:
             self._stream.credits.lift_all()  # no more can come
+            self._stream.uploads.fail_all()
             self._stream.wants_room = True
         elif not self._commands.waiting:
             if cut_off := self._parser.refuse_post("the POST ends in ' +'"):

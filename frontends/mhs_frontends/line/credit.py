@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from mhs.frontend import Job
 from mhs_frontends.line.lines import Line
@@ -30,22 +30,26 @@ class Credits:
         elif before is not None and before <= 0:
             self._jobs[id].resume()
 
-    def take_early(self, lines: deque[Line], cancel: Callable[[str], None]) -> None:
-        """Act on the lines that let a request with credit go on or end. The others stay."""
+    def take_early(
+        self, lines: deque[Line], cancel: Callable[[str], None], uploads: Container[bytes]
+    ) -> None:
+        """Act on the lines that let a request with credit go on or end, or end an upload."""
         for _ in range(len(lines)):
             line = lines.popleft()
             match = isinstance(line, bytes) and (_CREDIT.fullmatch(line) or _CANCEL.fullmatch(line))
-            if not (match and match[1] in self.left):
+            if not (match and (match[1] in self.left or match[1] in uploads)):
                 lines.append(line)
             elif match.re is _CREDIT:
                 self.add(match[1], int(match[2]))
             else:
                 cancel(match[1].decode())
 
-    def break_deadlock(self) -> None:
-        """No credit can be read until a request ends. If all may need some, free the oldest."""
-        if self.left and len(self.left) == len(self._jobs):
-            self._lift(next(iter(self.left)))
+    def lift_oldest(self) -> bool:
+        """Let one request go on without credit. False if none has any."""
+        oldest = next(iter(self.left), None)
+        if oldest is not None:
+            self._lift(oldest)
+        return oldest is not None
 
     def lift_all(self) -> None:
         for id in list(self.left):

@@ -24,6 +24,7 @@ from mhs_frontends.json_reader import BadJson, TooManyValues, read_json
 from mhs_frontends.line.credit import Credits
 from mhs_frontends.line.lines import KEPT, MARK, Line, TooLong
 from mhs_frontends.line.ring import Ring
+from mhs_frontends.line.uploads import Uploads
 from mhs_frontends.worker import SHORT_INPUT
 
 # Of a line that can't be parsed, at least the id can often be read.
@@ -50,6 +51,7 @@ class StreamMode:
         """`on_room` is called after a result, if `wants_room` has been set."""
         self.jobs: dict[bytes, Job] = {}
         self.credits = Credits(self.jobs)
+        self.uploads = Uploads(transport)
         self.wants_room = False
         self.defaults_bytes = 0  # of memory; they count as input until the next ones
         self._line_bytes = 0  # what the line that is being taken has come to
@@ -120,8 +122,15 @@ class StreamMode:
         self.jobs[id] = self._fetch(url, self._done, id, self._defaults, self)
         return None
 
+    def break_deadlock(self) -> None:
+        """No more input can be read until a request ends, and all may be waiting for some."""
+        waiting = self.credits.left.keys() | self.uploads.open.keys()
+        if len(waiting) == len(self.jobs) and not self.credits.lift_oldest():
+            self.uploads.break_deadlock()
+
     def close(self) -> None:
         self.jobs.clear()
+        self.uploads.open.clear()
         self._ring.close()
 
     def _next_id(self, line: bytes) -> bytes:
@@ -213,6 +222,7 @@ class StreamMode:
         if is_id(value) and (id := str(value).encode()) in self.jobs:
             self.jobs.pop(id).cancel()
             self.credits.left.pop(id, None)
+            self.uploads.open.pop(id, None)
             self._refuse(id, "cancelled by the client", "cancelled")
 
     def _start(self, id: bytes, fields: dict[str, Any]) -> InSteps[None]:
@@ -223,11 +233,15 @@ class StreamMode:
                 raise RequestError("the last defaults were bad; send new ones")
             if id in self.jobs:
                 raise RequestError("a request with this id is still running")
+            announced = fields.pop("upload", None)
             wanted, progress = yield from read_entry(fields, defaults)
             if isinstance(wanted, RaceEntry):
+                if announced is not None:
+                    raise RequestError("an upload is sent only once, so mirrors can't race with it")
                 job = channel.first(wanted.mirrors, self._done, id, wanted.options, wanted.hedge)
             else:
-                job = channel.fetch(wanted, self._done, id, defaults, self)
+                upload = None if announced is None else self.uploads.begin(id, announced)
+                job = channel.fetch(wanted, self._done, id, defaults, self, upload=upload)
         except RequestError as error:
             self._refuse(id, str(error))
             return
@@ -260,6 +274,8 @@ class StreamMode:
         del self.jobs[id]
         if self.credits.left:
             self.credits.left.pop(id, None)
+        if self.uploads.open:
+            self.uploads.open.pop(id, None)
         if body is not None:
             if len(body) <= frames.LARGEST_WHOLE_BODY:
                 result.body = bytes(body)

@@ -124,7 +124,9 @@ class Handle(HopReceiver):
         self.reusable = request.repeatable and not (marked or bulky or request.access)
         apply_request(curl, self.transfer.target, request, route)
         if isinstance(request.body, StreamedBody):
-            self.sender = BodySender(curl, request.body, self._send_on, lambda: not self._sent)
+            self.sender = BodySender(
+                curl, request.body, self._send_on, lambda: not self._sent, self._loop.call_soon
+            )
             self._used_hard = True
         write = self._write_paced if request.bandwidth else self._write
         # For HEAD with FTP, libcurl makes up headers and writes them as the body.
