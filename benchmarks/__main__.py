@@ -15,6 +15,7 @@ import psutil
 from benchmarks import adapters, cache, crawl, guest, paired, throughput, tools
 from benchmarks.checkout import THIS
 from benchmarks.neighbours import section as neighbours
+from benchmarks.proxy import section as proxy
 from benchmarks.report import BenchmarkError, note
 from benchmarks.wide import section as wide
 
@@ -34,6 +35,7 @@ SECTIONS = {
     "cache": "the public HTTP cache tests, the rate of hits, and 200 clients on one page",
     "mcp": "20 slow pages in one call, beside the reference MCP server",
     "adapters": "httpx, requests and Scrapy on mhs, beside their stock transports",
+    "proxy": "the proxy frontend, beside Squid and mitmproxy",
     "neighbours": "what one hostile client or origin costs another client",
     "extraction": "the main content of labelled pages, beside trafilatura; runs only when named",
     "soak": "1,000,000 requests under faults; runs only when named",
@@ -45,6 +47,7 @@ MODULES = {
     "wide": "wide.section",
     "neighbours": "neighbours.section",
     "extraction": "extraction.section",
+    "proxy": "proxy.section",
 }
 
 # What each section accepts for an option. A section skips the names that only others know.
@@ -55,6 +58,7 @@ CHOICES = {
         "neighbours": neighbours.CASES,
         "adapters": adapters.PROGRAMS,
         "cache": cache.CASES,
+        "proxy": proxy.CASES,
         "crawl": crawl.CASES,
         "guest": guest.CASES,
     },

@@ -39,6 +39,7 @@ class Server:
         self.port = int(facts["user_port"])
         self.admin_port = int(facts["admin_port"])
         self.http_port = int(facts.get("http_port", 0))
+        self.proxy_port = int(facts.get("proxy_port", 0))
 
     def instances(self):
         return read_instances(self.admin_port)

@@ -105,6 +105,10 @@ class Connection:
     def drained(self) -> None:
         """The transport is no longer congested."""
 
+    def is_dispensable(self) -> bool:
+        """Whether it may be closed to make room at max_connections."""
+        return False
+
     def closed(self) -> None:
         """The connection has ended, and its transfers are cancelled."""
 

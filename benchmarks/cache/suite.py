@@ -10,8 +10,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks import tools
-from benchmarks.processes import PATIENCE, free_ports, spawn, wait_for, worker
+from benchmarks.processes import PATIENCE, free_ports, spawn, wait_for
 from benchmarks.report import BenchmarkError, Table, note
+from benchmarks.server import mhs_server
 
 VERSION = "0.4.5"
 TARGETS = {"required": (144, 157), "optimal": (72, 86)}  # the least to pass, of so many
@@ -31,7 +32,7 @@ def measure(args, work):
     with_cache = _run(work, {"cache_dir": str(work / "suite-cache"), **_BOOKKEEPING})
     without = _run(work, {})
     caption = (
-        "Through a relay on `mhs.embedded`. As in the suite's own reports, a test counts only if "
+        "Through the proxy frontend. As in the suite's own reports, a test counts only if "
         "those that it depends on pass too. Its tests of browsers and of Surrogate-Control are "
         "left out."
     )
@@ -87,9 +88,9 @@ def _run(work, settings):
         if {each.laddr.ip for each in sockets} != {"127.0.0.1"}:
             raise BenchmarkError("the suite's origin is not held to loopback")
         base = f"http://127.0.0.1:{port}"
-        with worker("cache.relay:serve", origin=base, settings=settings) as relay:
-            command = [*node, "client", relay.ready()]
-            relay.go()
+        sections = {"server": {"frontends": "line, proxy"}, "frontend:proxy": {"port": 0}}
+        with mhs_server(work, sections | {"engine": settings}) as server:
+            command = [*node, "client", base, str(server.proxy_port)]
             done = subprocess.run(command, stdout=subprocess.PIPE, timeout=PATIENCE)
     if done.returncode:
         raise BenchmarkError(f"the suite's client exited with {done.returncode}")

@@ -5,6 +5,7 @@ the other rules count requests, which a tunnel doesn't show.
 """
 
 import contextlib
+import resource
 import socket
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +18,7 @@ from mhs.engine.engine import Engine
 from mhs.engine.reports import TunnelFacts
 from mhs.engine.resolver import Resolution
 from mhs.engine.routes import Route
-from mhs.errors import RequestError
+from mhs.errors import RequestError, TransferError
 from mhs.http import urls
 from mhs.http.hops import Access, HopFailure
 from mhs.http.proxies import parse_proxy
@@ -26,6 +27,7 @@ from mhs.result import Facts, Result, failed
 
 _READ_SIZE = 256 * 1024
 _READ_SIZE_WITHOUT_MEMORY = 4096
+_RETRY_LOOKUP_EVERY = 0.05
 _PUBLIC_ONLY = Access(None, insecure=False, public_only=True)
 
 
@@ -46,9 +48,28 @@ class _OriginSocket(BufferedSocket):
         super().__init__(engine.loop, sock)
         self._tunnel = tunnel
         self._sends_eof = False
+        self._is_read_due = False
+        self._read_on()
 
     def on_data(self, data: bytes) -> None:
         self._tunnel.note_data(data)
+        self._read_on()
+
+    def set_reading(self, reading: bool) -> None:
+        if reading and not self._reading:
+            self._read_on()
+        super().set_reading(reading)
+
+    def _read_on(self) -> None:
+        """libcurl's TLS may hold bytes back that the descriptor no longer tells of."""
+        if isinstance(self.sock, CurlSocket) and not self._is_read_due:
+            self._is_read_due = True
+            self.loop.call_later(0, self._read_what_is_held)
+
+    def _read_what_is_held(self) -> None:
+        self._is_read_due = False
+        if self._reading and not self.closed:
+            self._read()
 
     def on_eof(self) -> None:
         self._tunnel.note_end(None)
@@ -94,6 +115,7 @@ class OwnedTunnel:
         self._call = call
         self._began = monotonic()
         self._sent = self._received = self._unsent = 0
+        self._addresses: list[tuple[Route, tuple[str, ...]]] = []
         self._connector: Connector | None = None
         self._socket: _OriginSocket | None = None
         engine.tunnels += 1
@@ -130,39 +152,63 @@ class OwnedTunnel:
             self.note_end(HopFailure("not_recorded", message))
         elif engine.tunnels > most:
             self.note_end(HopFailure("connect", f"this instance has reached max_tunnels ({most})"))
+        elif 0 < resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 3 * engine.tunnels:
+            # Each takes two, and a third of them is left to requests.
+            message = "this instance has no descriptors for more tunnels; raise ulimit -n"
+            self.note_end(HopFailure("connect", message))
         else:
             access = _PUBLIC_ONLY if self._channel.public_only else None
-            self._look_up(engine.queue.routes.to(urls.origin_of(url), access))
+            self._plan_lookups(engine.queue.routes.to(urls.origin_of(url), access))
 
-    def _look_up(self, route: Route) -> None:
+    def _plan_lookups(self, route: Route) -> None:
+        """libcurl is given every address, since closing would wait for a lookup of its own."""
         try:
-            named = Route(parse_proxy(route.proxy).origin, "") if route.proxy else route
+            names = [Route(parse_proxy(route.proxy).origin, "")] if route.proxy else []
         except RequestError:
             self.note_end(HopFailure("proxy", "the proxy's URL is malformed"))
             return
-        connect = partial(self._connect, route, named)
-        if named.fixed_address:
-            connect(Resolution((), 0))
-        else:
-            self._engine.resolver.resolve(named.name, connect)
+        if not route.proxy or route.proxy.lower().startswith(("socks4:", "socks5:")):
+            names.append(route)
+        self._look_up(route, [named for named in names if not named.fixed_address])
 
-    def _connect(self, route: Route, named: Route, resolution: Resolution) -> None:
-        engine, failure = self._engine, resolution.failure
-        if failure and named is not route:
-            failure = HopFailure("proxy", f"the proxy: {failure.message}")
-        if failure:
-            self.note_end(failure)
-        elif not self.is_over:
+    def _look_up(self, route: Route, names: list[Route]) -> None:
+        if self.is_over:
+            return
+        if not names:
+            self._connect(route)
+            return
+        engine, name = self._engine, names[0].name
+        resolver = engine.resolver
+        needs_no_room = resolver.known(name) or resolver.is_under_way(name)
+        if needs_no_room or resolver.has_room(resolver.source_for(name), 1):
+            resolver.resolve(name, partial(self._resolved, route, names))
+        elif monotonic() - self._began < engine.config.engine.connect_timeout:
+            engine.loop.call_later(_RETRY_LOOKUP_EVERY, self._look_up, route, names)
+        else:
+            self.note_end(HopFailure("timeout", "too many other names are being looked up"))
+
+    def _resolved(self, route: Route, names: list[Route], resolution: Resolution) -> None:
+        if failure := resolution.failure:
+            of_proxy = HopFailure("proxy", f"the proxy: {failure.message}")
+            self.note_end(failure if names[0] is route else of_proxy)
+        else:
+            self._addresses.append((names[0], resolution.addresses))
+            self._look_up(route, names[1:])
+
+    def _connect(self, route: Route) -> None:
+        engine, tls = self._engine, self._is_url and route.origin.scheme == "https"
+        try:
             self._connector = Connector(
                 engine.loop,
                 engine.guard,
                 engine.curl_options,
                 route,
-                named,
-                resolution.addresses,
-                tls=self._is_url and route.origin.scheme == "https",
-                on_done=self._connected,
+                self._addresses,
+                tls,
+                self._connected,
             )
+        except TransferError as error:
+            self.note_end(HopFailure.of(error))
 
     def _connected(self, outcome: socket.socket | CurlSocket | HopFailure) -> None:
         self._connector = None

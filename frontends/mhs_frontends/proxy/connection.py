@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _MOST_READ_AHEAD = 64 * 1024
 # A client that sends no more has usually left, but it may have half-closed and wait for its reply.
 _PATIENCE_AFTER_EOF = 2.0
+_PATIENCE_WHEN_FULL = 1.0  # with an idle or slow client, while a new one has no place
 _CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 _LAST_RECIPIENT = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 _BODILESS = (b"GET", b"HEAD")
@@ -103,6 +104,10 @@ class ProxyConnection(Connection):
     def drained(self) -> None:
         if not self._tunnel:
             self._advance()
+
+    def is_dispensable(self) -> bool:
+        wire = self._wire
+        return bool(wire.deadline) and monotonic() - wire.awaited_since > _PATIENCE_WHEN_FULL
 
     def closed(self) -> None:
         self._body_worker.stop()
@@ -183,8 +188,10 @@ class ProxyConnection(Connection):
             self._caller_headers = head.headers
             self.transport.channel.set_name(self._caller.name)
 
-    def _check_lists(self, url: str) -> None:
-        if refusal := self.transport.channel.refusal(url):
+    def _check_lists(self, url: str, host: str = "") -> None:
+        """`host` is a Host header that differs from the URL's."""
+        channel = self.transport.channel
+        if refusal := channel.refusal(url) or (host and channel.refusal(f"http://{host}/")):
             raise ProxyRefusal.for_result(refusal)
 
     def _fetch(
@@ -213,7 +220,7 @@ class ProxyConnection(Connection):
             self._advance()
 
     def _begin_body(self, head: RequestHead, host: str) -> None:
-        self._check_lists(self._url)  # before the client is asked for its body
+        self._check_lists(self._url, host)  # before the client is asked for its body
         if head.expects_continue:
             self._wire.write(_CONTINUE)
         timeout, length = self._settings.request_timeout, head.headers.body_length
@@ -278,8 +285,7 @@ class ProxyConnection(Connection):
             self._wire.begin_tls(TlsLayer(context, self.transport.write))
 
     def _open_websocket(self, head: RequestHead, host: str) -> None:
-        if host:
-            self._check_lists(f"http://{host}/")
+        self._check_lists(self._url, host)
         request = messages.websocket_request(head, self._url, host)
         early, max_header = self._parser.take_rest(), self._server.limits.max_header
         self._note_tunnel(WebSocketRelay(self._wire, self._url, request, early, max_header))

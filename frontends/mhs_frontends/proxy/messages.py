@@ -105,10 +105,14 @@ def end_to_end(head: RequestHead, host: str) -> list[tuple[str, str]]:
 
 def options_for(head: RequestHead, host: str, body: bytes | None) -> Options:
     """The options that send just this request. The client does all else itself."""
+    headers = end_to_end(head, host)
+    if head.headers.fields.get("authorization", "").lower().startswith(("ntlm ", "negotiate ")):
+        # These log the connection in, which would then serve other clients.
+        headers.append(("Connection", "close"))
     try:
         return Options(
             method=head.method.decode(),
-            headers=end_to_end(head, host),
+            headers=headers,
             body=body,
             exact_headers=True,
             exact_url=True,

@@ -41,6 +41,8 @@ class ResponseRelay:
             self._wire.write(self._head(head, None))
 
     def chunk(self, tag: Any, data: bytes) -> None:
+        if not data:  # which as a chunk would end the body
+            return
         self.writes += 1
         if self._left is not None:
             self._left -= len(data)
@@ -57,8 +59,7 @@ class ResponseRelay:
             head = self._head(result, len(result.body))
             self._wire.write(head if self._left == 0 else head + result.body)
         else:
-            if result.body:
-                self.chunk(tag, result.body)
+            self.chunk(tag, result.body)
             if refusal or self._left:
                 self.break_off()
                 return

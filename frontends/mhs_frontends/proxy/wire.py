@@ -16,6 +16,7 @@ class ClientWire:
         self.tls: TlsLayer | None = None
         self.write: Callable[[bytes], None] = transport.write
         self.deadline = 0.0  # for the client's next step. 0: nothing is awaited.
+        self.awaited_since = 0.0
         self._on_timeout = on_timeout
         self._timer: Timer | None = None
 
@@ -29,7 +30,8 @@ class ClientWire:
 
     def allow(self, seconds: float) -> None:
         """Set the deadline. It moves with every request, so the timer follows only when it must."""
-        self.deadline = monotonic() + seconds
+        self.awaited_since = monotonic()
+        self.deadline = self.awaited_since + seconds
         if self._timer and self.deadline < self._timer.when:
             self._timer.cancel()
             self._timer = None

@@ -4,7 +4,6 @@ Each connection has a CurlMulti of its own. In the engine's, thousands of idle t
 down every search for a kept-alive connection, and libcurl might close them as too old.
 """
 
-import errno
 import os
 import socket
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +12,7 @@ from typing import Any
 import pycurl
 
 from mhs.engine.curl import codes
-from mhs.engine.curl.opener import SocketOpener
+from mhs.engine.curl.opener import SHORT_OF_DESCRIPTORS, SocketOpener
 from mhs.engine.guard import Guard
 from mhs.engine.routes import Route
 from mhs.http.hops import HopFailure
@@ -37,9 +36,9 @@ class CurlSocket:
         """It never blocks."""
 
     def recv(self, size: int) -> bytes:
-        """One record, whatever `size` is. A part left in libcurl would not wake the loop."""
+        """More may be left in libcurl afterwards, which doesn't make the descriptor readable."""
         try:
-            return self._curl.recv(_TLS_RECORD)
+            return self._curl.recv(min(size, _TLS_RECORD))
         except pycurl.error:
             raise ConnectionResetError from None
 
@@ -58,7 +57,9 @@ class CurlSocket:
         return sent
 
     def shutdown(self, how: int) -> None:
-        raise OSError(errno.ENOTSUP, "libcurl can't close one direction of TLS")
+        """Of TCP alone, since libcurl can't close one direction of TLS."""
+        with socket.socket(fileno=os.dup(self._descriptor)) as copy:
+            copy.shutdown(how)
 
     def close(self) -> None:
         self._curl.close()
@@ -74,34 +75,37 @@ class Connector:
         guard: Guard,
         options: Sequence[tuple[int, Any]],
         route: Route,
-        named: Route,
-        addresses: Sequence[str],
+        addresses: Sequence[tuple[Route, Sequence[str]]],
         tls: bool,
         on_done: Callable[[socket.socket | CurlSocket | HopFailure], None],
     ) -> None:
-        """`addresses` are those of `named`, which is `route` itself or the route to its proxy."""
+        """`addresses` are those of the origin, its proxy, or both. Raises TransferError."""
         self._loop = loop
         self._route = route
         self._on_done = on_done
-        self._needs_libcurl = tls or (named is not route and named.origin.scheme == "https")
+        self._needs_libcurl = tls or route.proxy.lower().startswith("https:")
         self._opener = SocketOpener(guard)
         self._obstacle: HopFailure | None = None  # why the latest address wasn't tried
         self._watched: set[int] = set()
-        self._curl = curl = pycurl.Curl()
+        try:
+            self._multi, self._curl = pycurl.CurlMulti(), pycurl.Curl()
+        except pycurl.error:  # a multi takes a descriptor
+            raise SHORT_OF_DESCRIPTORS.as_error() from None
+        curl = self._curl
         for option, value in options:
             curl.setopt(option, value)
         scheme = "https" if tls else "http"
         curl.setopt(pycurl.URL, f"{scheme}://{_authority(route)}/")
         curl.setopt(pycurl.CONNECT_ONLY, 1)
         curl.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
-        curl.setopt(pycurl.PROXY, route.proxy)
+        curl.setopt(pycurl.PROXY, route.proxy.encode())
         curl.setopt(pycurl.HTTPPROXYTUNNEL, bool(route.proxy))
-        if addresses:
-            listed = ",".join(f"[{each}]" if ":" in each else each for each in addresses)
-            curl.setopt(pycurl.RESOLVE, [f"+{_authority(named)}:{listed}"])
+        entries = [
+            f"+{_authority(of)}:{','.join(map(_bracketed, found))}" for of, found in addresses
+        ]
+        curl.setopt(pycurl.RESOLVE, entries)
         curl.setopt(pycurl.OPENSOCKETFUNCTION, self._open_socket)
         curl.setopt(pycurl.SOCKOPTFUNCTION, self._opener.adopted)
-        self._multi = pycurl.CurlMulti()
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._note_socket)
         self._multi.add_handle(curl)
         self._timer: Timer = loop.call_later(0, self._act)
@@ -171,5 +175,8 @@ class Connector:
 
 
 def _authority(route: Route) -> str:
-    name = f"[{route.name}]" if ":" in route.name else route.name
-    return f"{name}:{route.origin.port}"
+    return f"{_bracketed(route.name)}:{route.origin.port}"
+
+
+def _bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host

@@ -95,7 +95,7 @@ class Instance:
         refusal = ""
         if not (self.settings.token or is_trusted(self.settings, peer)):
             refusal = f"{peer} is not in trusted_networks"
-        elif self._is_full() and not self._drop_stranger():
+        elif self._is_full() and not self._make_room():
             refusal = f"this instance has reached max_connections ({self.limits.max_connections})"
         if refusal and len(self._refused) >= _REFUSALS_AT_ONCE:
             sock.close()
@@ -110,12 +110,12 @@ class Instance:
     def _is_full(self) -> bool:
         return len(self._clients) - self.engine.tunnels >= self.limits.max_connections
 
-    def _drop_stranger(self) -> bool:
-        stranger = next((client for client in self._clients if not client.authorised), None)
-        if stranger is None or self.loop.now - stranger.opened_at < _STRANGER_AFTER:
-            return False
-        stranger.abort()
-        return True
+    def _make_room(self) -> bool:
+        for client in self._clients:
+            if client.yields_its_place(_STRANGER_AFTER):
+                client.abort()
+                return True
+        return False
 
     def _forget(self, client: ClientSocket) -> None:
         # A monitor that visits a shared port must not keep every instance from retiring.

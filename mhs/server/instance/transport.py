@@ -155,6 +155,16 @@ class ClientSocket(BufferedSocket):
         """Whether closing now would lose something."""
         return bool(self._channel.has_pages or self._tunnel or self._queued or self._lazy)
 
+    def yields_its_place(self, patience: float) -> bool:
+        """Whether it may be closed for a new client. It has `patience` seconds for its token."""
+        if not self.authorised:
+            return self.loop.now - self.opened_at >= patience
+        try:
+            return not self.busy and self._connection.is_dispensable()
+        except Exception as error:
+            self._fail(error)
+            return False
+
     def check(self) -> None:
         """Close the connection if it is dead, or has been idle for too long."""
         now, limit = self.loop.now, self._config.limits.idle_timeout

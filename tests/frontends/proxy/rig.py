@@ -1,5 +1,7 @@
 """A server with the proxy frontend, and a bare client for it."""
 
+import base64
+import hashlib
 import http.client
 import json
 import socket
@@ -8,6 +10,13 @@ from urllib.parse import urlsplit
 
 from tests.support import wait_for
 from tests.support.helpers import PATIENCE
+
+WEBSOCKET = {
+    "Connection": "Upgrade",
+    "Upgrade": "websocket",
+    "Sec-WebSocket-Key": "dGhlIHNhbXBsZSBub25jZQ==",
+    "Sec-WebSocket-Version": "13",
+}
 
 
 def sections(ca_file, proxy=None, **given):
@@ -124,3 +133,18 @@ class ProxyRig:
             return next((x for x in map(json.loads, lines) if wanted.items() <= x.items()), None)
 
         return wait_for(find, message=lambda: f"{wanted} in {log.read_text()[-3000:]}")
+
+
+def switch_and_echo(exchange):
+    """An origin's handler: accepts a WebSocket, and sends back each byte that comes."""
+    key = exchange.headers["sec-websocket-key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+    accept = base64.b64encode(hashlib.sha1(key.encode()).digest()).decode()
+    switch = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Accept": accept}
+    exchange.send_head(101, switch)
+    if "greeting" in exchange.query:
+        text = exchange.query["greeting"].encode()
+        exchange.send(bytes([0x81, len(text)]) + text)
+        exchange.pause()
+    while data := exchange._connection.sock.recv(1 << 16):
+        exchange.send(data)
+    exchange.close()

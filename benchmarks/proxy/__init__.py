@@ -1,0 +1,1 @@
+"""The proxy frontend, beside Squid and mitmproxy."""
