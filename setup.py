@@ -12,6 +12,8 @@ SCRAPY = ["scrapy>=2.19"]
 MCP = ["mcp>=2.4; python_version >= '3.11'"]
 PDF = ["pypdfium2>=5"]
 PARQUET = ["pyarrow>=18"]
+IMAGES = ["pillow>=11.3"]
+S3 = ["obstore>=0.8"]
 TEST = [
     "httpx2; python_version >= '3.11'",
     "pytest>=8",
@@ -28,6 +30,9 @@ TEST = [
     "gunicorn",
     "gevent",
     "webdataset",
+    "moto[s3]>=5.1.10",
+    "flask",  # for moto's server, as is the next
+    "flask-cors",
     "setuptools>=70.1",
 ]
 
@@ -72,7 +77,9 @@ setup(
         "mcp": MCP,
         "pdf": PDF,
         "parquet": PARQUET,
-        "test": [*TEST, *HTTPX, *REQUESTS, *SCRAPY, *DASK, *MCP, *PDF, *PARQUET],
+        "images": IMAGES,
+        "s3": S3,
+        "test": [*TEST, *HTTPX, *REQUESTS, *SCRAPY, *DASK, *MCP, *PDF, *PARQUET, *IMAGES, *S3],
     },
     entry_points={
         "console_scripts": [

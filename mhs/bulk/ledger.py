@@ -47,6 +47,10 @@ class Ledger:
             return False
         return self.settings.output == "none" or self._is_stored(record)
 
+    def lacks_check(self, record: Record) -> bool:
+        """Whether the line's body was stored without the check that this run makes."""
+        return bool(self.settings.expect and record.path and not record.width)
+
     def write(self, outcomes: list[Outcome], counted: bool = True) -> None:
         """Add their lines. If a stored copy outlasts a failure, the line still describes it."""
         if not outcomes:
@@ -55,6 +59,8 @@ class Ledger:
         same = self._note_changes(lines) if self._changes else ()
         self.manifest.append(lines)
         for record, _, stored in outcomes if counted else ():
+            if stored and self.lacks_check(stored):
+                self.stats.unchecked += 1
             if (stored or record.id in same) and not record.error:
                 self.stats.unchanged += 1
             elif record.is_live and (reason := self._format.reason_to_omit(record)):
@@ -71,7 +77,7 @@ class Ledger:
         """An earlier line as an item's `stored`. None if it has neither a file nor a redirect."""
         if not (record.path or record.location):
             return None
-        if record.path and not self._format.is_current(record):
+        if self.lacks_check(record) or (record.path and not self._format.is_current(record)):
             record = without_validators(record)  # a 304 would leave nothing to convert anew
         return record.replace(refresh_failure=None, gone=record.is_gone)
 

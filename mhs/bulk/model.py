@@ -36,6 +36,8 @@ class Settings(NamedTuple):
     adapt: bool = True
     split: int = 1  # calls at once for one file
     refresh: bool = False
+    expect: str | None = None  # "image", if any other body is to fail
+    shard_size: int = 0  # bytes. 0: the storage's default
     markdown: MarkdownOptions = MarkdownOptions()
     body_bound: BodyBound = FOR_A_LIST
     max_wait: float = 0  # seconds for which a host that answers only 429 is asked again

@@ -8,6 +8,9 @@ from msgspec import UNSET, Struct, UnsetType
 
 VERSION: Final = 1
 
+# The errors of a body that came whole, but must not be in the output.
+UNEXPECTED_CONTENT, OPTED_OUT = REJECTIONS = "unexpected_content", "opted_out"
+
 _DELETED = (404, 410)
 
 
@@ -40,6 +43,8 @@ class Record(Struct, omit_defaults=True, gc=False):
     last_modified: str | None = None
     refresh_failure: RefreshFailure | None = None
     gone: bool = False  # where its status doesn't tell; see `is_gone`
+    width: int | None = None  # in pixels. Only a body that passed the image check has these
+    height: int | None = None
     # Set by the format:
     format: str | None = None
     offset: int | None = None

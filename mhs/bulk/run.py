@@ -52,7 +52,7 @@ class Run:
                 if self._disk.unsynced_since is not None:
                     ledger.unlist_damaged(self._disk.unsynced_since)
                 if listing(f"{folder}/{OPEN}"):
-                    repair_shards(folder, self._manifest)
+                    repair_shards(ledger.storage, self._manifest)
                 source = stack.enter_context(closing(self._open_source(ledger)))
                 try:
                     with closing(self._open_fetcher(lock, note)) as fetcher:
@@ -109,7 +109,7 @@ class Run:
         try:
             source.conclude(complete)
         finally:
-            repair_shards(self._settings.folder, self._manifest)
+            repair_shards(ledger.storage, self._manifest)
         ledger.conclude(complete)
         self._manifest.tidy(list_was_read=complete)
         if complete:  # whoever interrupts a run doesn't want to wait for the disk

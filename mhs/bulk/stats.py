@@ -51,6 +51,7 @@ class RunStats:
         self.received = 0
         self.size = 0
         self.skipped = 0  # done by an earlier run
+        self.unchecked = 0  # stored bodies that were to be checked, but couldn't be fetched again
         self.unchanged = 0  # likewise, and this one has asked
         self.repeated = 0
         self.left_out: Counter[str] = Counter()  # URLs that a crawl didn't fetch, by reason

@@ -5,6 +5,7 @@ import os
 from contextlib import ExitStack, suppress
 
 from mhs.bulk.body_bound import FOR_A_LIST
+from mhs.bulk.formats import format_class
 from mhs.cli.common import typed
 from mhs.cli.lists import add_list_arguments, open_lists
 from mhs.cli.run_arguments import (
@@ -28,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add_storing_arguments(parser, add)
     add("--no-body", action="store_true", help="check the links, and write only the manifest")
+    add("--expect", choices=["image"], help="fail what is no whole image, or has opted out of AI")
     add_display_arguments(add)
     add_run_arguments(parser)
     parser.add_argument_group("large files").add_argument(
@@ -51,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     from mhs.cli.running import Command
 
     settings = settings_from(args, args.output, "none" if args.no_body else args.format, FOR_A_LIST)
-    settings = settings._replace(split=args.split)
+    settings = settings._replace(split=args.split, expect=args.expect)
     _check(args)
     command = Command(args)
     with ExitStack() as stack:
@@ -81,6 +83,13 @@ def _check(args: argparse.Namespace) -> None:
         with suppress(OSError):  # each new failure would be read as a further line
             if os.path.samefile(0 if path == "-" else path, manifest):
                 raise ConfigError("the list is the manifest that this run writes; use a copy of it")
+    if args.expect:
+        from mhs.bulk.processors.image import require_pillow
+
+        if args.no_body or format_class(args.format).keeps_text:
+            flag = "--no-body" if args.no_body else f"--format {args.format}"
+            raise ConfigError(f"--expect image is not allowed with {flag}, which keeps no images")
+        require_pillow()
     if args.no_body and args.format != "files":
         kind = "a WARC file" if args.format == "warc" else f"--format {args.format}"
         raise ConfigError(f"--no-body leaves nothing to put in {kind}")

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # With one slash too, since that is what a path library leaves of s3://bucket.
 _SCHEME = re.compile(r"\s*([A-Za-z][\w+.:-]*):/", re.ASCII)
+_LIKELY_A_COUNT = 10_000  # other tools measure a shard in samples, and this is their default
 
 
 def add_storing_arguments(parser: argparse.ArgumentParser, add: AddArgument) -> None:
@@ -32,10 +33,23 @@ def add_storing_arguments(parser: argparse.ArgumentParser, add: AddArgument) -> 
     add("-o", "--output", metavar="DIR", required=True, help="the folder to fill")
     add("--format", choices=FORMATS, default="files", help="default: files")
     add(
+        "--shard-size",
+        metavar="SIZE",
+        type=typed(_shard_size),
+        help="start a new tar or WARC file after this many bytes, such as 200MB",
+    )
+    add(
         "--refresh",
         action="store_true",
         help="ask again for what is stored, and replace what has changed",
     )
+
+
+def _shard_size(text: str) -> int:
+    size = read.size(text)
+    if not size or (text.strip().isdecimal() and size <= _LIKELY_A_COUNT):
+        raise ValueError("expected a size with its unit, such as 200MB, and no count of samples")
+    return size
 
 
 def add_display_arguments(add: AddArgument) -> None:
@@ -112,6 +126,9 @@ def settings_from(
     keeps_text = output != "none" and format_class(output).keeps_text
     if "whole_page" in args and not keeps_text:
         refuse_markdown_flags(args, needs="--format markdown or jsonl")
+    shard_size = getattr(args, "shard_size", None) or 0
+    if shard_size and not (output != "none" and format_class(output).is_sharded):
+        raise ConfigError("--shard-size needs --format webdataset, warc or jsonl")
     settings = Settings(
         folder=os.path.abspath(folder),
         output=output,
@@ -121,6 +138,7 @@ def settings_from(
         rate=args.rate,
         adapt=not args.no_adapt,
         refresh=args.refresh,
+        shard_size=shard_size,
         body_bound=BodyBound(
             bound.size if args.max_size is None else 0, bound.seconds if args.timeout != 0 else 0
         ),

@@ -57,7 +57,7 @@ def repair_listing(folder, lines):
     """Repair the folder's shards as a run would whose manifest has these lines. Gives its lines."""
     (folder / "manifest.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     with contextlib.closing(Manifest(str(folder))) as manifest:
-        repair_shards(str(folder), manifest)
+        repair_shards(FolderStorage(str(folder)), manifest)
         return [json.loads(to_line(record)) for record in manifest.current()]
 
 

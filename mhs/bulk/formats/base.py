@@ -8,7 +8,7 @@ from mhs.bulk.manifest import Manifest
 from mhs.bulk.model import Settings, WorkItem
 from mhs.bulk.processors.base import Extracts, Processor, ReceivedBody
 from mhs.bulk.record import Record
-from mhs.bulk.storage.folder import FolderStorage
+from mhs.bulk.storage.base import Storage
 from mhs.result import Result
 
 
@@ -25,11 +25,12 @@ class Format(ABC):
     takes_requisites: ClassVar[bool] = True  # whether a crawl stores styles, scripts and images
     keeps_text: ClassVar[bool] = False  # whether the flags for Markdown apply
     is_slow: ClassVar[bool] = False  # then `put` is called in other threads, several at once
+    is_sharded: ClassVar[bool] = False  # whether it keeps all bodies in shards
     is_archive: ClassVar[bool] = False  # whether a crawl also stores redirects and error pages
     largest_body: ClassVar[int] = 0  # bytes, past which the transfer is stopped. 0: no limit
     processors: Sequence[Processor] = ()  # whose extracts `put` needs
 
-    def __init__(self, settings: Settings, storage: FolderStorage) -> None:
+    def __init__(self, settings: Settings, storage: Storage) -> None:
         self.settings = settings
         self.storage = storage
 
@@ -39,6 +40,9 @@ class Format(ABC):
 
         Bytes that it returns are written as the file at the record's `path`, in a batch.
         """
+
+    def discard(self, item: WorkItem) -> None:  # noqa: B027  (repair.py sees to shards)
+        """Remove the item's stored copy, which has been rejected."""
 
     @classmethod
     def has_same_options(cls, record: Record, settings: Settings) -> bool:
@@ -56,7 +60,7 @@ class Format(ABC):
         return None
 
     @classmethod  # noqa: B027  (most formats have nothing to add)
-    def conclude(cls, manifest: Manifest, storage: FolderStorage) -> None:
+    def conclude(cls, manifest: Manifest, storage: Storage) -> None:
         """Make what is derived from all pages together. One process does, as a run ends."""
 
     def close(self) -> None:  # noqa: B027  (most formats have nothing to close)

@@ -1,6 +1,7 @@
 """Each body as a file of its own, as it came."""
 
 from mhs.bulk.formats.base import FetchedPage, Format
+from mhs.bulk.model import WorkItem
 from mhs.bulk.names import path_of
 from mhs.bulk.processors.base import Extracts
 
@@ -12,3 +13,6 @@ class FileFormat(Format):
             return page.body.data
         self.storage.take_over(page.body.file, name)
         return None
+
+    def discard(self, item: WorkItem) -> None:
+        self.storage.remove(path_of(item, self.storage.folds_case))

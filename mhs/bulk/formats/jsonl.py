@@ -17,7 +17,7 @@ from mhs.bulk.model import Settings
 from mhs.bulk.names import MANIFEST, PAGES
 from mhs.bulk.record import Record, from_line, to_line
 from mhs.bulk.scratch import scratch_database
-from mhs.bulk.storage.folder import FolderStorage
+from mhs.bulk.storage.base import Storage
 
 _QUICKEST = 1  # level of compression
 # JSON allows these in a string, but many readers of lines break at them.
@@ -26,8 +26,9 @@ _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 class JsonLinesFormat(TextFormat):
     is_slow = True
+    is_sharded = True
 
-    def __init__(self, settings: Settings, storage: FolderStorage) -> None:
+    def __init__(self, settings: Settings, storage: Storage) -> None:
         super().__init__(settings, storage)
         self._shards = storage.shard_writer(".texts.gz")
 
@@ -44,7 +45,7 @@ class JsonLinesFormat(TextFormat):
         return None if record.text_hash else f"they have no text for {PAGES}"
 
     @classmethod
-    def conclude(cls, manifest: Manifest, storage: FolderStorage) -> None:
+    def conclude(cls, manifest: Manifest, storage: Storage) -> None:
         if not storage.is_newer(PAGES, than=MANIFEST):
             storage.replace(PAGES, (_line(twins, storage) for twins in _pages(manifest)))
 
@@ -75,7 +76,7 @@ def _pages(manifest: Manifest) -> Iterator[list[Record]]:
             yield [from_line(line) for _, line in twins]
 
 
-def _line(twins: list[Record], storage: FolderStorage) -> bytes:
+def _line(twins: list[Record], storage: Storage) -> bytes:
     # A URL that redirects is a worse name for the page than the one that it leads to.
     record = min(twins, key=lambda each: bool(each.final_url))
     with storage.open(record.path or "") as shard:

@@ -8,7 +8,7 @@ from mhs.bulk.names import id_of
 from mhs.bulk.processors.base import Extracts
 from mhs.bulk.processors.markdown import LARGEST, ConvertToMarkdown
 from mhs.bulk.record import Record
-from mhs.bulk.storage.folder import FolderStorage
+from mhs.bulk.storage.base import Storage
 from mhs.content.markdown import CONVERTER_VERSION, MarkdownOptions
 
 _LONGEST_TITLE = 500
@@ -22,7 +22,7 @@ class TextFormat(Format):
     keeps_text = True
     largest_body = LARGEST
 
-    def __init__(self, settings: Settings, storage: FolderStorage) -> None:
+    def __init__(self, settings: Settings, storage: Storage) -> None:
         super().__init__(settings, storage)
         self.processors = (ConvertToMarkdown(settings.markdown),)
 

@@ -8,7 +8,7 @@ from warcio.warcwriter import WARCWriter
 from mhs.bulk.formats.base import FetchedPage, Format
 from mhs.bulk.model import Settings, hop_request
 from mhs.bulk.processors.base import Extracts
-from mhs.bulk.storage.folder import FolderStorage
+from mhs.bulk.storage.base import Storage
 from mhs.request import NO_OPTIONS, with_defaults
 from mhs.warc.messages import hop_requests, public_request, request_head, response_head
 from mhs.warc.records import Block, exchange_records, info_record, make_record
@@ -17,7 +17,7 @@ from mhs.warc.records import Block, exchange_records, info_record, make_record
 class _WarcFiles:
     """One series of WARC files."""
 
-    def __init__(self, storage: FolderStorage, extension: str) -> None:
+    def __init__(self, storage: Storage, extension: str) -> None:
         self.shards = storage.shard_writer(extension, self._write_info)
         self.writer = WARCWriter(self.shards, gzip=True)
 
@@ -27,9 +27,10 @@ class _WarcFiles:
 
 class WarcFormat(Format):
     is_slow = True
+    is_sharded = True
     is_archive = True
 
-    def __init__(self, settings: Settings, storage: FolderStorage) -> None:
+    def __init__(self, settings: Settings, storage: Storage) -> None:
         super().__init__(settings, storage)
         self._pages = _WarcFiles(storage, ".warc.gz")
         # Each rerun replaces these, which would otherwise mean copying the large files of pages.

@@ -10,12 +10,23 @@ from typing import IO
 from mhs.bulk.formats.base import FetchedPage, Format
 from mhs.bulk.model import Settings
 from mhs.bulk.processors.base import Extracts
-from mhs.bulk.storage.folder import FolderStorage
+from mhs.bulk.storage.base import Storage
 from mhs.content.media import media_type
 
 _MAX_SAMPLES = 10_000  # in a shard; loaders shuffle and share out whole shards
 _BLOCK_SIZE = 1 << 20
-_DESCRIBING_KEYS = ("id", "url", "final_url", "status", "size", "sha256", "checksum", "columns")
+_DESCRIBING_KEYS = (
+    "id",
+    "url",
+    "final_url",
+    "status",
+    "size",
+    "sha256",
+    "checksum",
+    "width",
+    "height",
+    "columns",
+)
 _GZIP = b"\x1f\x8b"
 # Servers send these for anything, so the URL may know better.
 _VAGUE_TYPES = ("application/octet-stream", "text/plain")
@@ -38,14 +49,18 @@ _MORE_TYPES = {
 
 class WebDatasetFormat(Format):
     is_slow = True
+    is_sharded = True
 
-    def __init__(self, settings: Settings, storage: FolderStorage) -> None:
+    def __init__(self, settings: Settings, storage: Storage) -> None:
         super().__init__(settings, storage)
-        self._shards = storage.shard_writer(".tar", max_bodies=_MAX_SAMPLES)
+        most = None if settings.shard_size else _MAX_SAMPLES
+        self._shards = storage.shard_writer(".tar", max_bodies=most)
 
     def put(self, page: FetchedPage, extracts: Extracts) -> None:
         item, _, body, record = page
-        if body.read(len(_GZIP)) == _GZIP:  # stored as sent, whatever is inside
+        if extracts.image:
+            extension = extracts.image.extension
+        elif body.read(len(_GZIP)) == _GZIP:  # stored as sent, whatever is inside
             extension = "gz"
         else:
             extension = _extension(body.content_type, body.url, item.target)

@@ -35,6 +35,12 @@ class ReceivedBody(NamedTuple):
             return content.read(most)
 
 
+class ImageFacts(NamedTuple):
+    extension: str  # of its true format, without a dot
+    width: int
+    height: int
+
+
 @dataclass
 class Extracts:
     """What the processors have read from one body. Each fills in its own part."""
@@ -42,6 +48,7 @@ class Extracts:
     found: "Found | None" = None
     text: "PageText | None" = None
     text_hash: str | None = None  # None if the text only describes a body that has none
+    image: ImageFacts | None = None
     leads_to: str = ""  # the page does nothing but refresh to this URL
     failure: tuple[str, str] | None = None  # an error's name and message
 

@@ -30,7 +30,8 @@ class FinishedUrls:
             url = record.url if record else ""
             # With another id, the line was for a login or options, or its URL isn't normalised.
             is_usual = record and not record.occurrence and record.status != ACCEPTED
-            if record and is_usual and ledger.is_done(record) and record.id == id_of(url):
+            is_done = record and ledger.is_done(record) and not ledger.lacks_check(record)
+            if record and is_usual and is_done and record.id == id_of(url):
                 unlisted.add(hash(url))
             else:
                 unlisted.discard(hash(url))

@@ -75,6 +75,10 @@ class UrlList:
     def conclude(self, complete: bool) -> None:
         if self._seen.execute("SELECT 1 FROM respelled").fetchone():
             self._copy_lines()
+        if count := self._stats.unchecked:
+            self._stats.notes.append(
+                f"earlier bodies that stay unchecked, as they couldn't be fetched again: {count:,}"
+            )
         if count := self._unverified:
             self._stats.notes.append(f"checksums not verified, as no body is kept: {count:,}")
 
@@ -120,7 +124,7 @@ class UrlList:
                 items.append(item)
             elif entry.columns is not None and entry.columns != record.columns:
                 items += self._with_new_columns(item, record)
-            elif self._ledger.settings.refresh:
+            elif self._ledger.settings.refresh or self._ledger.lacks_check(record):
                 items.append(self._to_refresh(item, record))
             else:
                 self._stats.skipped += 1
@@ -168,7 +172,7 @@ class UrlList:
         if self._ledger.settings.output == "webdataset":  # whose sample has the columns in it
             return [self._to_refresh(item, record)._replace(stored=None)]
         # With secrets, the rows may have changed places, and the body be another row's.
-        if self._ledger.settings.refresh or personal_part(item):
+        if self._ledger.settings.refresh or personal_part(item) or self._ledger.lacks_check(record):
             return [self._to_refresh(item, record)]
         self._stats.skipped += 1
         self._manifest.append([labelled(record.replace(url=redact(item.url)), item)])
@@ -184,7 +188,7 @@ class UrlList:
         record = ledger.earlier(item)
         last = record.condition if record else None
         is_done = last == condition if last else ledger.earlier(item._replace(id=former_id(item)))
-        if is_done and not ledger.settings.refresh:
+        if is_done and not (ledger.settings.refresh or (record and ledger.lacks_check(record))):
             self._stats.skipped += 1
             return []
         item = item._replace(labels=(item.labels or Labels())._replace(condition=condition))

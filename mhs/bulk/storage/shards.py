@@ -36,12 +36,14 @@ class ShardWriter:
         extension: str,
         write_start: Callable[[str], None] | None = None,
         max_bodies: int | None = None,
+        max_size: int = 0,
     ) -> None:
         """`write_start` is called with each new shard's name, and may `write`."""
         self._folder = folder
         self._extension = extension
         self._write_start = write_start
         self._max_bodies = max_bodies
+        self._max_size = max_size or _MAX_SIZE
         self._lock = threading.Lock()
         self._closed = False
         self._name = ""
@@ -57,7 +59,7 @@ class ShardWriter:
         with self._lock:
             self._refuse_if_closed()
             try:
-                if not self._name or self._size >= _MAX_SIZE or self._bodies == self._max_bodies:
+                if not self._name or self._is_full():
                     self._begin_shard()
                 start = self._offset = self._size
                 self._crc32 = 0
@@ -93,15 +95,22 @@ class ShardWriter:
         if self._closed:
             raise OSError("the run has ended")
 
+    def _is_full(self) -> bool:
+        return self._size >= self._max_size or self._bodies == self._max_bodies
+
     def _begin_shard(self) -> None:
         self._finish_shard()
+        self._size = self._bodies = 0
+        self._create_file()
+        if self._write_start:
+            self._write_start(self._name)
+
+    def _create_file(self) -> None:
         name = mark_new_shard(self._folder, self._extension)
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         self._descriptor = os.open(f"{self._folder}/{name}", flags, 0o666)
-        self._name, self._size, self._bodies = name, 0, 0
+        self._name = name
         fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-        if self._write_start:
-            self._write_start(name)
 
     def _finish_shard(self) -> None:
         if self._name:
@@ -115,9 +124,13 @@ class ShardWriter:
             os.close(self._descriptor)
 
 
+def new_shard_name(extension: str) -> str:
+    return f"mhs-{time.strftime('%Y%m%d%H%M%S', time.gmtime())}-{new_token()}{extension}"
+
+
 def mark_new_shard(folder: str, extension: str) -> str:
     """A name for a shard. Its marker is on the disk before any of its bytes can be."""
-    name = f"mhs-{time.strftime('%Y%m%d%H%M%S', time.gmtime())}-{new_token()}{extension}"
+    name = new_shard_name(extension)
     os.makedirs(f"{folder}/{OPEN}", exist_ok=True)
     os.close(os.open(f"{folder}/{OPEN}/{name}", os.O_WRONLY | os.O_CREAT, 0o666))
     sync_path(f"{folder}/{OPEN}")

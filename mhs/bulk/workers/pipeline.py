@@ -17,7 +17,9 @@ from mhs.bulk.formats.base import FetchedPage
 from mhs.bulk.found import Find, Found
 from mhs.bulk.model import FolderError, Outcome, Settings, WorkItem
 from mhs.bulk.processors.base import Extracts, Processor, process
+from mhs.bulk.processors.image import CheckImage
 from mhs.bulk.processors.links import FindLinks, is_worth_reading
+from mhs.bulk.record import OPTED_OUT, REJECTIONS
 from mhs.bulk.storage.folder import FolderStorage
 from mhs.bulk.workers.records import record_of
 from mhs.bulk.workers.tasks import Again, InThread, Process, Step, Task, failed
@@ -43,7 +45,7 @@ class Pipeline:
     """Its length counts the pages that wait for a thread or a worker."""
 
     def __init__(self, settings: Settings) -> None:
-        storage = FolderStorage(settings.folder)
+        storage = FolderStorage(settings.folder, settings.shard_size)
         stores = settings.output != "none"
         self.format = format_class(settings.output)(settings, storage) if stores else None
         self.fatal: FolderError | None = None  # why the whole run must stop
@@ -51,6 +53,7 @@ class Pipeline:
         self._folder, self._format_name = settings.folder, settings.output
         headers = {name.lower(): value for name, value in header_pairs(settings.options)}
         self._token = product_token(headers.get("user-agent", "mhs"))
+        self._image_check = CheckImage(self._token) if settings.expect else None
         self._writer = storage.file_writer()
         self._waiting: dict[Future[Any], tuple[Task, int, Callable[[Any], Step | None]]] = {}
         self._done: deque[Future[Any]] = deque()
@@ -124,6 +127,8 @@ class Pipeline:
         item, result, body, record = step.page
         if self.format and item.stored and record.path and not self.format.is_current(record):
             step = step._replace(is_to_store=True)  # the body is the same, but not what is kept
+        if self._image_check and record.path and not record.width:
+            step = step._replace(is_to_store=True)  # it was stored without the check
         processors: Sequence[Processor] = ()
         if self.format and step.is_to_store:
             processors = self.format.processors
@@ -133,16 +138,24 @@ class Pipeline:
             and is_worth_reading(item.find, result)
         ):
             processors = (FindLinks(item.find, self._token), *processors)
+        image_check = None if item.find else self._image_check  # which a sitemap is spared
+        if image_check:
+            processors = (image_check, *processors)
         if not processors:
             self._store(task, status, step, _NO_EXTRACTS)
-        elif not body.file and is_cheap_to_parse(body.data):
+        elif not (body.file or image_check) and is_cheap_to_parse(body.data):
             self._store(task, status, step, process(processors, body))
         else:
             future = self._parsers.submit(process, processors, body)
             self._await(future, task, status, partial(self._store, task, status, step))
 
     def _store(self, task: Task, status: int, step: Process, extracts: Extracts) -> None:
-        if extracts.failure or extracts.leads_to:
+        if extracts.image:
+            _, step.page.record.width, step.page.record.height = extracts.image
+        if extracts.failure and extracts.failure[0] in REJECTIONS:
+            task.release()
+            self._reject(step.page.item, *extracts.failure, status)
+        elif extracts.failure or extracts.leads_to:
             task.release()
             self.ends.append(_without_content(step.page, extracts))
         elif not (self.format and step.is_to_store):
@@ -152,6 +165,13 @@ class Pipeline:
             self._await(future, task, status, partial(self._conclude, task, step, extracts))
         else:
             self._conclude(task, step, extracts, self.format.put(step.page, extracts))
+
+    def _reject(self, item: WorkItem, error: str, message: str, status: int) -> None:
+        """A stored copy outlasts this only if it has passed the check, and may still be used."""
+        if self.format and item.stored and (error == OPTED_OUT or not item.stored.width):
+            self.format.discard(item)
+            item = item._replace(stored=None)
+        self.ends.append(failed(item, error, message, status))
 
     def _conclude(self, task: Task, step: Process, extracts: Extracts, data: bytes | None) -> None:
         item, _, body, record = step.page
