@@ -56,7 +56,7 @@ setup(
         "brotli>=1.2",
         "cachetools>=5.3",
         "cryptography>=42",
-        "httptools>=0.7",
+        "httptools>=0.9",
         "markdown-it-py>=3",
         "msgspec>=0.19",
         "prometheus-client>=0.20",

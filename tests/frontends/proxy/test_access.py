@@ -212,6 +212,7 @@ def test_a_client_that_does_not_read_costs_little(make_proxy, origin):
     assert len(origin.seen("/endless")) == 1
 
 
+@pytest.mark.slow
 def test_a_large_upload_passes_in_constant_memory(make_proxy):
     rig, size, piece = make_proxy(), 1 << 30, bytes(1 << 20)
     instance = psutil.Process(rig.server.report().pids[0])

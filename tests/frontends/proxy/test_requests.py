@@ -219,6 +219,15 @@ def test_the_engines_limits_cache_and_robots_apply(make_proxy, origin, tls_origi
     assert origin.peak <= 2
 
 
+def test_a_pause_that_one_client_is_told_holds_for_another(make_proxy, origin):
+    rig = make_proxy()
+    refused = rig.ask(origin.url("/status/429", retry_after=1))
+    assert (refused.status, refused.headers["Retry-After"]) == (429, "1")
+    assert rig.ask(origin.url()).text == "ok"
+    first, second = origin.requests
+    assert second.time - first.time >= 0.9
+
+
 def test_failures_name_their_cause_and_key(make_proxy, origin, make_origin, names, authority):
     engine = {"stall_timeout": 0.3, "max_body": 1000, "dns_servers": names.address}
     rig = make_proxy(engine=engine)
