@@ -45,7 +45,7 @@ def _fill_slots(slots: dict[str, Element], children: list[Node]) -> None:
 
 def _place_streamed_segments(body: Element) -> None:
     """React sends a placeholder first, and its content later, hidden, for a script to move."""
-    segments = body.select('[hidden][id*="S:"], table[hidden] [id*="S:"]')
+    segments = body.select('[id*="S:"]:is([hidden], table[hidden] *)')
     if not segments:
         return
     places = {template.attr("id"): template for template in body.select("template[id]")}

@@ -14,7 +14,14 @@ _FLAG = r"\U0001f3f4\U000e0067\U000e0062[\U000e0061-\U000e007a]{3}\U000e007f"
 _UNSAFE = re.compile(f"({_FLAG})|[{_CONTROLS}{_TAGS}]|[{_SELECTORS}]{{2,}}")
 _INVISIBLE = re.compile(f"{_UNSAFE.pattern}|[{_FORMATTING}]")
 
-may_have_invisible = re.compile(f"[{_CONTROLS}{_TAGS}{_FORMATTING}{_SELECTORS}]").search
+_SUSPECT = re.compile(f"[{_CONTROLS}{_TAGS}{_FORMATTING}{_SELECTORS}]")
+_PLAIN_BYTES = bytes(range(0x20, 0x7F)) + b"\t\n\r"
+
+
+def may_have_invisible(text: str) -> bool:
+    # Deleting plain ASCII first is several times faster than searching through it.
+    rest = text.encode(errors="ignore").translate(None, _PLAIN_BYTES)
+    return bool(rest) and bool(_SUSPECT.search(rest.decode()))
 
 
 def without_controls(text: str) -> str:

@@ -19,7 +19,7 @@ _FORMULAS = (
     ".katex-display, .katex, mjx-container, .MathJax, .MathJax_CHTML, .MathJax_SVG, "
     ".mwe-math-element, .math, .arithmatex, img.latex, math"
 )
-_MAY_BE_FORMULAS = 'math, [class*="ath"], [class*="atex"]'  # a quicker search, for all pages
+_MAY_BE_FORMULAS = 'math, [class*="math" i], [class*="atex"]'  # a quicker search, for all pages
 _AS_BLOCK = '.katex-display, div, [display="block"], [display="true"], [type*="mode=display"]'
 _DELIMITED = re.compile(r"\\\((.*)\\\)|\\\[(.*)\\\]|\$\$(.*)\$\$", re.DOTALL)
 _STYLE_WRAPPER = re.compile(r"\{\\(?:display|text)style (.*)\}")
@@ -43,7 +43,7 @@ _TEMPLATES = {
 
 
 def replace_formulas(body: Element) -> None:
-    for script in body.select(_TEX_SCRIPT):
+    for script in [each for each in body.iter_elements("script") if each.matches(_TEX_SCRIPT)]:
         while isinstance(before := script.previous_sibling, Element) and before.matches(
             _RENDERINGS
         ):

@@ -16,7 +16,7 @@ _NEVER_SHOWN = (
     "script, style, template, title, desc, defs, symbol, metadata, datalist, rp, noembed, "
     "noframes, video, audio, canvas, dialog:not([open])"
 )
-_MAY_BE_HIDDEN = '[hidden]:not([hidden="until-found" i]), [style]'
+_MAY_BE_HIDDEN = "[hidden], [style]"
 # A quick test, which spares most styles the parsing.
 _MAY_HIDE = re.compile(r"display|visibility|opacity|overflow|transparent|-\d{4}|font[-size]*\W*0")
 _PANEL_NAME = re.compile(

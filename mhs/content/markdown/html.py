@@ -66,7 +66,7 @@ def convert_html(
 
 
 def title_of(page: Document) -> str:
-    title = page.select_one("title:not(svg *)")
+    title = next((each for each in page.iter_elements("title") if not each.closest("svg")), None)
     return one_line(title.text) if title else ""
 
 

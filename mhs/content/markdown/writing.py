@@ -22,13 +22,13 @@ def write_markdown(body: Element) -> str:
     lines: list[str] = []
     fence = ""
     for line in body.to_markdown(_STYLE).split("\n"):
-        found = _FENCE.fullmatch(line) if "```" in line or "~~~" in line else None
+        found = _FENCE.fullmatch(line) if "`" in line or "~" in line else None
         if fence:
             if found and found[1].startswith(fence) and not found[2]:
                 fence = ""
         elif found:
             fence = found[1]
-        elif "</em>" in line or "</strong>" in line or "<em>" in line or "<strong>" in line:
+        elif "<" in line and ("em>" in line or "strong>" in line):
             line = _replace_emphasis_tags(line)
         elif not line.strip() and not (lines and lines[-1].strip()):
             continue

@@ -39,7 +39,8 @@ _SHARE_OF_F1 = 0.5
 
 
 def keep_main_content(body: Element, about: About) -> None:
-    generated = outermost(body, _GENERATED_CONTENT)
+    # Naming the tags spares most elements the long selector.
+    generated = outermost(body, f":is(div, article, section, main):is({_GENERATED_CONTENT})")
     if generated and sum(map(text_length, generated)) > _LEAST_GENERATED * text_length(body):
         has_title = any(part.select_one("h1") for part in generated)
         body.prune(_GENERATED_CONTENT if has_title else f"{_GENERATED_CONTENT}, h1")

@@ -54,7 +54,7 @@ class Layout:
 
 
 def find_blocks(body: Element) -> Layout:
-    containers = set(body.select(f":has({_BLOCK_TAGS})")).difference(body.select(_WHOLE))
+    containers = set(body.select(f":has({_BLOCK_TAGS}):not({_WHOLE})"))
     root = Box(body, "body", "", 0, None, 0)
     layout = Layout([root], [], [])
     boxes, blocks = layout.boxes, layout.blocks

@@ -38,7 +38,8 @@ def names_of_box(box: Box) -> str:
 
 def name_tokens(tag: str, names: str) -> list[str]:
     """Such as `<div>`, `.side` and `.bar` for <div class="sideBar">."""
-    return [f"<{tag}>", *{f".{part.lower()}": None for part in _NAME_PART.findall(names)}]
+    tokens = " .".join([f"<{tag}>", *_NAME_PART.findall(names)])
+    return list(dict.fromkeys(tokens.lower().split()))
 
 
 def opening_tokens(box: Box, layout: Layout) -> list[str]:
@@ -248,16 +249,21 @@ def _contexts(layout: Layout, scores: Scores) -> dict[Box, _Context]:
         assert box.parent
         name_sum, worst, best, landmarks, place = contexts[box.parent]
         name = scores.of_names[box] * (1 - shares[box] / 2)
-        if landmark := _LANDMARKS.get(box.tag):
-            landmarks = landmarks._replace(**{landmark: True})
+        if box.tag in _LANDMARKS:
+            landmarks = _enter(landmarks, box.tag)
         if box in places:
             repeats, number = places[box] if places[box][0] > place.repeats else place[1:3]
             is_region = shares[box] > _LEAST_REGION or place.region is root
             depth = place.depth + (box.stop - box.start < box.parent.stop - box.parent.start)
             place = _Place(depth, repeats, number, box, box if is_region else place.region)
         worst, best = name if name < worst else worst, name if name > best else best
-        contexts[box] = _Context(name_sum + name, worst, best, landmarks, place)
+        contexts[box] = _Context._make((name_sum + name, worst, best, landmarks, place))
     return contexts
+
+
+@cache
+def _enter(landmarks: _Landmarks, tag: str) -> _Landmarks:
+    return landmarks._replace(**{_LANDMARKS[tag]: True})
 
 
 def _find_title(blocks: list[Block], tags: list[str], title: str) -> int:

@@ -35,9 +35,10 @@ class Model:
     def first_round(self, layout: Layout) -> Scores:
         of_names = {}
         for box in layout.boxes:
-            of_names[box] = self._score_of_names(box.tag, names_of_box(box))
-            if opening := opening_tokens(box, layout):
-                of_names[box] += self._weigh(opening)
+            score = self._score_of_names(box.tag, names_of_box(box))
+            if box.stop - box.start > 1 and (opening := opening_tokens(box, layout)):
+                score += self._weigh(opening)
+            of_names[box] = score
         return Scores(of_names, [self._weigh(block_tokens(block)) for block in layout.blocks])
 
     def judge(self, layout: Layout, about: About) -> list[float]:
