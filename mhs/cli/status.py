@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     host, port = args.admin or (reachable_host(server.host), server.admin_port)
     if not port:
         raise ConfigError(f"{args.config}: admin_port is 0, so give the port with --admin")
-    token = server.token or os.environ.get("MHS_TOKEN", "")
+    token = server.plain_token or os.environ.get("MHS_TOKEN", "")
     try:
         if args.hosts:
             text = read_tables(host, port, token, _REPORT_TIMEOUT)

@@ -147,12 +147,12 @@ class Handshake:
         greeting = f"stream 0\n{frames.GIVE_NAME}{name}\n".encode()
         if verbose:
             greeting += f"{frames.ASK_FOR_TRACE}\n".encode()
+        auth = f"auth: {token}\n".encode() if token else b""
         if addresses[0][0] == socket.AF_UNIX:
-            yield from self._open_any(greeting)
+            yield from self._open_any(auth + greeting)  # a token says which named client this is
             pid = _PID(b"\n".join((yield from self._read(_is_in_stream_mode, True))))
             instance = int(pid[1]) if pid else 1
         else:
-            auth = f"auth: {token}\n".encode() if token else b""
             # An empty line makes a server that wants a token say so at once.
             family, address = yield from self._open_any(auth or b"\n")
             lines = yield from self._read(lambda lines: bool(lines) and lines[0].isdigit(), False)

@@ -1,5 +1,6 @@
 """The settings (sections.py), and reading them from a file (file.py)."""
 
+from mhs.config.clients import ClientSettings
 from mhs.config.sections import (
     SECTIONS,
     Config,
@@ -13,6 +14,7 @@ from mhs.config.sections import (
 
 __all__ = [
     "SECTIONS",
+    "ClientSettings",
     "Config",
     "EngineSettings",
     "HostLimits",

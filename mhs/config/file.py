@@ -3,9 +3,11 @@
 import configparser
 import os
 import re
+from dataclasses import replace
 from typing import Any
 
 from mhs import settings
+from mhs.config.clients import ClientSettings
 from mhs.config.hosts import host_pattern
 from mhs.config.sections import SECTIONS, Config, EngineSettings, HostLimits, HostRule
 from mhs.encoding import decode_file
@@ -46,6 +48,7 @@ def _load(name: str) -> Config:
     _place_old_keys(sections, where)
     parts: dict[str, Any] = {}
     hosts = []
+    clients = []
     frontends = {}
     for title, values in sections.items():
         kind, _, detail = title.partition(":")
@@ -56,12 +59,17 @@ def _load(name: str) -> Config:
             parts[title] = SECTIONS[title](**settings.read_values(SECTIONS[title], values, here))
         elif kind == "host" and detail:
             hosts.append(_host_rule(detail, values, here))
+        elif kind == "client" and detail:
+            given = settings.read_values(ClientSettings, values, here)
+            clients.append(ClientSettings(detail, **given))
         elif kind == "frontend" and detail:
             frontends[detail] = values
         else:
-            known = [*SECTIONS, f"host:{detail or 'PATTERN'}", f"frontend:{detail or 'NAME'}"]
+            named = (f"{kind}:{detail or 'NAME'}" for kind in ("frontend", "client"))
+            known = [*SECTIONS, f"host:{detail or 'PATTERN'}", *named]
             raise ConfigError(f"{where}unknown section [{title[:80]}]{suggest(title, known)}")
     config = Config(**parts, hosts=tuple(hosts), frontend_sections=frontends, path=name)
+    config = replace(config, server=replace(config.server, clients=tuple(clients)))
     config.check()
     return config
 
@@ -85,8 +93,10 @@ def _tidy(line: str) -> str:
     line = line.strip()
     header = re.fullmatch(r"\[(.*?)\]\s*([#;].*)?", line)
     if header:
-        title = re.sub(r"\s*:\s*", ":", header[1].strip().lower(), count=1)
-        return f"[{title}]"
+        title = re.sub(r"\s*:\s*", ":", header[1].strip(), count=1)
+        kind, colon, name = title.partition(":")
+        is_client = kind.lower() == "client"  # whose name is shown as it was written
+        return f"[{kind.lower()}{colon}{name if is_client else name.lower()}]"
     return "?" if _STRAY_SECRET.fullmatch(line) else line
 
 
@@ -105,8 +115,10 @@ def _split(text: str, where: str) -> Sections:
     except configparser.ParsingError as error:
         number, problem = error.errors[0][0], "expected 'key = value' or '[section]'"
     else:
-        if re.fullmatch(r"[#;]\S+", parser.get("server", "token", fallback="")):
-            raise ConfigError(f"{where}token reads as a comment: put it in quotes")
+        for title in parser.sections():
+            has_token = title == "server" or title.startswith("client:")
+            if has_token and re.fullmatch(r"[#;]\S+", parser.get(title, "token", fallback="")):
+                raise ConfigError(f"{where}[{title}] token reads as a comment: put it in quotes")
         return {
             title: {key: _bare(value) for key, value in parser[title].items()}
             for title in parser.sections()
@@ -145,7 +157,8 @@ def _place_old_keys(sections: Sections, where: str) -> None:
 
 
 def _home_of(key: str) -> str | None:
-    return next((t for t, section in SECTIONS.items() if key in settings.declared(section)), None)
+    sections = {**SECTIONS, "client:NAME": ClientSettings}
+    return next((t for t, section in sections.items() if key in settings.declared(section)), None)
 
 
 def _check_placement(title: str, values: dict[str, str], where: str) -> None:

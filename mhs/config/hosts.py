@@ -8,6 +8,8 @@ from functools import cache
 
 import ada_url
 
+from mhs.settings import words
+
 _WILDCARD = re.compile(r"[*?\[\]]")
 
 
@@ -25,6 +27,14 @@ def host_pattern(pattern: str) -> str:
         if not re.fullmatch(r"[a-z0-9_*?\[\]!-]+", label):
             raise ValueError(label)
     return ".".join(labels)
+
+
+def host_patterns(value: str) -> tuple[str, ...]:
+    """Reads a setting that lists patterns."""
+    try:
+        return tuple(host_pattern(word.lower()) for word in words(value))
+    except ValueError:
+        raise ValueError("expected hosts or patterns like *.example.org, with no port") from None
 
 
 class PatternIndex:

@@ -9,7 +9,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from mhs import settings as s
-from mhs.config.hosts import PatternIndex, host_pattern
+from mhs.config.clients import (
+    HASH_PREFIX,
+    ClientSettings,
+    problem_with_clients,
+    read_token,
+    token_digest,
+)
+from mhs.config.hosts import PatternIndex, host_patterns
 from mhs.errors import ConfigError, RequestError
 from mhs.settings import Network, setting
 from mhs.text import suggest
@@ -21,12 +28,6 @@ def _host(value: str) -> str:
     if not re.fullmatch(r"[a-z0-9._-]+|[0-9a-f.]*:[0-9a-f.]*:[0-9a-f:.]*", host):
         raise ValueError("expected an address or a host name, without a port")
     return host
-
-
-def _token(value: str) -> str:
-    if not re.fullmatch(r"[!-~]{0,256}", value):
-        raise ValueError("expected up to 256 ASCII characters, without spaces")
-    return value
 
 
 def _frontends(value: str) -> tuple[str, ...]:
@@ -97,13 +98,6 @@ def _header_names(value: str) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
-def _host_patterns(value: str) -> tuple[str, ...]:
-    try:
-        return tuple(host_pattern(word.lower()) for word in s.words(value))
-    except ValueError:
-        raise ValueError("expected hosts or patterns like *.example.org, with no port") from None
-
-
 @dataclass(frozen=True)
 class ServerSettings:
     host: str = setting("127.0.0.1", _host, "The address that every port listens on.")
@@ -118,12 +112,38 @@ class ServerSettings:
     frontends: tuple[str, ...] = setting(
         "line", _frontends, "The ways in, by name or as module:attribute."
     )
-    token: str = setting("", _token, "A secret that clients must send.", secret=True)
+    token: str = setting(
+        "", read_token, "The operator's secret, which callers must send.", secret=True
+    )
     trusted_networks: tuple[Network, ...] = setting(
         "", s.networks, "Clients here need no token. Without a token, all others are refused."
     )
     drain_timeout: float = setting("10", s.seconds, "How long sessions may go on after SIGTERM.")
     access_log: str = setting("", s.output_file, "A file that gets a line for each transfer.")
+    clients: tuple[ClientSettings, ...] = ()  # from the sections [client:NAME]
+
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self.token or self.clients)
+
+    @property
+    def plain_token(self) -> str:
+        """The operator's token, unless the config has only its hash."""
+        return "" if self.token.startswith(HASH_PREFIX) else self.token
+
+    @cached_property
+    def token_owners(self) -> dict[str, ClientSettings | None]:
+        """By the SHA-256 of their tokens. None stands for the operator."""
+        operator = {token_digest(self.token): None} if self.token else {}
+        return {**operator, **{token_digest(client.token): client for client in self.clients}}
+
+    def client(self, name: str) -> ClientSettings | None:
+        """The client that has this name, in upper or lower case."""
+        return self._clients_by_name.get(name.casefold())
+
+    @cached_property
+    def _clients_by_name(self) -> dict[str, ClientSettings]:
+        return {client.name.casefold(): client for client in self.clients}
 
     @property
     def loopback_only(self) -> bool:
@@ -215,9 +235,9 @@ class EngineSettings:
     egress_allow: tuple[Network, ...] = setting("", s.networks, "Allowed although not public.")
     egress_deny: tuple[Network, ...] = setting("", s.networks, "Refused in every case.")
     allow_hosts: tuple[str, ...] = setting(
-        "", _host_patterns, "The only hosts that may be fetched, such as *.example.org. Empty: all."
+        "", host_patterns, "The only hosts that may be fetched, such as *.example.org. Empty: all."
     )
-    deny_hosts: tuple[str, ...] = setting("", _host_patterns, "Hosts that are refused.")
+    deny_hosts: tuple[str, ...] = setting("", host_patterns, "Hosts that are refused.")
     robots: bool = setting("no", s.boolean, "Obey robots.txt, in every request.")
     cache_dir: str = setting("", s.own_folder, "The cache's folder. Empty: no cache.")
     cache_size: int = setting("1GiB", s.positive(s.size), "The most disk that the cache takes.")
@@ -344,7 +364,7 @@ class Config:
             problem = f"user_port and admin_port are both {server.user_port}"
         elif 0 < len(server.instance_ports) < scheduler.instance_min:
             problem = f"instance_ports has fewer ports than instance_min ({scheduler.instance_min})"
-        elif not (server.loopback_only or server.token or server.trusted_networks):
+        elif not (server.loopback_only or server.has_tokens or server.trusted_networks):
             problem = (
                 f"host = {server.host} listens beyond loopback, so [server] needs a token "
                 "or trusted_networks"
@@ -357,6 +377,7 @@ class Config:
             problem = "record and replay are both set"
         elif self.needs_one_instance and scheduler.instance_min > 1:
             problem = "record and replay need instance_min = 1, to keep requests in order"
+        problem = problem or problem_with_clients(server.clients, server.token)
         if problem:
             raise ConfigError(self.where + problem)
 

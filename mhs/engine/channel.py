@@ -9,11 +9,13 @@ from mhs.engine.account import ClientAccount
 from mhs.engine.body.store import Body
 from mhs.engine.curl.opener import blocked
 from mhs.engine.engine import Engine
+from mhs.engine.named_client import NamedClient
 from mhs.engine.plan import Plan, make_plan, with_streamed_body
 from mhs.engine.queue_records import ClientQueue
 from mhs.engine.race import Race, cancel_in_steps
 from mhs.engine.reports import ReportedTransfer, TunnelFacts
 from mhs.engine.routes import Route
+from mhs.engine.rules.host_lists import rule_for_client
 from mhs.engine.sizes import options_overhead
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.engine.waiting import REPORT_EVERY, find_backlogs
@@ -36,6 +38,7 @@ OnProgress = Callable[[Any, Progress], None]
 _PROGRESS_EVERY = 0.25
 _WITH_COOKIES = Options(cookies=True)
 _PUBLIC_ONLY = Options(egress="public")
+_OBEY_ROBOTS = Options(robots=True)
 _POST = Options(method="POST")
 _LARGEST_KEPT_PLAN = 32 * 1024
 
@@ -79,6 +82,9 @@ class Channel:
         self._jar = CookieJar()
         self._cookie_default = NO_OPTIONS
         self.public_only = False
+        self.named_client: NamedClient | None = None  # whom its token has shown it to be
+        self.is_reserved_name: Callable[[str], bool] = _no_name
+        self._claimed_name = ""
         self._on_cookie: Callable[[Cookie], None] | None = None
         self._on_trace: OnTrace | None = None
         self._plan = self._make_plan(NO_OPTIONS)
@@ -153,7 +159,17 @@ class Channel:
         engine, options = self._engine, with_defaults(options, self._cookie_default)
         if self.public_only:
             options = with_defaults(_PUBLIC_ONLY, options)
-        plan = make_plan(options, engine.config, engine.rule_book, self._jar, self._on_trace)
+        named = self.named_client
+        if named and named.settings.robots:
+            options = with_defaults(_OBEY_ROBOTS, options)
+        plan = make_plan(
+            options,
+            engine.config,
+            engine.rule_book,
+            self._jar,
+            self._on_trace,
+            client_hosts=named.hosts if named else None,
+        )
         if plan.request.jar:
             self._jar.on_stored = self._cookies_stored
         return plan
@@ -184,6 +200,8 @@ class Channel:
         except TransferError as error:
             return failed(url, error.name, str(error))
         failure = engine.rule_book.host_lists.refusal(origin.host)
+        if self.named_client and self.named_client.hosts:
+            failure = failure or rule_for_client(self.named_client.hosts).refusal(origin.host)
         address = Route(origin, "").fixed_address
         if address and (reason := engine.guard.refusal(address, origin.port, self.public_only)):
             failure = failure or blocked(reason)
@@ -254,9 +272,18 @@ class Channel:
         self._engine.queue.limit_client(self._client.queue, count)
 
     def set_name(self, name: str) -> None:
-        """What the status and the access log call this client from now on."""
-        queue = self._client.queue
-        queue.identity = queue.identity._replace(name=client_name(name))
+        """What this client is called from now on, unless its token decides that."""
+        if not self.named_client:
+            self._claimed_name = client_name(name)
+            self._apply_name()
+
+    def _apply_name(self) -> None:
+        queue, name = self._client.queue, self._claimed_name
+        if self.named_client:
+            name = self.named_client.settings.name
+        elif self.is_reserved_name(name):
+            name = client_name(f"(not) {name}")
+        queue.identity = queue.identity._replace(name=name)
 
     def trace(self, on_trace: OnTrace) -> None:
         """Pass on each head that later transfers send or receive, as text without secrets."""
@@ -316,11 +343,23 @@ class Channel:
 class OwnedChannel(Channel):
     """A channel as the server sees it. A frontend gets to use only what Channel has."""
 
-    def set_public_only(self, public_only: bool) -> None:
-        """Hold later transfers to `egress = public`, whatever their options say."""
-        if public_only != self.public_only:
-            self.public_only = public_only
-            self._options, self._plan = NO_OPTIONS, self._make_plan(NO_OPTIONS)
+    _is_forwarded = False
+
+    def set_caller(self, client: NamedClient | None, is_forwarded: bool) -> None:
+        """Later transfers are this client's. One that has come through a proxy is no local one."""
+        if (client, is_forwarded) != (self.named_client, self._is_forwarded):
+            self.named_client, self._is_forwarded = client, is_forwarded
+            self.apply_client_settings()
+
+    def apply_client_settings(self) -> None:
+        """Hold later transfers to the caller's rules, whatever their options say."""
+        config, named = self._engine.config, self.named_client
+        own = named.settings.egress if named else "any"
+        is_distant = self._is_forwarded or not config.server.loopback_only
+        is_auto = "auto" in (own, config.engine.egress if self._is_forwarded else "")
+        self.public_only = own == "public" or (is_auto and is_distant)
+        self._options, self._plan = NO_OPTIONS, self._make_plan(NO_OPTIONS)
+        self._apply_name()
 
     @property
     def queue(self) -> ClientQueue:
@@ -362,6 +401,10 @@ class OwnedChannel(Channel):
         self._jar.on_stored = self._on_cookie = None  # which would be cycles
         self._account.close()
         self._engine.note_clients()
+
+
+def _no_name(name: str) -> bool:
+    return False
 
 
 def _ignore(tag: Any, result: Result, body: Body | None) -> None:

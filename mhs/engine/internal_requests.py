@@ -86,7 +86,14 @@ class InternalRequests:
         `request` says what is sent, and `options` say the rest.
         """
         engine, client = self._engine, self._client
-        plan = make_plan(options, engine.config, engine.rule_book, CookieJar(), is_internal=True)
+        plan = make_plan(
+            options,
+            engine.config,
+            engine.rule_book,
+            CookieJar(),
+            is_internal=True,
+            client_hosts=request.client_hosts,
+        )
         start = _PrefixSink(engine.store, most, on_done)
         transfer = start.transfer = Transfer(client, url, start.done, None, start)
         max_body = plan.max_body if most == NO_LIMIT else NO_LIMIT

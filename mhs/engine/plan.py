@@ -1,15 +1,17 @@
 """A request's options merged with the config. No I/O."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from mhs.config import Config, EngineSettings
 from mhs.cookies import CookieJar
 from mhs.engine.queue_records import Terms
-from mhs.engine.rules.base import Rules
+from mhs.engine.rules.base import HopRule, Rules
 from mhs.engine.rules.book import RuleBook
+from mhs.engine.rules.host_lists import rule_for_client
 from mhs.errors import Cause, TransferError
-from mhs.http.hops import Access, HopRequest, OnTrace
+from mhs.http.hops import Access, ClientHosts, HopRequest, OnTrace
 from mhs.http.proxies import parse_proxy
 from mhs.http.rate_limits import credentials_digest
 from mhs.http.streamed_body import StreamedBody
@@ -107,6 +109,8 @@ def make_plan(
     jar: CookieJar,
     on_trace: OnTrace | None = None,
     is_internal: bool = False,
+    client_hosts: ClientHosts | None = None,
+    client_rules: Sequence[HopRule] = (),
 ) -> Plan:
     """`jar` is the session's. Raises TransferError past a limit."""
     engine, limits = config.engine, config.limits
@@ -134,7 +138,10 @@ def make_plan(
         exact_headers=bool(options.exact_headers),
         on_trace=on_trace,
         exact_url=bool(options.exact_url),
+        client_hosts=client_hosts,
     )
+    if client_hosts:
+        client_rules = (rule_for_client(client_hosts), *client_rules)
     timeout = _tightest(engine.timeout, options.timeout)
     stall_timeout = _tightest(engine.stall_timeout, options.stall_timeout)
     if not (stall_timeout or timeout or options.deadline) and options.stall_timeout is None:
@@ -146,7 +153,7 @@ def make_plan(
     asked = Terms(per_host=per_host, per_host_rate=rate, gentle=bool(options.gentle))
     return Plan(
         request=request,
-        rules=Rules(*rule_book.rules_for(options, is_internal)),
+        rules=Rules(*rule_book.rules_for(options, is_internal, client_rules)),
         timeout=timeout,
         deadline=options.deadline or 0,
         stall_timeout=stall_timeout,

@@ -60,6 +60,14 @@ class Access(NamedTuple):
     public_only: bool = False  # whatever the config's egress allows
 
 
+class ClientHosts(NamedTuple):
+    """A named client's own allow_hosts and deny_hosts."""
+
+    client: str
+    allow: tuple[str, ...]
+    deny: tuple[str, ...]
+
+
 class HopRequest(NamedTuple):
     """What is sent in one hop, besides the URL. Many hops can share one of these."""
 
@@ -76,6 +84,7 @@ class HopRequest(NamedTuple):
     exact_headers: bool = False  # libcurl adds none but Host and Content-Length
     on_trace: OnTrace | None = None
     exact_url: bool = False  # the first hop's path and query go out as the client wrote them
+    client_hosts: ClientHosts | None = None  # they also bind what is fetched for its sake
 
 
 class HopFailure(NamedTuple):

@@ -41,6 +41,7 @@ class BufferedSocket:
         self._behind = 0  # bytes that were written after that output, and wait for it
         self._flush_due = False
         self._blocked = False
+        self._held: Timer | None = None  # runs while no output may leave
         self._reading = True
         self._eof = False
         self._events = 0
@@ -74,7 +75,8 @@ class BufferedSocket:
         if self._queued > HIGH_WATER and not self.congested:
             # Often the kernel has room, and nobody needs to be slowed down.
             with contextlib.suppress(OSError):  # the flush that is due meets it again
-                self._send()
+                if not self._held:
+                    self._send()
             if self._queued > HIGH_WATER:
                 self._set_congested(True)
 
@@ -91,6 +93,19 @@ class BufferedSocket:
             self._lazy.append(iter(chunks))
             self._flush_soon()
             self._set_congested(True)
+
+    def hold_output(self, seconds: float) -> None:
+        """Send nothing, and don't hang up, for so much longer."""
+        until = (self._held.when if self._held else self.loop.now) + seconds
+        if self._held:
+            self._held.cancel()
+        self._held = self.loop.call_at(until, self._release_output)
+        self._blocked = False
+        self._update()
+
+    def _release_output(self) -> None:
+        self._held = None
+        self._flush()
 
     def set_reading(self, reading: bool) -> None:
         if reading != self._reading:
@@ -189,7 +204,7 @@ class BufferedSocket:
 
     def _flush(self) -> None:
         self._flush_due = False
-        if self.closed:
+        if self.closed or self._held:
             return
         self._draw()
         try:

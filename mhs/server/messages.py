@@ -25,6 +25,13 @@ class NewHostLimits(NamedTuple):
     sections: Sequence[tuple[Any, ...]]  # the fields of each HostRule
 
 
+class NewClients(NamedTuple):
+    """The tokens and named clients of a reloaded config, which hold for older instances too."""
+
+    operator_token: str
+    clients: Sequence[dict[str, Any]]  # the fields of each ClientSettings
+
+
 class OpenAccessLog(NamedTuple):
     """Close the access log, and open the file that has this path now, if it isn't empty."""
 
@@ -89,6 +96,7 @@ ToInstance = (
     Ping
     | OwnPorts
     | NewHostLimits
+    | NewClients
     | OpenAccessLog
     | StopSharing
     | Retire

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from mhs.config import ServerSettings
-from mhs.net.access import is_token, is_trusted
+from mhs.net.access import holder_of, is_trusted
 from mhs.net.loop import Loop
 from mhs.server.supervisor.query_port import QueryPort
 from mhs.settings import networks
@@ -39,10 +39,10 @@ def test_who_is_trusted(token, trusted, peer, expected):
 
 
 def test_only_the_token_itself_will_do():
-    assert is_token(ServerSettings(token=TOKEN), TOKEN)
+    assert holder_of(ServerSettings(token=TOKEN), TOKEN)
     for offered in ("", TOKEN[:-1], TOKEN + "x", TOKEN.upper(), "\udc80é"):
-        assert not is_token(ServerSettings(token=TOKEN), offered)
-    assert not is_token(ServerSettings(), "")
+        assert not holder_of(ServerSettings(token=TOKEN), offered)
+    assert not holder_of(ServerSettings(), "")
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ import pytest
 
 from mhs import Request, RequestError
 from mhs.request import Options, with_defaults
+from mhs.server.instance.roster import Roster
 from mhs.server.instance.status import StatusQuery
 from mhs.server.instance.transport import ClientSocket
 from mhs.session import Session
@@ -48,7 +49,9 @@ class Client:
         self.sock.setblocking(False)
         self.rig, self.unsent, self.received = rig, b"", b""
         status, config = StatusQuery(rig.loop, lambda: None), rig.engine.config
-        self.transport = ClientSocket(rig.engine, theirs, "127.0.0.1", lambda _: None, status)
+        self.transport = ClientSocket(
+            rig.engine, theirs, "127.0.0.1", lambda _: None, status, Roster(rig.engine)
+        )
         server = SimpleNamespace(settings=config.server, limits=config.limits)
         self.transport.serve(frontend(server, settings), "")
 

@@ -29,7 +29,7 @@ class HttpConnection(Connection):
         super().__init__(transport)
         self._limits = server.limits
         self._settings = settings
-        self._has_token = bool(server.settings.token)
+        self._has_token = server.settings.has_tokens
         self._names = (server.settings.host, *settings.allowed_hosts)
         self._parser = RequestParser(server.limits.max_header)
         self._head: RequestHead | None = None  # of the request that is being read or answered

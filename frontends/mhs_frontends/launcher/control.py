@@ -59,7 +59,7 @@ class ServerControl:
 
     def find(self, server: ServerSettings | None) -> Ports | None:
         """The ports of the server, if it runs."""
-        record, token = self._record(), server.token if server else ""
+        record, token = self._record(), server.plain_token if server else ""
         if "ports" in record and _is_alive(record["pid"]):
             found = _ask(record["host"], Ports(*record["ports"]), token, record["pid"])
             if found:

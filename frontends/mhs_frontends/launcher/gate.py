@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from mhs.config import ServerSettings
-from mhs.net.access import Address, address_of, is_token, is_trusted
+from mhs.net.access import Address, address_of, holder_of, is_trusted
 from mhs_frontends.forwarding import is_forwarded
 
 Environ = Mapping[str, Any]
@@ -20,17 +20,17 @@ Environ = Mapping[str, Any]
 def refusal(server: ServerSettings, environ: Environ) -> tuple[HTTPStatus, str] | None:
     """The status and the reason with which to turn a request away, or None."""
     scheme, _, offered = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
-    if scheme.lower() == "bearer" and is_token(server, offered.strip()):
+    if scheme.lower() == "bearer" and holder_of(server, offered.strip()):
         return None
     peer = _address(environ.get("REMOTE_ADDR", ""))
     local = peer is not None and peer.is_loopback
     forwarded = is_forwarded(key[len("HTTP_") :] for key in environ if key.startswith("HTTP_"))
-    if not (server.token or server.trusted_networks):
+    if not (server.has_tokens or server.trusted_networks):
         # The web server may listen anywhere, so here the caller's address has to be checked.
         if not local or forwarded:
             return HTTPStatus.FORBIDDEN, "beyond loopback, set a token or trusted_networks"
     elif peer is None or not is_trusted(server, str(peer)):
-        if server.token:
+        if server.has_tokens:
             return HTTPStatus.UNAUTHORIZED, "send the header 'Authorization: Bearer TOKEN'"
         return HTTPStatus.FORBIDDEN, f"{peer or 'the caller'} is not in trusted_networks"
     elif local and forwarded:  # it is the proxy that is trusted, and not its callers

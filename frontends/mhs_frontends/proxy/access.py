@@ -34,8 +34,8 @@ def admit(caller: Caller, transport: Transport, server: Server) -> None:
     """Raises ProxyRefusal."""
     if transport.authorise(caller.token, caller.is_forwarded):
         return
-    if not server.settings.token:
+    if not server.settings.has_tokens:
         raise ProxyRefusal(407, "a request that a proxy has forwarded needs a token in [server]")
     problem = "wrong token" if caller.token else "this proxy needs a token"
-    advice = "give the token of [server] as the password, as in http://NAME:TOKEN@HOST:PORT"
+    advice = "give your token as the password, as in http://NAME:TOKEN@HOST:PORT"
     raise ProxyRefusal(407, f"{problem}: {advice}")

@@ -1,5 +1,6 @@
 """Which rules apply to a request, and in which order."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mhs.config import EngineSettings
@@ -45,10 +46,12 @@ class RuleBook:
 
             self._cache = cache.SharedCache(settings, services)
 
-    def rules_for(self, options: Options, is_internal: bool = False) -> list[HopRule]:
+    def rules_for(
+        self, options: Options, is_internal: bool = False, of_client: Sequence[HopRule] = ()
+    ) -> list[HopRule]:
         """A request of the engine's own obeys robots.txt only if its options say so."""
         settings = self._settings
-        rules = self._always.copy()
+        rules = [*self._always, *of_client]
         if self.recording:  # first, so that it sees the others' refusals and answers
             rules.insert(0, self.recording.rule_for(is_internal))
         if self.playback:  # in place of robots.txt, whose refusals are in the recording

@@ -5,13 +5,14 @@ from functools import lru_cache
 
 from mhs.config.hosts import PatternIndex
 from mhs.engine.rules.base import Hop, HopControl, HopRule
-from mhs.http.hops import HopFailure, place_of
+from mhs.http.hops import ClientHosts, HopFailure, place_of
 
 _LONGEST_NAME = 255
 
 
 class HostListsRule(HopRule):
-    def __init__(self, allow: Sequence[str], deny: Sequence[str]) -> None:
+    def __init__(self, allow: Sequence[str], deny: Sequence[str], client: str = "") -> None:
+        self._of_client = f" of [client:{client}]" if client else ""
         self._allow = PatternIndex(allow) if allow else None
         self._deny = PatternIndex(deny)
         self.refusal = lru_cache(maxsize=1024)(self._judge)
@@ -30,7 +31,12 @@ class HostListsRule(HopRule):
         if len(host) > _LONGEST_NAME:
             return HopFailure("blocked", "the host's name is too long to be on any list")
         if self._deny.matches(host):
-            return HopFailure("blocked", f"{host} is in deny_hosts")
+            return HopFailure("blocked", f"{host} is in deny_hosts{self._of_client}")
         if self._allow and not self._allow.matches(host):
-            return HopFailure("blocked", f"{host} is not in allow_hosts")
+            return HopFailure("blocked", f"{host} is not in allow_hosts{self._of_client}")
         return None
+
+
+@lru_cache(maxsize=1024)
+def rule_for_client(hosts: ClientHosts) -> HostListsRule:
+    return HostListsRule(hosts.allow, hosts.deny, hosts.client)

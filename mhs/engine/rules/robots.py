@@ -227,14 +227,18 @@ def _agent_of(request: HopRequest, settings: EngineSettings) -> _Agent:
     ignored = settings.cache_ignore_headers
     distinct = sorted(pair for pair in private if pair[0].lower() not in ignored)
     identity = ""
-    if distinct or request.auth or request.access:
-        described = repr((distinct, request.auth, request.access and tuple(request.access)))
+    if distinct or request.auth or request.access or request.client_hosts:
+        # The file may be behind a redirect that one client's host lists allow, and another's not.
+        described = repr(
+            (distinct, request.auth, request.access and tuple(request.access), request.client_hosts)
+        )
         identity = hashlib.sha256(described.encode()).hexdigest()
     for_the_file = HopRequest(
         headers=(*agents, *private),
         auth=request.auth,
         access=request.access,
         on_trace=request.on_trace,
+        client_hosts=request.client_hosts,
     )
     user_agent = agents[0][1][:1000] if agents else settings.user_agent
     return _Agent(for_the_file, identity, _token(user_agent))

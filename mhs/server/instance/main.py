@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from mhs.config import Config, EngineSettings, HostRule
+from mhs.config import ClientSettings, Config, EngineSettings, HostRule
 from mhs.engine.engine import Engine
 from mhs.engine.stats import shown
 from mhs.frontend import Frontend
@@ -19,6 +19,7 @@ from mhs.net.sockets import Listener
 from mhs.server import messages
 from mhs.server.control import ControlSocket
 from mhs.server.instance.access_log import AccessLog
+from mhs.server.instance.roster import Roster
 from mhs.server.instance.status import StatusQuery
 from mhs.server.instance.transport import ClientSocket
 from mhs.server.instance.usage import Usage
@@ -50,6 +51,7 @@ class Instance:
         self._link = ControlSocket(loop, link, self._obey, self._orphaned)
         self.engine = Engine(loop, config, self._link.send)
         self.engine.guard.set_own_ports(listening)
+        self._roster = Roster(self.engine)
         self._usage = Usage(self.engine)
         self._access_log = AccessLog(self.engine)
         self._access_log.open(config.server.access_log)
@@ -93,14 +95,14 @@ class Instance:
         peer = UNIX if sock.family == socket.AF_UNIX else str(address_of(address[0]))
         self._accepted += on_own_port
         refusal = ""
-        if not (self.settings.token or is_trusted(self.settings, peer)):
+        if not (self.settings.has_tokens or is_trusted(self.settings, peer)):
             refusal = f"{peer} is not in trusted_networks"
         elif self._is_full() and not self._make_room():
             refusal = f"this instance has reached max_connections ({self.limits.max_connections})"
         if refusal and len(self._refused) >= _REFUSALS_AT_ONCE:
             sock.close()
             return
-        client = ClientSocket(self.engine, sock, peer, self._forget, self._status)
+        client = ClientSocket(self.engine, sock, peer, self._forget, self._status, self._roster)
         if refusal:
             self._refused.add(client)
         else:
@@ -143,6 +145,10 @@ class Instance:
                 engine = EngineSettings(per_host=per_host, per_host_rate=rate, adapt=adapt)
                 config = Config(engine=engine, hosts=tuple(itertools.starmap(HostRule, sections)))
                 self.engine.queue.leases.set_limits(config.host_limits)
+            case messages.NewClients(token, clients):
+                if self._roster.reload(token, tuple(map(ClientSettings.from_json, clients))):
+                    for client in list(self._clients):
+                        client.review_tokens()
             case messages.OpenAccessLog(path):
                 self._access_log.open(path)
             case messages.StopSharing():

@@ -5,6 +5,7 @@ ends this connection only.
 """
 
 import contextlib
+import hmac
 import logging
 import socket
 import struct
@@ -19,10 +20,11 @@ from mhs.engine.engine import Engine
 from mhs.engine.queue_records import Identity
 from mhs.engine.tunnel import OwnedTunnel, TunnelReceiver
 from mhs.frontend import Connection, Frontend
-from mhs.net.access import is_token, is_trusted
+from mhs.net.access import WRONG_TOKEN_DELAY, TokenHolder, holder_by_digest, holder_of
 from mhs.net.backlog import Steps
 from mhs.net.loop import Timer
 from mhs.net.sockets import BufferedSocket
+from mhs.server.instance.roster import Roster
 from mhs.server.instance.status import OnSilence, OnStatus, StatusQuery, without_paths
 
 log = logging.getLogger("mhs")
@@ -39,14 +41,20 @@ class ClientSocket(BufferedSocket):
         peer: str,
         on_gone: Callable[["ClientSocket"], None],
         status: StatusQuery,
+        roster: Roster,
     ) -> None:
         super().__init__(engine.loop, sock)
         self.peer = peer
         self._channel = OwnedChannel(engine, self._fail)
         self._channel.queue.identity = Identity(address=peer)
         self.channel: Channel = self._channel
-        self.authorised = is_trusted(engine.config.server, peer)
-        self._is_operator = False  # whether it has sent the server's token
+        self._channel.is_reserved_name = roster.has_name
+        self.authorised = roster.trusts(peer)
+        self.holder: TokenHolder | None = None  # of the token that it has sent last, if valid
+        self._has_guessed = False
+        self._roster = roster
+        self._offer: tuple[bytes, bool] | None = None  # the last that `authorise` has accepted
+        self._names_used: dict[str, str] = {}  # by token digest, while it has pages from them
         self._engine = engine
         self._config = engine.config
         self._tunnel: OwnedTunnel | None = None
@@ -80,11 +88,40 @@ class ClientSocket(BufferedSocket):
 
         A `forwarded` caller has come through a proxy, so its address counts for nothing.
         """
-        settings = self._config.server
-        self._is_operator = is_token(settings, token)
-        self.authorised = self._is_operator or (not forwarded and is_trusted(settings, self.peer))
-        self._channel.set_public_only(forwarded and self._config.engine.egress == "auto")
+        # Each HTTP request brings its token anew, and a proxy in front may mix users' requests.
+        offered, last = token.encode(errors="replace"), self._offer
+        if last and last[1] == forwarded and hmac.compare_digest(last[0], offered):
+            return True
+        settings = self._roster.settings
+        holder = self.holder = holder_of(settings, token)
+        # A named client whose token is mistyped or revoked must not go on free of its rules.
+        needs_token = forwarded or bool(token and settings.clients)
+        self.authorised = bool(holder) or (not needs_token and self._roster.trusts(self.peer))
+        self._offer = (offered, forwarded) if self.authorised else None
+        if self.authorised:
+            if not self.busy:
+                self._names_used.clear()
+            if holder:
+                self._names_used[holder.digest] = holder.name
+            self._channel.set_caller(self._roster.named_client(holder), forwarded)
+        elif token:
+            self._has_guessed = True
+            self.hold_output(WRONG_TOKEN_DELAY)
         return self.authorised
+
+    def review_tokens(self) -> None:
+        """After a reload: end the session if its token is gone, or else apply its new settings."""
+        settings = self._roster.settings
+        for digest, name in self._names_used.items():
+            owner = holder_by_digest(settings, digest)
+            if owner is None or owner.name != name:
+                whose = name or "the operator"
+                log.info("closing a connection from %s: %s has lost that token", self.peer, whose)
+                self.reset()
+                return
+        self._offer = None
+        self.holder = self.holder and holder_by_digest(settings, self.holder.digest)
+        self._channel.apply_client_settings()
 
     @property
     def local_port(self) -> int:
@@ -144,7 +181,8 @@ class ClientSocket(BufferedSocket):
         self._status.ask(partial(self._show_status, callback), guarded)
 
     def _show_status(self, callback: OnStatus, status: dict[str, Any]) -> None:
-        self._call(callback, status if self._is_operator else without_paths(status))
+        is_operator = self.holder is not None and self.holder.client is None
+        self._call(callback, status if is_operator else without_paths(status))
 
     @property
     def owned_channel(self) -> OwnedChannel:
@@ -158,7 +196,8 @@ class ClientSocket(BufferedSocket):
     def yields_its_place(self, patience: float) -> bool:
         """Whether it may be closed for a new client. It has `patience` seconds for its token."""
         if not self.authorised:
-            return self.loop.now - self.opened_at >= patience
+            # Guesses that wait for their refusals must not keep out the right token.
+            return self._has_guessed or self.loop.now - self.opened_at >= patience
         try:
             return not self.busy and self._connection.is_dispensable()
         except Exception as error:

@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 from collections.abc import Callable
-from dataclasses import astuple
+from dataclasses import asdict, astuple
 from functools import partial
 
 from mhs.limits.broker import Broker
@@ -108,6 +108,13 @@ class Pool:
             if child.generation is not current:
                 child.link.send(message)
         self._broker.reconsider()
+
+    def announce_clients(self) -> None:
+        """Make the current config's tokens and named clients hold in every instance."""
+        server = self._current().config.server
+        message = messages.NewClients(server.token, list(map(asdict, server.clients)))
+        for child in self.children:
+            child.link.send(message)
 
     def reopen_access_log(self, spared: Generation | None = None) -> None:
         """Have every instance open the current config's access log anew."""

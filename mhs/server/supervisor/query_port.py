@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from mhs.config import ServerSettings
-from mhs.net.access import address_of, is_token, is_trusted
+from mhs.net.access import WRONG_TOKEN_DELAY, address_of, holder_of, is_trusted
 from mhs.net.loop import Loop
 from mhs.net.sockets import BufferedSocket, Listener
 
@@ -38,7 +38,7 @@ class _QueryConnection(BufferedSocket):
     def greet(self, admitted: bool) -> None:
         if admitted:
             self._query_port.answer(self._peer, self._reply)
-        elif self._query_port.settings.token:
+        elif self._query_port.settings.has_tokens:
             self._line = b""
         else:
             self._refuse(f"{self._peer} is not in trusted_networks")
@@ -50,11 +50,14 @@ class _QueryConnection(BufferedSocket):
         self._line += data
         if b"\n" in self._line or len(self._line) > _MOST_HEARD:
             offered = _AUTH.fullmatch(self._line.partition(b"\n")[0])
-            if offered and is_token(self._query_port.settings, offered[1].decode("latin-1")):
+            if offered and holder_of(self._query_port.settings, offered[1].decode("latin-1")):
                 self._line = None
                 self.greet(True)
+            elif offered:
+                self.hold_output(WRONG_TOKEN_DELAY)
+                self._refuse("wrong token")
             else:
-                self._refuse("wrong token" if offered else "send 'auth: TOKEN' first")
+                self._refuse("send 'auth: TOKEN' first")
 
     def on_eof(self) -> None:
         self.on_data(b"\n")
@@ -94,7 +97,7 @@ class QueryPort:
         self.loop = loop
         self.settings = settings
         self.answer = answer
-        self._open_to_loopback = open_to_loopback and bool(settings.token)
+        self._open_to_loopback = open_to_loopback and settings.has_tokens
         self._visitors: dict[_QueryConnection, None] = {}
         self._listener = Listener(loop, sock, self._accept)
         self.stop = self._listener.pause

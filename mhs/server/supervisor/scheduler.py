@@ -188,13 +188,15 @@ class Scheduler:
         server, sockets = candidate.config.server, candidate.ports.sockets
         self._query_ports = [
             QueryPort(self._loop, sockets["user"], server, self._ask_port, open_to_loopback=True),
-            QueryPort(self._loop, sockets["admin"], server, self._ask_report),
+            # Without an operator's token, nobody else could ask for the report.
+            QueryPort(self._loop, sockets["admin"], server, self._ask_report, not server.token),
         ]
         for child in self._pool.children:
             if child.generation is not candidate:
                 child.link.send(messages.StopSharing())
         self._pool.announce_ports(candidate)
         self._pool.announce_host_limits()
+        self._pool.announce_clients()
         self._pool.reopen_access_log()
         self._plan_beat()
         self._pool.census.events["reloads"] += previous is not candidate
