@@ -22,6 +22,8 @@ TEST = [
     "hypothesis",
     "trustme",
     "psutil",
+    "uv",
+    "boto3",
     "playwright",
     "pyftpdlib",
     "dnspython",

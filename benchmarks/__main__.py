@@ -33,6 +33,7 @@ SECTIONS = {
     "guest": "the default settings on weak, slow, strong and metered sites",
     "mirrors": "one file from three mirrors of different speeds, beside aria2c",
     "cache": "the public HTTP cache tests, the rate of hits, and 200 clients on one page",
+    "command": "how long mhs run takes around a command that does nothing",
     "mcp": "20 slow pages in one call, beside the reference MCP server",
     "adapters": "httpx, requests and Scrapy on mhs, beside their stock transports",
     "proxy": "the proxy frontend, beside Squid and mitmproxy",

@@ -18,6 +18,7 @@ GIVE_NAME = "#name "  # followed by the client's name
 TAKEN = "#taken "  # followed by a position in the shared memory, or by "none"
 ASK_FOR_TRACE = "#trace"
 ASK_FOR_BACKLOGS = "#backlogs"
+ASK_FOR_PORTS = "#ports"
 LIMIT_TRANSFERS = "#parallel "  # followed by a number
 UPLOAD = "#upload "  # followed by an id, an offset and a length; then that many bytes
 LARGEST_UPLOAD_PIECE = 256 * 1024
@@ -117,6 +118,11 @@ def read_backlogs(body: bytes) -> list[Backlogged]:
 
 def notice(text: str) -> bytes:
     return b"notice - 0 0 %b\n\n" % one_line(text).encode()
+
+
+def ports(numbers: dict[str, int]) -> bytes:
+    body = json.dumps(numbers).encode()
+    return b"ports - 0 %d\n%b\n" % (len(body), body)
 
 
 def trace(text: str) -> bytes:

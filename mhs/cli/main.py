@@ -11,6 +11,7 @@ COMMANDS = {
     "fetch": "Fetch a list of URLs into files.",
     "crawl": "Follow a site's links, and store its pages.",
     "check": "Find a site's dead links.",
+    "run": "Run a command behind a proxy that can fence, log, record and replay its requests.",
     "mcp": "Give an agent tools to fetch pages, over the Model Context Protocol.",
     "cache": "Show the cache's size, or clear it.",
     "status": "Print a running server's admin report.",
@@ -33,13 +34,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         aliases = [alias for alias, command in _OTHER_NAMES.items() if command == name]
         commands.add_parser(name, aliases=aliases, help=summary, description=summary)
-    words = keep_urls_apart(list(sys.argv[1:] if argv is None else argv))
+    words = list(sys.argv[1:] if argv is None else argv)
     chosen = next((word for word in words if not word.startswith("-")), "")
     chosen = _OTHER_NAMES.get(chosen, chosen)
     if chosen in COMMANDS:  # the others' modules are never loaded
         module = import_module(f"mhs.cli.{chosen}")
         module.add_arguments(commands.choices[chosen])
-    args, unplaced = parser.parse_known_args(words)
+    if chosen == "run":  # most of the words are another program's, and must stay as they are
+        args, unplaced = parser.parse_args(words), list[str]()
+    else:
+        words = keep_urls_apart(words)
+        args, unplaced = parser.parse_known_args(words)
     if unplaced:
         # URLs may stand on both sides of an option, which subcommands can't do by themselves.
         words.remove(args.command)

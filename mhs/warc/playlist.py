@@ -8,8 +8,10 @@ or "not modified", goes to no other request.
 import logging
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
-from mhs.http import heads
+from mhs.errors import TransferError
+from mhs.http import heads, urls
 from mhs.warc.stored_exchanges import StoredExchange, StoredRequest, exchanges_in
 
 log = logging.getLogger("mhs")
@@ -51,6 +53,13 @@ class Playlist:
                 key = exchange.url, method, digest, selected
                 self._series.setdefault(key, _Series()).numbers.append(number)
         self._by_url = sorted(self.exchanges, key=lambda exchange: exchange.url)
+
+    def origins(self) -> set[urls.Origin]:
+        found = set()
+        for exchange in self.exchanges:
+            with suppress(TransferError):
+                found.add(urls.origin_of(exchange.url))
+        return found
 
     def take(self, url: str, request: StoredRequest) -> StoredExchange | None:
         """When its answers have run out, a request that changes nothing gets the last again."""

@@ -34,6 +34,7 @@ _OPTIONAL_FRAMES = {b"redirect", b"cache", b"cause", b"memory", b"cookie"}
 _ASK_FOR_TRACE = frames.ASK_FOR_TRACE.encode()
 _TAKEN = re.compile(frames.TAKEN.encode() + rb"(?:(\d{1,19})|none)\s*").fullmatch
 _ASK_FOR_BACKLOGS = frames.ASK_FOR_BACKLOGS.encode()
+_ASK_FOR_PORTS = frames.ASK_FOR_PORTS.encode()
 _LIMIT_TRANSFERS = re.compile(frames.LIMIT_TRANSFERS.encode() + rb"(\d{1,9})\s*").fullmatch
 _GIVE_NAME = frames.GIVE_NAME.encode()
 _MOST_COOKIES = 100  # in one line, which is taken in one step
@@ -65,6 +66,7 @@ class StreamMode:
         )
         self._on_room = on_room
         self._count = 0
+        self._asked_for_ports = False
         self._wanted_frames: set[bytes] = set()
         self._ring = Ring(transport.write)
         self._share: frames.Share | None = None
@@ -102,6 +104,8 @@ class StreamMode:
             elif line.rstrip() == _ASK_FOR_BACKLOGS:
                 send = self._write
                 self._transport.channel.watch_backlogs(lambda hosts: send(frames.backlogs(hosts)))
+            elif line.rstrip() == _ASK_FOR_PORTS:
+                self._ask_for_ports()
             elif limit := _LIMIT_TRANSFERS(line):
                 self._transport.channel.limit_transfers(int(limit[1]))
             elif line.startswith(_GIVE_NAME):
@@ -127,6 +131,11 @@ class StreamMode:
         waiting = self.credits.left.keys() | self.uploads.open.keys()
         if len(waiting) == len(self.jobs) and not self.credits.lift_oldest():
             self.uploads.break_deadlock()
+
+    def _ask_for_ports(self) -> None:
+        if not self._asked_for_ports:  # once, so that a flood of these can't pile up
+            self._asked_for_ports = True
+            self._transport.status(lambda status: self._write(frames.ports(status["ports"])))
 
     def close(self) -> None:
         self.jobs.clear()

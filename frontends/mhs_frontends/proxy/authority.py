@@ -99,8 +99,10 @@ class LocalAuthority:
             name: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
         except ValueError:
             name = x509.DNSName(host)
+        # Through a proxy, npm checks the certificate of any address against "localhost".
+        also = [x509.DNSName("localhost")] if isinstance(name, x509.IPAddress) else []
         extensions = [
-            x509.SubjectAlternativeName([name]),
+            x509.SubjectAlternativeName([name, *also]),
             x509.ExtendedKeyUsage([x509.OID_SERVER_AUTH]),
         ]
         # Clients go by the alternative name. This one may have only 64 characters.

@@ -34,6 +34,10 @@ _PATIENCE_AFTER_EOF = 2.0
 _PATIENCE_WHEN_FULL = 1.0  # with an idle or slow client, while a new one has no place
 _CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 _LAST_RECIPIENT = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+_CERTIFICATE = (
+    b"HTTP/1.1 200 OK\r\nContent-Type: application/x-pem-file\r\n"
+    b"Content-Length: %d\r\nConnection: close\r\n\r\n%b"
+)
 _BODILESS = (b"GET", b"HEAD")
 
 
@@ -164,6 +168,12 @@ class ProxyConnection(Connection):
         self._head, self._is_idle, self._wire.deadline = head, False, 0.0
         if head.method == b"CONNECT":
             self._connect(head)
+            return
+        if head.target == b"/ca.pem" and head.method == b"GET" and not self._prefix:
+            self._admit(head)
+            pem = self._authority.certificate_pem if self._authority else b""
+            self._wire.write(_CERTIFICATE % (len(pem), pem))
+            self._wire.close()
             return
         self._url, host = messages.locate(head, self._prefix)
         self._admit(head)
