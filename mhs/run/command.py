@@ -64,9 +64,11 @@ class KeptCommand:
     def wait(self) -> int:
         """Its exit status, or minus the signal that ended it."""
         try:
-            return int(receive(self.control))
+            status = int(receive(self.control))
+            send(self.control, None)
         except (EOFError, ConnectionError):  # the keeper was killed, and the command with it
             return -signal.SIGKILL
+        return status
 
     def close(self) -> None:
         """If the command still runs, this kills it."""

@@ -2,7 +2,7 @@
 
 It talks to `mhs run` over two socket pairs. On `control`, each message is a line of JSON: it tells
 of any failure to isolate, is given the variables, and tells the command's pid and in the end its
-status. On `factory`, it answers each byte, an address family, with a new socket.
+status, which is acknowledged. On `factory`, it answers each byte, an address family, with a socket.
 """
 
 import json
@@ -85,12 +85,15 @@ class CommandKeeper:
 
     def _start(self, words: Sequence[str], env: Mapping[str, str], mask: Iterable[int]) -> None:
         linux.adopt_orphans()
+        gate, opener = os.pipe()
         self._command = os.fork()
         if not self._command:
-            _become_command(words, env, mask)
+            os.close(opener)
+            _become_command(words, env, mask, gate)
+        os.setsid()  # out of reach of whatever kills the command's whole group
         for number in signal.sigpending():  # the group got these before the command was in it
             os.kill(self._command, number)
-        os.setsid()  # out of reach of whatever kills the command's whole group
+        os.write(opener, b"!")
         send(self._control, self._command)
 
     def _watch(self) -> None:
@@ -114,6 +117,7 @@ class CommandKeeper:
             else:
                 self._command = 0
                 send(self._control, os.waitstatus_to_exitcode(status))
+                receive(self._control)  # unless what ended the command has killed `mhs run` too
                 return
 
     def _kill_all(self) -> None:
@@ -132,10 +136,14 @@ def _kill(pid: int) -> bool:
     return False
 
 
-def _become_command(words: Sequence[str], env: Mapping[str, str], mask: Iterable[int]) -> NoReturn:
+def _become_command(
+    words: Sequence[str], env: Mapping[str, str], mask: Iterable[int], gate: int
+) -> NoReturn:
     status = _NOT_RUNNABLE
     try:
         linux.die_with_parent()
+        if not os.read(gate, 1):
+            os._exit(status)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -26,7 +26,6 @@ _PASSED_ON = (
     signal.SIGUSR2,
     signal.SIGALRM,
     signal.SIGWINCH,
-    signal.SIGCONT,
 )
 # It is no fork, or `pkill -f "mhs run"` would look like a signal to the group.
 _SENTINEL = """
@@ -79,7 +78,7 @@ def _start_sentinel(line: socket.socket) -> "subprocess.Popen[bytes] | None":
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         words, nowhere = [sys.executable, "-ISc", _SENTINEL], subprocess.DEVNULL
-        return subprocess.Popen(words, stdin=line, stdout=nowhere, stderr=nowhere)
+        return subprocess.Popen(words, stdin=line.fileno(), stdout=nowhere, stderr=nowhere)
     except OSError:  # every signal is then passed on
         return None
     finally:

@@ -26,7 +26,7 @@ class RunSummary:
             error = result.headers.get("mhs-error", error)
         if error in _NO_FAILURE:
             self._fetched += 1
-            self._size += result.facts.size
+            self._size += int(result.facts.size)
             if len(self._hosts) < _MOST_HOSTS:
                 self._hosts.add(transfer.host)
         elif error in _REFUSALS:

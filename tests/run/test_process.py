@@ -42,6 +42,12 @@ def test_it_ends_by_the_commands_signal(run):
     run("sh", "-c", "kill -TERM $$", status=-signal.SIGTERM)
 
 
+def test_what_the_command_leaves_running_goes_on(run):
+    pid = int(run("sh", "-c", "sleep 60 >/dev/null 2>&1 & echo $!").stdout)
+    assert not gone(pid)
+    os.kill(pid, signal.SIGKILL)
+
+
 def test_a_command_that_cannot_run(run):
     assert "no-such: command not found" in run("--", "no-such", status=127).stderr
     assert "Permission denied" in run("--", run.folder, status=126).stderr
