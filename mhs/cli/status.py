@@ -15,11 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--admin", metavar="HOST:PORT", type=host_and_port, help="the admin port, if not as in FILE"
     )
-    parser.add_argument("--hosts", action="store_true", help="show the busiest hosts and clients")
+    parser.add_argument(
+        "--hosts", action="store_true", help="show the hosts in place of the instances"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    from mhs.client.admin import reachable_host, read_report, read_tables
+    from mhs.client.admin import reachable_host, read_tables
     from mhs.client.handshake import Refused, no_server
     from mhs.config.file import load_config
 
@@ -29,10 +31,7 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError(f"{args.config}: admin_port is 0, so give the port with --admin")
     token = server.plain_token or os.environ.get("MHS_TOKEN", "")
     try:
-        if args.hosts:
-            text = read_tables(host, port, token, _REPORT_TIMEOUT)
-        else:
-            text = read_report(host, port, token, _REPORT_TIMEOUT).text
+        report, hosts, clients = read_tables(host, port, token, _REPORT_TIMEOUT)
     except Refused as refusal:
         hint = "" if token else " (give the server's config with -c, or set MHS_TOKEN)"
         raise ServerError(f"{refusal}{hint}") from None
@@ -40,5 +39,7 @@ def run(args: argparse.Namespace) -> int:
         raise
     except (OSError, UnicodeError) as error:
         raise no_server(f"{host}:{port}", error) from None
-    sys.stdout.buffer.write(text)
+    has_clients = clients.count(b"\n") > 2  # the heading, and the columns' titles
+    parts = [hosts, clients] if args.hosts else [report, clients] if has_clients else [report]
+    sys.stdout.buffer.write(b"\n".join(parts))
     return 0

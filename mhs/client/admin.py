@@ -8,7 +8,7 @@ from mhs.client.handshake import Refused
 from mhs.errors import ServerError
 
 _LARGEST_REPORT = 1 << 20
-_TABLES = b"Busiest hosts:\n"
+_HOSTS, _CLIENTS = b"Busiest hosts:\n", b"Clients:\n"
 _MOST_TRIES_FOR_TABLES = 20
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _REPORT = re.compile(
@@ -44,11 +44,19 @@ def read_report(host: str, port: int, token: str, timeout: float, request: str =
     return AdminReport(text, int(match["user"]), int(match["admin"]), int(match["pid"]))
 
 
-def read_tables(host: str, port: int, token: str, timeout: float) -> bytes:
-    """The busiest hosts and clients, as text. Raises like `read_report`."""
+class ReportWithTables(NamedTuple):
+    report: bytes
+    hosts: bytes
+    clients: bytes
+
+
+def read_tables(host: str, port: int, token: str, timeout: float) -> ReportWithTables:
+    """The report, the hosts and the clients, each as text. Raises like `read_report`."""
     # The port waits for no request, so it may have answered before ours has reached it.
-    for _ in range(_MOST_TRIES_FOR_TABLES):
-        report = read_report(host, port, token, timeout, "hosts\n")
-        if tables := report.text.partition(b"\n" + _TABLES)[2]:
-            return _TABLES + tables
+    for _attempt in range(_MOST_TRIES_FOR_TABLES):
+        text = read_report(host, port, token, timeout, "hosts\n").text
+        report, _, tables = text.partition(b"\n" + _HOSTS)
+        if tables:
+            hosts, _, clients = tables.partition(b"\n" + _CLIENTS)
+            return ReportWithTables(report, _HOSTS + hosts, _CLIENTS + clients)
     raise ServerError(f"the server at {host}:{port} has not sent its list of hosts")

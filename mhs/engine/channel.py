@@ -389,6 +389,10 @@ class OwnedChannel(Channel):
         if client.closed:
             return
         client.closed = True
+        if client.transfers:
+            example = next(iter(client.transfers)).url
+            stats = self._engine.stats
+            stats.note_client_left(client.queue.identity, len(client.transfers), example)
         client.watched.clear()
         for transfer in client.transfers:
             transfer.on_done = _ignore

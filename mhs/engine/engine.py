@@ -128,7 +128,7 @@ class Engine:
             on_room=lambda client: self._rule_runner.resume(client),
         )
         self._rule_runner: RuleRunner = RuleRunner(
-            loop, self.queue, batch, self._end_without_hop, self._replays.is_behind
+            loop, self.queue, batch, self._end_unsent, self._replays.is_behind
         )
         self._pumps: Pumps = Pumps(
             loop,
@@ -236,6 +236,14 @@ class Engine:
         if failure and is_our_fault(failure, handle, self.clock, self.config.engine):
             self._redo_after_shortage(transfer)
             return
+        first_byte = handle.microseconds_to_first_byte() if head or size else 0
+        if self.stats.traffic is not None:
+            traffic = self.stats.traffic[queue.whose]
+            if first_byte and not transfer.upload:  # which would count as the host's time
+                traffic.answers += 1
+                traffic.microseconds += first_byte
+            if failure or status > 399:
+                traffic.note_problem(status, failure)
         is_measured = queue.lease.watch or (queue.ramp and queue.ramp.is_reached)
         if failure or status > 399 or is_measured or may_state_a_limit(head):
             retry_after = self._feedback.note(handle, status, head, failure)
@@ -256,7 +264,7 @@ class Engine:
             0,
             (transfer.started - submitted) * 1e6,
             before_hop + handle.microseconds_to_connect() if handle.connects else 0,
-            before_hop + handle.microseconds_to_first_byte() if head or size else 0,
+            before_hop + first_byte if head or size else 0,
             (monotonic() - submitted) * 1e6,
             transfer.target.encode(),
         )
@@ -273,6 +281,8 @@ class Engine:
         if handle in self._pumps.of:
             self._pumps.forget(handle)
         self.stats.bytes += size
+        if self.stats.traffic is not None:
+            self.stats.traffic[queue.whose].bytes += size
         self._driver.release(handle)
         if not queue.route.handshake_done:
             self._gate.handshake_ends(queue.route, for_good=False)
@@ -292,9 +302,11 @@ class Engine:
             transfer.result, transfer.sink = result, None
             if result.error:
                 transfer.code = transfer.code or FAILURES[result.error].code
-                self.stats.note_failure(result, transfer.host)
+                self.stats.note_failure(result, transfer.whose)
             else:
                 self.stats.succeeded += 1
+            if result.cache:
+                self.stats.note_cache_hit(result, transfer.whose)
             if self.on_result:
                 self.on_result(transfer, result)
             transfer.on_done(transfer.tag, result, body)
@@ -352,6 +364,7 @@ class Engine:
             self._leave(transfer)
             self._watchdog.disarm(transfer)
             transfer.timer = self.loop.call_later(step.delay, self._retry, transfer)
+            self.stats.begin_retry_wait(transfer, transfer.whose)
         else:
             return False, step or reply.failure
         return True, None
@@ -375,6 +388,7 @@ class Engine:
         self._watchdog.arm(transfer)
 
     def _retry(self, transfer: Transfer) -> None:
+        self.stats.end_retry_wait(transfer)
         self.stats.retries += 1
         transfer.attempts += 1
         transfer.seconds_spent = 0.0
@@ -396,10 +410,19 @@ class Engine:
         elif is_our_fault(failure, None, self.clock, self.config.engine):
             self._redo_after_shortage(transfer)
         else:
-            self._end_without_hop(transfer, failure)
+            self._end_unsent(transfer, failure)
+
+    def _end_unsent(self, transfer: Transfer, outcome: Answer | HopFailure) -> None:
+        """The hop has ended without reaching libcurl: in the queue, in a lookup, or at a rule."""
+        if self.stats.traffic is not None:
+            traffic = self.stats.traffic[transfer.whose]
+            traffic.unsent += 1
+            if isinstance(outcome, HopFailure):
+                traffic.note_problem(0, outcome)
+        self._end_without_hop(transfer, outcome)
 
     def _end_without_hop(self, transfer: Transfer, outcome: Answer | HopFailure) -> None:
-        """The hop has ended without reaching libcurl: in the queue, in a lookup, or at a rule."""
+        """End a hop that libcurl never had, or whose reply a rule has replaced."""
         if transfer not in transfer.client.transfers:
             return
         plan = transfer.plan
@@ -437,6 +460,8 @@ class Engine:
             transfer.rule_check.cancel()
         elif transfer in self._replays.of:
             self._replays.drop(transfer)
+        else:
+            self.stats.end_retry_wait(transfer)
         if recorder := transfer.recorder:
             transfer.request = recorder.asked
             recorder.abandon()
@@ -460,9 +485,9 @@ class Engine:
             self._pumps.readers.drop_spool(transfer)
             transfer.sink = None
             if transfer.result:  # it had failed at submission
-                self.stats.note_failure(transfer.result)
+                self.stats.note_failure(transfer.result, transfer.whose)
             else:
-                self.stats.cancelled += 1
+                self.stats.note_cancel(transfer.whose)
             if self.on_result:
                 self.on_result(transfer, transfer.result or failed(transfer.url, "cancelled", ""))
 

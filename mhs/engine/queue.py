@@ -9,7 +9,7 @@ until that changes: at its lease for a host's limit, at its client's share of th
 client's own limit, or with the route gate for a lookup or a handshake.
 """
 
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from time import monotonic
 from typing import cast
@@ -17,6 +17,7 @@ from typing import cast
 from mhs.config import Config
 from mhs.engine.queue_records import ClientQueue, OriginQueue, OriginShare, QueueKey, Terms
 from mhs.engine.routes import Routes
+from mhs.engine.traffic import TrafficTable
 from mhs.http.hops import Access
 from mhs.http.urls import Origin
 from mhs.limits.broker import Broker
@@ -58,8 +59,7 @@ class FairQueue:
         self.running = 0
         self._most = capacity
         self.was_full = False  # when it last started what it could
-        # Counts the starts, if somebody puts a mapping here, and empties it now and then.
-        self.started: defaultdict[OriginQueue, int] | None = None
+        self.traffic: TrafficTable | None = None  # counts the starts, if somebody puts one here
         self._loop = loop
         self.routes = Routes(config.engine)
         self._admit = admit
@@ -313,8 +313,8 @@ class FairQueue:
         client.running += count
         route.running += count
         self.leases.note_starts(lease, count)
-        if self.started is not None:
-            self.started[queue] += count
+        if self.traffic is not None:
+            self.traffic[queue.whose].sent += count
         self._start(queue, count)
         queue.placed = bool(queue.waiting)
         return count

@@ -17,6 +17,9 @@ class Identity(NamedTuple):
     address: str = ""
 
 
+ClientAndHost = tuple[Identity, str]
+
+
 class Terms(NamedTuple):
     """What paces a hop besides its host's own limits. Most hops have none."""
 
@@ -77,19 +80,20 @@ class OriginQueue:
         "key",
         "lease",
         "met_per_origin",
-        "owner",
         "placed",
         "ramp",
         "route",
         "running",
         "share",
         "waiting",
+        "whose",
     )
 
     def __init__(self, client: ClientQueue, key: QueueKey, lease: HostLease, route: Route) -> None:
         self.client = client
         self.key = key
-        self.owner = client.identity  # which may change before this queue's starts are counted
+        # What its traffic is counted under. The client may take another name meanwhile.
+        self.whose: ClientAndHost = client.identity, lease.lane.host
         self.lease = lease
         self.route = route
         self.share = client.shares.get(route) or client.shares.setdefault(route, OriginShare())

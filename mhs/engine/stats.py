@@ -3,15 +3,16 @@
 import time
 from collections import Counter, deque
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from mhs.engine.queue_records import ClientAndHost, Identity
+from mhs.engine.traffic import Traffic, TrafficTable
 from mhs.result import Result
 from mhs.text import one_line, redact
 
 RECENT_ERRORS = 20
 CACHE_COUNTERS = ("cache_hit", "cache_revalidated", "cache_shared", "cache_stale", "cache_miss")
 _LONGEST_URL_KEPT = 4096
-_MOST_FAILED_HOSTS = 1000
 
 
 def shown(url: str) -> str:
@@ -24,30 +25,77 @@ class _RunningHop(Protocol):
     size: int
 
 
+class _RecentError(NamedTuple):
+    time: float
+    client: Identity
+    url: str
+    error: str
+    message: str
+
+
 class Stats:
     def __init__(self, running: Iterable[_RunningHop] = ()) -> None:
         self.succeeded = 0
         self.cancelled = 0
         self.retries = 0
         self.bytes = 0  # of hops that have ended
-        self.failed_hosts: Counter[str] = Counter()  # since its reader last emptied it
         self.cache = dict.fromkeys(CACHE_COUNTERS, 0)
+        self.traffic: TrafficTable | None = None  # counted if somebody puts a table here
+        self.waiting_retries: Counter[ClientAndHost] = Counter()
+        self._owners_of_retries: dict[object, ClientAndHost] = {}  # by transfer
         self._running = running
         self._bytes_shown = 0
         self._failed: Counter[str] = Counter()
-        self._recent: deque[tuple[float, str, str, str]] = deque(maxlen=RECENT_ERRORS)
+        self._recent: deque[_RecentError] = deque(maxlen=RECENT_ERRORS)
 
     def add_to_counter(self, name: str) -> None:
         self.cache[name] += 1
 
-    def note_failure(self, result: Result, host: str = "") -> None:
+    def traffic_of(self, whose: ClientAndHost) -> Traffic:
+        """Without a table, what is added to it is thrown away."""
+        return Traffic() if self.traffic is None else self.traffic[whose]
+
+    def note_cache_hit(self, result: Result, whose: ClientAndHost) -> None:
+        if self.traffic is not None:
+            traffic = self.traffic[whose]
+            traffic.cache_hits += 1
+            traffic.bytes += int(result.facts.size)
+
+    def note_failure(self, result: Result, whose: ClientAndHost) -> None:
         assert result.error
-        if host and (len(self.failed_hosts) < _MOST_FAILED_HOSTS or host in self.failed_hosts):
-            self.failed_hosts[host] += 1
+        client, host = whose
+        traffic = self.traffic_of(whose)
+        traffic.failed += 1
+        traffic.unsent += not host  # it was refused before it had a hop
         self._failed[result.error] += 1
+        self._remember(client, result.url, result.error, result.message)
+
+    def note_cancel(self, whose: ClientAndHost) -> None:
+        self.cancelled += 1
+        self.traffic_of(whose).cancelled += 1
+
+    def note_client_left(self, client: Identity, unfinished: int, example_url: str) -> None:
+        """A single cancel is routine, as for a race's losers. This is a client that gave up."""
+        transfers = "1 transfer" if unfinished == 1 else f"{unfinished} transfers"
+        message = f"the client left with {transfers} unfinished"
+        self._remember(client, example_url, "cancelled", message)
+
+    def _remember(self, client: Identity, url: str, error: str, message: str) -> None:
         # A URL that was refused for its length may have megabytes.
-        url = shown(result.url) if len(result.url) > _LONGEST_URL_KEPT else result.url
-        self._recent.append((time.time(), url, result.error, result.message))
+        url = shown(url) if len(url) > _LONGEST_URL_KEPT else url
+        self._recent.append(_RecentError(time.time(), client, url, error, message))
+
+    def begin_retry_wait(self, transfer: object, whose: ClientAndHost) -> None:
+        self._owners_of_retries[transfer] = whose
+        self.waiting_retries[whose] += 1
+        self.traffic_of(whose).retries += 1
+
+    def end_retry_wait(self, transfer: object) -> None:
+        """It does nothing for a transfer that isn't waiting for a retry."""
+        if whose := self._owners_of_retries.pop(transfer, None):
+            self.waiting_retries[whose] -= 1
+            if not self.waiting_retries[whose]:
+                del self.waiting_retries[whose]
 
     def counters(self) -> dict[str, int]:
         # A running hop's size is before decoding, which can shrink it. A counter must not fall.
@@ -67,6 +115,13 @@ class Stats:
 
     def recent_errors(self) -> list[dict[str, Any]]:
         return [
-            {"time": when, "url": shown(url), "error": error, "message": message}
-            for when, url, error, message in self._recent
+            {
+                "time": each.time,
+                "client": each.client.name,
+                "address": each.client.address,
+                "url": shown(each.url),
+                "error": each.error,
+                "message": one_line(each.message),
+            }
+            for each in self._recent
         ]

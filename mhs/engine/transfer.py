@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from mhs.engine.account import ClientAccount
 from mhs.engine.plan import Plan
-from mhs.engine.queue_records import ClientQueue, OriginQueue
+from mhs.engine.queue_records import ClientAndHost, ClientQueue, OriginQueue
 from mhs.engine.rules.base import Recorder, Witness
 from mhs.http.hops import HopRequest
 from mhs.http.streamed_body import StreamedBody
@@ -149,6 +149,11 @@ class Transfer:
     def host(self) -> str:
         """That of the present hop. Empty if the request was refused before its first."""
         return self.origin.host if hasattr(self, "origin") else ""
+
+    @property
+    def whose(self) -> ClientAndHost:
+        """What the present hop is counted under."""
+        return self.client.queue.identity, self.host
 
     @property
     def lookup_seconds(self) -> float:

@@ -15,6 +15,7 @@ from typing import Protocol, cast
 from mhs.engine.channel import OwnedChannel
 from mhs.engine.curl.connector import Connector, CurlSocket
 from mhs.engine.engine import Engine
+from mhs.engine.queue_records import ClientAndHost
 from mhs.engine.reports import TunnelFacts
 from mhs.engine.resolver import Resolution
 from mhs.engine.routes import Route
@@ -113,6 +114,7 @@ class OwnedTunnel:
         self._is_url = "://" in target
         self._receiver = receiver
         self._call = call
+        self._whose: ClientAndHost = channel.queue.identity, ""  # the host, once it is allowed
         self._began = monotonic()
         self._sent = self._received = self._unsent = 0
         self._addresses: list[tuple[Route, tuple[str, ...]]] = []
@@ -158,7 +160,10 @@ class OwnedTunnel:
             self.note_end(HopFailure("connect", message))
         else:
             access = _PUBLIC_ONLY if self._channel.public_only else None
-            self._plan_lookups(engine.queue.routes.to(urls.origin_of(url), access))
+            origin = urls.origin_of(url)
+            self._whose = self._whose[0], origin.host
+            engine.stats.traffic_of(self._whose).sent += 1
+            self._plan_lookups(engine.queue.routes.to(origin, access))
 
     def _plan_lookups(self, route: Route) -> None:
         """libcurl is given every address, since closing would wait for a lookup of its own."""
@@ -224,6 +229,7 @@ class OwnedTunnel:
     def note_data(self, data: bytes) -> None:
         self._received += len(data)
         self._engine.stats.bytes += len(data)
+        self._engine.stats.traffic_of(self._whose).bytes += len(data)
         self._call(self._receiver.from_origin, data)
 
     def note_unsent(self, size: int) -> None:
@@ -265,9 +271,10 @@ class OwnedTunnel:
         result = result or Result(self._target, 0, None, "", b"", b"", Facts())
         result.status, result.facts = self.status, Facts(size=self._received, attempts=1)
         if result.error == "cancelled":
-            self._engine.stats.cancelled += 1
+            self._engine.stats.note_cancel(self._whose)
         elif result.error:
-            self._engine.stats.note_failure(result)
+            self._engine.stats.traffic_of(self._whose).note_problem(0, failure)
+            self._engine.stats.note_failure(result, self._whose)
         else:
             self._engine.stats.succeeded += 1
         method = "GET" if self._is_url else "CONNECT"

@@ -31,6 +31,7 @@ class SlowedHost(NamedTuple):
     host: str
     cause: str
     paused_for: float  # seconds
+    is_holding_back: bool  # False for a stated limit that isn't used up
 
 
 class Broker:
@@ -80,9 +81,9 @@ class Broker:
             limits = self._learned[host].all()
             tightest = max(limits, key=lambda limit: (limit.closed_until > now, -limit.at_once))
             if tightest.at_once < PLENTY:
-                found.append(
-                    SlowedHost(host, tightest.cause(), max(0, tightest.closed_until - now))
-                )
+                paused_for = max(0, tightest.closed_until - now)
+                is_holding_back = paused_for > 0 or self._learned[host].is_throttled
+                found.append(SlowedHost(host, tightest.cause(), paused_for, is_holding_back))
         return found
 
     def receive(self, member: Member, message: ToBroker) -> None:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from mhs.limits.messages import FromBroker, FromElector, ToBroker, ToElector
 
+Row = dict[str, Any]  # about one host or one client
+
 
 class Ping(NamedTuple):
     """Asks for a Pong."""
@@ -78,10 +80,18 @@ class Pong(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """The instance's busiest hosts and clients. It comes before a Pong, but for a heartbeat's."""
+    """What hosts and clients have under way now. It comes before a Pong, but for a heartbeat's."""
 
-    hosts: list[dict[str, Any]]
-    clients: list[dict[str, Any]]
+    hosts: list[Row]
+    clients: list[Row]
+
+
+class Counts(NamedTuple):
+    """What hosts and clients have done since the last Counts."""
+
+    hosts: list[Row]
+    clients: list[Row]
+    totals: dict[str, Any]  # the part of a Pong's report that outlives the instance
 
 
 class StatusWanted(NamedTuple):
@@ -106,5 +116,14 @@ ToInstance = (
     | FromElector
 )
 ToScheduler = (
-    Ready | Failed | Activity | Pong | Usage | StatusWanted | PortClosed | ToBroker | ToElector
+    Ready
+    | Failed
+    | Activity
+    | Pong
+    | Usage
+    | Counts
+    | StatusWanted
+    | PortClosed
+    | ToBroker
+    | ToElector
 )

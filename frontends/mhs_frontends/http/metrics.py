@@ -26,11 +26,20 @@ _OF_A_HOST = {
     "host_request_rate": ("rate", "Requests a second, over the last ten seconds."),
     "host_recent_errors": ("errors", "Failures in the last minute."),
     "host_paused_until_seconds": ("paused_until", "When its Retry-After ends, or 0."),
+    "host_response_seconds": ("response_time", "Mean time to the first byte, in the last minute."),
+    "host_recent_retries": ("retries", "Retries in the last minute."),
 }
 _CACHE = "cache_"
 _OF_A_CLIENT = {
     "client_pages": ("pages", "Pages that are queued, running or held."),
     "client_request_rate": ("rate", "Requests a second, over the last ten seconds."),
+}
+_CLIENT_COUNTERS = {
+    "requests": "Requests, with redirects, retries and those that the cache answered.",
+    "bytes": "Bytes of bodies, from hosts and from the cache.",
+    "cache_hits": "Results that came from the cache.",
+    "failed": "Transfers that failed.",
+    "cancelled": "Transfers that were cancelled.",
 }
 
 
@@ -46,6 +55,7 @@ class _Snapshot(Collector):
         yield from _counters(self._status)
         yield from _gauges(self._status)
         yield from _busiest(self._status)
+        yield from _troubles(self._status)
 
 
 def _counters(status: dict[str, Any]) -> Iterator[Metric]:
@@ -60,6 +70,10 @@ def _counters(status: dict[str, Any]) -> Iterator[Metric]:
     yield _by(family, "cache_requests", "Hops that asked the cache.", "outcome", uses)
     yield family("mhs_received_bytes", "Bytes of bodies, after decoding.", counters["bytes"])
     yield family("mhs_access_log_dropped", "Lines that were lost.", counters["log_dropped"])
+    yield family("mhs_lost_pages", "Pages of instances that were lost.", counters["lost"])
+    for key, help in _CLIENT_COUNTERS.items():
+        totals = {name: counts[key] for name, counts in status["totals_by_name"].items()}
+        yield _by(family, f"client_{key}", help, "client", totals)
     changes = {name: events[name] for name in ("started", "retired", "lost")}
     yield _by(family, "instance_events", "Instances that came or went.", "event", changes)
     yield family("mhs_reloads", "Times that a new config was taken on.", events["reloads"])
@@ -88,6 +102,21 @@ def _busiest(status: dict[str, Any]) -> Iterator[Metric]:
                 if row["in_metrics"]:
                     values[row[member]] += row[key] or 0
             yield _by(GaugeMetricFamily, name, help, label, values)
+
+
+def _troubles(status: dict[str, Any]) -> Iterator[Metric]:
+    family, labels = GaugeMetricFamily, ["host", "kind"]
+    yield _by(family, "hosts_in_trouble", "Hosts in trouble.", "kind", status["hosts_in_trouble"])
+    trouble = family("mhs_host_trouble", "1 while the host is in trouble.", labels=labels)
+    problems = family("mhs_host_recent_problems", "Bad attempts in the last minute.", labels=labels)
+    for row in status["hosts"]:
+        if row["in_metrics"]:
+            if row["trouble"]:
+                trouble.add_metric([row["host"], row["trouble"]], 1)
+            for kind, count in row["problems"].items():
+                problems.add_metric([row["host"], kind], count)
+    yield trouble
+    yield problems
 
 
 def _by(

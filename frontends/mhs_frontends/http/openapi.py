@@ -67,8 +67,21 @@ _INSTANCE = {
     **dict.fromkeys(("port", "pid", "connections", "pages", "running"), _count()),
     **dict.fromkeys(("held_bytes", "spilled_bytes"), _count()),
 }
-_TRANSFER = {"url": _TEXT, "instance": _count("Its port."), "seconds": _of("number"), **_PROGRESS}
-_FAILURE = {"time": _of("number", "Unix time."), "url": _TEXT, "error": _TEXT, "message": _TEXT}
+_OWNER = {"client": _of("string", "The name of the client that asked."), "address": _TEXT}
+_TRANSFER = {
+    **_OWNER,
+    "url": _TEXT,
+    "instance": _count("Its port."),
+    "seconds": _of("number"),
+    **_PROGRESS,
+}
+_FAILURE = {
+    "time": _of("number", "Unix time."),
+    **_OWNER,
+    **dict.fromkeys(("url", "error", "message"), _TEXT),
+}
+_CLIENT_COUNTS = dict.fromkeys(("requests", "bytes", "cache_hits", "failed", "cancelled"), _count())
+_TROUBLES = ["throttling", "refusing", "failing", "dns", "tls", "slow"]
 _RATE = _of("number", "Requests a second, over the last ten seconds.")
 _IN_METRICS = _of("boolean", "Whether it has a label in /metrics.")
 _HOST = {
@@ -76,7 +89,13 @@ _HOST = {
     **dict.fromkeys(("running", "queued"), _count()),
     "rate": _RATE,
     "limit": _output({"per_host": _count(), "per_host_rate": _of("number")}),
+    "trouble": _of(["string", "null"], enum=[*_TROUBLES, None]),
+    "response_time": _of(["number", "null"], "Mean seconds to the first byte, in the last minute."),
     "errors": _count("Failures in the last minute."),
+    "problems": _map(_count(), "Attempts that went wrong in the last minute, by status or error."),
+    "message": _of("string", "Why it could not be reached, if so."),
+    "retries": _count("In the last minute."),
+    "waiting_for": _of(["string", "null"], "What its queued transfers wait for, in words."),
     "slowed": _of(["string", "null"], "The limit that its answers have led to, in words."),
     "paused_until": _of(["number", "null"], "The Unix time at which its pause ends."),
     "clients": _list(_TEXT, "Those that use it most."),
@@ -84,7 +103,8 @@ _HOST = {
 }
 _CLIENT = {
     **dict.fromkeys(("name", "address"), _TEXT),
-    **dict.fromkeys(("connections", "pages", "running", "requests"), _count()),
+    **dict.fromkeys(("connections", "pages", "running"), _count()),
+    **_CLIENT_COUNTS,
     "rate": _RATE,
     "hosts": _list(_output({"host": _TEXT, "requests": _count()}), "Those that it has asked most."),
     "in_metrics": _IN_METRICS,
@@ -138,8 +158,12 @@ _SCHEMAS = {
             "counters": _map(_count()),
             "failures": _map(_count(), "By error."),
             "events": _map(_count()),
-            "hosts": _list(_output(_HOST), "The busiest first."),
+            "hosts": _list(_output(_HOST), "Those in trouble first, then the busiest."),
+            "hosts_not_shown": _count(),
+            "hosts_in_trouble": _output(dict.fromkeys(_TROUBLES, _count())),
             "clients": _list(_output(_CLIENT), "The busiest first."),
+            "clients_not_shown": _count(),
+            "totals_by_name": _map(_output(_CLIENT_COUNTS), "Of the names that are in /metrics."),
             "transfers": _list(_output(_TRANSFER), "Those that have run longest."),
             "errors": _list(_output(_FAILURE), "The latest first."),
         }

@@ -22,7 +22,7 @@ from mhs.server.instance.access_log import AccessLog
 from mhs.server.instance.roster import Roster
 from mhs.server.instance.status import StatusQuery
 from mhs.server.instance.transport import ClientSocket
-from mhs.server.instance.usage import Usage
+from mhs.server.instance.usage import UsageReporter
 from mhs.server.plugins import Plugin
 
 log = logging.getLogger("mhs")
@@ -52,7 +52,7 @@ class Instance:
         self.engine = Engine(loop, config, self._link.send)
         self.engine.guard.set_own_ports(listening)
         self._roster = Roster(self.engine)
-        self._usage = Usage(self.engine)
+        self._usage = UsageReporter(self.engine, self._link.send, self._totals)
         self._access_log = AccessLog(self.engine)
         self._access_log.open(config.server.access_log)
         self._clients: dict[ClientSocket, bool] = {}  # oldest first; true if on its own port
@@ -131,7 +131,7 @@ class Instance:
             case messages.Ping(heartbeat):
                 if not heartbeat:
                     channels = [client.owned_channel for client in self._clients]
-                    self._link.send(messages.Usage(**self._usage.report(channels)))
+                    self._link.send(self._usage.snapshot(channels))
                 self._send_report()
                 if heartbeat:
                     for client in list(self._clients):
@@ -216,7 +216,16 @@ class Instance:
 
     def _send_report(self) -> None:
         self._report_load()
+        self._usage.send_counts()
         self._link.send(messages.Pong(self._report()))
+
+    def _totals(self) -> dict[str, Any]:
+        stats = self.engine.stats
+        return {
+            "counters": stats.counters() | {"log_dropped": self._access_log.dropped},
+            "failures": stats.failures(),
+            "errors": stats.recent_errors(),
+        }
 
     def _report(self) -> dict[str, Any]:
         engine = self.engine
@@ -225,11 +234,11 @@ class Instance:
             "running": len(engine.running),
             "held_bytes": engine.store.in_memory,
             "spilled_bytes": engine.store.on_disk,
-            "counters": engine.stats.counters() | {"log_dropped": self._access_log.dropped},
-            "failures": engine.stats.failures(),
-            "errors": engine.stats.recent_errors(),
+            **self._totals(),
             "transfers": [
                 {
+                    "client": handle.transfer.client.queue.identity.name,
+                    "address": handle.transfer.client.queue.identity.address,
                     "url": shown(handle.transfer.url),
                     "seconds": round(max(0.0, self.loop.now - handle.began), 3),
                     **handle.transfer.progress()._asdict(),

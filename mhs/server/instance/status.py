@@ -27,7 +27,7 @@ def without_paths(status: dict[str, Any]) -> dict[str, Any]:
 def _origin_of(url: str) -> str:
     """Of a malformed URL, any part may be the path."""
     origin = _ORIGIN.match(url)
-    return f"{origin[0]}/…" if origin else "…"
+    return f"{origin[0]}/…" if origin else url and "…"
 
 
 class StatusQuery:

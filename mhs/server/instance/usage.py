@@ -1,144 +1,94 @@
-"""Which hosts and clients keep this instance busy.
+"""What this instance tells the scheduler about hosts and clients.
 
-Nothing here is called for a page. The queue counts its starts by origin queue, and those counts are
-collected a few times a second. What is running and queued is read from the queues on demand.
-However many hosts there are, only the busiest are remembered, and only so many queues are read.
+What has happened is passed on a few times a second, and then forgotten: the scheduler keeps the
+counts, so they outlive the instance. What is running and queued is read from the queues on demand.
+Clients' counts are exact. Of the hosts, only the busiest and the most troubled are passed on, and
+only so many queues are read.
 """
 
 import heapq
-from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable
 from itertools import islice
-from typing import Any, TypeVar
 
 from mhs.engine.channel import OwnedChannel
 from mhs.engine.engine import Engine
-from mhs.engine.queue_records import Identity, OriginQueue
+from mhs.engine.queue_records import Identity
+from mhs.engine.traffic import Traffic, TrafficTable
+from mhs.engine.waiting import awaited
 from mhs.net.loop import Timer
-from mhs.server.busiest import ERROR_SECONDS, RATE_SECONDS, Row, client_load, host_load
+from mhs.server import messages
+from mhs.server.messages import Row
+from mhs.text import one_line
 
-_COLLECT_EVERY = 0.25
-_CLIENT_REMEMBERED_FOR = 300.0
-_MOST_CLIENTS = 500
-_MOST_IN_A_SECOND = 100  # hosts, or pairs of client and host
-_MOST_HOSTS_OF_A_CLIENT = 32
+_SEND_EVERY = 0.25
+_MOST_HOSTS = 50  # in a message, for each reason that a host can be of interest
+_MOST_CLIENTS = 250
+_MOST_WITHIN_A_ROW = 8
 _MOST_QUEUES_LOOKED_AT = 2000
-_REPORTED = 40  # more than the status shows, since the scheduler adds the instances' rows up
-_REPORTED_WITHIN_A_ROW = 8
-_LONGEST_HOST = 255
-
-K = TypeVar("K")
+_LONGEST_TEXT = 255
 
 
-@dataclass(slots=True)
-class _Second:
-    """What was collected in one second."""
-
-    began: float
-    ended: float = 0.0
-    starts: Counter[tuple[Identity, str]] = field(default_factory=Counter)  # by client and host
-    client_starts: Counter[Identity] = field(default_factory=Counter)
-    failures: Counter[str] = field(default_factory=Counter)  # by host
-
-
-@dataclass(slots=True)
-class _History:
-    """What one client has done."""
-
-    active_at: float = 0.0
-    requests: int = 0
-    hosts: Counter[str] = field(default_factory=Counter)
-
-
-class Usage:
-    def __init__(self, engine: Engine) -> None:
+class UsageReporter:
+    def __init__(
+        self, engine: Engine, send: Callable[[messages.Counts], None], totals: Callable[[], Row]
+    ) -> None:
+        """`totals` gives the counters of the whole instance, which go along with the counts."""
         self._engine = engine
         self._loop = engine.loop
-        self._started: defaultdict[OriginQueue, int] = defaultdict(int)
-        engine.queue.started = self._started
-        self._failed = engine.stats.failed_hosts
-        self._seconds: deque[_Second] = deque(maxlen=ERROR_SECONDS)
-        self._histories: OrderedDict[Identity, _History] = OrderedDict()  # the latest last
+        self._send = send
+        self._totals = totals
+        self._traffic: TrafficTable = defaultdict(Traffic)
+        engine.stats.traffic = engine.queue.traffic = self._traffic
         self._timer: Timer | None = None
-        self._uncollected_since = 0.0
+
+    # What has happened
 
     def attend(self) -> None:
         """Call after each turn of the loop."""
-        if not self._timer and (self._started or self._failed):
-            self._uncollected_since = self._loop.now
-            self._timer = self._loop.call_later(_COLLECT_EVERY, self._collect)
+        if not self._timer and self._traffic:
+            self._timer = self._loop.call_later(_SEND_EVERY, self.send_counts)
 
-    def _collect(self) -> None:
-        self.attend()
-        if not self._timer:  # nothing has happened
+    def send_counts(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+        if not self._traffic:
             return
-        self._timer.cancel()
-        self._timer, now = None, self._loop.now
-        if not self._seconds or self._uncollected_since - self._seconds[-1].began >= 1:
-            self._seconds.append(_Second(self._uncollected_since))
-        second = self._seconds[-1]
-        second.ended = now
-        by_client: defaultdict[Identity, defaultdict[str, int]] = defaultdict(
-            lambda: defaultdict(int)
-        )
-        for queue, count in self._started.items():
-            by_client[queue.owner][queue.lease.lane.host[:_LONGEST_HOST]] += count
-        self._started.clear()
-        for identity, hosts in by_client.items():
-            history = self._history_of(identity)
-            total = sum(hosts.values())
-            history.active_at = now
-            history.requests += total
-            second.client_starts[identity] += total
-            for host in heapq.nlargest(_MOST_IN_A_SECOND, hosts, key=hosts.__getitem__):
-                second.starts[identity, host] += hosts[host]
-                history.hosts[host] += hosts[host]
-            _trim(history.hosts, _MOST_HOSTS_OF_A_CLIENT)
-        for host, count in self._failed.items():
-            second.failures[host[:_LONGEST_HOST]] += count
-        self._failed.clear()
-        _trim(second.starts, _MOST_IN_A_SECOND)
-        _trim(second.client_starts, _MOST_IN_A_SECOND)
-        _trim(second.failures, _MOST_IN_A_SECOND)
+        by_client: defaultdict[Identity, dict[str, Traffic]] = defaultdict(dict)
+        by_host: defaultdict[str, dict[Identity, Traffic]] = defaultdict(dict)
+        for (client, host), traffic in self._traffic.items():
+            by_client[client][host] = by_host[host][client] = traffic
+        self._traffic.clear()
+        by_host.pop("", None)  # requests that were refused before they had one
+        hosts = [_host_counts(host, by_host[host]) for host in _notable_hosts(by_host)]
+        clients = [_client_counts(client, traffic) for client, traffic in by_client.items()]
+        self._send(messages.Counts(hosts, clients, self._totals()))
 
-    def _history_of(self, identity: Identity) -> _History:
-        histories = self._histories
-        history = histories.setdefault(identity, _History())
-        histories.move_to_end(identity)
-        if len(histories) > _MOST_CLIENTS:
-            histories.popitem(last=False)
-        return history
+    # What is going on now
 
-    def _last(self, seconds: float) -> Iterator[tuple[_Second, float]]:
-        """Each with the share of it that lies within that time, so that a steady rate shows so."""
-        since = self._loop.now - seconds
-        for second in self._seconds:
-            if second.began >= since:
-                yield second, 1.0
-            elif second.ended > since:
-                yield second, (second.ended - since) / (second.ended - second.began)
-
-    def report(self, channels: Collection[OwnedChannel]) -> dict[str, Any]:
-        """The busiest hosts and clients. `channels` are those of the open connections."""
-        self._collect()
-        return {"hosts": self._hosts(channels), "clients": self._clients(channels)}
-
-    def _hosts(self, channels: Collection[OwnedChannel]) -> list[Row]:
-        starts: defaultdict[str, dict[Identity, float]] = defaultdict(dict)
-        for second, share in self._last(RATE_SECONDS):
-            for (identity, name), count in second.starts.items():
-                starts[name][identity] = starts[name].get(identity, 0) + count * share
-        failures: Counter[str] = Counter()
-        for second, _ in self._last(ERROR_SECONDS):
-            failures.update(second.failures)
+    def snapshot(self, channels: Collection[OwnedChannel]) -> messages.Usage:
+        """`channels` are those of the open connections."""
+        retrying: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        waiting_retries = self._engine.stats.waiting_retries.items()
+        for (client, host), count in islice(waiting_retries, _MOST_QUEUES_LOOKED_AT):
+            retrying[host][_label(client)] += count
+        silences = self._silences()
         names = {
-            *heapq.nlargest(_REPORTED, starts, key=lambda name: sum(starts[name].values())),
-            *dict(failures.most_common(_REPORTED)),
             *self._with_longest_queues(channels),
+            *heapq.nlargest(_MOST_HOSTS, retrying, key=lambda name: retrying[name].total()),
+            *islice(silences, _MOST_HOSTS),
         }
-        rows = [self._host(name, starts.get(name, {}), failures[name]) for name in names]
-        return heapq.nlargest(_REPORTED, rows, key=host_load)
+        hosts = [self._host(name, retrying[name], silences.get(name, 0)) for name in names]
+        return messages.Usage(hosts, _connected_clients(channels))
+
+    def _silences(self) -> dict[str, float]:
+        """For how long hosts have owed an answer, the longest first."""
+        silences: dict[str, float] = {}
+        for transfer, handle in islice(self._engine.running.items(), _MOST_QUEUES_LOOKED_AT):
+            if not (handle.has_final_head or transfer.upload):
+                silences.setdefault(transfer.host, max(0.0, self._loop.now - handle.began))
+        return silences
 
     def _with_longest_queues(self, channels: Collection[OwnedChannel]) -> Iterable[str]:
         # A long queue lasts, so it is soon among its client's oldest. Or its transfers last.
@@ -150,61 +100,115 @@ class Usage:
         lengths: defaultdict[str, int] = defaultdict(int)
         for queue in queues:
             lengths[queue.lease.lane.host] += queue.running + len(queue.waiting)
-        return heapq.nlargest(_REPORTED, lengths, key=lengths.__getitem__)
+        return heapq.nlargest(_MOST_HOSTS, lengths, key=lengths.__getitem__)
 
-    def _host(self, name: str, starts: dict[Identity, float], errors: int) -> Row:
-        queues = [queue for lease in self._engine.queue.leases.at(name) for queue in lease.queues]
-        users: Counter[str] = Counter()
-        for identity, count in starts.items():
-            users[identity.name or identity.address] += round(count)
+    def _host(self, name: str, retrying: Counter[str], silent_for: float) -> Row:
+        fair_queue = self._engine.queue
+        queues = [queue for lease in fair_queue.leases.at(name) for queue in lease.queues]
+        users = retrying.copy()
         for queue in queues:
-            users[queue.owner.name or queue.owner.address] += queue.running + len(queue.waiting)
+            users[_label(queue.whose[0])] += queue.running + len(queue.waiting)
+        longest = max((queue.waiting for queue in queues), key=len, default=None)
+        if longest:
+            waiting_for = _text(awaited(next(iter(longest)), fair_queue))
+        else:
+            waiting_for = "a retry" if retrying else ""
         return {
-            "host": name[:_LONGEST_HOST],
+            "host": name[:_LONGEST_TEXT],
             "running": sum(queue.running for queue in queues),
-            "queued": sum(len(queue.waiting) for queue in queues),
-            "rate": sum(starts.values()) / RATE_SECONDS,
-            "errors": errors,
-            "clients": dict(users.most_common(_REPORTED_WITHIN_A_ROW)),
+            "queued": sum(len(queue.waiting) for queue in queues) + retrying.total(),
+            "waiting_for": waiting_for,
+            "silent_for": silent_for,
+            "clients": dict(users.most_common(_MOST_WITHIN_A_ROW)),
         }
 
-    def _clients(self, channels: Collection[OwnedChannel]) -> list[Row]:
-        connected: defaultdict[Identity, list[OwnedChannel]] = defaultdict(list)
-        for channel in channels:
-            connected[channel.queue.identity].append(channel)
-        starts: defaultdict[Identity, float] = defaultdict(float)
-        for second, share in self._last(RATE_SECONDS):
-            for identity, count in second.client_starts.items():
-                starts[identity] += count * share
-        since = self._loop.now - _CLIENT_REMEMBERED_FOR
-        histories = {
-            identity: history
-            for identity, history in reversed(self._histories.items())
-            if history.active_at > since or identity in connected
+
+def _label(client: Identity) -> str:
+    return client.name or client.address
+
+
+def _text(text: str) -> str:
+    return one_line(text[:_LONGEST_TEXT])
+
+
+def _notable_hosts(by_host: dict[str, dict[Identity, Traffic]]) -> Iterable[str]:
+    """The busiest, those with the most problems, and the slowest."""
+    if len(by_host) <= _MOST_HOSTS:
+        return by_host
+    sent: dict[str, float] = defaultdict(float)
+    problems: dict[str, float] = defaultdict(float)
+    waited: dict[str, float] = defaultdict(float)
+    for host, by_client in by_host.items():
+        for traffic in by_client.values():
+            sent[host] += traffic.sent
+            if traffic.problems:
+                problems[host] += traffic.problems.total()
+            if traffic.answers:
+                waited[host] = max(waited[host], traffic.microseconds / traffic.answers)
+    return {
+        host
+        for figures in (sent, problems, waited)
+        for host in heapq.nlargest(_MOST_HOSTS, figures, key=figures.__getitem__)
+    }
+
+
+def _host_counts(host: str, by_client: dict[Identity, Traffic]) -> Row:
+    parts, message = by_client.values(), ""
+    problems: Counter[str] = Counter()
+    users: Counter[str] = Counter()
+    for client, traffic in by_client.items():
+        if traffic.sent or traffic.problems:  # so not one whom the cache alone has served
+            users[_label(client)] += traffic.sent or 1
+        if traffic.problems:
+            problems.update(traffic.problems)
+            message = traffic.message or message
+    return {
+        "host": host[:_LONGEST_TEXT],
+        "counts": {
+            "sent": sum(traffic.sent for traffic in parts),
+            "failed": sum(traffic.failed for traffic in parts),
+            "retries": sum(traffic.retries for traffic in parts),
+            "answers": sum(traffic.answers for traffic in parts),
+            "microseconds": round(sum(traffic.microseconds for traffic in parts)),
+        },
+        "problems": problems,
+        "message": _text(message),
+        "clients": dict(users.most_common(_MOST_WITHIN_A_ROW)),
+    }
+
+
+def _client_counts(client: Identity, by_host: dict[str, Traffic]) -> Row:
+    requests = {host: traffic.sent + traffic.unsent for host, traffic in by_host.items()}
+    top_hosts = heapq.nlargest(_MOST_WITHIN_A_ROW, requests, key=requests.__getitem__)
+    parts = by_host.values()
+    return {
+        "name": client.name,
+        "address": client.address,
+        "counts": {
+            "requests": sum(requests.values()),
+            "bytes": sum(traffic.bytes for traffic in parts),
+            "cache_hits": sum(traffic.cache_hits for traffic in parts),
+            "failed": sum(traffic.failed for traffic in parts),
+            "cancelled": sum(traffic.cancelled for traffic in parts),
+        },
+        "hosts": {
+            host[:_LONGEST_TEXT]: requests[host] for host in top_hosts if host and requests[host]
+        },
+    }
+
+
+def _connected_clients(channels: Collection[OwnedChannel]) -> list[Row]:
+    connected: defaultdict[Identity, list[OwnedChannel]] = defaultdict(list)
+    for channel in channels:
+        connected[channel.queue.identity].append(channel)
+    rows: list[Row] = [
+        {
+            "name": client.name,
+            "address": client.address,
+            "connections": len(own),
+            "pages": sum(channel.pages for channel in own),
+            "running": sum(channel.queue.running for channel in own),
         }
-        rows = {}
-        for identity in (*histories, *(connected.keys() - histories.keys())):
-            own, history = connected.get(identity, ()), histories.get(identity)
-            pages = sum(channel.pages for channel in own)
-            if history or pages or identity.name:  # so not a monitor, or the status page itself
-                rows[identity] = {
-                    **identity._asdict(),
-                    "connections": len(own),
-                    "pages": pages,
-                    "running": sum(channel.queue.running for channel in own),
-                    "requests": history.requests if history else 0,
-                    "rate": starts[identity] / RATE_SECONDS,
-                }
-        busiest = heapq.nlargest(_REPORTED, rows, key=lambda identity: client_load(rows[identity]))
-        return [rows[each] | {"hosts": _top_hosts(histories.get(each))} for each in busiest]
-
-
-def _top_hosts(history: _History | None) -> dict[str, int]:
-    return dict(history.hosts.most_common(_REPORTED_WITHIN_A_ROW)) if history else {}
-
-
-def _trim(counts: Counter[K], most: int) -> None:
-    if len(counts) > most:
-        kept = dict(counts.most_common(most))
-        counts.clear()
-        counts.update(kept)
+        for client, own in connected.items()
+    ]
+    return heapq.nlargest(_MOST_CLIENTS, rows, key=lambda row: row["pages"])

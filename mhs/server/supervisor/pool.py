@@ -163,8 +163,8 @@ class Pool:
             self.census.events["retired"] += 1
             log.info("instance %d (pid %d) has ended", child.port, child.pid)
         else:
-            self.census.events["lost"] += 1
             ending = f"killed by signal {-code}" if code < 0 else f"exited with status {code}"
+            self.census.note_loss(child, child.cause or ending)
             self._on_loss(child, child.cause or ending)
 
     def _cut(self, child: Child) -> None:
@@ -180,6 +180,9 @@ class Pool:
                 return
             case Join() | StillLeading() | Leave() | Outcome():
                 self._elector.receive(child.link.send, message)
+                return
+            case messages.Counts():
+                self.census.add_counts(child, message)
                 return
             case messages.StatusWanted():
                 self.census.ask(lambda status: child.link.send(messages.ServerStatus(status)))

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection
 from typing import Any
@@ -10,8 +11,9 @@ from mhs.engine.stats import RECENT_ERRORS, Stats
 from mhs.limits.broker import SlowedHost
 from mhs.net.loop import Loop, Timer
 from mhs.server import messages
-from mhs.server.busiest import Busiest
 from mhs.server.supervisor.child import Child, Generation
+from mhs.server.supervisor.client_table import ClientTable
+from mhs.server.supervisor.host_table import HostTable
 from mhs.version import VERSION
 
 Status = dict[str, Any]
@@ -22,7 +24,7 @@ _SLOWED_HOSTS_LOOKED_AT = 200
 
 
 class Census:
-    """Gathers fresh reports on demand, and keeps the counts of instances that are gone."""
+    """Gathers fresh reports on demand, and keeps the counts, which so outlive the instances."""
 
     def __init__(
         self,
@@ -37,8 +39,9 @@ class Census:
         self._current = current
         self._slowed_hosts = slowed_hosts
         self._begun = loop.now
-        self._counters = Counter(Stats().counters() | {"log_dropped": 0})
-        self._busiest = Busiest()
+        self._counters = Counter(Stats().counters() | {"log_dropped": 0, "lost": 0})
+        self._hosts = HostTable()
+        self._clients = ClientTable()
         self._failures: Counter[str] = Counter()
         self._errors: deque[dict[str, Any]] = deque(maxlen=RECENT_ERRORS)
         self._waiters: list[Callable[[Status], None]] = []
@@ -59,6 +62,22 @@ class Census:
         self._awaited.discard(child)
         if self._timer and not self._awaited:
             self._answer()
+
+    def add_counts(self, child: Child, counts: messages.Counts) -> None:
+        self._hosts.add(counts.hosts, self._loop.now)
+        self._clients.add(counts.clients, self._loop.now)
+        child.report.update(counts.totals)
+
+    def note_loss(self, child: Child, cause: str) -> None:
+        """An instance has ended unasked."""
+        self.events["lost"] += 1
+        self._counters["lost"] += child.pages
+        pages = "1 page" if child.pages == 1 else f"{child.pages} pages"
+        message = f"instance {child.port} was lost with {pages}: {cause}"
+        nobody = {"client": "", "address": "", "url": ""}
+        self._errors.append(
+            {"time": time.time(), **nobody, "error": "instance_lost", "message": message}
+        )
 
     def bury(self, child: Child) -> None:
         self._counters.update(child.report.get("counters", {}))
@@ -110,8 +129,8 @@ class Census:
             "counters": dict(counters),
             "failures": dict(failures),
             "events": dict(self.events),
-            "hosts": self._busiest.hosts(hosts, current.config.host_limits, slowed),
-            "clients": self._busiest.clients(clients),
+            **self._hosts.status(hosts, current.config.host_limits, slowed, self._loop.now),
+            **self._clients.status(clients, self._loop.now),
             "transfers": sorted(transfers, key=lambda t: -t["seconds"])[:_TRANSFERS_SHOWN],
             "errors": sorted(errors, key=lambda e: -e["time"])[:RECENT_ERRORS],
         }

@@ -1,43 +1,49 @@
-"""The busiest hosts and clients as text, for the end of the admin report."""
+"""The hosts and clients as text, for the end of the admin report."""
 
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from mhs.server.busiest import Row
+from mhs.server.messages import Row
+from mhs.text import size_text
 
 _HOST_TITLES = (
-    "HOST",
-    "RUNNING",
-    "QUEUED",
-    "RATE",
-    "LIMIT",
-    "ERRORS",
-    "PAUSED UNTIL",
-    "CLIENTS",
-    "SLOWED BY",
+    *("HOST", "TROUBLE", "RUNNING", "QUEUED", "RATE", "RESPONSE", "LIMIT", "ERRORS", "PROBLEMS"),
+    *("PAUSED UNTIL", "CLIENTS", "SLOWED BY"),
 )
-_CLIENT_TITLES = ("NAME", "ADDRESS", "PAGES", "RUNNING", "RATE", "REQUESTS", "TOP HOSTS")
-_NUMBERS = {"RUNNING", "QUEUED", "RATE", "ERRORS", "PAGES", "REQUESTS"}
+_CLIENT_TITLES = (
+    *("NAME", "ADDRESS", "PAGES", "RUNNING", "RATE", "REQUESTS", "BYTES", "CACHE HITS", "FAILED"),
+    "TOP HOSTS",
+)
+_NUMBERS = {
+    *("RUNNING", "QUEUED", "RATE", "RESPONSE", "ERRORS"),
+    *("PAGES", "REQUESTS", "BYTES", "CACHE HITS", "FAILED"),
+}
 
 
 def usage_tables(status: dict[str, Any]) -> str:
     hosts = _table(_HOST_TITLES, [_host_cells(row) for row in status["hosts"]])
     clients = _table(_CLIENT_TITLES, [_client_cells(row) for row in status["clients"]])
+    for lines, more in (hosts, status["hosts_not_shown"]), (clients, status["clients_not_shown"]):
+        if more:
+            lines.append(f"  and {more} more")
     return "\n".join(["", "Busiest hosts:", *hosts, "", "Clients:", *clients, ""])
 
 
 def _host_cells(row: Row) -> list[str]:
     at_once, rate = row["limit"]["per_host"], row["limit"]["per_host_rate"]
     limits = (f"{at_once} at once" if at_once else "", f"{rate:g}/s" if rate else "")
-    until = row["paused_until"]
+    until, seconds = row["paused_until"], row["response_time"]
     return [
         row["host"],
+        row["trouble"] or "",
         str(row["running"]),
         str(row["queued"]),
         f"{row['rate']:.1f}/s",
+        "" if seconds is None else f"{seconds:.3f} s",
         ", ".join(filter(None, limits)),
         str(row["errors"]),
+        ", ".join(f"{kind} ({count})" for kind, count in list(row["problems"].items())[:3]),
         time.strftime("%H:%M:%S", time.localtime(until)) if until else "",
         ", ".join(row["clients"]),
         row["slowed"] or "",
@@ -52,6 +58,9 @@ def _client_cells(row: Row) -> list[str]:
         str(row["running"]),
         f"{row['rate']:.1f}/s",
         str(row["requests"]),
+        size_text(row["bytes"]),
+        str(row["cache_hits"]),
+        str(row["failed"]),
         ", ".join(f"{top['host']} ({top['requests']})" for top in row["hosts"][:3]),
     ]
 

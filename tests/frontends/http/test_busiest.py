@@ -1,6 +1,7 @@
 """Hosts and clients in the status, the metrics and `mhs status --hosts`."""
 
 import os
+import re
 import sys
 import time
 
@@ -9,7 +10,6 @@ import pytest
 import mhs
 from mhs.cli.main import main
 from mhs.client.admin import read_tables
-from mhs.server.busiest import Busiest
 from tests.frontends.http.test_status import metrics
 from tests.support import wait_for
 
@@ -28,11 +28,17 @@ def test_hosts_and_clients_add_up_over_instances(make_api, origin, make_origin, 
     other.page("/busy", b"", 429, {"Retry-After": "100"})
     urls = [other.url("/busy"), other.url()]
     api.ask("/v1/fetch", {"urls": urls[:1]}, {"MHS-Client": "prober"})
-    wait_for(lambda: api.status()["hosts"][0]["queued"] == 17)
+    wait_for(lambda: by("host", api.status()["hosts"])["127.0.0.1"]["queued"] == 17)
 
     status = api.status()
-    limited, paused = status["hosts"]
+    limited, paused = (by("host", status["hosts"])[f"127.0.0.{n}"] for n in (1, 2))
+    # Whether it counts as slow by now depends on the machine.
+    assert (limited.pop("trouble"), bool(limited.pop("response_time"))) in [(None, 0), ("slow", 1)]
     assert limited == {
+        "problems": {},
+        "message": "",
+        "retries": 0,
+        "waiting_for": "per_host (3) at 127.0.0.1",
         "host": "127.0.0.1",
         "running": 3,
         "queued": 17,
@@ -56,11 +62,14 @@ def test_hosts_and_clients_add_up_over_instances(make_api, origin, make_origin, 
     command = ["status", "--admin", f"127.0.0.1:{api.server.admin_port}"]
     assert main([*command, "--hosts"]) == 0
     rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "127.0.0.1 3 17 0.3/s 3 at once 0 - crawler -" in rows
+    limited_row = r"127.0.0.1 \S+ 3 17 0.3/s .+ 3 at once 0 - - crawler -"
+    assert any(re.fullmatch(limited_row, row) for row in rows)
     assert any(row.endswith(" a Retry-After") for row in rows)
-    assert "crawler 127.0.0.1 20 3 0.3/s 3 127.0.0.1 (3)" in rows
+    assert "crawler 127.0.0.1 20 3 0.3/s 3 0 B 0 0 127.0.0.1 (3)" in rows
     assert main(command) == 0
-    assert "crawler" not in capsys.readouterr().out
+    report = capsys.readouterr().out
+    assert report.startswith("MultiHttpServer") and "\n  crawler " in report
+    assert "Busiest hosts" not in report
 
 
 def test_each_way_to_give_a_name(make_api, origin):
@@ -90,7 +99,7 @@ def test_a_name_stays_text_in_the_report(make_api):
     for name in ("Scheduler pid is 1.", "\x1b[2J\u202e" + "x" * 500):
         api.server.client().sock.sendall(f"name: {name}\n".encode())
     wait_for(lambda: len(api.status()["clients"]) == 2)
-    text = read_tables("127.0.0.1", api.server.admin_port, "", 15).decode()
+    text = read_tables("127.0.0.1", api.server.admin_port, "", 15).clients.decode()
     assert "\n  Scheduler pid is 1." in text
     assert text.replace("\n", "").isprintable()
     assert max(len(client["name"]) for client in api.status()["clients"]) == 64
@@ -104,12 +113,3 @@ def test_a_busy_host_shows_among_thousands(make_api, names, origin):
         wait_for(lambda: [h["queued"] for h in api.status()["hosts"][:1]] == [49])
         assert len(api.status()["hosts"]) == 20
         assert [key[1] for key in metrics(api) if key[0] == "mhs_host_queued"] == ["127.0.0.1"]
-
-
-def test_labels_are_bounded_over_the_servers_life():
-    busiest, labelled = Busiest(), set()
-    row = {"running": 50, "queued": 0, "rate": 0, "errors": 0, "clients": {}}
-    for n in range(500):
-        hosts = busiest.hosts([row | {"host": f"h{n}.test"}], lambda host: (0, 0, True), [])
-        labelled |= {host["host"] for host in hosts if host["in_metrics"]}
-    assert len(labelled) == 100
