@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from mhs.client import aio, blocking
-from mhs.client.local import local_config
 from mhs.errors import ConfigError, RequestError
 from mhs.warc.recording_file import RecordingFile, open_recording
 
@@ -63,6 +62,8 @@ class Destination:
             raise ConfigError("a token is for a server, and no address was given")
         if "config" not in self.settings:
             self.settings = {"http_version": "1.1"} | self.settings  # as in all three libraries
+        from mhs.client.local import local_config  # a server's clients need no engine
+
         settings = self.settings.copy()
         config = local_config(settings.pop("config", None), settings)  # a mistake shows now
         if config.engine.record:

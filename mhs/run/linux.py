@@ -33,6 +33,7 @@ _PARENT_DEATH_SIGNAL, _CHILD_SUBREAPER = 1, 36
 _LISTENING = "0A"
 _SOCK_DIAG, _BY_FAMILY, _REQUEST = 4, 20, 1
 _UID_IN_REPLY = 80
+_NOBODY = 65534
 
 
 @cache
@@ -121,5 +122,6 @@ def user_of_peer(sock: socket.socket) -> int | None:
         kernel.send(struct.pack("=IHHII", 16 + len(request), _BY_FAMILY, _REQUEST, 0, 0) + request)
         reply = kernel.recv(1024, socket.MSG_DONTWAIT)
         if struct.unpack_from("=H", reply, 4)[0] == _BY_FAMILY:
-            return int(struct.unpack_from("=I", reply, _UID_IN_REPLY)[0])
+            user, inode = struct.unpack_from("=II", reply, _UID_IN_REPLY)
+            return int(user) if inode else _NOBODY  # a closed socket would pass for root's
     return None

@@ -7,9 +7,10 @@ import stat
 
 import pytest
 
+from tests.bulk.conftest import run_here
 from tests.frontends.proxy.rig import sections
 from tests.run.conftest import curl, python
-from tests.support import free_port, require
+from tests.support import content, free_port, require
 
 # The outcome of a TCP connection to a port, and of a datagram for another.
 RAW = """
@@ -150,6 +151,15 @@ def test_a_miss_fails_the_run_and_nobody_is_contacted(run, site, namespaces):
         "mhs run: 0 requests replayed, 0 refused, 2 not recorded",
     ]
     assert site.connections == connections
+
+
+def test_a_crawls_warc_replays(run, make_origin, namespaces):
+    site = make_origin("127.0.0.2")
+    start = site.page("/", '<a href="/gzip/900">a</a>', headers={"Content-Type": "text/html"})
+    assert run_here("crawl", start, "-o", run.folder, "--format=warc")[0] == 0
+    site.stop()
+    [file] = run.folder.glob("*.warc.gz")
+    assert run("--replay", file, *curl(site.url("/gzip/900"))).stdout == content(900)
 
 
 def test_origins_are_verified_by_what_the_user_trusts(run, site):
