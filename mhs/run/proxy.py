@@ -20,6 +20,7 @@ from mhs.run.loopback import LoopbackSwitch
 from mhs.run.summary import RunSummary
 from mhs.run.variables import LOOPBACK_NAMES
 from mhs.server.instance.access_log import AccessLog
+from mhs.server.instance.roster import Roster
 from mhs.server.instance.status import StatusQuery
 from mhs.server.instance.transport import ClientSocket
 from mhs.server.plugins import Plugin, prepare_plugins
@@ -44,7 +45,7 @@ class _CommandSocket(ClientSocket):
 class PrivateProxy:
     def __init__(self, loop: Loop, config: Config, command: KeptCommand, intercept: bool) -> None:
         """Raises ConfigError."""
-        self.settings = replace(config.server, token="", trusted_networks=())
+        self.settings = replace(config.server, token="", trusted_networks=(), clients=())
         self.limits = config.limits
         self.summary = RunSummary(is_replay=bool(config.engine.replay))
         self._loop = loop
@@ -58,6 +59,7 @@ class PrivateProxy:
             self.certificate = (ca_dir / "ca.pem").read_bytes()
             (ca_dir / "ca.key").unlink()  # the frontend has it in memory
         self._engine = engine = Engine(loop, replace(config, server=self.settings))
+        self._roster = Roster(engine)
         self._log = AccessLog(engine)
         self._log.open(config.server.access_log)
         self._write_to_log, engine.on_result = engine.on_result, self._note
@@ -91,7 +93,9 @@ class PrivateProxy:
             sock.close()
             return
         no_status = StatusQuery(self._loop, lambda: None)
-        client = _CommandSocket(self._engine, sock, address[0], self._clients.discard, no_status)
+        client = _CommandSocket(
+            self._engine, sock, address[0], self._clients.discard, no_status, self._roster
+        )
         client.switch = self._switch
         self._clients.add(client)
         client.serve(self._frontend, "")

@@ -73,7 +73,8 @@ def test_a_rule_is_asked_at_every_hop(ruled, origin):
 
 
 def test_the_rule_in_the_docs_works(make_engine, origin):
-    [code], names = blocks("docs/architecture.md", "python"), {}
+    [code] = [each for each in blocks("docs/architecture.md", "python") if "HttpsOnlyRule" in each]
+    names = {}
     exec(code, names)
     rig = make_engine()
     rig.engine.rule_book.rules_for = lambda *asked: [names["HttpsOnlyRule"]()]
