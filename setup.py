@@ -25,6 +25,7 @@ TEST = [
     "uv",
     "boto3",
     "playwright",
+    "mkdocs-material",
     "pyftpdlib",
     "dnspython",
     "aioquic",

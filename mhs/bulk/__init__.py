@@ -14,6 +14,7 @@ record       one URL's outcome, which is a line of the manifest
 manifest     the file of those lines
 ledger       what earlier runs have done, and the lines of this one
 repair       makes WARC and tar files hold just what the manifest lists
+relink       points the links of an offline copy at its files
 changes      what a refresh has found added, changed and gone
 validators   a body's ETag and date, for a later refresh
 names        a URL's id, and the name of its file

@@ -1,7 +1,7 @@
 """What is looked for in a body, and what is found. A parsing worker imports little else."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -38,3 +38,5 @@ class Found(NamedTuple):
     referrer_policy: str = ""
     without_referrer: Sequence[str] = ()  # the links that are to be followed with no Referer
     warnings: Sequence[str] = ()  # about faults in a sitemap that cost no URL
+    # For a check: the lines of each link, with its fragment, and of each malformed reference.
+    lines: Mapping[str, Sequence[int]] = {}

@@ -24,6 +24,7 @@ class Ledger:
         self.stats = stats
         self.storage = FolderStorage(settings.folder)
         self._format = Format if settings.output == "none" else format_class(settings.output)
+        self._format.prepare(manifest, self.storage)
         tells_changes = settings.refresh and settings.output != "none"
         self._changes = ChangeLog(settings.folder) if tells_changes else None
 

@@ -23,6 +23,7 @@ from mhs.request import Options, header_pairs
 MANIFEST = "manifest.jsonl"
 CHANGES = "changes.jsonl"
 PAGES = "pages.jsonl"
+INDEX = "index.html"
 
 _ID_DIGITS = 20
 _MAX_NAME = 200  # bytes, with room for an id below the usual 255

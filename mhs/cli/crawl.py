@@ -1,6 +1,7 @@
 """`mhs crawl`: from start URLs to a site's files."""
 
 import argparse
+import sys
 
 from mhs.cli.run_arguments import (
     add_display_arguments,
@@ -16,8 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "Follow the links under each URL's host and folder, and store the pages with their styles, "
         "scripts and images. After an interruption or failures, the same command finishes the job."
     )
-    add = add_scope_arguments(parser)
-    add("--sitemaps", action="store_true", help="also start from the sitemaps in robots.txt")
+    add_scope_arguments(parser)
     add = parser.add_argument_group("output").add_argument
     add_storing_arguments(parser, add)
     add_display_arguments(add)
@@ -28,7 +28,13 @@ def run(args: argparse.Namespace) -> int:
     from mhs.bulk.sources.crawl.crawler import Crawler
     from mhs.cli.running import Command
 
-    crawl = crawl_settings_from(args)._replace(sitemaps=args.sitemaps, nofollow=args.robots)
+    if getattr(args, "insecure_as_typed", None) == "-k":  # even with -q, which wget has too
+        print(
+            "mhs crawl: -k means --insecure here, and accepts any certificate;"
+            " to convert links as wget's -k does, use --format offline",
+            file=sys.stderr,
+        )
+    crawl = crawl_settings_from(args, args.urls)._replace(nofollow=args.robots)
     settings = settings_from(args, args.output, args.format)
     command = Command(args)
     return command.sum_up(command.run(settings, lambda ledger: Crawler(ledger, crawl)))

@@ -10,7 +10,7 @@ COMMANDS = {
     "get": "Print one page, as it is or as Markdown. Several URLs are raced as its mirrors.",
     "fetch": "Fetch a list of URLs into files.",
     "crawl": "Follow a site's links, and store its pages.",
-    "check": "Find a site's dead links.",
+    "check": "Find the dead links of a site, or of local files.",
     "run": "Run a command behind a proxy that can fence, log, record and replay its requests.",
     "mcp": "Give an agent tools to fetch pages, over the Model Context Protocol.",
     "cache": "Show the cache's size, or clear it.",

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from mhs.bulk.sources.crawl.scope import CrawlSettings
 
 
-def add_scope_arguments(parser: argparse.ArgumentParser) -> AddArgument:
+def add_scope_arguments(parser: argparse.ArgumentParser, starts: str = "URL") -> AddArgument:
     """Gives the means to add more to their group."""
     add = parser.add_argument_group("scope").add_argument
-    add("urls", nargs="+", metavar="URL", help="where to start")
+    add("urls", nargs="+", metavar=starts, help="where to start")
     add(
         "--depth",
         metavar="N",
@@ -38,21 +38,24 @@ def add_scope_arguments(parser: argparse.ArgumentParser) -> AddArgument:
         ("--exclude", "leave out the URLs that match"),
     ):
         add(name, metavar="REGEX", type=typed(_pattern), action="append", default=[], help=text)
+    add("--sitemaps", action="store_true", help="also start from the sitemaps in robots.txt")
     return add
 
 
-def crawl_settings_from(args: argparse.Namespace) -> "CrawlSettings":
+def crawl_settings_from(args: argparse.Namespace, starts: list[str]) -> "CrawlSettings":
     from mhs.bulk.sources.crawl.scope import CrawlSettings
     from mhs.http import urls
 
-    for url in args.urls:
+    for url in starts:
         try:
             url.encode()
             if not urls.origin_of(url).scheme.startswith("http"):
                 raise TransferError("bad_scheme", "only http and https have links to follow")
         except (TransferError, UnicodeError) as error:
             raise ConfigError(f"{one_line(redact(url))}: {error}") from None
-    return CrawlSettings(args.urls, args.include, args.exclude, args.depth, args.max_pages)
+    return CrawlSettings(
+        starts, args.include, args.exclude, args.depth, args.max_pages, args.sitemaps
+    )
 
 
 def _pattern(text: str) -> re.Pattern[str]:

@@ -26,6 +26,16 @@ class TransferDefaults(NamedTuple):
     robots: bool = False
 
 
+class _NotedFlag(argparse.Action):
+    """As `store_true`, and NAME_as_typed tells which of its spellings was given."""
+
+    def __call__(
+        self, parser: object, args: argparse.Namespace, values: object, typed: str | None = None
+    ) -> None:
+        setattr(args, self.dest, True)
+        setattr(args, f"{self.dest}_as_typed", typed)
+
+
 def add_transfer_flags(
     parser: argparse.ArgumentParser, defaults: TransferDefaults, has_session: bool = True
 ) -> None:
@@ -80,7 +90,9 @@ def add_transfer_flags(
     add("-A", "--user-agent", metavar="NAME", help="default: mhs/VERSION")
     add("--proxy", metavar="URL", help="an HTTP or SOCKS proxy, or env for http_proxy and its kin")
     add("--cacert", metavar="FILE", type=typed(read.file), help="the certificates to trust")
-    add("-k", "--insecure", action="store_true", help="accept any certificate")
+    add(
+        "-k", "--insecure", action=_NotedFlag, nargs=0, default=False, help="accept any certificate"
+    )
     add("--dns-servers", metavar="ADDRESS[:PORT],...", help="default: the system's name servers")
     add(
         "--server",

@@ -1,6 +1,7 @@
 """The URLs that a page or a stylesheet refers to. turbohtml finds most of them."""
 
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from mhs.content.base_url import BaseURL, is_address
@@ -19,22 +20,24 @@ _LINKING_TAGS = frozenset({"a", "area", "meta", "iframe", "frame"})  # <meta> fo
 _REQUISITE_RELATIONS = re.compile(r"stylesheet|icon|preload|manifest")
 _HOST_RELATIONS = re.compile(r"preconnect|dns-prefetch|pingback")  # these name no page
 # Scripts that load lazily copy these into the real attribute.
-_LAZY_ATTRIBUTES = {
+LAZY_ATTRIBUTES = {
     "data-src": "src",
     "data-lazy-src": "src",
     "data-original": "src",
     "data-srcset": "srcset",
     "data-lazy-srcset": "srcset",
 }
-_LAZY_TAGS = frozenset({"img", "source", "video", "audio", "iframe", "script"})
+LAZY_TAGS = frozenset({"img", "source", "video", "audio", "iframe", "script"})
 # Elements that need a closer look. One search finds them all, since each search walks the page.
-_NOTABLE = ", ".join([*sorted(_LAZY_TAGS), "template", "meta", "style", "[style]", "a[rel]"])
+_NOTABLE = ", ".join([*sorted(LAZY_TAGS), "template", "meta", "style", "[style]", "a[rel]"])
 
 _STRING = r""""[^"\n]*"|'[^'\n]*'"""
 _ARGUMENTS = rf"""\((?:[^()"']|{_STRING})*\)"""
 _IMAGE_SET = re.compile(rf"""(?<=image-set\()(?:[^()"']|{_STRING}|{_ARGUMENTS})*""", re.IGNORECASE)
 _IN_IMAGE_SET = re.compile(rf"{_ARGUMENTS}|({_STRING})")
-_NAMESPACE = re.compile(r"@namespace\s+[\w-]*\s*url\(", re.IGNORECASE)
+_NAMESPACE = re.compile(
+    r"""(@namespace\s[\w\s-]*)url\(\s*["']?([^"'()\s]*)["']?\s*\)""", re.IGNORECASE
+)
 
 
 class Link(NamedTuple):
@@ -49,10 +52,17 @@ class PageLinks(NamedTuple):
     malformed: tuple[str, ...] = ()  # references that are no URL, as they were written
     anchors: frozenset[str] = frozenset()  # ids and <a name>, if they were asked for
     meta: tuple[tuple[str, str], ...] = ()  # each <meta>'s name in lower case, and its content
+    lines: Mapping[str, Sequence[int]] = {}  # by URL or malformed reference, if they were asked for
 
 
 def page_links(
-    body: bytes, content_type: str, url: str, *, anchors: bool = False, fragments: bool = True
+    body: bytes,
+    content_type: str,
+    url: str,
+    *,
+    anchors: bool = False,
+    fragments: bool = True,
+    lines: bool = False,
 ) -> PageLinks:
     """The links of HTML, or the requisites of CSS. Other content has none.
 
@@ -61,15 +71,23 @@ def page_links(
     kind = kind_of(body, content_type)
     if kind == "html":
         charset = find_charset(content_type, body)
-        page = parse_html(body, content_type, charset)
-        found = _find_links(page, BaseURL(page.base_url(url), charset), fragments)
-        return found._replace(anchors=_find_anchors(page)) if anchors else found
+        page = parse_html(body, content_type, charset, positions=lines)
+        base = BaseURL(page.base_url(url), charset)
+        return tree_links(page, base, anchors=anchors, fragments=fragments, lines=lines)
     if kind == "css":
         from turbohtml import Element, Text
 
         sheet = Element("style", None, [Text(text_of(body, content_type))])
-        return _find_links(Element("head", None, [sheet]), BaseURL(url), fragments)
+        return _find_links(Element("head", None, [sheet]), BaseURL(url), fragments, lines)
     return PageLinks([])
+
+
+def tree_links(
+    page: "Document", base: BaseURL, *, anchors: bool, fragments: bool = True, lines: bool = False
+) -> PageLinks:
+    """The same for a parsed page, which it changes."""
+    found = _find_links(page, base, fragments, lines)
+    return found._replace(anchors=_find_anchors(page)) if anchors else found
 
 
 def refresh_links(header: str, url: str) -> PageLinks:
@@ -86,11 +104,12 @@ def linked_urls(body: bytes, content_type: str, url: str) -> list[str]:
     return list(dict.fromkeys(link.url for link in links if not link.requisite))
 
 
-def _find_links(root: "Node", base: BaseURL, fragments: bool) -> PageLinks:
+def _find_links(root: "Node", base: BaseURL, fragments: bool, lines: bool = False) -> PageLinks:
     relations, meta = _prepare(root)
     # Dicts serve as sets that keep their order. An ordinary link is just its text, which is quick.
     references: dict[str | Link, None] = {}
-    for element, attribute, reference in root.links():
+    found = root.links()
+    for element, attribute, reference in found:
         if not fragments:
             reference = reference.partition("#")[0]
         if attribute == "href" and element.tag == "a":
@@ -106,14 +125,40 @@ def _find_links(root: "Node", base: BaseURL, fragments: bool) -> PageLinks:
             references[Link(reference, requisite, unfollowed)] = None
     links: dict[Link, None] = {}
     malformed = []
+    lines_of_reference = _lines_by_reference(found) if lines else {}
+    lines_of_url: dict[str, list[int]] = {}
     for each in references:
         reference = each if isinstance(each, str) else each.url
         url = base.resolve(reference)
+        if reference in lines_of_reference:
+            lines_of_url.setdefault(url or reference, []).extend(lines_of_reference.pop(reference))
         if not url:
             malformed.append(reference)
         elif is_address(url):
             links[Link(url, False) if isinstance(each, str) else Link(url, *each[1:])] = None
-    return PageLinks(list(links), tuple(malformed), meta=tuple(meta))
+    return PageLinks(list(links), tuple(malformed), meta=tuple(meta), lines=lines_of_url)
+
+
+def _lines_by_reference(found: Iterable[tuple["Element", str | None, str]]) -> dict[str, list[int]]:
+    """The line of each start tag, or in a stylesheet that of the reference itself."""
+    lines: dict[str, list[int]] = {}
+    sheet, css, position, line_in_css = None, "", 0, 0
+    for element, attribute, reference in found:
+        line = element.source_line or _line_before(element)
+        if attribute is None:
+            if element != sheet:
+                sheet, css, position, line_in_css = element, element.text, 0, 0
+            if (start := css.find(reference, position)) >= 0:
+                line_in_css += css.count("\n", position, start)
+                position = start + len(reference)
+            line += line_in_css
+        lines.setdefault(reference, []).append(line)
+    return lines
+
+
+def _line_before(element: "Element") -> int:
+    """For an element that `_prepare` has added after the one that it stands for."""
+    return next((line for node in element.previous_siblings if (line := node.source_line)), 1)
 
 
 def _prepare(root: "Node") -> tuple[dict["Element", list[str]], list[tuple[str, str]]]:
@@ -124,30 +169,30 @@ def _prepare(root: "Node") -> tuple[dict["Element", list[str]], list[tuple[str, 
     for element in root.select(_NOTABLE):
         tag, attribute = element.tag, element.attr
         if style := attribute("style"):
-            element.attrs["style"] = _with_plain_urls(style)
+            element.attrs["style"] = with_plain_urls(style)
         if tag == "a":
             relations[element] = (attribute("rel") or "").lower().split()
         elif tag == "style":
-            element.text = _with_plain_urls(element.text)
+            element.text = with_plain_urls(element.text)
         elif tag == "meta":
             meta.append(((attribute("name") or "").strip().lower(), attribute("content") or ""))
         elif tag == "template" and attribute("shadowrootmode") is None:
             element.extract()  # its references are patterns for a script to fill in
-        elif tag in _LAZY_TAGS:
-            for lazy, real in _LAZY_ATTRIBUTES.items():
+        elif tag in LAZY_TAGS:
+            for lazy, real in LAZY_ATTRIBUTES.items():
                 if (value := attribute(lazy)) and "{" not in value:
                     element.insert_after(Element(tag, {real: value}))
     return relations, meta
 
 
-def _with_plain_urls(css: str) -> str:
-    """`css` with url() around the strings in image-set(), and not around a namespace's name."""
+def with_plain_urls(css: str) -> str:
+    """The same CSS, with url() around the strings in image-set(), and not around a namespace."""
 
     def wrapped(match: re.Match[str]) -> str:
         return f"url({match[1]})" if match[1] else match[0]
 
     css = _IMAGE_SET.sub(lambda match: _IN_IMAGE_SET.sub(wrapped, match[0]), css)
-    return _NAMESPACE.sub("@namespace (", css)
+    return _NAMESPACE.sub(r'\1"\2"', css)
 
 
 def _is_requisite(element: "Element", attribute: str | None) -> bool | None:

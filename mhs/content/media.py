@@ -60,15 +60,24 @@ def text_of(body: bytes, content_type: str) -> str:
     return body.decode(find_charset(content_type, body).codec, "replace")
 
 
-def parse_html(body: bytes, content_type: str, charset: Charset | None = None) -> "Document":
-    """`charset` spares finding it again."""
+def parse_html(
+    body: bytes,
+    content_type: str,
+    charset: Charset | None = None,
+    *,
+    positions: bool = False,
+    scripting: bool = False,
+) -> "Document":
+    """`charset` spares finding it again. The keywords are those of turbohtml."""
     import turbohtml
 
     text = body.decode((charset or find_charset(content_type, body)).codec, "replace")
     if media_type(content_type) == "application/xhtml+xml":
         text = _as_html(text)
     # As shadow roots, such templates would be out of sight of the searches and of the Markdown.
-    return turbohtml.parse(text, positions=False, allow_declarative_shadow_roots=False)
+    return turbohtml.parse(
+        text, positions=positions, scripting=scripting, allow_declarative_shadow_roots=False
+    )
 
 
 def _as_html(xhtml: str) -> str:

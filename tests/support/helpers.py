@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import subprocess
 import sysconfig
 import time
 from pathlib import Path
@@ -53,6 +54,15 @@ def require(program):
     return shutil.which(program, path=os.pathsep.join(folders)) or missing(
         f"{program} is not installed"
     )
+
+
+def private_network():
+    """What to put before a command, so that it has only loopback and leaves no process behind."""
+    alone = [require("unshare"), "--map-root-user", "--net", "--pid", "--fork", "--kill-child"]
+    alone += ["--mount-proc", "sh", "-c", '"$0" link set lo up && exec "$@"', require("ip")]
+    if subprocess.run([*alone, "true"], capture_output=True).returncode:
+        missing("a private network needs user namespaces")
+    return alone
 
 
 def gone(pid):

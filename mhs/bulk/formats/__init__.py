@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 # By the value of --format, which is also the name of the module.
 FORMATS = {
     "files": "FileFormat",
+    "offline": "OfflineFormat",
     "markdown": "MarkdownFormat",
     "jsonl": "JsonLinesFormat",
     "warc": "WarcFormat",

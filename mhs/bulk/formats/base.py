@@ -59,6 +59,10 @@ class Format(ABC):
         """Why a body that was received is not in the output, as in "they have no text"."""
         return None
 
+    @classmethod  # noqa: B027  (most formats have nothing to do)
+    def prepare(cls, manifest: Manifest, storage: Storage) -> None:
+        """Clear up after a `conclude` that was cut short. One process does, as a run begins."""
+
     @classmethod  # noqa: B027  (most formats have nothing to add)
     def conclude(cls, manifest: Manifest, storage: Storage) -> None:
         """Make what is derived from all pages together. One process does, as a run ends."""

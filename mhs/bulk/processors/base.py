@@ -41,6 +41,11 @@ class ImageFacts(NamedTuple):
     height: int
 
 
+class OfflineCopy(NamedTuple):
+    data: bytes
+    media_type: str
+
+
 @dataclass
 class Extracts:
     """What the processors have read from one body. Each fills in its own part."""
@@ -49,6 +54,7 @@ class Extracts:
     text: "PageText | None" = None
     text_hash: str | None = None  # None if the text only describes a body that has none
     image: ImageFacts | None = None
+    copy: OfflineCopy | None = None  # None if the body serves as it is
     leads_to: str = ""  # the page does nothing but refresh to this URL
     failure: tuple[str, str] | None = None  # an error's name and message
 

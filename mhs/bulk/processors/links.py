@@ -5,7 +5,7 @@ from typing import NamedTuple
 from mhs.bulk.found import Find, Found, FoundLink
 from mhs.bulk.processors.base import Extracts, ReceivedBody
 from mhs.content.charset import WINDOW
-from mhs.content.links import Link, page_links, refresh_links
+from mhs.content.links import Link, PageLinks, page_links, refresh_links
 from mhs.content.media import kind_of, media_type, text_of
 from mhs.http import robots
 from mhs.http.referrer import policy_of
@@ -51,10 +51,16 @@ class FindLinks(NamedTuple):
         kind = kind_of(body.read(WINDOW), content_type)
         is_markdown = _is_markdown_to_check(self.find, content_type)
         data = body.read() if is_markdown or kind in ("html", "css") else b""
-        if is_markdown:
-            data, content_type = _rendered(data, content_type), "text/html; charset=utf-8"
         checks = Find.ANCHORS in self.find
-        page = page_links(data, content_type, body.url, anchors=checks, fragments=checks)
+        if is_markdown:
+            from mhs.content.markdown_links import markdown_links
+
+            page = markdown_links(text_of(data, content_type), body.url)
+        else:
+            lines = checks and Find.LINKS in self.find
+            page = page_links(
+                data, content_type, body.url, anchors=checks, fragments=checks, lines=lines
+            )
         anchors = list(page.anchors) if checks and body.is_whole and kind == "html" else None
         problem = (
             "" if body.is_whole else "it is larger than --max-size, so only its start was read"
@@ -76,19 +82,20 @@ class FindLinks(NamedTuple):
             is_read=is_markdown or kind in ("html", "css"),
             referrer_policy=policy_of([*headers.get_all("referrer-policy"), *policies]),
             without_referrer=[link.url.partition("#")[0] for link in links if link.noreferrer],
+            lines=page.lines,
         )
+
+
+def found_in(page: PageLinks, has_anchors: bool) -> Found:
+    """All that a check needs to know of a local file."""
+    links = _by_url(page.links, nofollow=False, with_fragments=True)
+    anchors = list(page.anchors) if has_anchors else None
+    return Found(links, anchors, page.malformed, is_read=True, lines=page.lines)
 
 
 def _is_markdown_to_check(find: Find, content_type: str) -> bool:
     """A browser shows Markdown as plain text, so a crawl doesn't follow its links."""
     return Find.ANCHORS in find and media_type(content_type) in _MARKDOWN_TYPES
-
-
-def _rendered(markdown: bytes, content_type: str) -> bytes:
-    from markdown_it import MarkdownIt
-
-    html: str = MarkdownIt().enable("table").render(text_of(markdown, content_type))
-    return html.encode(errors="replace")
 
 
 def _by_url(links: list[Link], nofollow: bool, with_fragments: bool) -> list[FoundLink]:

@@ -1,5 +1,6 @@
 """The sitemaps that a run has yet to read. A worker fetches and reads each, and stores none."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from mhs.bulk.found import Find, Found
@@ -37,6 +38,7 @@ class Sitemaps:
     """Its length counts those that have not been read."""
 
     def __init__(self, ledger: Ledger) -> None:
+        self.on_failure: Callable[[str, str], None] | None = None  # gets the URL and the cause
         self._ledger = ledger
         self._sources = scratch_database(
             "sources (url UNIQUE, line, is_foreign, nesting, is_robots_txt, is_guess)"
@@ -133,7 +135,10 @@ class Sitemaps:
 
     def _fail(self, source: _Sitemap, error: str, message: str, status: int | None = None) -> None:
         entry = ListEntry(source.line, source.url)
-        self._ledger.write([Outcome(bad_entry(entry, error, message, status))])
+        record = bad_entry(entry, error, message, status)
+        self._ledger.write([Outcome(record)])
+        if self.on_failure:
+            self.on_failure(record.url, message)
 
 
 def _is_absent(outcome: Outcome) -> bool:

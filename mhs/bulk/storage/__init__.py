@@ -3,6 +3,7 @@
 folder       the storage that is the output folder
 file_writer  writes its small files in batches
 shards       the large files that many bodies are appended to
+drafts       the next versions of listed files, which outlast a crash
 sync         which files a power failure may have damaged
 lock         the folder's lock, and the layout of its working files
 """

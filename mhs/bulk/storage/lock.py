@@ -3,6 +3,7 @@
     .mhs/lock          locked by the one run, and holds that run's token
     .mhs/workers       locked by that run's further processes, which may outlive it for a moment
     .mhs/new-TOKEN     a small file on its way to its name
+    .mhs/draft-ID      a file that is to replace a listed one, once the manifest describes it
     .mhs/parts/ID/     a large file's bytes so far, and the headers that they came with
     .mhs/open/NAME     marks a shard that may have more than the manifest lists
     .mhs/unsynced      files that are newer than this one may not have reached the disk

@@ -75,7 +75,7 @@ def is_damaged(folder: str, record: Record, since: int) -> bool:
             for block in _blocks(path, record):
                 crc32 = zlib.crc32(block, crc32)
             return crc32 != record.crc32
-        if record.stored_as != "files":
+        if record.stored_as not in ("files", "offline"):
             return False  # the line is of an earlier version, and has nothing to check it by
         digest = sha256()
         for block in _blocks(path, record):

@@ -11,7 +11,7 @@ import pytest
 
 from tests.frontends.proxy.rig import ProxyRig, sections
 from tests.support import ROOT, Server, content, require
-from tests.support.helpers import missing
+from tests.support.helpers import private_network
 
 TOKEN = "t0ken-s3cret"
 
@@ -126,10 +126,7 @@ def test_node(run, tls_origin):
 @pytest.mark.parametrize("intercept", [pytest.param("no", marks=pytest.mark.slow), "yes"])
 def test_chromium(tmp_path, intercept):
     require("chromium"), require("certutil")
-    alone = [require("unshare"), "--map-root-user", "--net", "--pid", "--fork", "--kill-child"]
-    alone += ["--mount-proc", "sh", "-c", '"$0" link set lo up && exec "$@"', require("ip")]
-    if subprocess.run([*alone, "true"], capture_output=True).returncode:
-        missing("a private network needs user namespaces")
+    alone = private_network()
     command = [*alone, sys.executable, "-m", "tests.frontends.proxy.browse", tmp_path, intercept]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "posted packed denied greeted\n"), done.stderr

@@ -16,6 +16,7 @@ from mhs.bulk.scratch import scratch_database
 from mhs.bulk.sources.crawl.crawler import Crawler
 from mhs.bulk.sources.crawl.findings import DeadLink, Findings
 from mhs.bulk.sources.crawl.frontier import FrontierEntry, Role
+from mhs.bulk.sources.crawl.link_store import StoredLinks
 from mhs.bulk.sources.crawl.scope import CrawlSettings, normalised
 from mhs.bulk.storage.lock import CHECK_FRONTIER
 
@@ -29,8 +30,17 @@ class CheckSettings(NamedTuple):
 class CheckReport(NamedTuple):
     pages: int  # whose links were checked, stylesheets included
     checked: int  # URLs
+    dead: int  # links
+    dead_places: int
     dead_links: Iterator[DeadLink]
     unread: list[tuple[str, str]]  # pages whose links or anchors weren't all checked, and why
+
+    @property
+    def summary(self) -> str:
+        counts = (
+            f"Pages: {self.pages:,}. URLs checked: {self.checked:,}. Dead links: {self.dead:,}."
+        )
+        return counts + (f" Not read: {len(self.unread):,}." if self.unread else "")
 
 
 class Checker(Crawler):
@@ -49,12 +59,14 @@ class Checker(Crawler):
             raise FolderError(f"{folder} holds stored pages; give a check a folder of its own")
         super().__init__(ledger, crawl)
         self._check = settings
+        self._sitemaps.on_failure = self._note_unread
         self._on_report = on_report
         self._findings = Findings(settings.accepted, self._pages.get)
         self._database = scratch_database(
             "followed (url PRIMARY KEY) WITHOUT ROWID",
             "anchors_wanted (url PRIMARY KEY) WITHOUT ROWID",
             "requisites (url PRIMARY KEY) WITHOUT ROWID",
+            "listed (sitemap, url, PRIMARY KEY (sitemap, url)) WITHOUT ROWID",
             "unread (url PRIMARY KEY, reason) WITHOUT ROWID",
             "only_head (url PRIMARY KEY) WITHOUT ROWID",  # probes that have asked only with HEAD
         )
@@ -62,16 +74,11 @@ class Checker(Crawler):
     def conclude(self, complete: bool) -> None:
         if not complete:
             return
-        findings, pages = self._findings, 0
-        for url in self._settings.starts:
-            findings.judge_start(url)
-        for (url,) in self._database.execute("SELECT url FROM followed"):
-            if page := self._pages.get(url):
-                pages += 1
-                findings.judge_page(page, self._is_wanted, self._check.fragments)
+        pages, checked = self._judge()
+        findings = self._findings
         unread = self._database.execute("SELECT url, reason FROM unread").fetchall()
         self._on_report(
-            CheckReport(pages, self._ledger.stats.listed, findings.dead_links(), unread)
+            CheckReport(pages, checked, *findings.counts(), findings.dead_links(), unread)
         )
         self._pages.delete()  # the next check asks anew
 
@@ -79,6 +86,23 @@ class Checker(Crawler):
         super().close()
         self._findings.close()
         self._database.close()
+
+    def _judge(self) -> tuple[int, int]:
+        """Find the dead links. Gives the numbers of pages and of URLs that were checked."""
+        findings, pages = self._findings, 0
+        for url in self._settings.starts:
+            findings.judge_start(url)
+        for (url,) in self._database.execute("SELECT url FROM followed"):
+            if page := self._pages.get(url):
+                pages += 1
+                findings.judge_page(page, self._is_wanted, self._check.fragments)
+        for sitemap, url in self._database.execute("SELECT sitemap, url FROM listed"):
+            listing = StoredLinks(sitemap, "", Found([FoundLink(url)]))
+            findings.judge_page(listing, self._is_wanted, fragments=False)
+        return pages, self._ledger.stats.listed
+
+    def _note_unread(self, url: str, reason: str) -> None:
+        self._database.execute("INSERT OR REPLACE INTO unread VALUES (?, ?)", (url, reason))
 
     def _is_wanted(self, url: str) -> bool:
         return not self._scope.is_excluded(url)
@@ -136,9 +160,7 @@ class Checker(Crawler):
         if record.error == "storage":  # which says nothing about the link
             raise FolderError(f"{self._ledger.settings.folder}: {record.message}")
         if reason := _why_unread(entry, record, found):
-            self._database.execute(
-                "INSERT OR REPLACE INTO unread VALUES (?, ?)", (entry.url, reason)
-            )
+            self._note_unread(entry.url, reason)
         self._findings.note_answer(entry.url, record)
         if record.location:
             self._want_anchors([record.location])  # since a link's fragment is carried along
@@ -151,6 +173,11 @@ class Checker(Crawler):
             self._database.execute("INSERT OR IGNORE INTO followed VALUES (?)", (entry.url,))
             self._want_anchors([link.url for link in found.links if link.fragments])
             super()._follow(entry, found)
+
+    def _follow_sitemap(self, sitemap: str, found: Found) -> None:
+        rows = ((sitemap, url) for url in normalised(link.url for link in found.links))
+        self._database.executemany("INSERT OR IGNORE INTO listed VALUES (?, ?)", rows)
+        super()._follow_sitemap(sitemap, found)
 
     def _want_anchors(self, links: Sequence[str]) -> None:
         if self._check.fragments:

@@ -85,7 +85,7 @@ class Crawler:
             if is_whole:
                 self._sitemaps_read.add(sitemap.target)
             found_there = Found(list(map(FoundLink, listed)), referrer_policy="no-referrer")
-            self._add_links(found_there, 0, sitemap.target)
+            self._follow_sitemap(sitemap.target, found_there)
         pages: list[StoredLinks] = []
         counted: list[Outcome] = []
         forbidden: list[Outcome] = []
@@ -158,6 +158,9 @@ class Crawler:
 
     def _leave_out(self, entry: FrontierEntry, reason: str) -> None:
         self._frontier.leave_out(entry.url, reason)
+
+    def _follow_sitemap(self, sitemap: str, found: Found) -> None:
+        self._add_links(found, 0, sitemap)
 
     def _go_on(self) -> None:
         """Nothing is out, and nothing may be taken. Begin the next stage, if there is one."""

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from mhs.bulk.found import Found
 from mhs.bulk.record import Record
 from mhs.bulk.scratch import scratch_database
 from mhs.bulk.sources.crawl.link_store import StoredLinks
@@ -27,10 +28,29 @@ class Diagnosis(NamedTuple):
     message: str
 
 
+NO_ANCHOR = Diagnosis("fragment", None, "the page has no such anchor")
+
+
+class LinkPlace(NamedTuple):
+    """Where a link stands."""
+
+    page: str  # a URL, or a file's path
+    line: int | None
+
+    @property
+    def is_file(self) -> bool:
+        return "://" not in self.page
+
+    @property
+    def label(self) -> str:
+        """A file with its line, as editors take it. After a URL, that would spoil the URL."""
+        return f"{self.page}:{self.line}" if self.line and self.is_file else self.page
+
+
 class DeadLink(NamedTuple):
     url: str
     cause: Diagnosis
-    pages: list[str]  # that link to it. None do for a start URL.
+    places: list[LinkPlace]  # none for a start URL that nothing links to
 
 
 class _End(NamedTuple):
@@ -49,8 +69,10 @@ class Findings:
         self._get_page = get_page
         self._database = scratch_database(
             "answers (url PRIMARY KEY, location, error, status, message) WITHOUT ROWID",
-            "dead (url, page, error, status, message, PRIMARY KEY (url, page)) WITHOUT ROWID",
+            "dead (url, page, line, error, status, message, PRIMARY KEY (url, page, line))"
+            " WITHOUT ROWID",
         )
+        self._lines_by_url: tuple[StoredLinks | None, dict[str, list[int]]] = None, {}
         self._end_of = lru_cache(_CACHED_URLS)(self._find_end)
         self._anchors_of = lru_cache(_CACHED_ANCHOR_SETS)(self._load_anchors)
 
@@ -71,35 +93,60 @@ class Findings:
 
     def judge_start(self, url: str) -> None:
         """One that robots.txt forbids counts as dead, or a check of nothing would pass."""
-        if end := self._find_end(url, excused=("conversion",)):
-            self._add_dead(url, "", end.cause)
+        end = self._find_end(url, excused=("conversion",))
+        if end and end.cause:
+            self.add_dead(redact(url), end.cause, StoredLinks("", "", Found()), url)
 
     def judge_page(self, page: StoredLinks, wanted: Callable[[str], bool], fragments: bool) -> None:
         """`wanted` tells whether a link, with any fragment, is to be reported if it is dead."""
         for reference in filter(wanted, page.found.malformed):
-            self._add_dead(reference, page.url, Diagnosis("bad_url", None, "malformed URL"))
+            self.add_dead(
+                redact(reference), Diagnosis("bad_url", None, "malformed URL"), page, reference
+            )
         for link in page.found.links:
             end = self._end_of(link.url)
             if end and end.cause:
-                self._add_dead(link.url, page.url, end.cause)
+                self.add_dead(redact(link.url), end.cause, page, link.url)
             elif end and fragments and link.fragments and end.keeps_fragment:
-                for fragment in _missing(link.fragments, self._anchors_of(end.url)):
+                for fragment in missing_fragments(link.fragments, self._anchors_of(end.url)):
                     if wanted(url := f"{link.url}#{fragment}"):
-                        cause = Diagnosis("fragment", None, "the page has no such anchor")
-                        self._add_dead(url, page.url, cause)
+                        self.add_dead(redact(url), NO_ANCHOR, page, link.url, fragment)
+
+    def add_dead(
+        self, name: str, cause: Diagnosis, page: StoredLinks, link: str, fragment: str = ""
+    ) -> None:
+        """The page's `link` is dead, or only its `fragment` is. The report calls it `name`."""
+        lines = page.found.lines.get(f"{link}#{fragment}" if fragment else link)
+        if not fragment:
+            lines = self._lines_without_fragments(page).get(link, lines)
+        name = name.encode(errors="replace").decode()
+        rows = ((name, page.url, line, *cause) for line in lines or [0])
+        self._database.executemany("INSERT OR IGNORE INTO dead VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+    def counts(self) -> tuple[int, int]:
+        """The dead links, and their places. A start URL that has none counts as one."""
+        query = "SELECT sum(page != '') AS places FROM dead GROUP BY url"
+        totals = f"SELECT count(*), total(max(places, 1)) FROM ({query})"
+        links, places = self._database.execute(totals).fetchone()
+        return links, int(places)
 
     def dead_links(self) -> Iterator[DeadLink]:
-        rows = self._database.execute("SELECT url, error, status, message, page FROM dead")
-        for (url, *cause), group in groupby(rows, key=lambda row: row[:4]):
-            yield DeadLink(url, Diagnosis(*cause), [row[4] for row in group if row[4]])
+        query = "SELECT url, page, line, error, status, message FROM dead ORDER BY url, page, line"
+        for url, group in groupby(self._database.execute(query), key=lambda row: row[0]):
+            rows = list(group)
+            places = [LinkPlace(page, line or None) for _, page, line, *_ in rows if page]
+            yield DeadLink(url, Diagnosis(*rows[0][3:]), places)
 
     def close(self) -> None:
         self._database.close()
 
-    def _add_dead(self, url: str, page: str, cause: Diagnosis | None) -> None:
-        if cause:
-            values = redact(url).encode(errors="replace").decode(), page, *cause
-            self._database.execute("INSERT OR IGNORE INTO dead VALUES (?, ?, ?, ?, ?)", values)
+    def _lines_without_fragments(self, page: StoredLinks) -> dict[str, list[int]]:
+        """It is kept for the page's further dead links."""
+        if self._lines_by_url[0] is not page:
+            self._lines_by_url = page, {}
+            for url, lines in page.found.lines.items():
+                self._lines_by_url[1].setdefault(url.partition("#")[0], []).extend(lines)
+        return self._lines_by_url[1]
 
     def _find_end(self, link: str, excused: Collection[str] = _NOT_DEAD) -> _End | None:
         """None if it, or a redirect's target, wasn't checked."""
@@ -129,7 +176,7 @@ class Findings:
         return None if anchors is None else frozenset(anchors)
 
 
-def _missing(fragments: Iterable[str], anchors: frozenset[str] | None) -> list[str]:
+def missing_fragments(fragments: Iterable[str], anchors: frozenset[str] | None) -> list[str]:
     """Those that a browser would not find. None are missing where the anchors are unknown."""
     if anchors is None:
         return []

@@ -26,6 +26,7 @@ _RARE_KEYS: dict[str, Any] = {
     "is_read": True,
     "referrer_policy": "",
     "without_referrer": [],
+    "lines": {},
 }
 _QUICKEST = 1  # level of compression
 _encode = json.JSONEncoder(separators=(",", ":")).encode
