@@ -1,7 +1,8 @@
 """What an engine has done since it started."""
 
+import math
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
@@ -10,15 +11,30 @@ from mhs.engine.traffic import Traffic, TrafficTable
 from mhs.result import Result
 from mhs.text import one_line, redact
 
-RECENT_ERRORS = 20
 CACHE_COUNTERS = ("cache_hit", "cache_revalidated", "cache_shared", "cache_stale", "cache_miss")
 _LONGEST_URL_KEPT = 4096
+_RECENT_ERRORS = 20
+_RARE_ERRORS_STAY_FOR = 600.0  # seconds
 
 
 def shown(url: str) -> str:
     """A URL for other people's eyes: without password or query, which may hold a key."""
     path, question, _ = redact(url).partition("#")[0].partition("?")
     return one_line(path[:300]) + ("?…" if question else "")
+
+
+def errors_to_show(errors: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The latest few, the latest first. A flood of one error leaves room for the other kinds."""
+    long_ago = time.time() - _RARE_ERRORS_STAY_FOR
+    seen: Counter[str] = Counter()
+
+    def priority(error: dict[str, Any]) -> float:
+        seen[error["error"]] += 1
+        return math.inf if error["time"] < long_ago else seen[error["error"]]
+
+    latest_first = sorted(errors, key=lambda error: -error["time"])
+    chosen = sorted(latest_first, key=priority)[:_RECENT_ERRORS]
+    return sorted(chosen, key=lambda error: -error["time"])
 
 
 class _RunningHop(Protocol):
@@ -46,7 +62,9 @@ class Stats:
         self._running = running
         self._bytes_shown = 0
         self._failed: Counter[str] = Counter()
-        self._recent: deque[_RecentError] = deque(maxlen=RECENT_ERRORS)
+        self._recent: defaultdict[str, deque[_RecentError]] = defaultdict(  # by error
+            lambda: deque(maxlen=_RECENT_ERRORS)
+        )
 
     def add_to_counter(self, name: str) -> None:
         self.cache[name] += 1
@@ -83,7 +101,7 @@ class Stats:
     def _remember(self, client: Identity, url: str, error: str, message: str) -> None:
         # A URL that was refused for its length may have megabytes.
         url = shown(url) if len(url) > _LONGEST_URL_KEPT else url
-        self._recent.append(_RecentError(time.time(), client, url, error, message))
+        self._recent[error].append(_RecentError(time.time(), client, url, error, message))
 
     def begin_retry_wait(self, transfer: object, whose: ClientAndHost) -> None:
         self._owners_of_retries[transfer] = whose
@@ -114,14 +132,14 @@ class Stats:
         return dict(self._failed)
 
     def recent_errors(self) -> list[dict[str, Any]]:
+        errors = errors_to_show(each._asdict() for kind in self._recent.values() for each in kind)
         return [
-            {
-                "time": each.time,
-                "client": each.client.name,
-                "address": each.client.address,
-                "url": shown(each.url),
-                "error": each.error,
-                "message": one_line(each.message),
+            error
+            | {
+                "client": error["client"].name,
+                "address": error["client"].address,
+                "url": shown(error["url"]),
+                "message": one_line(error["message"]),
             }
-            for each in self._recent
+            for error in errors
         ]

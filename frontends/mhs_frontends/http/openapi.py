@@ -151,6 +151,8 @@ _SCHEMAS = {
             "pid": _count(),
             "uptime": _of("number"),
             "ports": _map(_count()),
+            "has_token": _of("boolean", "Whether the config has any token."),
+            "viewer": _of("string", "Whose token came.", enum=["operator", "client", "guest"]),
             "instance_min": _count(),
             "instance_max": _count(),
             "load": _count("The threshold for forking, in pages."),

@@ -182,6 +182,8 @@ class ClientSocket(BufferedSocket):
 
     def _show_status(self, callback: OnStatus, status: dict[str, Any]) -> None:
         is_operator = self.holder is not None and self.holder.client is None
+        viewer = "operator" if is_operator else "client" if self.holder else "guest"
+        status = status | {"viewer": viewer}
         self._call(callback, status if is_operator else without_paths(status))
 
     @property

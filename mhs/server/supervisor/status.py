@@ -3,11 +3,11 @@
 import os
 import socket
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
 
-from mhs.engine.stats import RECENT_ERRORS, Stats
+from mhs.engine.stats import Stats, errors_to_show
 from mhs.limits.broker import SlowedHost
 from mhs.net.loop import Loop, Timer
 from mhs.server import messages
@@ -43,7 +43,7 @@ class Census:
         self._hosts = HostTable()
         self._clients = ClientTable()
         self._failures: Counter[str] = Counter()
-        self._errors: deque[dict[str, Any]] = deque(maxlen=RECENT_ERRORS)
+        self._errors: list[dict[str, Any]] = []
         self._waiters: list[Callable[[Status], None]] = []
         self._awaited: set[Child] = set()
         self._timer: Timer | None = None
@@ -82,7 +82,7 @@ class Census:
     def bury(self, child: Child) -> None:
         self._counters.update(child.report.get("counters", {}))
         self._failures.update(child.report.get("failures", {}))
-        self._errors.extend(child.report.get("errors", ()))
+        self._errors = errors_to_show([*self._errors, *child.report.get("errors", ())])
         self.heard_from(child)
 
     def _answer(self) -> None:
@@ -122,6 +122,7 @@ class Census:
             "pid": os.getpid(),
             "uptime": round(self._loop.now - self._begun, 3),
             "ports": current.ports.numbers,
+            "has_token": current.config.server.has_tokens,
             "instance_min": settings.instance_min,
             "instance_max": settings.instance_max,
             "load": settings.load,
@@ -132,7 +133,7 @@ class Census:
             **self._hosts.status(hosts, current.config.host_limits, slowed, self._loop.now),
             **self._clients.status(clients, self._loop.now),
             "transfers": sorted(transfers, key=lambda t: -t["seconds"])[:_TRANSFERS_SHOWN],
-            "errors": sorted(errors, key=lambda e: -e["time"])[:RECENT_ERRORS],
+            "errors": errors_to_show(errors),
         }
 
 
