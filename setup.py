@@ -14,6 +14,7 @@ PDF = ["pypdfium2>=5"]
 PARQUET = ["pyarrow>=18"]
 IMAGES = ["pillow>=11.3"]
 S3 = ["obstore>=0.8"]
+RENDER = ["psutil>=5.9"]
 TEST = [
     "httpx2; python_version >= '3.11'",
     "pytest>=8",
@@ -82,6 +83,7 @@ setup(
         "parquet": PARQUET,
         "images": IMAGES,
         "s3": S3,
+        "render": RENDER,
         "test": [*TEST, *HTTPX, *REQUESTS, *SCRAPY, *DASK, *MCP, *PDF, *PARQUET, *IMAGES, *S3],
     },
     entry_points={

@@ -307,6 +307,11 @@ def _expiry(attributes: list[tuple[str, str]]) -> float:
     return math.inf
 
 
+def site_of(host: str) -> str:
+    """The widest domain that shares cookies with `host`, such as `example.org` for its `www`."""
+    return min(_shared_domains(host), key=len, default=host)
+
+
 @lru_cache(maxsize=64)
 def _shared_domains(host: str) -> list[str]:
     """Those that `host` may set cookies for. Not `com` or `co.uk`, where anybody has a name."""

@@ -19,7 +19,7 @@ class Find(enum.IntFlag):
 class FoundLink(NamedTuple):
     """All that one page says about one URL."""
 
-    url: str  # without a fragment
+    url: str  # without a fragment, unless that is a route in a rendered page
     requisite: bool = False
     nofollow: bool = False
     fragments: Sequence[str] = ()

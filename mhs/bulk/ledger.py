@@ -12,6 +12,7 @@ from mhs.bulk.storage.folder import FolderStorage
 from mhs.bulk.storage.sync import is_damaged
 from mhs.bulk.validators import without_validators
 from mhs.http.heads import ACCEPTED, NOT_MODIFIED
+from mhs.render.values import AUTO, MODES, NEVER
 from mhs.request import NO_OPTIONS
 
 _NOT_NEWER = "they haven't changed since the list's etag or modified_since"
@@ -45,6 +46,8 @@ class Ledger:
     def is_done(self, record: Record) -> bool:
         """Whether the line's body is stored as this run would store it."""
         if record.state != "received" or record.location:
+            return False
+        if self.settings.render.is_on and self._might_render(record):
             return False
         return self.settings.output == "none" or self._is_stored(record)
 
@@ -123,6 +126,18 @@ class Ledger:
                 same.add(line.id)
         self._changes.note(changes)
         return same
+
+    def _might_render(self, record: Record) -> bool:
+        """Whether this run might render a page that an earlier one has stored as it came."""
+        from mimetypes import guess_type
+
+        # A shell would have failed in a format that keeps text.
+        earlier = record.render or (AUTO if self._format.keeps_text else NEVER)
+        if record.rendered or MODES.index(earlier) >= MODES.index(self.settings.render.mode):
+            return False
+        # A line doesn't tell its body's type. Where the name does, a large file is spared.
+        named = guess_type(record.url.partition("?")[0].partition("#")[0])[0] or "html"
+        return any(word in named for word in ("html", "php", "cgi", "perl"))
 
     def _is_stored(self, record: Record) -> bool:
         return (

@@ -11,6 +11,7 @@ from mhs.content.markdown.values import MarkdownOptions
 from mhs.errors import Error
 from mhs.http.hops import HopRequest
 from mhs.http.urls import Credentials
+from mhs.render.values import RenderSettings
 from mhs.request import NO_OPTIONS, Options, header_pairs
 from mhs.result import Backlogged
 from mhs.text import redact
@@ -43,6 +44,7 @@ class Settings(NamedTuple):
     max_wait: float = 0  # seconds for which a host that answers only 429 is asked again
     options: Options = NO_OPTIONS
     engine: EngineChoice = EngineChoice()
+    render: RenderSettings = RenderSettings()
 
 
 class ListEntry(NamedTuple):
@@ -87,6 +89,8 @@ class WorkItem(NamedTuple):
     browser_headers: tuple[tuple[str, str], ...] = ()  # sent unless the user gives others
     head_refused: bool = False  # so that a check of the link takes GET
     refreshes: tuple[str, ...] = ()  # where pages that only refresh have led, one after another
+    route: str = ""  # such as #/guide, in a run that renders. It is a part of the id.
+    is_requisite: bool = False  # a crawl wants it as a part of a page, and not as a page
 
     @property
     def address(self) -> str:

@@ -18,6 +18,7 @@ from urllib.parse import quote, unquote
 from mhs.bulk.model import ListEntry, WorkItem
 from mhs.errors import TransferError
 from mhs.http import urls
+from mhs.http.app_routes import route_of
 from mhs.request import Options, header_pairs
 
 MANIFEST = "manifest.jsonl"
@@ -44,16 +45,22 @@ _PERSONAL_OPTIONS = ("proxy", "cookies", "follow_redirects", "discard_body")
 _NO_PART_OF_ID = _PERSONAL | _CONDITIONAL
 
 
-def item_for(entry: ListEntry) -> WorkItem:
-    """Raises TransferError for a URL that can't be fetched."""
+def item_for(entry: ListEntry, has_routes: bool = False) -> WorkItem:
+    """Raises TransferError for a URL that can't be fetched.
+
+    With `has_routes`, a fragment such as #/guide makes it another page.
+    """
     line, url, options, checksum = entry.line, entry.url, entry.options, entry.checksum
     if not url.isascii() and re.search("[\ud800-\udfff]", url):
         raise TransferError("bad_url", "the URL is not UTF-8; give the list's --encoding")
     target, origin, credentials = urls.parse(url)
     variant = _variant(options, credentials) if options or credentials else ""
-    return WorkItem(
+    item = WorkItem(
         id_of(target + variant), url, target, origin.host, not variant, line, options, checksum
     )
+    if has_routes and (route := route_of(url)):
+        return item._replace(id=id_of(target + route + variant), route=route)
+    return item
 
 
 def id_of(text: str) -> str:
@@ -126,6 +133,8 @@ def path_of(item: WorkItem, folds_case: bool = False) -> str:
     `folds_case` is for file systems that take "A" for "a", as those of macOS do.
     """
     address, mark, query = item.target.partition("?")
+    if item.route:  # which is named as a query is
+        mark, query = "#", query + item.route.lstrip("#!/")
     prefix, _, leaf = address.rpartition("/")
     folder, exact = _folder(prefix)
     exact = exact and item.plain and not mark

@@ -45,6 +45,8 @@ class Record(Struct, omit_defaults=True, gc=False):
     gone: bool = False  # where its status doesn't tell; see `is_gone`
     width: int | None = None  # in pixels. Only a body that passed the image check has these
     height: int | None = None
+    render: str | None = None  # the --render under which it was stored, unless that was never
+    rendered: bool = False  # whether a browser has run its scripts
     # Set by the format:
     format: str | None = None
     offset: int | None = None

@@ -8,6 +8,7 @@ from mhs import settings
 from mhs.cli.common import typed
 from mhs.cli.cookies import save_if_changed
 from mhs.cli.markdown_flags import add_markdown_flags, refuse_markdown_flags
+from mhs.cli.render_flags import add_render_flags, render_settings_from
 from mhs.cli.terminal import Terminal
 from mhs.cli.transfer_flags import (
     TransferDefaults,
@@ -41,21 +42,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="start each further mirror only after this delay, or when one fails",
     )
     add_markdown_flags(parser)
+    add_render_flags(parser)
     add_transfer_flags(parser, TransferDefaults(max_size=_LARGEST_BODY))
 
 
 def run(args: argparse.Namespace) -> int:
-    write = _write_body
-    if _wants_markdown(args):
-        from mhs.cli.get_markdown import write_markdown
-
-        write = write_markdown
-        if args.max_size == _LARGEST_BODY:
-            args.max_size = _LARGEST_CONVERTED
+    wants_markdown, render = _wants_markdown(args), render_settings_from(args)
+    if (wants_markdown or render.is_on) and args.max_size == _LARGEST_BODY:
+        args.max_size = _LARGEST_CONVERTED
     options, engine = awaited_options_from(args), engine_from(args)
     with closing(engine.open()) as driver, BlockingCalls(driver) as calls:
         try:
-            write(args, calls, options)
+            if wants_markdown or render.is_on:
+                from mhs.cli.get_markdown import write_markdown, write_rendered
+                from mhs.cli.get_rendering import OnePageRenderer
+
+                write = write_markdown if wants_markdown else write_rendered
+                with closing(OnePageRenderer(render, driver)) as renderer:
+                    write(args, calls, options, renderer)
+            else:
+                _write_body(args, calls, options)
         finally:
             save_if_changed(args.cookies, engine.cookies, list(driver.cookies.jar))
     return 0

@@ -6,6 +6,7 @@ import sys
 from mhs import settings
 from mhs.cli.common import typed
 from mhs.cli.markdown_flags import add_markdown_flags, markdown_options_from
+from mhs.cli.render_flags import add_render_flags, render_settings_from
 from mhs.cli.transfer_flags import (
     TransferDefaults,
     add_transfer_flags,
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--allow-private", action="store_true", help="also fetch from addresses that aren't public")
     add_markdown_flags(parser)
+    add_render_flags(parser)
     defaults = TransferDefaults(timeout=30, max_size=20 << 20, robots=True)
     add_transfer_flags(parser, defaults, has_session=False)
 
@@ -47,7 +49,9 @@ def run(args: argparse.Namespace) -> int:
     config = engine_config_from(args)
     defaults = Options(user_agent=_configured_user_agent(args.config) or _USER_AGENT)
     options = with_defaults(awaited_options_from(args), defaults)
-    policy = Policy(options, args.allow_private, markdown_options_from(args))
+    policy = Policy(
+        options, args.allow_private, markdown_options_from(args), render_settings_from(args)
+    )
     if args.server:
         client = aio.connect(*args.server, name="mhs mcp")
     else:

@@ -10,6 +10,7 @@ from mhs.bulk.body_bound import FOR_A_SITE, BodyBound
 from mhs.bulk.formats import FORMATS, format_class
 from mhs.cli.common import typed
 from mhs.cli.markdown_flags import add_markdown_flags, markdown_options_from, refuse_markdown_flags
+from mhs.cli.render_flags import add_render_flags, render_settings_from
 from mhs.cli.transfer_flags import (
     AddArgument,
     TransferDefaults,
@@ -61,6 +62,7 @@ def add_run_arguments(
 ) -> None:
     """The keywords are the command's defaults."""
     add_transfer_flags(parser, TransferDefaults(3, timeout, stall_timeout=30, robots=robots))
+    add_render_flags(parser)
     add = parser.add_argument_group("pace").add_argument
     add(
         "-j",
@@ -144,5 +146,6 @@ def settings_from(
         ),
         options=with_defaults(options_from(args), FOR_A_FILE),
         engine=engine_from(args),
+        render=render_settings_from(args, runs_here=not args.dask),
     )
     return settings._replace(markdown=markdown_options_from(args)) if keeps_text else settings

@@ -15,6 +15,7 @@ from mhs.content.media import kind_of
 from mhs.content.parts.layout import TextForm, lay_out, without_links
 from mhs.content.parts.outline import Outline, outline_of
 from mhs.content.parts.passages import Findings, find_passages
+from mhs.content.shells import NEEDS_SCRIPTS, STILL_EMPTY
 from mhs.errors import TransferError
 from mhs.text import suggest
 
@@ -26,6 +27,7 @@ class FetchedPage(NamedTuple):
     body: bytes
     content_type: str
     url: str  # the final one
+    is_rendered: bool = False  # whether a browser has made the body, by running the page's scripts
 
 
 class Wanted(NamedTuple):
@@ -104,9 +106,17 @@ def _convert(
     if wanted.raw:
         page = page_source(fetched.body, fetched.content_type)
     else:
-        page = page_markdown(*fetched, options, anchors=wanted.needs_layout)
+        page = page_markdown(
+            fetched.body,
+            fetched.content_type,
+            fetched.url.partition("#")[0],
+            options,
+            anchors=wanted.needs_layout,
+        )
+    if page.needs_javascript and fetched.is_rendered:
+        raise TransferError("render", STILL_EMPTY)
     if page.needs_javascript:
-        raise TransferError("needs_javascript", "the page is empty until its scripts have run")
+        raise TransferError("needs_javascript", NEEDS_SCRIPTS)
     is_html = kind_of(fetched.body, fetched.content_type) == "html"
     if not (options.links or is_html) and _form_of(fetched, wanted) == "markdown":
         page = page._replace(markdown=without_links(page.markdown), anchors=None)

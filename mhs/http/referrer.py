@@ -28,6 +28,7 @@ def referer_for(page: str, target: str, policy: str = "") -> str | None:
     """The header's value in a request for `target`, which `page` refers to."""
     if not (page.startswith("http") and target.startswith("http")):
         return None
+    page = page.partition("#")[0]
     origin = page[: page.index("/", len("https://")) + 1]
     own, other, downgraded = _POLICIES[policy or _DEFAULT]
     if target.startswith(origin):

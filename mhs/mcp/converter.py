@@ -1,8 +1,9 @@
 """Sharing the bounded workers out among the calls that have bodies to convert."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, TypeVar
 
 import anyio
 
@@ -18,6 +19,8 @@ _WORKER_START = 0.2  # seconds, roughly; most pages take a hundredth of that
 _LONGEST_WAIT = 20  # seconds, for a worker
 _BOUNDS = WorkBounds(seconds=10)
 _CHARACTERS = 5_000_000  # absolute links can make the text far larger than the body
+
+T = TypeVar("T")
 
 
 class Converter:
@@ -50,10 +53,16 @@ class Converter:
         arguments = fetched, wanted, dict(known), self._characters
         if wanted.options in known and not wanted.needs_layout:
             return read_part(*arguments)  # there is nothing to parse
+        return await self.in_worker(share, read_part, *arguments)
+
+    async def in_worker(
+        self, share: anyio.Semaphore, function: Callable[..., T], *arguments: Any
+    ) -> T:
+        """Raises TransferError."""
         with anyio.move_on_after(_LONGEST_WAIT) as wait:
             async with share, self._worker():
                 wait.deadline = float("inf")  # the worker has a bound of its own
-                work = self._pool.submit(read_part, *arguments)
+                work = self._pool.submit(function, *arguments)
                 return await asyncio.wrap_future(work)
         raise TransferError("busy", "other pages kept all converters busy")
 

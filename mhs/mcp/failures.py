@@ -27,9 +27,10 @@ _ADVICE = {
     "instance_lost": _TRY_LATER,
     "conversion": "If it is HTML, raw=true gives its source. Otherwise use another source.",
     "needs_javascript": (
-        "This tool runs no scripts. Use another source, such as the site's API. raw=true gives "
-        "the HTML, which may hold the data."
+        "Only the user can let this tool run scripts, by starting mhs mcp with --render auto. Use "
+        "another source, such as the site's API. raw=true gives the HTML, which may hold the data."
     ),
+    "render": "Use another source. raw=true gives the HTML as it came, which may hold the data.",
     "busy": "Try again, with fewer pages at once.",
     "server": "Tell the user that the mhs server which this tool uses can't be reached.",
 }

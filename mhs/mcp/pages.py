@@ -9,6 +9,7 @@ from cachetools import LRUCache
 
 from mhs.content.markdown import MarkdownOptions, PageText
 from mhs.content.reading import FetchedPage, Reading, Wanted
+from mhs.http.app_routes import route_of
 
 _BYTES_PER_ENTRY = 1000  # besides its body, texts and URLs
 _BYTES_PER_ANCHOR = 200  # besides its name
@@ -38,7 +39,7 @@ class ReadPage(NamedTuple):
 
 class ReadFailure(NamedTuple):
     url: str
-    error: str  # a name from mhs.errors.FAILURES, or conversion, needs_javascript, busy or server
+    error: str  # a name from mhs.errors.FAILURES, or one that failures.py adds
     message: str
     final_url: str = ""
     status: int = 0
@@ -80,7 +81,7 @@ class PageStore:
 
 
 def _key(url: str, raw: bool) -> tuple[str, bool]:
-    return url.partition("#")[0], raw
+    return url.partition("#")[0] + route_of(url), raw
 
 
 def _size_of(page: KeptPage) -> int:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
@@ -11,11 +12,18 @@ from mhs.client.aio import Client
 from mhs.client.refresh import Refreshes
 from mhs.content.markdown import MarkdownOptions
 from mhs.content.reading import FetchedPage, Wanted, accept_header, fragment_of
-from mhs.errors import ServerError, TransferError
+from mhs.content.shells import is_shell
+from mhs.errors import ConfigError, ServerError, TransferError
 from mhs.mcp.converter import Converter
 from mhs.mcp.pages import KeptPage, PageStore, ReadFailure, ReadPage
+from mhs.render.reading import as_fetched, as_plain, may_need_browser, of_rendered
+from mhs.render.shared import SharedResources
+from mhs.render.values import AUTO, RenderSettings
 from mhs.request import Options, with_defaults
 from mhs.result import Result, failed
+
+if TYPE_CHECKING:
+    from mhs.render.renderer import Renderer
 
 _PAGES_AT_ONCE = 200  # over all calls; each may hold a whole body
 _REUSED_FOR = 15 * 60  # seconds, for a call that has no start_index
@@ -28,6 +36,7 @@ class Policy:
     chosen: Options  # by the command's flags
     allow_private: bool
     markdown: MarkdownOptions = field(default_factory=MarkdownOptions)
+    render: RenderSettings = field(default_factory=RenderSettings)
 
     def options(self, wanted: Wanted) -> Options:
         """They go with each request, so they hold whatever a shared server's config says."""
@@ -40,6 +49,13 @@ class Policy:
         return with_defaults(self.chosen, fixed)
 
 
+class _Share(NamedTuple):
+    """What the pages of one call have in common. No two calls share any state of the browser."""
+
+    workers: anyio.Semaphore
+    resources: SharedResources
+
+
 class Reader:
     def __init__(self, client: Client, policy: Policy, converter: Converter) -> None:
         self.policy = policy
@@ -47,9 +63,14 @@ class Reader:
         self._client = client
         self._converter = converter
         self._room = anyio.Semaphore(_PAGES_AT_ONCE)
+        self._renderer: Renderer | None = None
+
+    def close(self) -> None:
+        if self._renderer:
+            self._renderer.close()
 
     async def read(self, url: str, wanted: Wanted) -> ReadPage | ReadFailure:
-        share = self._converter.new_share()
+        share = self._new_share()
         return await self._read(url, wanted, share, with_error_page=True)
 
     async def read_many(
@@ -58,7 +79,7 @@ class Reader:
         """In the order of `urls`, each once."""
         urls = list(dict.fromkeys(urls))
         outcomes: dict[str, ReadPage | ReadFailure] = {}
-        share = self._converter.new_share()
+        share = self._new_share()
         in_order = anyio.Lock()  # progress must rise
         # The sections of one page take turns, so that the first one fetches it for all.
         turns: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
@@ -83,13 +104,13 @@ class Reader:
             race = self._client.first(urls, hedge, **self.policy.options(wanted).given)
             result = await _result_of(race, urls[0])
             await report(1, 2, "A mirror has answered" if result.ok else "Every mirror failed")
-            wanted, share = _with_fragment(wanted, result.url), self._converter.new_share()
+            wanted, share = _with_fragment(wanted, result.url), self._new_share()
             outcome = await self._read_result(result, wanted, share, with_error_page=False)
         await report(2, 2, "Done")
         return outcome
 
     async def _read(
-        self, url: str, wanted: Wanted, share: anyio.Semaphore, with_error_page: bool
+        self, url: str, wanted: Wanted, share: _Share, with_error_page: bool
     ) -> ReadPage | ReadFailure:
         wanted = _with_fragment(wanted, url)
         async with self._room:
@@ -98,6 +119,32 @@ class Reader:
                 return await self._read_kept(url, kept, wanted, share)
             result = await self._fetch(url, self.policy.options(wanted))
             return await self._read_result(result, wanted, share, with_error_page)
+
+    def _new_share(self) -> _Share:
+        return _Share(self._converter.new_share(), SharedResources())
+
+    async def _page_of(
+        self, result: Result, options: Options, wanted: Wanted, share: _Share
+    ) -> FetchedPage:
+        """The result's page, rendered if the user has asked for that. Raises TransferError."""
+        page, settings = as_fetched(result), self.policy.render
+        if wanted.raw or not may_need_browser(settings, page):
+            return page
+        shell_test = is_shell, page.body, page.content_type, page.url
+        if settings.mode == AUTO and not await self._converter.in_worker(
+            share.workers, *shell_test
+        ):
+            return page
+        try:
+            if not self._renderer:
+                from mhs.render.renderer import Renderer
+
+                self._renderer = Renderer(settings, self._fetch)
+            return of_rendered(
+                await self._renderer.render(as_plain(result, options), share.resources)
+            )
+        except ConfigError as error:
+            raise TransferError("render", str(error)) from None
 
     def _may_reuse(self, kept: KeptPage, wanted: Wanted) -> bool:
         """A call that asks for no particular part or form wants the page as it is now."""
@@ -108,23 +155,23 @@ class Reader:
         return await _result_of(self._client.fetch(url, **options.given), url)
 
     async def _read_kept(
-        self, url: str, kept: KeptPage, wanted: Wanted, share: anyio.Semaphore
+        self, url: str, kept: KeptPage, wanted: Wanted, share: _Share
     ) -> ReadPage | ReadFailure:
         try:
-            reading = await self._converter.read(kept.fetched, wanted, kept.texts, share)
+            reading = await self._converter.read(kept.fetched, wanted, kept.texts, share.workers)
         except TransferError as error:
             return ReadFailure(url, error.name, str(error), kept.fetched.url, kept.status)
         self._store.add_text(url, kept, reading)
         return ReadPage(url, kept.fetched.url, kept.status, wanted, reading, kept.age)
 
     async def _read_result(
-        self, result: Result, wanted: Wanted, share: anyio.Semaphore, with_error_page: bool
+        self, result: Result, wanted: Wanted, share: _Share, with_error_page: bool
     ) -> ReadPage | ReadFailure:
         url, refreshes = result.url, Refreshes(self.policy.options(wanted))
         while result.ok:
-            fetched = _fetched(result)
             try:
-                reading = await self._converter.read(fetched, wanted, {}, share)
+                fetched = await self._page_of(result, refreshes.options, wanted, share)
+                reading = await self._converter.read(fetched, wanted, {}, share.workers)
                 if target := reading.page.refresh_url:
                     refreshes.follow(result, target)
                     result = await self._fetch(target, refreshes.options)
@@ -139,7 +186,7 @@ class Reader:
         if with_error_page and result.body:
             with suppress(TransferError):  # the status matters more
                 plain = Wanted(raw=wanted.raw)
-                reading = await self._converter.read(_fetched(result), plain, {}, share)
+                reading = await self._converter.read(as_fetched(result), plain, {}, share.workers)
                 error_page = reading.page.markdown
         return ReadFailure(
             url,
@@ -154,10 +201,6 @@ class Reader:
 
 def _with_fragment(wanted: Wanted, url: str) -> Wanted:
     return wanted if wanted.raw else wanted._replace(fragment=fragment_of(url))
-
-
-def _fetched(result: Result) -> FetchedPage:
-    return FetchedPage(result.body, result.headers.get("content-type", ""), result.final_url)
 
 
 async def _result_of(transfer: Awaitable[Result], url: str) -> Result:

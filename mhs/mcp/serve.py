@@ -23,9 +23,10 @@ async def serve(
 ) -> None:
     async with opening as client:
         converter = Converter()
-        server = make_server(Reader(client, policy, converter))
+        reader = Reader(client, policy, converter)
+        server = make_server(reader)
         listener = None if http_port is None else _listen(http_port)
-        with closing(converter):
+        with closing(converter), closing(reader):
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(converter.warm_up)
                 await (_serve_http(server, listener) if listener else server.run_stdio_async())

@@ -1,8 +1,11 @@
 """Bodies as records of WARC files, which are shards (storage/shards.py)."""
 
 import io
+from collections.abc import Iterator
+from itertools import chain
 from typing import IO, Any
 
+from cachetools import LRUCache
 from warcio.warcwriter import WARCWriter
 
 from mhs.bulk.formats.base import FetchedPage, Format
@@ -12,6 +15,8 @@ from mhs.bulk.storage.base import Storage
 from mhs.request import NO_OPTIONS, with_defaults
 from mhs.warc.messages import hop_requests, public_request, request_head, response_head
 from mhs.warc.records import Block, exchange_records, info_record, make_record
+
+_MOST_RESOURCES_KNOWN = 100_000
 
 
 class _WarcFiles:
@@ -35,19 +40,34 @@ class WarcFormat(Format):
         self._pages = _WarcFiles(storage, ".warc.gz")
         # Each rerun replaces these, which would otherwise mean copying the large files of pages.
         self._errors = _WarcFiles(storage, "-errors.warc.gz")
+        self._resources_written = LRUCache[int, bool](_MOST_RESOURCES_KNOWN)
 
     def put(self, page: FetchedPage, extracts: Extracts) -> None:
         files = self._errors if page.record.error else self._pages
         with page.body.open() as payload:
             entries = self._entries(page, payload)
             with files.shards.appending(page.record):
-                for entry in entries:
+                for entry in chain(self._entries_of_resources(page), entries):
                     files.shards.list_from_here()
                     files.writer.write_record(entry)
 
     def close(self) -> None:
         self._pages.shards.close()
         self._errors.shards.close()
+
+    def _entries_of_resources(self, page: FetchedPage) -> Iterator[Any]:
+        """What a browser has loaded for the page, less what an earlier page of this run has."""
+        for options, result, ended_at in page.body.resources:
+            url, size = result.final_url, len(result.body)
+            sent = options.body if isinstance(options.body, bytes) else b""
+            key = hash((options.method, url, sent, result.status, result.body))
+            if key not in self._resources_written:
+                head = request_head(url, public_request(hop_request(options), ()), len(sent))
+                asked = Block("request", head, io.BytesIO(sent), len(sent))
+                head = response_head(result.head, size, decoded=True)
+                answer = Block("response", head, io.BytesIO(result.body), size)
+                yield from exchange_records(url, asked, answer, ended_at)
+                self._resources_written[key] = True
 
     def _entries(self, page: FetchedPage, payload: IO[bytes]) -> list[Any]:
         """A page's records. The one that the manifest lists is last."""

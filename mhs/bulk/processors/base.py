@@ -11,6 +11,7 @@ from mhs.result import Headers
 if TYPE_CHECKING:
     from mhs.bulk.found import Found
     from mhs.content.markdown import PageText
+    from mhs.render.values import LoadedResource
 
 
 class ReceivedBody(NamedTuple):
@@ -22,6 +23,7 @@ class ReceivedBody(NamedTuple):
     file: str = ""
     is_whole: bool = True
     ended_at: float = 0  # when its last byte came, in seconds since 1970
+    resources: "Sequence[LoadedResource]" = ()  # what a browser has loaded for it, for an archive
 
     @property
     def content_type(self) -> str:

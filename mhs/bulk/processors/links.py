@@ -7,7 +7,8 @@ from mhs.bulk.processors.base import Extracts, ReceivedBody
 from mhs.content.charset import WINDOW
 from mhs.content.links import Link, PageLinks, page_links, refresh_links
 from mhs.content.media import kind_of, media_type, text_of
-from mhs.http import robots
+from mhs.http import robots, urls
+from mhs.http.app_routes import route_of
 from mhs.http.referrer import policy_of
 from mhs.http.robots_tag import directives_for
 from mhs.result import Headers, Result
@@ -36,6 +37,7 @@ def is_worth_reading(find: Find, head: Result) -> bool:
 class FindLinks(NamedTuple):
     find: Find
     token: str  # the crawler's name, to which a page may address its directives
+    is_rendered: bool = False  # then a route such as #/guide is another page
 
     def __call__(self, body: ReceivedBody, extracts: Extracts) -> None:
         if Find.SITEMAP in self.find:
@@ -57,9 +59,11 @@ class FindLinks(NamedTuple):
 
             page = markdown_links(text_of(data, content_type), body.url)
         else:
-            lines = checks and Find.LINKS in self.find
+            # The lines of a rendered page are in no file.
+            lines = checks and Find.LINKS in self.find and not self.is_rendered
+            fragments = checks or self.is_rendered
             page = page_links(
-                data, content_type, body.url, anchors=checks, fragments=checks, lines=lines
+                data, content_type, body.url, anchors=checks, fragments=fragments, lines=lines
             )
         anchors = list(page.anchors) if checks and body.is_whole and kind == "html" else None
         problem = (
@@ -73,8 +77,9 @@ class FindLinks(NamedTuple):
         for_robots = [content for name, content in page.meta if name in ("robots", self.token)]
         directives = directives_for(self.token, [*headers.get_all("x-robots-tag"), *for_robots])
         policies = [content for name, content in page.meta if name == "referrer"]
+        app = urls.origin_of(body.url).prefix + "/" if self.is_rendered else ""
         return Found(
-            _by_url(links, nofollow="nofollow" in directives, with_fragments=checks),
+            _by_url(links, "nofollow" in directives, with_fragments=checks, app=app),
             anchors,
             page.malformed,
             is_stylesheet=kind == "css",
@@ -98,12 +103,14 @@ def _is_markdown_to_check(find: Find, content_type: str) -> bool:
     return Find.ANCHORS in find and media_type(content_type) in _MARKDOWN_TYPES
 
 
-def _by_url(links: list[Link], nofollow: bool, with_fragments: bool) -> list[FoundLink]:
-    """Each URL once, with all that the page says about it."""
+def _by_url(links: list[Link], nofollow: bool, with_fragments: bool, app: str) -> list[FoundLink]:
+    """Each URL once, with all that the page says about it. Those under `app` keep their routes."""
     fragments: dict[str, list[str]] = {}
     requisites, followed = set(), set()
     for link in links:
         url, _, fragment = link.url.partition("#")
+        if app and url.startswith(app) and not link.requisite and (route := route_of(link.url)):
+            url, fragment = url + route, ""
         listed = fragments.setdefault(url, [])
         if fragment and with_fragments and not link.requisite:
             listed.append(fragment)

@@ -20,6 +20,7 @@ from mhs.bulk.sources.finished import FinishedUrls
 from mhs.bulk.sources.lists.feed import Feed
 from mhs.bulk.sources.sitemaps import Sitemaps, same_origin
 from mhs.errors import TransferError
+from mhs.http.app_routes import route_of
 from mhs.text import redact
 
 _SLICE = 500  # of the URLs that sitemaps have brought
@@ -95,7 +96,7 @@ class UrlList:
             try:
                 if entry.problem:
                     raise TransferError("bad_line", entry.problem)
-                item = item_for(entry)
+                item = item_for(entry, self._ledger.settings.render.is_on)
             except TransferError as error:
                 bad.append(Outcome(bad_entry(entry, error.name, str(error))))
                 continue
@@ -249,6 +250,8 @@ def _entries_of_manifest(ledger: Ledger) -> Iterator[ListEntry]:
         entry = ListEntry(None, record.url, columns=record.columns)
         if record.error == "robots" and not ledger.settings.options.robots:
             left_out["robots.txt forbade them, and --robots would ask it again"] += 1
+        elif record.rendered and route_of(record.url) and not ledger.settings.render.is_on:
+            left_out["they are routes of an app, which need --render"] += 1
         elif record.occurrence or not _is_whole_request(entry, record):
             left_out["they need the login or the options in their list"] += 1
         elif record.served_by:  # its first URL may be the very one whose bytes were wrong
@@ -261,7 +264,7 @@ def _entries_of_manifest(ledger: Ledger) -> Iterator[ListEntry]:
 
 def _is_whole_request(entry: ListEntry, record: Record) -> bool:
     try:
-        item = item_for(entry)
+        items = item_for(entry), item_for(entry, has_routes=True)
     except TransferError:
         return False
-    return item.plain and item.id == record.id
+    return any(item.plain and item.id == record.id for item in items)

@@ -251,7 +251,7 @@ class StoreBody(Task):
             body = ReceivedBody(result.final_url, result.head, result.body, ended_at=time.time())
         if record.error:
             return Outcome(record, None, item.stored)
-        return _keep(item, result, body, record)
+        return keep_if_same(item, result, body, record)
 
     def _fail_unless_page(self, result: Result) -> None:
         fail_unless_page(result, self.options)
@@ -309,7 +309,7 @@ def _not_modified(item: WorkItem, result: Result) -> Step:
     return Outcome(labelled(stored.replace(url=record.url), item), None, stored)
 
 
-def _keep(item: WorkItem, result: Result, body: ReceivedBody, record: Record) -> Process:
+def keep_if_same(item: WorkItem, result: Result, body: ReceivedBody, record: Record) -> Process:
     """A stored copy stays if it has the very bytes that have come again."""
     stored = item.stored
     if not stored or stored.sha256 != record.sha256:

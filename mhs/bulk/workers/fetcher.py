@@ -29,6 +29,7 @@ from mhs.result import Backlogged, Result
 
 _MAX_CALLS = 40_000  # below the default of max_pages
 _MAX_FINISHING = 200  # past this, transfers wait for the other threads
+_MAX_RENDERING = 32  # pages that wait for the browser. Past this, no more are asked for.
 _MIN_WINDOW = 1000  # calls given to the engine
 _MIN_WINDOW_WITH_GAPS = 10_000  # since each host with a rate or a Crawl-delay keeps a few waiting
 _CALLS_PER_SLOT = 4
@@ -40,7 +41,6 @@ _TOO_MANY_REQUESTS = 429
 class Fetcher:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._pipeline = Pipeline(settings)
         self._driver = settings.engine.open(
             max_transfers=settings.parallel,
             per_host=settings.per_host,
@@ -51,6 +51,7 @@ class Fetcher:
         self._calls = BlockingCalls(self._driver, reraises=False)
         self._calls.calls.waits_when_empty = True  # the engine may be serving other processes
         self._options = _with_pacing(settings)
+        self._pipeline = Pipeline(settings, self._driver, self._options)
         self._window = _window(settings)
         per_host = min(settings.per_host or settings.parallel, settings.parallel)
         self._queue = HostQueue(2 * per_host, max(_MIN_WINDOW // 2, 2 * settings.parallel))
@@ -97,7 +98,8 @@ class Fetcher:
             timeout = 0
         elif self._pipeline.is_busy or self._downloads.needs_polling:
             timeout = min(timeout, _FINISHING_POLL)
-        if len(self._pipeline) < _MAX_FINISHING:
+        # Pages in the browser wait for transfers themselves.
+        if len(self._pipeline) < _MAX_FINISHING or len(self._pipeline.rendering):
             for call in self._calls.wait(timeout):
                 if call.tag in self._active:  # or else a Download reads it
                     self._call_ended(call.tag, call.result)
@@ -141,6 +143,8 @@ class Fetcher:
                 self._delays[each.host] = each
 
     def _free_slots(self) -> int:
+        if len(self._pipeline.rendering) >= _MAX_RENDERING:
+            return 0
         return self._window - len(self._active) - len(self._pipeline)
 
     def _start_what_can(self) -> None:

@@ -22,12 +22,17 @@ from mhs.bulk.processors.links import FindLinks, is_worth_reading
 from mhs.bulk.record import OPTED_OUT, REJECTIONS
 from mhs.bulk.storage.folder import FolderStorage
 from mhs.bulk.workers.records import record_of
+from mhs.bulk.workers.rendering import Rendering, is_probe
 from mhs.bulk.workers.tasks import Again, InThread, Process, Step, Task, failed
+from mhs.client.driver import Driver
 from mhs.content.media import is_cheap_to_parse
+from mhs.content.shells import NEEDS_SCRIPTS, STILL_EMPTY
 from mhs.errors import Error, RequestError, TransferError
 from mhs.http import urls
+from mhs.http.app_routes import route_of
 from mhs.http.robots import product_token
-from mhs.request import header_pairs
+from mhs.render.values import NoSuchPage, RenderedPage
+from mhs.request import Options, header_pairs
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -44,7 +49,8 @@ _NO_EXTRACTS = Extracts()
 class Pipeline:
     """Its length counts the pages that wait for a thread or a worker."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, driver: Driver, options: Options) -> None:
+        """A browser's requests go to `driver`, with the run's `options`."""
         storage = FolderStorage(settings.folder, settings.shard_size)
         stores = settings.output != "none"
         self.format = format_class(settings.output)(settings, storage) if stores else None
@@ -57,7 +63,9 @@ class Pipeline:
         self._writer = storage.file_writer()
         self._waiting: dict[Future[Any], tuple[Task, int, Callable[[Any], Step | None]]] = {}
         self._done: deque[Future[Any]] = deque()
-        self._closers: list[Callable[[], None]] = []
+        self.rendering = Rendering(settings, self.format, driver, options)
+        self._render_mode = settings.render.mode if settings.render.is_on else None
+        self._closers: list[Callable[[], None]] = [self.rendering.close]
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -82,6 +90,7 @@ class Pipeline:
 
     def collect(self) -> list[Outcome | Again]:
         """Move things on, and give what has come to an end."""
+        self.rendering.exchange()
         while self._done:
             future = self._done.popleft()
             task, status, then = self._waiting.pop(future)
@@ -100,6 +109,7 @@ class Pipeline:
             name, message = "bad_request", str(error)
         elif isinstance(error, TransferError):
             name, message = error.name, str(error)
+            status = error.status if isinstance(error, NoSuchPage) else status
         elif isinstance(error, Error):
             raise error  # the server is gone, which is no page's fault
         elif isinstance(error, OSError):
@@ -125,6 +135,11 @@ class Pipeline:
 
     def _process(self, task: Task, status: int, step: Process) -> None:
         item, result, body, record = step.page
+        may_render = self._render_mode or (item.stored and item.stored.rendered)
+        if may_render and self.rendering.is_due(step):
+            self._render(task, status, step)
+            return
+        body = step.rendered or body
         if self.format and item.stored and record.path and not self.format.is_current(record):
             step = step._replace(is_to_store=True)  # the body is the same, but not what is kept
         if self._image_check and record.path and not record.width:
@@ -137,10 +152,12 @@ class Pipeline:
             and not (record.error or record.location)
             and is_worth_reading(item.find, result)
         ):
-            processors = (FindLinks(item.find, self._token), *processors)
+            processors = (FindLinks(item.find, self._token, bool(step.rendered)), *processors)
         image_check = None if item.find else self._image_check  # which a sitemap is spared
         if image_check:
             processors = (image_check, *processors)
+        if may_render:
+            processors = (*processors, *self.rendering.shell_test(step))
         if not processors:
             self._store(task, status, step, _NO_EXTRACTS)
         elif not (body.file or image_check) and is_cheap_to_parse(body.data):
@@ -149,15 +166,31 @@ class Pipeline:
             future = self._parsers.submit(process, processors, body)
             self._await(future, task, status, partial(self._store, task, status, step))
 
+    def _render(self, task: Task, status: int, step: Process) -> None:
+        def go_on(rendered: RenderedPage) -> Process:
+            following = self.rendering.with_rendered(step, rendered)
+            if not following.page.body.file:
+                task.release()
+            return following
+
+        self._await(self.rendering.submit(step), task, status, go_on)
+
     def _store(self, task: Task, status: int, step: Process, extracts: Extracts) -> None:
         if extracts.image:
             _, step.page.record.width, step.page.record.height = extracts.image
         if extracts.failure and extracts.failure[0] in REJECTIONS:
             task.release()
             self._reject(step.page.item, *extracts.failure, status)
+        elif extracts.failure and self.rendering.would_mend(step, extracts):
+            if is_probe(step):  # its anchors stay unknown, and so no link to them counts as dead
+                self._conclude(task, step, _NO_EXTRACTS, None)
+            else:
+                self._render(task, status, step)
         elif extracts.failure or extracts.leads_to:
             task.release()
-            self.ends.append(_without_content(step.page, extracts))
+            if step.rendered and extracts.failure == ("needs_javascript", NEEDS_SCRIPTS):
+                extracts.failure = "render", STILL_EMPTY
+            self.ends.append(_without_content(step.page, extracts, bool(self._render_mode)))
         elif not (self.format and step.is_to_store):
             self._conclude(task, step, extracts, None)
         elif self.format.is_slow or step.page.body.file:  # even to replace a file can take a sync
@@ -175,6 +208,7 @@ class Pipeline:
 
     def _conclude(self, task: Task, step: Process, extracts: Extracts, data: bytes | None) -> None:
         item, _, body, record = step.page
+        record.render = self._render_mode or record.render
         found = extracts.found or (Found() if item.find else None)
         outcome = Outcome(record, found, None if step.is_to_store else item.stored)
         if body.file:
@@ -217,18 +251,20 @@ class Pipeline:
         return pool
 
 
-def _without_content(page: FetchedPage, extracts: Extracts) -> Outcome | Again:
+def _without_content(page: FetchedPage, extracts: Extracts, has_routes: bool) -> Outcome | Again:
     """The end of a page that a processor has failed, or that only refreshes to another."""
     item, status = page.item, page.result.status
     if extracts.failure:
         return failed(item, *extracts.failure, status)._replace(found=extracts.found)
     target = urls.parse_fully(extracts.leads_to)[0]
+    route = route_of(extracts.leads_to) if has_routes else ""
     if Find.REDIRECT in item.find:
-        return Outcome(record_of(item, page.result, None, None).replace(location=target))
+        return Outcome(record_of(item, page.result, None, None).replace(location=target + route))
     if len(item.refreshes) == _MOST_REFRESHES:
         message = f"more than {_MOST_REFRESHES} pages in a row only refresh to another"
         return failed(item, "too_many_redirects", message, status)
-    return Again(item._replace(refreshes=(*item.refreshes, target), mirrors=(), checksum=None))
+    refreshes = *item.refreshes, target + route
+    return Again(item._replace(refreshes=refreshes, mirrors=(), checksum=None))
 
 
 def _with_result(then: Callable[[Any], Step | None], future: "Future[Any]") -> Step | None:

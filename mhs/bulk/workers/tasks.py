@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from mhs.bulk.formats.base import FetchedPage
 from mhs.bulk.found import Find
 from mhs.bulk.model import Outcome, Running, WorkItem, failure_of
+from mhs.bulk.processors.base import ReceivedBody
 from mhs.bulk.workers.records import record_of
 from mhs.client.calls import Calls, OnProgress
 from mhs.http import heads, urls
@@ -34,6 +35,7 @@ class Process(NamedTuple):
 
     page: FetchedPage
     is_to_store: bool = True  # or else it is only searched
+    rendered: ReceivedBody | None = None  # what the processors read, once a browser has made it
 
 
 Step: TypeAlias = Outcome | Again | InThread | Process

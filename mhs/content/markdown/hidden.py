@@ -1,6 +1,7 @@
 """Removes what a browser doesn't show. What a click opens, such as a tab, is content and stays.
 
-Style sheets in other files are not fetched, so what only they hide is not known here.
+Style sheets in other files are not fetched, so what only they hide is not known here, unless a
+browser has rendered the page and noted it (render/page.js).
 """
 
 import re
@@ -17,6 +18,7 @@ _NEVER_SHOWN = (
     "noframes, video, audio, canvas, dialog:not([open])"
 )
 _MAY_BE_HIDDEN = "[hidden], [style]"
+_COMPUTED = "data-mhs-style"
 # A quick test, which spares most styles the parsing.
 _MAY_HIDE = re.compile(r"display|visibility|opacity|overflow|transparent|-\d{4}|font[-size]*\W*0")
 _PANEL_NAME = re.compile(
@@ -37,6 +39,8 @@ _FAR_OFF = re.compile(r"-\d{4,}[a-z]+")
 
 
 def remove_hidden(page: Document, body: Element) -> None:
+    for element in body.select(f"[{_COMPUTED}]"):
+        element.attrs["style"] = f"{element.attr('style') or ''};{element.attr(_COMPUTED)}"
     by_sheets = list(_hidden_by_sheets(page, body))
     body.remove(_NEVER_SHOWN)
     for frame in body.select("iframe"):

@@ -14,7 +14,7 @@ from mhs.bulk.model import FolderError
 from mhs.bulk.record import Record
 from mhs.bulk.scratch import scratch_database
 from mhs.bulk.sources.crawl.crawler import Crawler
-from mhs.bulk.sources.crawl.findings import DeadLink, Findings
+from mhs.bulk.sources.crawl.findings import UNREAD, DeadLink, Findings
 from mhs.bulk.sources.crawl.frontier import FrontierEntry, Role
 from mhs.bulk.sources.crawl.link_store import StoredLinks
 from mhs.bulk.sources.crawl.scope import CrawlSettings, normalised
@@ -187,7 +187,7 @@ class Checker(Crawler):
 
 def _why_unread(entry: FrontierEntry, record: Record, found: Found | None) -> str | None:
     if record.error or record.location:
-        return record.message if record.error == "conversion" else None
+        return record.message if record.error in UNREAD else None
     if found and found.problem:
         return found.problem
     if entry.role is Role.START and not (found and found.is_read):

@@ -26,6 +26,7 @@ from mhs.bulk.storage.lock import FRONTIER
 from mhs.bulk.validators import without_validators
 from mhs.errors import RequestError, TransferError
 from mhs.http import urls
+from mhs.http.app_routes import route_of
 from mhs.http.referrer import referer_for
 from mhs.request import Options
 
@@ -57,6 +58,7 @@ class Crawler:
         self._out = 0  # items that owe their outcome
         self._by_levels = settings.depth is not None or settings.max_pages is not None
         self._level = 0
+        self._has_routes = ledger.settings.render.is_on
         output = ledger.settings.output
         self._takes_requisites = output == "none" or format_class(output).takes_requisites
         # A start URL's redirect changes the scope, so no link is judged until all have answered.
@@ -125,6 +127,8 @@ class Crawler:
         ledger.stats.left_out += self._frontier.left_out()
         if complete and ledger.settings.refresh:
             records = ledger.manifest.current()
+            if not self._has_routes:  # this run couldn't have met what only scripts lead to
+                records = (record for record in records if not record.rendered)
             orphans = find_orphans(records, self._frontier, self._pages, self._is_unlisted)
             while batch := list(islice(orphans, _SLICE)):
                 ledger.mark_gone(batch)
@@ -205,7 +209,8 @@ class Crawler:
         headers = [] if entry.role is Role.REQUISITE else [_AS_A_PAGE]
         if entry.referer_header:
             headers.append(("Referer", entry.referer_header))
-        return item_for(ListEntry(None, entry.url, login))._replace(
+        return item_for(ListEntry(None, entry.url, login), self._has_routes)._replace(
+            is_requisite=entry.role is Role.REQUISITE,
             browser_headers=tuple(headers),
             labels=Labels(depth=entry.depth, referrer=entry.referrer),
             find=self._find_for(entry),
@@ -228,7 +233,10 @@ class Crawler:
         if credentials:
             self._logins[origin.prefix] = _login(credentials)
         self._scope.add_start(target)
-        self._frontier.add([FrontierEntry(target, Role.START, 0)])
+        self._frontier.add([FrontierEntry(target + self._route_of(url), Role.START, 0)])
+
+    def _route_of(self, url: str) -> str:
+        return route_of(url) if self._has_routes else ""
 
     def _note(self, entry: FrontierEntry, record: Record, found: Found | None) -> None:
         """The entry has its line, from this run or an earlier one."""
@@ -301,6 +309,7 @@ class Crawler:
                 self._link_logins.setdefault(url, _login(credentials))
         except (TransferError, RequestError):
             return None
+        url += self._route_of(link.url)
         if self._scope.is_excluded(url):
             return None
         role = self._role_of(link if url == link.url else link._replace(url=url))
@@ -308,7 +317,8 @@ class Crawler:
 
     def _redirect(self, entry: FrontierEntry, location: str) -> bool:
         """Add the target, if it is wanted. False if these redirects seem to have no end."""
-        target = location.partition("#")[0]
+        target, mark, _ = location.partition("#")
+        target += self._route_of(location if mark else entry.url)
         if entry.redirects >= _MAX_REDIRECTS or not self._frontier.add_redirect(entry.url, target):
             return False
         following: FrontierEntry | None

@@ -12,9 +12,11 @@ from mhs.bulk.scratch import scratch_database
 from mhs.bulk.sources.crawl.link_store import StoredLinks
 from mhs.errors import TransferError
 from mhs.http import urls
+from mhs.http.app_routes import route_of
 from mhs.text import redact
 
-_NOT_DEAD = ("robots", "conversion")  # a page that can't be parsed is reported as unread
+UNREAD = ("conversion", "render")  # a page that fails so is there, and is reported as unread
+_NOT_DEAD = ("robots", *UNREAD)
 _CACHED_URLS = 20_000
 _CACHED_ANCHOR_SETS = 1000
 _ROUTES = ("!", "/")  # such a fragment is for a script, and names no element
@@ -93,7 +95,7 @@ class Findings:
 
     def judge_start(self, url: str) -> None:
         """One that robots.txt forbids counts as dead, or a check of nothing would pass."""
-        end = self._find_end(url, excused=("conversion",))
+        end = self._find_end(url, excused=UNREAD)
         if end and end.cause:
             self.add_dead(redact(url), end.cause, StoredLinks("", "", Found()), url)
 
@@ -156,10 +158,15 @@ class Findings:
             return _End(link, Diagnosis(problem.name, None, str(problem)))
         keeps_fragment = True
         query = "SELECT location, error, status, message FROM answers WHERE url = ?"
+        if self._database.execute(query, (url + route_of(link),)).fetchone():
+            first = url = url + route_of(link)
         while row := self._database.execute(query, (url,)).fetchone():  # the frontier bars loops
             location, error, status, message = row
             if location:
+                route = route_of(location if "#" in location else url)
                 url, _, fragment = location.partition("#")
+                if route and self._database.execute(query, (url + route,)).fetchone():
+                    url += route
                 keeps_fragment = keeps_fragment and not fragment
             elif not error:
                 return _End(url, None, keeps_fragment)

@@ -13,6 +13,7 @@ from mhs.bulk.scratch import scratch_database
 from mhs.bulk.sources.crawl.frontier import Frontier
 from mhs.bulk.sources.crawl.link_store import LinkStore
 from mhs.bulk.sources.crawl.scope import normalised
+from mhs.http.app_routes import route_of
 
 
 def find_orphans(
@@ -54,6 +55,13 @@ def _targets_of(record: Record, links: LinkStore) -> Iterator[str] | None:
     if record.is_gone and (record.error or record.refresh_failure):
         return iter(())
     if record.location:
-        return normalised([record.location])
+        return _with_routes([record.location])
     stored = links.get(record.url)
-    return normalised(link.url for link in stored.found.links) if stored else None
+    return _with_routes(link.url for link in stored.found.links) if stored else None
+
+
+def _with_routes(links: Iterable[str]) -> Iterator[str]:
+    """Each link's URL, and also that with its route if it has one."""
+    for link in links:
+        for url in normalised([link]):
+            yield from {url, url + route_of(link)}

@@ -90,7 +90,7 @@ def normalised(links: Iterable[str]) -> Iterator[str]:
 
 def _split(url: str) -> tuple[str, str, str]:
     """The origin, the host, and the path with its query."""
-    scheme, _, host, path = url.split("/", 3)
+    scheme, _, host, path = url.partition("#")[0].split("/", 3)
     origin = f"{scheme}//{host}"
     return origin, host if scheme.startswith("http") else origin, f"/{path}"
 

@@ -1,0 +1,32 @@
+"""Rendering for `mhs get` and `mhs mcp`, which pass a page on to content/reading.py."""
+
+from mhs.content.media import kind_of
+from mhs.content.reading import FetchedPage
+from mhs.content.shells import may_be_shell
+from mhs.http.app_routes import route_after
+from mhs.render.values import ALWAYS, RENDERED_TYPE, PlainPage, RenderedPage, RenderSettings
+from mhs.request import Options
+from mhs.result import Result
+
+
+def as_fetched(result: Result) -> FetchedPage:
+    return FetchedPage(result.body, result.headers.get("content-type", ""), result.final_url)
+
+
+def may_need_browser(settings: RenderSettings, page: FetchedPage) -> bool:
+    """With `auto`, it does only if `is_shell` agrees. That parses it, so it is for a worker."""
+    return (
+        settings.is_on
+        and page.url.startswith("http")
+        and kind_of(page.body, page.content_type) == "html"
+        and (settings.mode == ALWAYS or may_be_shell(page.body))
+    )
+
+
+def as_plain(result: Result, options: Options) -> PlainPage:
+    url = result.final_url + route_after(result.url, result)
+    return PlainPage(result.url, options, url, result.head, result.body)
+
+
+def of_rendered(page: RenderedPage) -> FetchedPage:
+    return FetchedPage(page.html, RENDERED_TYPE, page.url, is_rendered=True)
