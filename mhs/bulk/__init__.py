@@ -10,6 +10,7 @@ workers/     work items in, outcomes out: in processes of this machine, or on a 
 processors/  what is read from a body, such as its links or its Markdown
 formats/     how a body is kept, such as in a file of its own or as a WARC record
 storage/     where it is kept
+destination  a run's hold on its output: the lock and the manifest. store_destination is for S3
 record       one URL's outcome, which is a line of the manifest
 manifest     the file of those lines
 ledger       what earlier runs have done, and the lines of this one

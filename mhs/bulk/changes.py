@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from mhs.bulk.names import CHANGES
 from mhs.bulk.record import Record
 from mhs.bulk.scratch import scratch_database
-from mhs.bulk.storage.folder import FolderStorage
+from mhs.bulk.storage.base import Storage
 from mhs.bulk.storage.lock import PENDING_CHANGES
 
 ADDED, CHANGED, GONE = "added", "changed", "gone"
@@ -31,8 +31,8 @@ def change_between(old: Record | None, new: Record) -> str | None:
 
 
 class ChangeLog:
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, folder: str, storage: Storage) -> None:
+        self._storage = storage
         self._pending = f"{folder}/{PENDING_CHANGES}"
 
     def note(self, changes: list[tuple[str, str]]) -> None:
@@ -59,7 +59,7 @@ class ChangeLog:
                 return json.dumps({"url": url, "change": change}).encode() + b"\n"
 
             rows = database.execute("SELECT * FROM changes ORDER BY url")
-            FolderStorage(self._folder).replace(CHANGES, (line_of(*row) for row in rows))
+            self._storage.replace(CHANGES, (line_of(*row) for row in rows))
         if complete:
             with suppress(FileNotFoundError):
                 os.unlink(self._pending)

@@ -8,7 +8,7 @@ from mhs.bulk.manifest import Manifest
 from mhs.bulk.model import Outcome, Settings, WorkItem, has_body
 from mhs.bulk.record import Record, RefreshFailure, failure
 from mhs.bulk.stats import RunStats
-from mhs.bulk.storage.folder import FolderStorage
+from mhs.bulk.storage.base import Storage
 from mhs.bulk.storage.sync import is_damaged
 from mhs.bulk.validators import without_validators
 from mhs.http.heads import ACCEPTED, NOT_MODIFIED
@@ -19,15 +19,17 @@ _NOT_NEWER = "they haven't changed since the list's etag or modified_since"
 
 
 class Ledger:
-    def __init__(self, settings: Settings, manifest: Manifest, stats: RunStats) -> None:
+    def __init__(
+        self, settings: Settings, manifest: Manifest, storage: Storage, stats: RunStats
+    ) -> None:
         self.settings = settings
         self.manifest = manifest
         self.stats = stats
-        self.storage = FolderStorage(settings.folder)
+        self.storage = storage
         self._format = Format if settings.output == "none" else format_class(settings.output)
         self._format.prepare(manifest, self.storage)
         tells_changes = settings.refresh and settings.output != "none"
-        self._changes = ChangeLog(settings.folder) if tells_changes else None
+        self._changes = ChangeLog(settings.folder, storage) if tells_changes else None
 
     def earlier(self, item: WorkItem) -> Record | None:
         """The item's line, if an earlier run has done all that this one would."""

@@ -8,7 +8,7 @@ built when it is first needed, which resuming a finished list never does.
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -27,8 +27,10 @@ _LISTED_IN = "FROM bodies CROSS JOIN lines USING (id, url) WHERE shard = ? AND l
 
 
 class Manifest:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, name: str = "") -> None:
+        """`name` is for messages, if the file is only a copy."""
         self.path = f"{folder}/{MANIFEST}"
+        self._name = name or self.path
         self._draft = f"{folder}/{WORK}/new-manifest"
         self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         self._index = scratch_database(
@@ -107,6 +109,27 @@ class Manifest:
             )"""
         for places in self._index.execute(query):
             yield self._at(*places[:2]), self._at(*places[2:])
+
+    def unlist_shards(self, is_lost: Callable[[str], bool], since: int) -> Iterator[Record]:
+        """Undo the lines from the offset `since` on whose shard is lost, and give their records.
+
+        They are blanked, so a URL's earlier line counts again, and `tidy` drops them.
+        """
+        self.refresh()
+        query = "SELECT DISTINCT shard FROM bodies WHERE line >= ?"
+        lost = [shard for (shard,) in self._index.execute(query, (since,)) if is_lost(shard)]
+        if not lost:
+            return
+        with open(self.path, "r+b") as file:
+            for shard in lost:
+                query = "SELECT length, line FROM bodies WHERE shard = ? AND line >= ?"
+                for length, offset in self._index.execute(query, (shard, since)):
+                    yield self._at(length, offset)
+                    os.pwrite(file.fileno(), bytes(length - 1), offset)
+        self._index.execute("DELETE FROM lines")
+        self._index.execute("DELETE FROM bodies")
+        self._indexed, self._count, self._is_tidy = 0, 0, False
+        self.refresh()
 
     def refresh(self) -> None:
         self._index.executemany("INSERT OR REPLACE INTO lines VALUES (?, ?, ?, ?)", self._rows())
@@ -230,10 +253,10 @@ class Manifest:
             version = None
         if isinstance(version, int) and version > VERSION:
             raise FolderError(
-                f"{self.path} has version {version}, and this mhs reads version {VERSION};"
+                f"{self._name} has version {version}, and this mhs reads version {VERSION};"
                 " upgrade mhs or choose another folder"
             )
         raise FolderError(
-            f"{self.path}, line {lines_before + 1}, was not written by mhs fetch;"
+            f"{self._name}, line {lines_before + 1}, was not written by mhs fetch;"
             " move the file away or choose another folder"
         )

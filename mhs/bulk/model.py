@@ -28,7 +28,7 @@ class FolderError(Error):
 class Settings(NamedTuple):
     """What the command line chose."""
 
-    folder: str
+    folder: str  # the output; or with a `store`, this machine's work folder
     output: str = "files"  # the name of a format, or none
     parallel: int = 100
     processes: int = 0  # 0: as many as pay
@@ -45,6 +45,8 @@ class Settings(NamedTuple):
     options: Options = NO_OPTIONS
     engine: EngineChoice = EngineChoice()
     render: RenderSettings = RenderSettings()
+    store: str = ""  # the s3:// URL of the output, if that is no folder
+    lock_token: str = ""  # by which a worker tells that the store is still this run's
 
 
 class ListEntry(NamedTuple):
@@ -127,6 +129,9 @@ class Fetching(Protocol):
     def wait(self, timeout: float) -> list[Outcome]: ...
 
     def running(self) -> list[Running]: ...
+
+    def flush(self) -> bool:
+        """After the last outcome: have the open shards stored. Call it and `wait` until True."""
 
     def take_delays(self) -> list[Backlogged]:
         """The hosts that were slowed down or had a long wait, since the last call."""

@@ -45,6 +45,11 @@ _PERSONAL_OPTIONS = ("proxy", "cookies", "follow_redirects", "discard_body")
 _NO_PART_OF_ID = _PERSONAL | _CONDITIONAL
 
 
+def is_in_store(path: str) -> bool:
+    """Whether a path on the command line names an object or a prefix, and no local file."""
+    return path[:5].lower() == "s3://"
+
+
 def item_for(entry: ListEntry, has_routes: bool = False) -> WorkItem:
     """Raises TransferError for a URL that can't be fetched.
 

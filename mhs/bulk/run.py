@@ -1,20 +1,16 @@
-"""One run in one folder: items go from the source to the workers, and outcomes come back."""
+"""One run: items go from the source to the workers, and outcomes come back."""
 
 import sqlite3
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 
+from mhs.bulk.destination import open_destination
 from mhs.bulk.ledger import Ledger
-from mhs.bulk.manifest import Manifest
 from mhs.bulk.model import Fetching, FolderError, Running, Settings, Source
-from mhs.bulk.repair import repair_shards
 from mhs.bulk.stats import RunStats
-from mhs.bulk.storage.lock import OPEN, Lock
-from mhs.bulk.storage.sync import DiskSync
 from mhs.client.cookies import SessionCookies
 from mhs.cookies import Cookie
-from mhs.files import listing
 
 _TICK = 0.2  # seconds between two looks at `stopping`, and between two calls of `show`
 _SOURCE_POLL = 0.02  # seconds between two looks at a source that waits, as for a pipe
@@ -41,27 +37,23 @@ class Run:
 
     def go(self, show: Show | None, note: Callable[[str], None]) -> None:
         """Work until the source is done or `stopping` is set. `show` is called now and then."""
-        folder = self._settings.folder
+        folder = "the temporary folder ($TMPDIR)" if self._settings.store else self._settings.folder
         try:
-            with ExitStack() as stack:
-                lock = Lock(folder)
-                stack.callback(lock.release)
-                self._manifest = stack.enter_context(closing(Manifest(folder)))
-                self._disk = stack.enter_context(closing(DiskSync(folder)))
-                ledger = Ledger(self._settings, self._manifest, self.stats)
-                if self._disk.unsynced_since is not None:
-                    ledger.unlist_damaged(self._disk.unsynced_since)
-                if listing(f"{folder}/{OPEN}"):
-                    repair_shards(ledger.storage, self._manifest)
-                source = stack.enter_context(closing(self._open_source(ledger)))
+            with (
+                open_destination(self._settings, self.stats, note) as self._destination,
+                closing(self._open_source(self._destination.ledger)) as source,
+            ):
                 try:
-                    with closing(self._open_fetcher(lock, note)) as fetcher:
-                        self._work(source, fetcher, show, note)
+                    todo: Source | None = source
+                    while todo:
+                        with closing(self._open_fetcher(note)) as fetcher:
+                            self._work(todo, fetcher, show, note)
+                        todo = None if self.stopping else self._destination.lost_pages()
                 except BaseException:
-                    with suppress(OSError, sqlite3.Error):
-                        self._conclude(source, ledger, complete=False)
+                    with suppress(OSError, sqlite3.Error, FolderError):
+                        self._conclude(source, complete=False)
                     raise
-                self._conclude(source, ledger, complete=not self.stopping)
+                self._conclude(source, complete=not self.stopping)
         except OSError as error:
             if not error.strerror or isinstance(error, BrokenPipeError):  # a report's reader left
                 raise
@@ -69,14 +61,15 @@ class Run:
         except sqlite3.OperationalError as error:
             raise FolderError(f"can't write to the temporary folder ($TMPDIR): {error}") from None
 
-    def _open_fetcher(self, lock: Lock, note: Callable[[str], None]) -> Fetching:
+    def _open_fetcher(self, note: Callable[[str], None]) -> Fetching:
+        settings, lock = self._destination.ledger.settings, self._destination.lock
         if self._dask:
             from mhs.bulk.workers.cluster import Cluster
 
-            return Cluster(self._dask, self._settings, lock.token, note)
+            return Cluster(self._dask, settings, lock.token, note)
         from mhs.bulk.workers.processes import Processes
 
-        fetcher = Processes(self._settings, lock, note)
+        fetcher = Processes(settings, lock, note)
         self._session = fetcher.cookies
         return fetcher
 
@@ -85,17 +78,20 @@ class Run:
     ) -> None:
         shown = 0.0
         while not self.stopping:
+            self._destination.check()
             timeout = _TICK
             if not source.ended and fetcher.hungry:
                 items = source.take()
                 self.stats.list_ended = source.ended
-                if items and self._settings.output != "none":
-                    self._disk.begin()
+                if items:
+                    self._destination.expect(items)
                 for item in items or ():
                     fetcher.add(item)
                 timeout = _SOURCE_POLL if items is None else 0
             if source.ended and not len(fetcher):
-                return
+                if not self._settings.store or fetcher.flush():
+                    return
+                timeout = _SOURCE_POLL
             if outcomes := fetcher.wait(timeout):
                 source.settle(outcomes)
             for delay in fetcher.take_delays():
@@ -105,12 +101,12 @@ class Run:
                 shown = time.monotonic()
                 show(fetcher.running())
 
-    def _conclude(self, source: Source, ledger: Ledger, complete: bool) -> None:
+    def _conclude(self, source: Source, complete: bool) -> None:
+        ledger = self._destination.ledger
         try:
             source.conclude(complete)
         finally:
-            repair_shards(ledger.storage, self._manifest)
+            self._destination.repair()
         ledger.conclude(complete)
-        self._manifest.tidy(list_was_read=complete)
-        if complete:  # whoever interrupts a run doesn't want to wait for the disk
-            self._disk.finish()
+        ledger.manifest.tidy(list_was_read=complete)
+        self._destination.finish(complete)

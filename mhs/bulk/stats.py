@@ -43,6 +43,10 @@ class HostDelays:
         return lines
 
 
+def _cause_of(record: Record) -> str:
+    return f"http_status {record.status}" if record.error == "http_status" else record.error or ""
+
+
 class RunStats:
     def __init__(self) -> None:
         self.started = time.monotonic()
@@ -51,8 +55,8 @@ class RunStats:
         self.received = 0
         self.size = 0
         self.skipped = 0  # done by an earlier run
-        self.unchecked = 0  # stored bodies that were to be checked, but couldn't be fetched again
         self.unchanged = 0  # likewise, and this one has asked
+        self.unchecked = 0  # stored bodies that were to be checked, but couldn't be fetched again
         self.repeated = 0
         self.left_out: Counter[str] = Counter()  # URLs that a crawl didn't fetch, by reason
         self.changes: Counter[str] | None = None  # after a refresh, by kind
@@ -62,13 +66,23 @@ class RunStats:
         self.delays = HostDelays()
         self.notes: list[str] = []  # for the user, when the run has ended
 
+    def uncount(self, record: Record) -> None:
+        """Its URL is fetched again, and will be counted then."""
+        if not record.error:
+            self.received = max(0, self.received - 1)
+            self.size = max(0, self.size - (record.size or 0))
+            return
+        cause = _cause_of(record)
+        self.failed -= 1
+        self.causes -= Counter([cause])
+        self.examples[cause] = [x for x in self.examples.get(cause, ()) if x.id != record.id]
+
     def count(self, record: Record) -> None:
-        error = record.error
-        if not error:
+        if not record.error:
             self.received += 1
             self.size += record.size or 0
             return
-        cause = f"{error} {record.status}" if error == "http_status" else error
+        cause = _cause_of(record)
         self.failed += 1
         self.causes[cause] += 1
         if self.causes[cause] <= (_EXAMPLES_OF_BAD_LINES if record.id is None else _EXAMPLES):

@@ -68,20 +68,20 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check(args: argparse.Namespace) -> None:
-    from mhs.bulk.names import MANIFEST
+    from mhs.bulk.names import MANIFEST, is_in_store
 
     manifest = os.path.join(args.output, MANIFEST)
     if not args.urls and not args.input:
         if not args.refresh:
             raise ConfigError("nothing to fetch: give URLs, -i FILE, or -i - for standard input")
-        if not os.path.exists(manifest):
+        if not (is_in_store(manifest) or os.path.exists(manifest)):
             raise ConfigError(f"nothing to refresh: there is no {one_line(manifest)}")
     for url in args.urls:
         if "://" not in url and (url == "-" or os.path.isfile(url)):
             raise ConfigError(f"{one_line(redact(url))} is no URL; to read it as a list, add -i")
     for path in args.input:
         with suppress(OSError):  # each new failure would be read as a further line
-            if os.path.samefile(0 if path == "-" else path, manifest):
+            if path == manifest or os.path.samefile(0 if path == "-" else path, manifest):
                 raise ConfigError("the list is the manifest that this run writes; use a copy of it")
     if args.expect:
         from mhs.bulk.processors.image import require_pillow

@@ -22,7 +22,7 @@ def add_list_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         action="append",
         default=[],
-        help="a list of URLs in any --input-format, also gzipped; - for standard input",
+        help="a list of URLs in any --input-format, also gzipped or at s3://; - for standard input",
     )
     add(
         "--input-format",

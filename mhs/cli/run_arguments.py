@@ -31,7 +31,7 @@ _LIKELY_A_COUNT = 10_000  # other tools measure a shard in samples, and this is 
 
 def add_storing_arguments(parser: argparse.ArgumentParser, add: AddArgument) -> None:
     add_markdown_flags(parser)
-    add("-o", "--output", metavar="DIR", required=True, help="the folder to fill")
+    add("-o", "--output", metavar="DIR", required=True, help="a folder, or s3://BUCKET/PREFIX")
     add("--format", choices=FORMATS, default="files", help="default: files")
     add(
         "--shard-size",
@@ -106,10 +106,22 @@ def settings_from(
     args: argparse.Namespace, folder: str, output: str, bound: BodyBound = FOR_A_SITE
 ) -> "Settings":
     from mhs.bulk.model import Settings
+    from mhs.bulk.names import is_in_store
 
+    store = folder if is_in_store(folder) else ""
+    is_sharded = output != "none" and format_class(output).is_sharded
+    if store and not is_sharded:
+        raise ConfigError(
+            "this command can't write to s3://; fetch and crawl can, with --format webdataset, warc"
+            " or jsonl"
+        )
     if folder in ("", "-"):
         raise ConfigError("-o needs a folder; `mhs get URL` writes a page to standard output")
-    if scheme := _SCHEME.match(folder):
+    if not store and (scheme := _SCHEME.match(folder)):
+        if scheme[1].lower() == "s3":
+            raise ConfigError(
+                "mhs can't write to s3:/…; use s3://BUCKET/PREFIX, or ./ for a folder"
+            )
         raise ConfigError(
             f"-o needs a folder, and mhs can't write to {scheme[1]}://;"
             " for a folder of that name, start it with ./"
@@ -129,10 +141,11 @@ def settings_from(
     if "whole_page" in args and not keeps_text:
         refuse_markdown_flags(args, needs="--format markdown or jsonl")
     shard_size = getattr(args, "shard_size", None) or 0
-    if shard_size and not (output != "none" and format_class(output).is_sharded):
+    if shard_size and not is_sharded:
         raise ConfigError("--shard-size needs --format webdataset, warc or jsonl")
     settings = Settings(
-        folder=os.path.abspath(folder),
+        folder="" if store else os.path.abspath(folder),
+        store=store,
         output=output,
         parallel=args.parallel,
         processes=args.processes or 0,

@@ -9,7 +9,8 @@
     .mhs/unsynced      files that are newer than this one may not have reached the disk
     .mhs/changes       what a refresh has found, until one is complete
     .mhs/frontier.db   the links of a crawl's pages
-    .mhs/check.db      the same for a check that has not finished
+    .mhs/frontier.log  its latest rows, only while a run writes to an object store
+    .mhs/check.db      the links of a check that has not finished
 
 A run that leaves nothing unfinished removes all but the frontier.
 """
@@ -30,6 +31,7 @@ OPEN = f"{WORK}/open"
 UNSYNCED = f"{WORK}/unsynced"
 PENDING_CHANGES = f"{WORK}/changes"
 FRONTIER = f"{WORK}/frontier.db"
+FRONTIER_LOG = f"{WORK}/frontier.log"
 CHECK_FRONTIER = f"{WORK}/check.db"
 
 _WORKERS_PATIENCE, _WORKERS_POLL = 15.0, 0.01  # seconds

@@ -49,6 +49,7 @@ class ShardWriter:
         self._name = ""
         self._descriptor = -1
         self._size = 0
+        self._whole_size = 0  # up to the end of its last whole body
         self._bodies = 0
         self._offset = 0
         self._crc32 = 0  # of the page that is being written
@@ -68,6 +69,7 @@ class ShardWriter:
                 self._leave_shard()  # its end is torn
                 raise
             self._bodies += 1
+            self._whole_size = self._size
             record.path, record.offset = self._name, self._offset
             record.length, record.crc32 = self._size - self._offset, self._crc32
             if record.shard_start != start:

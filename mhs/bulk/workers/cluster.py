@@ -5,8 +5,8 @@ drops its connections, and may run twice at once, which would break a host's lim
 the workers, the transport (`Client.run`) and the news of who has come and gone.
 
 Orders go out and reports come back (protocol.py); bodies go from the worker
-straight to the shared folder. A worker counts as lost once the scheduler has dropped it, or once
-its lease has run out, so that it has stopped by itself.
+straight to the shared folder or the object store. A worker counts as lost once the scheduler has
+dropped it, or once its lease has run out, so that it has stopped by itself.
 """
 
 import logging
@@ -19,7 +19,7 @@ from typing import Any
 
 from mhs.bulk.model import Outcome, Running, Settings, WorkItem
 from mhs.bulk.workers import dask_worker
-from mhs.bulk.workers.protocol import WorkerState, WorkOrder, WorkReport
+from mhs.bulk.workers.protocol import WorkerState, WorkOrder, WorkReport, flush_all
 from mhs.bulk.workers.sharder import HostSharder
 from mhs.errors import ConfigError, Error
 from mhs.files import new_token
@@ -123,6 +123,9 @@ class Cluster:
         self._owed -= len(outcomes)
         return outcomes
 
+    def flush(self) -> bool:
+        return flush_all(self._usable())
+
     def running(self) -> list[Running]:
         return [each for proxy in self._proxies.values() for each in proxy.report.running]
 
@@ -152,7 +155,9 @@ class Cluster:
     def _send_orders(self) -> None:
         self._sharder.hand_out(self._usable())
         for proxy in self._proxies.values():
-            is_due = proxy.items or time.monotonic() > proxy.heard + _IDLE_EXCHANGE
+            is_due = (
+                proxy.items or proxy.is_to_flush or time.monotonic() > proxy.heard + _IDLE_EXCHANGE
+            )
             if proxy.awaits_order and is_due:
                 proxy.awaits_order = False
                 proxy.orders.put(proxy.next_order())

@@ -5,7 +5,7 @@ import logging
 import queue
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 from mhs.bulk.model import Settings
 from mhs.bulk.storage.lock import holder
@@ -35,8 +35,13 @@ class _FetcherThread(threading.Thread):
 
     def run(self) -> None:
         try:
-            with suppress(EOFError), closing(Fetcher(self._settings)) as fetcher:
-                work(fetcher, self, _LINGER)
+            with suppress(EOFError), ExitStack() as stack:
+                settings = self._settings
+                if settings.store:  # the driver's work folder is on another machine
+                    from mhs.bulk.storage.s3.work_folder import work_folder
+
+                    settings = settings._replace(folder=stack.enter_context(work_folder()))
+                work(stack.enter_context(closing(Fetcher(settings))), self, _LINGER)
         except Exception as error:
             self.has_failed = True
             self.send(
@@ -51,7 +56,8 @@ class _FetcherThread(threading.Thread):
 
     def next_order(self) -> WorkOrder | None:
         now = time.monotonic()
-        if now - self._folder_checked > _FOLDER_CHECK:
+        # A store's lock is looked at before each upload instead.
+        if not self._settings.store and now - self._folder_checked > _FOLDER_CHECK:
             self._folder_checked = now
             if holder(self._settings.folder) != self._token:
                 self.expires = 0  # the driver has died, and another run has the folder
@@ -69,7 +75,7 @@ async def mhs_open(name: str, settings: Settings, token: str, version: str) -> s
     """Start a fetcher, or say why this worker can't."""
     if version != VERSION:
         return f"it has mhs {VERSION}, and this machine has {version}"
-    if await asyncio.to_thread(holder, settings.folder) != token:
+    if not settings.store and await asyncio.to_thread(holder, settings.folder) != token:
         return f"it doesn't see {settings.folder}, which all workers must share under that path"
     logging.getLogger("distributed.worker").addFilter(_is_worth_logging)
     _threads[name] = _FetcherThread(name, settings, token)

@@ -117,6 +117,9 @@ class Fetcher:
         self._owed -= len(outcomes)
         return outcomes
 
+    def flush(self) -> bool:
+        return self._pipeline.storage.flush()
+
     def running(self) -> list[Running]:
         return [running for task in self._downloads.tasks if (running := task.running())]
 

@@ -20,6 +20,7 @@ from mhs.bulk.processors.base import Extracts, Processor, process
 from mhs.bulk.processors.image import CheckImage
 from mhs.bulk.processors.links import FindLinks, is_worth_reading
 from mhs.bulk.record import OPTED_OUT, REJECTIONS
+from mhs.bulk.storage.base import Storage
 from mhs.bulk.storage.folder import FolderStorage
 from mhs.bulk.workers.records import record_of
 from mhs.bulk.workers.rendering import Rendering, is_probe
@@ -51,16 +52,21 @@ class Pipeline:
 
     def __init__(self, settings: Settings, driver: Driver, options: Options) -> None:
         """A browser's requests go to `driver`, with the run's `options`."""
-        storage = FolderStorage(settings.folder, settings.shard_size)
+        folder = FolderStorage(settings.folder, settings.shard_size)
+        self.storage: Storage = folder
+        if settings.store:
+            from mhs.bulk.storage.s3.objects import ObjectStorage
+
+            self.storage = ObjectStorage.for_worker(settings)
         stores = settings.output != "none"
-        self.format = format_class(settings.output)(settings, storage) if stores else None
+        self.format = format_class(settings.output)(settings, self.storage) if stores else None
         self.fatal: FolderError | None = None  # why the whole run must stop
         self.ends: list[Outcome | Again] = []  # until `collect` gives them
         self._folder, self._format_name = settings.folder, settings.output
         headers = {name.lower(): value for name, value in header_pairs(settings.options)}
         self._token = product_token(headers.get("user-agent", "mhs"))
         self._image_check = CheckImage(self._token) if settings.expect else None
-        self._writer = storage.file_writer()
+        self._writer = folder.file_writer()
         self._waiting: dict[Future[Any], tuple[Task, int, Callable[[Any], Step | None]]] = {}
         self._done: deque[Future[Any]] = deque()
         self.rendering = Rendering(settings, self.format, driver, options)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from mhs.bulk.model import Outcome, Running, Settings, WorkItem
 from mhs.bulk.storage.lock import Lock
 from mhs.bulk.workers.fetcher import Fetcher
-from mhs.bulk.workers.protocol import WorkerState, WorkReport
+from mhs.bulk.workers.protocol import WorkerState, WorkReport, flush_all
 from mhs.bulk.workers.sharder import HostSharder
 from mhs.result import Backlogged
 
@@ -91,6 +91,10 @@ class Processes:
         outcomes, self._outcomes = self._outcomes, []
         self._owed -= len(outcomes)
         return outcomes
+
+    def flush(self) -> bool:
+        children_are_done = flush_all(self._children)
+        return self._fetcher.flush() and children_are_done
 
     def running(self) -> list[Running]:
         return self._fetcher.running() + [x for each in self._children for x in each.report.running]

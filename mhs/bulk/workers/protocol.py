@@ -23,6 +23,7 @@ _ENOUGH = 250  # outcomes, for a report to go at once
 class WorkOrder(NamedTuple):
     items: list[WorkItem]
     parallel: int  # the worker's share of the run's
+    flush: bool = False  # the run has all its outcomes, and waits for the shards to be stored
 
 
 class WorkReport(NamedTuple):
@@ -32,6 +33,7 @@ class WorkReport(NamedTuple):
     hungry: bool = True
     cpu_seconds: float = 0.0  # of its fetching thread, so far
     error: Error | None = None  # why the whole run must stop
+    is_flushed: bool = False
 
 
 class RunLink(Protocol):
@@ -48,8 +50,10 @@ def work(fetcher: Fetcher, link: RunLink, linger: float) -> None:
     outcomes: list[Outcome] = []
     running: list[Running] = []
     report_due, running_due = math.inf, 0.0
+    is_to_flush = False
     while True:
         if order := link.next_order():
+            is_to_flush = order.flush
             fetcher.limit_parallel(order.parallel)
             for item in order.items:
                 fetcher.add(item)
@@ -60,7 +64,8 @@ def work(fetcher: Fetcher, link: RunLink, linger: float) -> None:
             if now >= running_due:
                 running, running_due = fetcher.running(), now + _RUNNING_CHECK
             delays = fetcher.take_delays()
-            link.send(WorkReport(outcomes, running, delays, fetcher.hungry, time.thread_time()))
+            report = WorkReport(outcomes, running, delays, fetcher.hungry, time.thread_time())
+            link.send(report._replace(is_flushed=is_to_flush and fetcher.flush()))
             outcomes, report_due = [], math.inf
 
 
@@ -74,6 +79,7 @@ class WorkerState:
         self.unsent: list[WorkItem] = []  # of those
         self.report = WorkReport(hungry=False)  # the latest
         self.is_lost = False
+        self.is_to_flush = False
 
     @property
     def hungry(self) -> bool:
@@ -83,4 +89,11 @@ class WorkerState:
         items, self.unsent = self.unsent, []
         if items:  # they may be all that it wanted
             self.report = self.report._replace(hungry=False)
-        return WorkOrder(items, self.parallel)
+        return WorkOrder(items, self.parallel, self.is_to_flush)
+
+
+def flush_all(workers: Sequence[WorkerState]) -> bool:
+    """Have the next orders ask for a flush. Gives whether all have reported it done."""
+    for worker in workers:
+        worker.is_to_flush = True
+    return all(worker.report.is_flushed for worker in workers)

@@ -22,7 +22,7 @@ from mhs.bulk.sources.crawl.link_store import LinkStore, StoredLinks
 from mhs.bulk.sources.crawl.orphans import find_orphans
 from mhs.bulk.sources.crawl.scope import CrawlSettings, Scope, origin_of
 from mhs.bulk.sources.sitemaps import Sitemaps
-from mhs.bulk.storage.lock import FRONTIER
+from mhs.bulk.storage.lock import FRONTIER, FRONTIER_LOG
 from mhs.bulk.validators import without_validators
 from mhs.errors import RequestError, TransferError
 from mhs.http import urls
@@ -45,7 +45,9 @@ class Crawler:
         self.ended = False
         self._ledger = ledger
         self._settings = settings
-        self._pages = LinkStore(f"{ledger.settings.folder}/{self.store_name}")
+        folder = ledger.settings.folder
+        log = f"{folder}/{FRONTIER_LOG}" if ledger.settings.store else ""
+        self._pages = LinkStore(f"{folder}/{self.store_name}", log)
         self._scope = Scope(settings)
         self._bounds = CrawlBounds(settings)
         self._frontier = Frontier()

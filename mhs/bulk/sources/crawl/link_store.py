@@ -13,7 +13,7 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from mhs.bulk.found import Found, FoundLink
@@ -28,6 +28,7 @@ _RARE_KEYS: dict[str, Any] = {
     "without_referrer": [],
     "lines": {},
 }
+_PUT = "INSERT OR REPLACE INTO pages VALUES (?, ?, ?)"
 _QUICKEST = 1  # level of compression
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -39,12 +40,15 @@ class StoredLinks(NamedTuple):
 
 
 class LinkStore:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, log: str = "") -> None:
+        """New rows are also appended to the file `log`, for an object store's journal to copy."""
         self._path = path
+        self._log = log
         with self._named_errors():
             self._database = sqlite3.connect(path)
             try:
                 self._prepare()
+                self._replay_log()
             except BaseException:
                 self._database.close()
                 raise
@@ -57,11 +61,16 @@ class LinkStore:
 
     def put(self, pages: Iterable[StoredLinks]) -> None:
         rows = [(url, stamp, _packed(found)) for url, stamp, found in pages]
+        if self._log and rows:
+            with open(self._log, "a") as log:  # a new line first, in case the last is torn
+                log.writelines(f"\n{_encode([*row[:2], row[2].hex()])}" for row in rows)
         with self._named_errors(), self._database:
-            self._database.executemany("INSERT OR REPLACE INTO pages VALUES (?, ?, ?)", rows)
+            self._database.executemany(_PUT, rows)
 
     def close(self) -> None:
         self._database.close()
+        with suppress(FileNotFoundError):
+            os.unlink(self._log)  # the database has it all
 
     def delete(self) -> None:
         self.close()
@@ -80,6 +89,13 @@ class LinkStore:
         execute("PRAGMA synchronous = NORMAL")
         execute("CREATE TABLE IF NOT EXISTS pages (url TEXT UNIQUE, stamp TEXT, found BLOB)")
         execute(f"PRAGMA user_version = {_VERSION}")
+
+    def _replay_log(self) -> None:
+        with suppress(FileNotFoundError), open(self._log, "rb") as log, self._database:
+            for line in log:
+                with suppress(ValueError):
+                    url, stamp, packed = json.loads(line)
+                    self._database.execute(_PUT, (url, stamp, bytes.fromhex(packed)))
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:

@@ -6,8 +6,9 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
+from mhs.bulk.names import is_in_store
 from mhs.encoding import START_LENGTH, encoding_of
 from mhs.errors import ConfigError
 
@@ -63,7 +64,7 @@ class _Peeked(io.RawIOBase):
 
 
 class ListFile:
-    """A list in a file, or on standard input if `path` is "-".
+    """A list in a file, in an object store, or on standard input if `path` is "-".
 
     After `begin`, it can be read once: by `lines`, `text_chunks`, `chunks` or `seekable`.
     """
@@ -78,6 +79,13 @@ class ListFile:
         self._declared_encoding = encoding
         self._compressed = False
         self._lines_read = 0
+        self._file: IO[bytes]
+        if is_in_store(path):
+            from mhs.bulk.storage.s3.bucket import open_object
+
+            reader = open_object(path)
+            self._file, self.may_block, self.size = cast(IO[bytes], reader), False, reader.size
+            return
         try:
             self._file = io.FileIO(0, closefd=False) if path == "-" else io.FileIO(path)
         except OSError as error:
