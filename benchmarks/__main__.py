@@ -30,6 +30,7 @@ SECTIONS = {
     "idle": "the CPU that an idle server uses",
     "fetch": "mhs fetch beside aria2c, wget2 and curl",
     "crawl": "mhs crawl beside wget2, and mhs check beside lychee",
+    "images": "mhs fetch --expect image beside img2dataset",
     "guest": "the default settings on weak, slow, strong and metered sites",
     "mirrors": "one file from three mirrors of different speeds, beside aria2c",
     "cache": "the public HTTP cache tests, the rate of hits, and 200 clients on one page",

@@ -39,6 +39,7 @@ http {{
     root "{root}";
     server {{
         listen {address}:{plain} backlog={connections};
+        {more_listening}
         sendfile on;
         tcp_nopush on;
     }}
@@ -61,7 +62,14 @@ class Nginx(NamedTuple):
 
 
 @contextmanager
-def nginx(work, address="127.0.0.1", certified_name="127.0.0.1", connections=1000, requests=10**8):
+def nginx(
+    work,
+    address="127.0.0.1",
+    certified_name="127.0.0.1",
+    connections=1000,
+    requests=10**8,
+    more_addresses=(),
+):
     """After `requests` on one connection it closes that, which HTTP/2 announces with GOAWAY."""
     home = work / "nginx"
     root = home / "root"
@@ -74,7 +82,9 @@ def nginx(work, address="127.0.0.1", certified_name="127.0.0.1", connections=100
     open_files = os.sysconf("SC_OPEN_MAX") // 2
     config = home / "nginx.conf"
     limits = {"open_files": open_files, "connections": connections, "requests": requests}
-    config.write_text(_CONFIG.format(root=root, address=address, plain=plain, tls=tls, **limits))
+    more = " ".join(f"listen {each}:{plain};" for each in more_addresses)
+    places = {"address": address, "plain": plain, "tls": tls, "more_listening": more}
+    config.write_text(_CONFIG.format(root=root, **places, **limits))
     log = home / "error.log"
 
     def listening():
