@@ -58,9 +58,9 @@ class Journal:
         for segment in segments:
             if segment.startswith(self._series):
                 data = gzip.decompress(self._bucket.read(f"{_SEGMENTS}/{segment}")[0])
-                name, _, tail = data.partition(b"\n")
-                if name.decode() in _APPENDED:
-                    with open(f"{self._folder}/{name.decode()}", "ab") as copy:
+                first_line, _, tail = data.partition(b"\n")
+                if (name := first_line.decode()) in _APPENDED:
+                    with open(f"{self._folder}/{name}", "ab") as copy:
                         copy.write(tail)
                 self._count += 1
         self._sent = {name: self._size_of(name) for name in _APPENDED}

@@ -72,13 +72,14 @@ class ObjectStorage:
         self.replace(name, blocks_of(file))
 
     def replace(self, name: str, pieces: Iterable[bytes]) -> None:
+        size = 0
+
         def counted() -> Iterator[bytes]:
             nonlocal size
             for piece in pieces:
                 size += len(piece)
                 yield piece
 
-        size = 0
         self._bucket.write(name, counted(), self._confirm)
         self._sizes[name] = size
 
