@@ -103,7 +103,9 @@ def _is_markdown_to_check(find: Find, content_type: str) -> bool:
     return Find.ANCHORS in find and media_type(content_type) in _MARKDOWN_TYPES
 
 
-def _by_url(links: list[Link], nofollow: bool, with_fragments: bool, app: str) -> list[FoundLink]:
+def _by_url(
+    links: list[Link], nofollow: bool, with_fragments: bool, app: str = ""
+) -> list[FoundLink]:
     """Each URL once, with all that the page says about it. Those under `app` keep their routes."""
     fragments: dict[str, list[str]] = {}
     requisites, followed = set(), set()
