@@ -56,6 +56,7 @@ setup(
         "selectors2>=2.0.2",
         "pycares>=5.0",
         "ada-url>=1.15",
+        "argcomplete>=3.5",
         "backports.zstd>=1.0; python_version < '3.14'",
         "brotli>=1.2",
         "cachetools>=5.3",

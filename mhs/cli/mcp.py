@@ -14,6 +14,7 @@ from mhs.cli.transfer_flags import (
     engine_config_from,
 )
 from mhs.errors import ConfigError
+from mhs.extras import install_command
 from mhs.request import Options, with_defaults
 from mhs.version import VERSION
 
@@ -65,7 +66,9 @@ def _require_sdk() -> None:
         from mcp.server import MCPServer  # noqa: F401  (an older SDK lacks it)
     except ImportError:
         python = "Python 3.11 or later, and " if sys.version_info < (3, 11) else ""
-        raise ConfigError(f'this needs {python}the MCP SDK: pip install "mcp>=2.4"') from None
+        raise ConfigError(
+            f"this needs {python}the MCP SDK: {install_command('mcp>=2.4')}"
+        ) from None
 
 
 def _configured_user_agent(path: str | None) -> str | None:

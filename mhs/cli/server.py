@@ -8,18 +8,17 @@ from mhs.cli.startup import exit_on_interrupt
 
 @exit_on_interrupt()
 def main(argv: Sequence[str] | None = None) -> int:
-    import argparse
-
     from mhs.cli.common import run_command
+    from mhs.cli.parser import Parser
     from mhs.version import VERSION
 
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="mhs-server", description="Run the mhs server in the foreground, logging to stderr."
     )
     parser.add_argument("-c", "--config", metavar="FILE", help="without it, the defaults apply")
     parser.add_argument("--check", action="store_true", help="only check the config")
     parser.add_argument("--version", action="version", version=f"mhs {VERSION}")
-    args = parser.parse_args(argv)
+    args = parser.parse_args(sys.argv[1:] if argv is None else argv)
     return run_command(parser.prog, lambda: _run(args.config, args.check))
 
 

@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from mhs.errors import ConversionError
+from mhs.extras import install_command
 
 _PDFIUM = threading.Lock()  # it can't be used by two threads at once, even for two documents
 
@@ -19,7 +20,7 @@ def read_pdf(body: bytes) -> PDFText:
     try:
         import pypdfium2
     except ImportError:
-        message = "reading a PDF needs the extra `pdf`: pip install pypdfium2"
+        message = f"reading a PDF needs the extra `pdf`: {install_command('pypdfium2')}"
         raise ConversionError("missing_extra", message) from None
 
     try:

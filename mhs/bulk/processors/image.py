@@ -12,6 +12,7 @@ from typing import IO, NamedTuple
 from mhs.bulk.processors.base import Extracts, ImageFacts, ReceivedBody
 from mhs.bulk.record import OPTED_OUT, UNEXPECTED_CONTENT
 from mhs.errors import ConfigError, TransferError
+from mhs.extras import install_command
 from mhs.http.robots_tag import directives_for
 from mhs.result import Headers
 
@@ -48,7 +49,7 @@ class CheckImage(NamedTuple):
 
 def require_pillow() -> None:
     if not find_spec("PIL"):
-        raise ConfigError("--expect image needs Pillow: pip install pillow")
+        raise ConfigError(f"--expect image needs Pillow: {install_command('pillow')}")
 
 
 def _decode(file: IO[bytes]) -> ImageFacts:

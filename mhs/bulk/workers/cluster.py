@@ -22,6 +22,7 @@ from mhs.bulk.workers import dask_worker
 from mhs.bulk.workers.protocol import WorkerState, WorkOrder, WorkReport, flush_all
 from mhs.bulk.workers.sharder import HostSharder
 from mhs.errors import ConfigError, Error
+from mhs.extras import install_command
 from mhs.files import new_token
 from mhs.result import Backlogged
 from mhs.version import VERSION
@@ -216,7 +217,7 @@ def _connect(address: str) -> Any:
         from distributed import Client
         from distributed.comm.addressing import resolve_address
     except ImportError:
-        raise ConfigError('--dask needs Dask: pip install "dask[distributed]"') from None
+        raise ConfigError(f"--dask needs Dask: {install_command('dask[distributed]')}") from None
     # Its tracebacks for a lost worker would bury this program's one line.
     for name in "distributed", "distributed.client":
         logging.getLogger(name).setLevel(logging.CRITICAL)

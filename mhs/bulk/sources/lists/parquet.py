@@ -10,6 +10,7 @@ from mhs.bulk.sources.lists.list_file import BLANKS, ListFile
 from mhs.bulk.sources.lists.options import ListOptions
 from mhs.bulk.sources.lists.tables import checksum_columns, choose_column
 from mhs.errors import ConfigError
+from mhs.extras import install_command
 from mhs.text import one_line
 
 _BATCH_ROWS = 1024
@@ -30,7 +31,7 @@ def read_parquet(source: ListFile, options: ListOptions) -> Iterator[ListEntry]:
         import pyarrow.parquet
     except ImportError:
         raise ConfigError(
-            f"{source.name} is a Parquet file, which needs pyarrow: pip install pyarrow"
+            f"{source.name} is a Parquet file, which needs pyarrow: {install_command('pyarrow')}"
         ) from None
 
     rows_read = 0
