@@ -24,7 +24,7 @@ PAGE = "A page from the origin.\n"
 class Origin(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response(200)
-        self.send_header("Content-Type", "text/plain")
+        self.send_header("Content-Type", "application/pdf" if ".pdf" in self.path else "text/plain")
         self.send_header("Content-Length", str(len(PAGE)))
         self.end_headers()
         self.wfile.write(PAGE.encode())
@@ -99,6 +99,17 @@ def check_commands(url, folder):
     assert (folder / "pages" / record["path"]).read_text() == PAGE
 
 
+def check_hint_for_an_extra(url):
+    """The command that the error names must make the extra work."""
+
+    def complaint():
+        command = [BIN / "mhs", "get", f"{url}.pdf", "--format=markdown"]
+        return subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
+
+    subprocess.run(complaint().partition("`pdf`: ")[2], shell=True, check=True)
+    assert "PDF" in complaint() and "`pdf`" not in complaint(), complaint()
+
+
 def main(url, folder):
     assert Path(mhs.__file__).is_relative_to(sys.prefix), f"mhs comes from {mhs.__file__}"
     user_port, admin_port, http_port, launcher_port = free_ports(4)
@@ -124,6 +135,7 @@ def main(url, folder):
         os.kill(pid, signal.SIGTERM)
         wait_for_port(admin_port, listening=False)
     check_commands(url, folder)
+    check_hint_for_an_extra(url)
     print(f"The package in {sys.prefix} works.")
 
 
