@@ -71,6 +71,7 @@ FAILURES = {
     "certificate": Failure(60, False, Cause.TLS),
     "blocked": Failure(7, False, Cause.CONNECT),
     "robots": Failure(9, False),
+    "quota": Failure(9, False),
     "not_recorded": Failure(7, False, Cause.CONNECT),
     "reset": Failure(56, True, Cause.RESET),
     "truncated": Failure(18, True, Cause.ENDED_EARLY),

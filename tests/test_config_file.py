@@ -1,4 +1,5 @@
 import codecs
+import re
 from dataclasses import replace
 
 import pytest
@@ -215,3 +216,46 @@ def test_any_bytes_give_a_config_or_one_line(load, opening, content):
         assert len(str(error).splitlines()) == 1
     else:
         assert isinstance(config.host_limits("a.test")[0], int)
+
+
+def test_named_clients_as_people_write_them(load):
+    config = load(
+        "[server]\nhost = 0.0.0.0\n"
+        "[ Client : Ana María ]\r\nToken = “a-b” # hers\r\nshare=2\r\nQuota-Bytes = 5 GB / day\r\n"
+        "[client:bot]\ntoken = c\nquota_requests = 100/H ; for now\ndeny_hosts = A.test, *.b.test\n"
+    )
+    ana, bot = config.server.clients
+    assert (ana.name, ana.token, ana.share) == ("Ana María", "a-b", 2)
+    assert (ana.quota_bytes[:2], ana.quota_requests) == ((5 * 10**9, 86400), None)
+    assert (bot.quota_requests[:2], bot.deny_hosts) == ((100, 3600), ("a.test", "*.b.test"))
+    assert "a-b" not in repr(config)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        *(
+            (f"[server]\ntoken = {tokens}", "looks like a list: give each client a section")
+            for tokens in ("one,two", "one, two", "one two", '["one", "two"]', "a:one;b:two")
+        ),
+        ("[client:a]\nshare = 2", "[client:a] needs a token"),
+        ("[client:a]\ntoken = #one", "[client:a] token reads as a comment"),
+        ("[client:a]\ntoken = sha256:one", "expected 64 hex digits"),
+        ("[client:a]\ntoken = one\n[client:b]\ntoken = one", "has the same token as [client:a]"),
+        ("[server]\ntoken = one\n[client:b]\ntoken = one", "has the same token as [server]"),
+        ("[client:a]\ntoken = one\n[client:A]\ntoken = two", "[client:A] appears twice"),
+        ("[client:mhs]\ntoken = one", "the server's own requests"),
+        ("[client:<a>]\ntoken = one", "expected a name"),
+        ("[client]\ntoken = one", "client:NAME"),
+        ("[client:a]\ntoken = one\nshare = 0.5", "a whole number from 1 to 1000"),
+        ("[client:a]\ntoken = one\nquota_requests = 100", "such as 10000/d"),
+        ("[client:a]\ntoken = one\nquota_bytes = 0/d", "such as 5GB/d"),
+        ("[engine]\nquota_bytes = 1GB/d", "belongs under [client:NAME]"),
+    ],
+)
+def test_mistakes_about_clients_are_named_without_their_tokens(load, text, message):
+    with pytest.raises(ConfigError) as caught:
+        load(text)
+    said = str(caught.value).partition("mhs.ini")[2] or str(caught.value)
+    assert message in said
+    assert not re.search(r"(?<!is )\b(one|two)\b", said)

@@ -9,7 +9,7 @@ from mhs.engine.account import ClientAccount
 from mhs.engine.body.store import Body
 from mhs.engine.curl.opener import blocked
 from mhs.engine.engine import Engine
-from mhs.engine.named_client import NamedClient
+from mhs.engine.named_client import ChannelUser, NamedClient
 from mhs.engine.plan import Plan, make_plan, with_streamed_body
 from mhs.engine.queue_records import ClientQueue
 from mhs.engine.race import Race, cancel_in_steps
@@ -37,8 +37,6 @@ OnProgress = Callable[[Any, Progress], None]
 
 _PROGRESS_EVERY = 0.25
 _WITH_COOKIES = Options(cookies=True)
-_PUBLIC_ONLY = Options(egress="public")
-_OBEY_ROBOTS = Options(robots=True)
 _POST = Options(method="POST")
 _LARGEST_KEPT_PLAN = 32 * 1024
 
@@ -81,10 +79,7 @@ class Channel:
         self._options = NO_OPTIONS
         self._jar = CookieJar()
         self._cookie_default = NO_OPTIONS
-        self.public_only = False
-        self.named_client: NamedClient | None = None  # whom its token has shown it to be
-        self.is_reserved_name: Callable[[str], bool] = _no_name
-        self._claimed_name = ""
+        self._user = ChannelUser(engine.config)
         self._on_cookie: Callable[[Cookie], None] | None = None
         self._on_trace: OnTrace | None = None
         self._plan = self._make_plan(NO_OPTIONS)
@@ -124,6 +119,8 @@ class Channel:
                 message = f"the URL exceeds max_line ({self._max_line})"
                 raise TransferError("too_large", message, Cause.REQUEST)
             size += plan.request_bytes
+            if named := self._user.client:
+                transfer.plan = named.charge(plan)
             engine.submit(transfer)
         except TransferError as error:
             transfer.result = failed(request, error.name, str(error), error.cause)
@@ -157,18 +154,15 @@ class Channel:
 
     def _make_plan(self, options: Options) -> Plan:
         engine, options = self._engine, with_defaults(options, self._cookie_default)
-        if self.public_only:
-            options = with_defaults(_PUBLIC_ONLY, options)
-        named = self.named_client
-        if named and named.settings.robots:
-            options = with_defaults(_OBEY_ROBOTS, options)
+        user = self._user
         plan = make_plan(
-            options,
+            user.tightened(options),
             engine.config,
             engine.rule_book,
             self._jar,
             self._on_trace,
-            client_hosts=named.hosts if named else None,
+            client_hosts=user.hosts,
+            client_rules=user.rules,
         )
         if plan.request.jar:
             self._jar.on_stored = self._cookies_stored
@@ -200,10 +194,12 @@ class Channel:
         except TransferError as error:
             return failed(url, error.name, str(error))
         failure = engine.rule_book.host_lists.refusal(origin.host)
-        if self.named_client and self.named_client.hosts:
-            failure = failure or rule_for_client(self.named_client.hosts).refusal(origin.host)
+        if hosts := self._user.hosts:
+            failure = failure or rule_for_client(hosts).refusal(origin.host)
         address = Route(origin, "").fixed_address
-        if address and (reason := engine.guard.refusal(address, origin.port, self.public_only)):
+        if address and (
+            reason := engine.guard.refusal(address, origin.port, self._user.public_only)
+        ):
             failure = failure or blocked(reason)
         return failed(url, failure.name, failure.message) if failure else None
 
@@ -273,17 +269,9 @@ class Channel:
 
     def set_name(self, name: str) -> None:
         """What this client is called from now on, unless its token decides that."""
-        if not self.named_client:
-            self._claimed_name = client_name(name)
-            self._apply_name()
-
-    def _apply_name(self) -> None:
-        queue, name = self._client.queue, self._claimed_name
-        if self.named_client:
-            name = self.named_client.settings.name
-        elif self.is_reserved_name(name):
-            name = client_name(f"(not) {name}")
-        queue.identity = queue.identity._replace(name=name)
+        if not self._user.client:
+            self._user.claimed_name = client_name(name)
+            self._user.label(self._client.queue)
 
     def trace(self, on_trace: OnTrace) -> None:
         """Pass on each head that later transfers send or receive, as text without secrets."""
@@ -343,23 +331,21 @@ class Channel:
 class OwnedChannel(Channel):
     """A channel as the server sees it. A frontend gets to use only what Channel has."""
 
-    _is_forwarded = False
+    @property
+    def user(self) -> ChannelUser:
+        return self._user
 
-    def set_caller(self, client: NamedClient | None, is_forwarded: bool) -> None:
-        """Later transfers are this client's. One that has come through a proxy is no local one."""
-        if (client, is_forwarded) != (self.named_client, self._is_forwarded):
-            self.named_client, self._is_forwarded = client, is_forwarded
-            self.apply_client_settings()
+    def set_user(self, client: NamedClient | None, is_forwarded: bool) -> None:
+        """Later transfers are this client's."""
+        user = self._user
+        if (client, is_forwarded) != (user.client, user.is_forwarded):
+            user.client, user.is_forwarded = client, is_forwarded
+            self.apply_user()
 
-    def apply_client_settings(self) -> None:
-        """Hold later transfers to the caller's rules, whatever their options say."""
-        config, named = self._engine.config, self.named_client
-        own = named.settings.egress if named else "any"
-        is_distant = self._is_forwarded or not config.server.loopback_only
-        is_auto = "auto" in (own, config.engine.egress if self._is_forwarded else "")
-        self.public_only = own == "public" or (is_auto and is_distant)
+    def apply_user(self) -> None:
+        """Hold later transfers to the user's present settings, whatever their options say."""
         self._options, self._plan = NO_OPTIONS, self._make_plan(NO_OPTIONS)
-        self._apply_name()
+        self._user.label(self._client.queue)
 
     @property
     def queue(self) -> ClientQueue:
@@ -405,10 +391,6 @@ class OwnedChannel(Channel):
         self._jar.on_stored = self._on_cookie = None  # which would be cycles
         self._account.close()
         self._engine.note_clients()
-
-
-def _no_name(name: str) -> bool:
-    return False
 
 
 def _ignore(tag: Any, result: Result, body: Body | None) -> None:

@@ -286,7 +286,7 @@ class Engine:
         self._driver.release(handle)
         if not queue.route.handshake_done:
             self._gate.handshake_ends(queue.route, for_good=False)
-        self.queue.release(queue)
+        self.queue.release(queue, size)
 
     def finish(self, transfer: Transfer, result: Result) -> None:
         """Hand over a transfer's one result, unless it has been cancelled."""

@@ -4,17 +4,19 @@ They wait for two things, and take no slot meanwhile. One is the lookup of the h
 that of a client's proxy, so a dead name delays no other. The other is the first TLS handshake with
 an origin: one transfer goes ahead, and if it gets HTTP/2, all can use its connection. They never
 wait for its page.
+
+A named client's transfers also wait here while the engine has no lease on its quota of bytes.
 """
 
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
 from mhs.config import EngineSettings
 from mhs.engine.clock import Clock
-from mhs.engine.queue_records import ClientQueue, OriginQueue
+from mhs.engine.queue_records import OriginQueue
 from mhs.engine.resolver import Resolution, Resolver
 from mhs.engine.routes import Route
 from mhs.engine.transfer import Lookup, Transfer
@@ -58,13 +60,16 @@ class RouteGate:
         self._unpark = unpark
         self._on_lookup = on_lookup
         self._on_failure = on_failure
-        self._lookups: Counter[ClientQueue] = Counter()
+        self._lookups: Counter[Hashable] = Counter()
         # Queues that wait for room at one of the resolver's sources. Their clients take turns.
-        self._backlog: OrderedDict[tuple[ClientQueue, str], deque[_WantedLookup]] = OrderedDict()
+        self._backlog: OrderedDict[tuple[Hashable, str], deque[_WantedLookup]] = OrderedDict()
         self._handshakes: dict[Route, _FirstHandshake] = {}
 
     def admit(self, queue: OriginQueue) -> int:
         """How many of its transfers may start. With 0, the queue is kept until some may."""
+        if queue.byte_quota and queue.byte_quota.left <= 0:
+            queue.byte_quota.wait(partial(self._quota_answered, queue))
+            return 0
         route = queue.route
         for named in route.lookups:
             if named.expires <= self._loop.now and not self._has_addresses(queue, named):
@@ -79,6 +84,12 @@ class RouteGate:
     def close(self) -> None:
         self.resolver.close()
 
+    def _quota_answered(self, queue: OriginQueue, refusal: HopFailure | None) -> None:
+        if refusal:
+            self._fail(queue, refusal, monotonic())
+        else:
+            self._unpark(queue)
+
     # Lookups
 
     def _has_addresses(self, queue: OriginQueue, route: Route) -> bool:
@@ -90,7 +101,7 @@ class RouteGate:
         if known and not known.failure:
             route.note_addresses(known.addresses, known.expires)
             return True
-        key = queue.client, self.resolver.source_for(route.name)
+        key = queue.party, self.resolver.source_for(route.name)
         needs_no_room = known or self.resolver.is_under_way(route.name)
         if needs_no_room or (key not in self._backlog and self._has_room(*key)):
             self._look_up(queue, route)
@@ -98,8 +109,8 @@ class RouteGate:
             self._backlog.setdefault(key, deque()).append(_WantedLookup(queue, route))
         return False
 
-    def _has_room(self, client: ClientQueue, source: str) -> bool:
-        many = self._lookups[client] > _FEW_LOOKUPS
+    def _has_room(self, party: Hashable, source: str) -> bool:
+        many = self._lookups[party] > _FEW_LOOKUPS
         return self.resolver.has_room(source, _SHARE_FOR_MANY if many else 1)
 
     def _serve_backlog(self) -> None:
@@ -127,15 +138,15 @@ class RouteGate:
         transfer = _front(queue)
         transfer.lookup = Lookup(self._clock.now())
         self._on_lookup(transfer)
-        self._lookups[queue.client] += 1
+        self._lookups[queue.party] += 1
         self.resolver.resolve(route.name, partial(self._resolved, queue, route, transfer))
 
     def _resolved(
         self, queue: OriginQueue, route: Route, first: Transfer, resolution: Resolution
     ) -> None:
-        self._lookups[queue.client] -= 1
-        if not self._lookups[queue.client]:
-            del self._lookups[queue.client]
+        self._lookups[queue.party] -= 1
+        if not self._lookups[queue.party]:
+            del self._lookups[queue.party]
         if first.lookup and first.queue is queue:
             first.lookup = Lookup(first.lookup.began, self._clock.now())
         if failure := resolution.failure:

@@ -3,10 +3,11 @@
 libcurl's own queue lets one slow host stall the others and counts waiting against the timeout, so
 nothing is handed to it before it may run.
 
-An origin queue holds one client's transfers to one origin. Clients take turns, and so do a client's
-origin queues. One that can't start anything is parked at whatever it waits for, and costs nothing
-until that changes: at its lease for a host's limit, at its client's share of the origin for the
-client's own limit, or with the route gate for a lookup or a handshake.
+An origin queue holds one client's transfers to one origin. Clients take turns, those with the same
+name as one party, and so do a client's origin queues. One that can't start anything is parked at
+whatever it waits for, and costs nothing until that changes: at its lease for a host's limit, at its
+client's share of the origin for the client's own limit, or with the route gate for a lookup, a
+handshake or its client's quota.
 """
 
 from collections import OrderedDict, deque
@@ -18,6 +19,7 @@ from mhs.config import Config
 from mhs.engine.queue_records import ClientQueue, OriginQueue, OriginShare, QueueKey, Terms
 from mhs.engine.routes import Routes
 from mhs.engine.traffic import TrafficTable
+from mhs.engine.turns import Turns
 from mhs.http.hops import Access
 from mhs.http.urls import Origin
 from mhs.limits.broker import Broker
@@ -49,9 +51,10 @@ class FairQueue:
     ) -> None:
         """`start(queue, count)` must take that many transfers from the front of `queue.waiting`.
 
-        `admit` is asked how many may start, where a route isn't known to be ready. If it says 0,
-        it keeps the origin queue, and gives it back through `unpark`. While `is_behind()`, few
-        start: the running ones have more ready than can be served, and more would only wait.
+        `admit` is asked how many may start, where a route isn't known to be ready or a quota's
+        lease is spent. If it says 0, it keeps the origin queue, and gives it back through `unpark`.
+        While `is_behind()`, few start: the running ones have more ready than can be served, and
+        more would only wait.
         """
         self.broker = Broker(loop, config.host_limits)  # unused if there is a coordinator
         to_broker = coordinator or self.broker.attach_local(self.receive)
@@ -66,12 +69,12 @@ class FairQueue:
         self._start = start
         self._is_behind = is_behind
         self._batch = batch
-        self._turns: deque[ClientQueue] = deque()
+        self._turns: Turns[ClientQueue] = Turns()
         self._granted: deque[HostLease] = deque()  # their starts would lapse, so they go first
         self._freed: OrderedDict[HostLease, None] = (
             OrderedDict()
         )  # may have room for a parked queue
-        self._crowded: OrderedDict[OriginQueue, None] = OrderedDict()  # wait for a common slot
+        self._crowded: Turns[OriginQueue] = Turns()  # wait for a common slot
         self._freed_goes_next = False
         self._due = False
         self._divide(capacity)
@@ -121,7 +124,9 @@ class FairQueue:
         terms: Terms | None,
     ) -> OriginQueue:
         credentials, crawl_delay, per_host, rate, gentle = terms or _NO_TERMS
-        lane = Lane(origin.host, origin.port, credentials, crawl_delay, per_host, rate)
+        lane = Lane(
+            origin.host, origin.port, credentials, crawl_delay, per_host, rate, client.identity.name
+        )
         lease, route = self.leases.get(lane), self.routes.to(origin, access)
         queue = client.origins[key] = OriginQueue(client, key, lease, route)
         if gentle and lease.adapts:
@@ -136,8 +141,10 @@ class FairQueue:
         if not (queue.running or queue.waiting):
             self._drop(queue)
 
-    def release(self, queue: OriginQueue) -> None:
-        """A transfer of this origin queue has stopped running."""
+    def release(self, queue: OriginQueue, size: int = 0) -> None:
+        """A transfer of this origin queue has stopped running, and has brought `size` bytes."""
+        if queue.byte_quota:
+            queue.byte_quota.spend(size)
         lease, client, share = queue.lease, queue.client, queue.share
         self.running -= 1
         queue.running -= 1
@@ -154,8 +161,12 @@ class FairQueue:
         if not queue.waiting:
             if not queue.running:
                 self._drop(queue)
-        elif self._crowded and self._crowded.pop(queue, 0) is None:
-            self._make_ready(queue)
+        elif (
+            self._crowded
+            and not (lease.running and client.running)
+            and self._crowded.discard(queue)
+        ):
+            self._make_ready(queue)  # the reserve is open to it now
         if client.ready and not (client.has_turn or client.paused):  # it was at `most_running`
             self._give_turn(client)
         if not self._due and (self._turns or self._freed or self._crowded or self._granted):
@@ -195,7 +206,7 @@ class FairQueue:
             client.has_turn = True
             # While slots are free, everyone's turn comes soon. One with nothing running goes first.
             idle = not client.running and self.running < self._common
-            self._turns.insert(0 if idle else len(self._turns), client)
+            self._turns.add(client, first=idle)
             self._schedule()
 
     def _drop(self, queue: OriginQueue) -> None:
@@ -208,7 +219,8 @@ class FairQueue:
             if share.timer:
                 share.timer.cancel()
         queue.lease.waiting.pop(queue, None)
-        self._crowded.pop(queue, None)
+        if self._crowded:
+            self._crowded.discard(queue)
         self.leases.leave(queue.lease, queue)
 
     def _lease_changed(self, lease: HostLease) -> None:
@@ -241,11 +253,11 @@ class FairQueue:
                 budget -= self._serve_lease(self._freed.popitem(last=False)[0], budget)
             else:
                 if self._crowded and self.running < self._common:
-                    self._make_ready(self._crowded.popitem(last=False)[0])
+                    self._make_ready(self._crowded.take())
                 if not turns:
                     break
                 self._freed_goes_next = True
-                budget -= self._serve_client(turns.popleft(), budget)
+                budget -= self._serve_client(turns.take(), budget)
             if monotonic() > deadline:  # requests with many headers are slow to start
                 budget = 0
         self.was_full = self.running >= self._common
@@ -263,7 +275,7 @@ class FairQueue:
             if count and queue.waiting:
                 client.ready.append(queue)
         if client.ready and _may_start(client):
-            self._turns.append(client)
+            self._turns.add(client)
         else:
             client.has_turn = False
         return count or 1
@@ -293,14 +305,15 @@ class FairQueue:
         if wanted <= 0:
             queue.placed = False  # until it gets a transfer, or its share has room
             return 0
-        if route.ready_until <= self._loop.now:
+        quota = queue.byte_quota
+        if route.ready_until <= self._loop.now or (quota and quota.left <= 0):
             wanted = min(wanted, self._admit(queue))
             if not wanted:
                 return 0
         room = self._common - self.running
         if room <= 0:
             if client.running and (lease.running or self.running >= self._for_new_hosts):
-                self._crowded[queue] = None
+                self._crowded.add(queue)
                 return 0
             room = 1
         count = min(most, self.leases.allowance(lease, min(wanted, room)))

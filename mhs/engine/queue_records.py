@@ -1,9 +1,11 @@
 """The records of the fair queue: a client's, and those of its transfers to one origin."""
 
 from collections import OrderedDict, deque
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from mhs.engine.routes import Route, RouteKey
+from mhs.limits.client_lease import QuotaLease
 from mhs.limits.leases import HostLease
 from mhs.limits.limit import PLENTY
 from mhs.limits.ramp import Ramp
@@ -34,22 +36,31 @@ QueueKey = RouteKey | tuple[RouteKey, Terms]
 
 
 class ClientQueue:
-    """One client's place in the queue."""
+    """One connection's place in the queue."""
 
     __slots__ = (
+        "byte_quota",
         "has_turn",
         "identity",
         "most_running",
         "origins",
+        "own_party",
+        "party",
         "paused",
         "per_origin",
         "ready",
         "running",
         "shares",
+        "weight",
     )
 
     def __init__(self) -> None:
         self.identity = Identity()
+        # Turns go by party: by the client's name, or without one, by connection.
+        self.own_party = object()
+        self.party: Hashable = self.own_party
+        self.weight = 1
+        self.byte_quota: QuotaLease | None = None
         self.origins: dict[QueueKey, OriginQueue] = {}
         self.shares: dict[Route, OriginShare] = {}
         self.ready: deque[OriginQueue] = deque()
@@ -76,22 +87,26 @@ class OriginQueue:
     """One client's transfers to one origin, on the same terms."""
 
     __slots__ = (
+        "byte_quota",
         "client",
         "key",
         "lease",
         "met_per_origin",
+        "party",
         "placed",
         "ramp",
         "route",
         "running",
         "share",
         "waiting",
+        "weight",
         "whose",
     )
 
     def __init__(self, client: ClientQueue, key: QueueKey, lease: HostLease, route: Route) -> None:
         self.client = client
         self.key = key
+        self.party, self.weight, self.byte_quota = client.party, client.weight, client.byte_quota
         # What its traffic is counted under. The client may take another name meanwhile.
         self.whose: ClientAndHost = client.identity, lease.lane.host
         self.lease = lease

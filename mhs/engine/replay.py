@@ -137,6 +137,8 @@ class Replays:
     def deliver(self, transfer: Transfer, answer: Answer) -> None:
         """Finish the transfer: at once, if the body is at hand as it is wanted."""
         names, body = [], answer.body
+        if quota := transfer.client.queue.byte_quota:
+            quota.spend(len(body) if isinstance(body, bytes) else body.size)
         if body and heads.is_encoded(answer.head):
             urls = transfer.url, transfer.target
             names = codings.to_undo(transfer.plan.decode, answer.head, urls)

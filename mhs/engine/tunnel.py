@@ -1,7 +1,8 @@
 """A tunnel: a connection to an origin whose bytes a frontend passes on itself.
 
 It is held to the host lists, the guard and the config's proxy, as a transfer is. Host limits and
-the other rules count requests, which a tunnel doesn't show.
+the other rules count requests, which a tunnel doesn't show. For a named client's quotas it is one
+request, and its bytes count in both directions.
 """
 
 import contextlib
@@ -120,8 +121,10 @@ class OwnedTunnel:
         self._addresses: list[tuple[Route, tuple[str, ...]]] = []
         self._connector: Connector | None = None
         self._socket: _OriginSocket | None = None
+        self._named_client = channel.user.client
+        self._waits_for_quota = self._client_is_behind = False
         engine.tunnels += 1
-        engine.loop.call_soon(self._begin)
+        engine.loop.call_soon(self._charge)
 
     # For the frontend
 
@@ -129,6 +132,7 @@ class OwnedTunnel:
         if self._socket:
             self._sent += len(data)
             self._socket.write(data)
+            self._spend(len(data))
 
     def write_eof(self) -> None:
         if self._socket:
@@ -141,7 +145,18 @@ class OwnedTunnel:
 
     # Opening
 
-    def _begin(self) -> None:
+    def _charge(self) -> None:
+        named = self._named_client
+        if named and (refusal := named.bytes.refusal()):
+            self.note_end(refusal)
+        elif named and not named.requests.take():
+            named.requests.wait(self._begin)
+        else:
+            self._begin(None)
+
+    def _begin(self, over_quota: HopFailure | None) -> None:
+        if over_quota:
+            self.note_end(over_quota)
         if self.is_over:
             return
         engine = self._engine
@@ -159,7 +174,7 @@ class OwnedTunnel:
             message = "this instance has no descriptors for more tunnels; raise ulimit -n"
             self.note_end(HopFailure("connect", message))
         else:
-            access = _PUBLIC_ONLY if self._channel.public_only else None
+            access = _PUBLIC_ONLY if self._channel.user.public_only else None
             origin = urls.origin_of(url)
             self._whose = self._whose[0], origin.host
             engine.stats.traffic_of(self._whose).sent += 1
@@ -231,23 +246,40 @@ class OwnedTunnel:
         self._engine.stats.bytes += len(data)
         self._engine.stats.traffic_of(self._whose).bytes += len(data)
         self._call(self._receiver.from_origin, data)
+        self._spend(len(data))
+
+    def _spend(self, size: int) -> None:
+        """A tunnel may last for ever, so it pays as it goes, and ends with its client's quota."""
+        if named := self._named_client:
+            named.bytes.spend(size)
+            if named.bytes.left <= 0 and not self.is_over:
+                self._waits_for_quota = True
+                named.bytes.wait(self._quota_answered)
+                self._update_reading()
+
+    def _quota_answered(self, refusal: HopFailure | None) -> None:
+        self._waits_for_quota = False
+        if refusal:
+            self.note_end(refusal)
+        else:
+            self._update_reading()
 
     def note_unsent(self, size: int) -> None:
         """So many bytes wait for the origin."""
         self._channel.hold(0, size - self._unsent)
         self._unsent = size
-        self._client.set_reading(not size)
-        self._fit_reads_to_memory()
+        self._update_reading()
 
     def note_client_is_behind(self, is_behind: bool) -> None:
-        if self._socket:
-            self._socket.set_reading(not is_behind)
-            self._fit_reads_to_memory()
+        self._client_is_behind = is_behind
+        self._update_reading()
 
-    def _fit_reads_to_memory(self) -> None:
+    def _update_reading(self) -> None:
         # A tunnel that is stuck holds its last read, and there may be thousands.
         size = _READ_SIZE if self._engine.account.room > 0 else _READ_SIZE_WITHOUT_MEMORY
         if self._socket:
+            self._client.set_reading(not (self._unsent or self._waits_for_quota))
+            self._socket.set_reading(not (self._client_is_behind or self._waits_for_quota))
             self._socket.read_size = self._client.read_size = size
 
     # The end
@@ -261,6 +293,9 @@ class OwnedTunnel:
             return None
         self.is_over = True
         self._engine.tunnels -= 1
+        if named := self._named_client:
+            named.requests.forget(self._begin)
+            named.bytes.forget(self._quota_answered)
         if self._connector:
             self._connector.cancel()
         if self._socket:

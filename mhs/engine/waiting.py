@@ -8,6 +8,7 @@ from time import monotonic
 
 from mhs.engine.queue import FairQueue
 from mhs.engine.queue_records import OriginQueue
+from mhs.engine.rules import client_quota
 from mhs.engine.transfer import ClientState, Transfer
 from mhs.result import Backlogged
 
@@ -22,6 +23,8 @@ def awaited(transfer: Transfer, fair_queue: FairQueue) -> str:
         return (transfer.rule_check and transfer.rule_check.waits_for) or "its turn"
     if queue.client.paused:
         return "its own client to read earlier results"
+    if queue.byte_quota and queue.byte_quota.left <= 0:
+        return client_quota.WAITS_FOR
     limit = _host_limit(queue)
     if not limit.cause:
         return _obstacle(queue, fair_queue)

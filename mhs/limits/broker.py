@@ -35,7 +35,10 @@ class SlowedHost(NamedTuple):
 
 
 class Broker:
-    def __init__(self, loop: Loop, limits: LimitsOfHost) -> None:
+    def __init__(
+        self, loop: Loop, limits: LimitsOfHost, share_of: Callable[[str], int] = lambda client: 1
+    ) -> None:
+        self._share_of = share_of
         self._limits = limits
         self._loop = loop
         self._members: list[Member] = []
@@ -93,7 +96,9 @@ class Broker:
             account = HostAccount(host, self._limits(host), self._learned.get(host), self._loop.now)
             self._accounts[host] = account
         if isinstance(message, Need):
-            asker = account.note_need(member, message, self._loop.now)
+            client = message.lane.client
+            weight = self._share_of(client) if client else max(1, message.clients)
+            asker = account.note_need(member, message, weight, self._loop.now)
             self._serve(account)
             if message.wanted:
                 account.answer_if_waiting(asker, self._loop.now)

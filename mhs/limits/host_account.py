@@ -1,7 +1,8 @@
 """The broker's account of one host: who holds its slots, who waits, and who is served next.
 
 Each lane of each engine stands in line by itself, and one grant covers all the limits on it. So a
-lane that waits for its Crawl-delay, or for its credentials' quota, holds up no other.
+lane that waits for its Crawl-delay, or for its credentials' quota, holds up no other. shares.py
+keeps the order of that line.
 
 An engine gives back its free slots once it has no starts left. While nobody else waits, a grant
 has many starts, so the engine reuses its slots and messages are rare. Otherwise it has one start
@@ -17,12 +18,13 @@ from mhs.limits.learned import LearnedLimits
 from mhs.limits.limit import PLENTY, CrawlDelay, Limit, SetLimit
 from mhs.limits.messages import FromBroker, Grant, Lane, Need, Recall, Wait
 from mhs.limits.pace import BURST_SECONDS, Pace
+from mhs.limits.shares import Party, WaitingLine, next_for_a_slot
 from mhs.net.loop import Timer
 
 Member = Callable[[FromBroker], None]  # an engine, known by the function that sends to it
 
 _LONG_LEASE = 1.0
-_FEW_LANES = 32  # beyond that many, they are served in their order, and idle ones are forgotten
+_FEW_LANES = 32  # beyond that many, only the first in line count, and idle ones are forgotten
 _SHORTEST_DELAY = 1e-6
 
 
@@ -30,31 +32,29 @@ class _Standing:
     """How one lane of one engine stands."""
 
     __slots__ = (
-        "clients",
         "knows_of_others",
         "lane",
         "limits",
         "member",
-        "next_turn",
+        "party",
         "slots",
         "told",
         "wanted",
     )
 
-    def __init__(self, member: Member, lane: Lane) -> None:
+    def __init__(self, member: Member, lane: Lane, party: Party["_Standing"]) -> None:
         self.member = member
         self.lane = lane
         self.limits: list[Limit] = []
         self.slots = 0
         self.wanted = 0
-        self.clients = 1
-        # The lowest is served first. It rises with each start, the slower the more clients wait.
-        self.next_turn = 0.0
+        self.party = party
         self.knows_of_others = False
         self.told: tuple[str, int] | None = None  # why it waits, and until when
 
     def add_slots(self, count: int) -> None:
         self.slots += count
+        self.party.slots += count
         for limit in self.limits:
             limit.slots_in_use += count
 
@@ -73,8 +73,7 @@ class HostAccount:
         self._learned = learned
         self._learned_version = learned.version if learned else 0
         self._standings: dict[tuple[Member, Lane], _Standing] = {}
-        self._waiting: dict[_Standing, None] = {}
-        self._turn = 0.0
+        self._waiting: WaitingLine[_Standing] = WaitingLine()
         self._out_of_slots = False  # rather than out of starts
 
     @property
@@ -127,11 +126,12 @@ class HostAccount:
 
     # What the engines say
 
-    def note_need(self, member: Member, need: Need, now: float) -> _Standing:
+    def note_need(self, member: Member, need: Need, weight: int, now: float) -> _Standing:
         key = member, need.lane
         standing = self._standings.get(key)
         if standing is None:
-            standing = self._standings[key] = _Standing(member, need.lane)
+            party = self._waiting.party_for_new_lane(need.lane.client)
+            standing = self._standings[key] = _Standing(member, need.lane, party)
             standing.limits = self._limits_on(need.lane, now)
         standing.add_slots(-need.unused_slots)
         for limit in standing.limits:
@@ -139,12 +139,11 @@ class HostAccount:
             if limit.pace and need.grant_number == limit.last_grant:
                 limit.pace.give_back(need.unused_starts)
         if need.wanted:
-            standing.wanted, standing.clients = need.wanted, max(1, need.clients)
-            standing.next_turn = max(standing.next_turn, self._turn)
+            standing.wanted, standing.party.weight = need.wanted, weight
             standing.told = None
-            self._waiting[standing] = None
+            self._waiting.add(standing.party, standing)
         elif not (standing.slots or standing.wanted) and len(self._standings) > _FEW_LANES:
-            del self._standings[key]
+            self._standings.pop(key).party.lanes -= 1
         return standing
 
     def remove(self, member: Member) -> bool:
@@ -153,7 +152,8 @@ class HostAccount:
         for key in keys:
             standing = self._standings.pop(key)
             standing.add_slots(-standing.slots)
-            self._waiting.pop(standing, None)
+            standing.party.lanes -= 1
+            self._waiting.remove(standing.party, standing)
         return bool(keys)
 
     # Serving
@@ -165,8 +165,7 @@ class HostAccount:
             ready = list(islice(unblocked, _FEW_LANES))
             if not ready:
                 return self._keep_waiting(now)
-            standing = ready[0] if len(ready) == 1 else min(ready, key=self._rank)
-            self._grant(standing, len(ready) - 1, next(grant_numbers), now)
+            self._grant(self._next_of(ready), len(ready) - 1, next(grant_numbers), now)
         self._out_of_slots = False
         if self._whole.slots_in_use:
             return 0
@@ -182,9 +181,12 @@ class HostAccount:
         has_room = whole.free_starts(now) > 0 and whole.free_slots > 0
         return self._waiting if has_room else islice(self._waiting, _FEW_LANES)
 
-    def _rank(self, standing: _Standing) -> tuple[float, float]:
-        """Scarce slots are shared out evenly over the clients. For starts, they take turns."""
-        return self._out_of_slots * standing.slots / standing.clients, standing.next_turn
+    def _next_of(self, ready: list[_Standing]) -> _Standing:
+        """Scarce slots are shared out by weight. For starts, the parties take turns."""
+        if len(ready) == 1 or not self._out_of_slots:
+            return ready[0]
+        party = next_for_a_slot(list(dict.fromkeys(each.party for each in ready)))
+        return next(each for each in ready if each.party is party)
 
     def _grant(self, standing: _Standing, rivals: int, number: int, now: float) -> None:
         free_starts = free_slots = PLENTY
@@ -200,11 +202,9 @@ class HostAccount:
             if limit.pace:
                 limit.pace.take(starts)
                 limit.last_grant = number
-        del self._waiting[standing]
+        self._waiting.remove(standing.party, standing, starts=slots)
         standing.add_slots(slots)
         standing.wanted, standing.knows_of_others = 0, rivals > 0
-        self._turn = max(self._turn, standing.next_turn)
-        standing.next_turn += slots / standing.clients
         renewable = not (is_paced or rivals or one_start_each)
         seconds = _LONG_LEASE if renewable else BURST_SECONDS
         standing.member(Grant(standing.lane, number, slots, starts, seconds, rivals > 0, renewable))

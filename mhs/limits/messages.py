@@ -1,4 +1,4 @@
-"""What engines say to the broker and the elector, and back, within one process or over a socket."""
+"""What engines say to the broker, the elector and the ledger of quotas, and back."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,6 +14,7 @@ class Lane(NamedTuple):
     # What the requests' own options ask for, besides the config's limits.
     per_host: int = 0
     per_host_rate: float = 0
+    client: str = ""  # its name. Clients with names take turns over all engines.
 
 
 class Need(NamedTuple):
@@ -114,6 +115,36 @@ class Outcome(NamedTuple):
     seconds: float  # for which it also holds for those who come later
 
 
+class QuotaReport(NamedTuple):
+    """To the ledger: what has become of an engine's lease. See client_ledger.py."""
+
+    client: str
+    key: str  # of the quota, in the config
+    spent: int  # since the last report
+    returned: int  # negative if more was spent than was leased
+    wants_more: bool  # then a QuotaGrant or a QuotaRefusal follows
+
+
+class QuotaGrant(NamedTuple):
+    client: str
+    key: str
+    amount: int
+
+
+class QuotaRefusal(NamedTuple):
+    client: str
+    key: str
+    renews_in: float  # seconds
+
+
+class QuotaRecall(NamedTuple):
+    """To an engine: give back what is left of the lease."""
+
+    client: str
+    key: str
+
+
+FromLedger = QuotaGrant | QuotaRefusal | QuotaRecall
 ToBroker = Need | Feedback
 FromBroker = Grant | Wait | Recall | Watch
 ToElector = Join | StillLeading | Leave | Outcome

@@ -59,7 +59,7 @@ class PrivateProxy:
             self.certificate = (ca_dir / "ca.pem").read_bytes()
             (ca_dir / "ca.key").unlink()  # the frontend has it in memory
         self._engine = engine = Engine(loop, replace(config, server=self.settings))
-        self._roster = Roster(engine)
+        self._roster = Roster(engine, to_ledger=lambda report: None)  # it has no named clients
         self._log = AccessLog(engine)
         self._log.open(config.server.access_log)
         self._write_to_log, engine.on_result = engine.on_result, self._note

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mhs.limits.messages import FromBroker, FromElector, ToBroker, ToElector
+from mhs.limits.messages import (
+    FromBroker,
+    FromElector,
+    FromLedger,
+    QuotaReport,
+    ToBroker,
+    ToElector,
+)
 
 Row = dict[str, Any]  # about one host or one client
 
@@ -114,6 +121,7 @@ ToInstance = (
     | ServerStatus
     | FromBroker
     | FromElector
+    | FromLedger
 )
 ToScheduler = (
     Ready
@@ -126,4 +134,5 @@ ToScheduler = (
     | PortClosed
     | ToBroker
     | ToElector
+    | QuotaReport
 )

@@ -67,6 +67,7 @@ class Job:
     def __init__(self, host, seconds):
         self.host, self.seconds = host, seconds
         self.queue = self.started = None
+        self.on_end = lambda: None
 
 
 class FakeEngine:
@@ -119,14 +120,15 @@ class FakeEngine:
         self.running[job.host] -= 1
         self.jobs.remove(job)
         self.queue.release(queue)
+        job.on_end()
 
 
 class World:
-    def __init__(self, seed, engines, config=CONFIG, capacity=16):
+    def __init__(self, seed, engines, config=CONFIG, capacity=16, share_of=lambda name: 1):
         self.config, self.messages = config, 0
         self.random = random.Random(seed)
         self.loop = FakeLoop()
-        self.broker = Broker(self.loop, config.host_limits)
+        self.broker = Broker(self.loop, config.host_limits, share_of)
         self.starts = defaultdict(list)
         self.engines = [FakeEngine(self, capacity) for _ in range(engines)]
 

@@ -50,7 +50,7 @@ class Client:
         self.rig, self.unsent, self.received = rig, b"", b""
         status, config = StatusQuery(rig.loop, lambda: None), rig.engine.config
         self.transport = ClientSocket(
-            rig.engine, theirs, "127.0.0.1", lambda _: None, status, Roster(rig.engine)
+            rig.engine, theirs, "127.0.0.1", lambda _: None, status, Roster(rig.engine, None)
         )
         server = SimpleNamespace(settings=config.server, limits=config.limits)
         self.transport.serve(frontend(server, settings), "")

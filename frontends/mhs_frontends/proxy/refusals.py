@@ -14,6 +14,7 @@ _STATUSES = {
     "upload": 400,
     "blocked": 403,
     "robots": 403,
+    "quota": 429,
     "deadline": 504,
     "stalled": 504,
     "timeout": 504,

@@ -211,9 +211,10 @@ class HopRule:
 class Rules:
     """A plan's rules, sorted once by when they are asked."""
 
-    __slots__ = ("after", "after_success", "before")
+    __slots__ = ("after", "after_success", "all", "before")
 
     def __init__(self, *rules: HopRule) -> None:
+        self.all = rules
         self.before = tuple(rule for rule in rules if type(rule).before is not HopRule.before)
         self.after = tuple(rule for rule in rules if type(rule).after is not HopRule.after)
         self.after_success = tuple(rule for rule in self.after if rule.sees_successes)

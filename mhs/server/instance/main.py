@@ -13,6 +13,7 @@ from mhs.engine.engine import Engine
 from mhs.engine.stats import shown
 from mhs.frontend import Frontend
 from mhs.garbage import collect_if_quiet, tune_collector
+from mhs.limits.messages import QuotaGrant, QuotaRecall, QuotaRefusal
 from mhs.net.access import UNIX, address_of, is_trusted
 from mhs.net.loop import Loop, Timer
 from mhs.net.sockets import Listener
@@ -51,7 +52,7 @@ class Instance:
         self._link = ControlSocket(loop, link, self._obey, self._orphaned)
         self.engine = Engine(loop, config, self._link.send)
         self.engine.guard.set_own_ports(listening)
-        self._roster = Roster(self.engine)
+        self._roster = Roster(self.engine, self._link.send)
         self._usage = UsageReporter(self.engine, self._link.send, self._totals)
         self._access_log = AccessLog(self.engine)
         self._access_log.open(config.server.access_log)
@@ -84,6 +85,8 @@ class Instance:
             self._report_changes()
             self._usage.attend()
         self._access_log.close()
+        for lease in self._roster.quota_leases():
+            lease.give_back()
         if recording := self.engine.rule_book.recording:
             recording.close()
         self._send_report()
@@ -128,7 +131,11 @@ class Instance:
 
     def _obey(self, message: messages.ToInstance) -> None:
         match message:
+            case QuotaGrant() | QuotaRefusal() | QuotaRecall():
+                self._roster.receive(message)
             case messages.Ping(heartbeat):
+                for lease in self._roster.quota_leases():
+                    lease.report()
                 if not heartbeat:
                     channels = [client.owned_channel for client in self._clients]
                     self._link.send(self._usage.snapshot(channels))

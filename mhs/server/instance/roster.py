@@ -1,15 +1,20 @@
 """Whom an instance serves. Unlike most of its config, that follows each reload."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from mhs.config import ClientSettings
 from mhs.engine.engine import Engine
 from mhs.engine.named_client import NamedClient
+from mhs.limits.client_lease import QuotaLease
+from mhs.limits.messages import FromLedger, QuotaReport
 from mhs.net.access import TokenHolder, is_trusted
 
 
 class Roster:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, to_ledger: Callable[[QuotaReport], None]) -> None:
+        self._loop = engine.loop
+        self._to_ledger = to_ledger
         self.settings = self._first_settings = engine.config.server
         self._clients: dict[str, NamedClient] = {}  # those that have come, by name
 
@@ -24,7 +29,7 @@ class Roster:
         if not (holder and holder.client):
             return None
         if holder.name not in self._clients:
-            self._clients[holder.name] = NamedClient(holder.client)
+            self._clients[holder.name] = NamedClient(self._loop, holder.client, self._to_ledger)
         return self._clients[holder.name]
 
     def reload(self, operator_token: str, clients: tuple[ClientSettings, ...]) -> bool:
@@ -32,10 +37,13 @@ class Roster:
         if not (clients or self.settings.clients):
             return False
         self.settings = replace(self.settings, token=operator_token, clients=clients)
-        by_name = {client.name: client for client in clients}
-        for name, client in list(self._clients.items()):
-            if name in by_name:
-                client.configure(by_name[name])
-            else:
-                del self._clients[name]
+        for settings in clients:
+            if settings.name in self._clients:
+                self._clients[settings.name].configure(settings)
         return True
+
+    def receive(self, message: FromLedger) -> None:
+        self._clients[message.client].leases[message.key].receive(message)
+
+    def quota_leases(self) -> Iterator[QuotaLease]:
+        return (lease for client in self._clients.values() for lease in client.leases.values())

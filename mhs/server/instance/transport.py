@@ -48,7 +48,7 @@ class ClientSocket(BufferedSocket):
         self._channel = OwnedChannel(engine, self._fail)
         self._channel.queue.identity = Identity(address=peer)
         self.channel: Channel = self._channel
-        self._channel.is_reserved_name = roster.has_name
+        self._channel.user.is_reserved_name = roster.has_name
         self.authorised = roster.trusts(peer)
         self.holder: TokenHolder | None = None  # of the token that it has sent last, if valid
         self._has_guessed = False
@@ -103,7 +103,7 @@ class ClientSocket(BufferedSocket):
                 self._names_used.clear()
             if holder:
                 self._names_used[holder.digest] = holder.name
-            self._channel.set_caller(self._roster.named_client(holder), forwarded)
+            self._channel.set_user(self._roster.named_client(holder), forwarded)
         elif token:
             self._has_guessed = True
             self.hold_output(WRONG_TOKEN_DELAY)
@@ -121,7 +121,7 @@ class ClientSocket(BufferedSocket):
                 return
         self._offer = None
         self.holder = self.holder and holder_by_digest(settings, self.holder.digest)
-        self._channel.apply_client_settings()
+        self._channel.apply_user()
 
     @property
     def local_port(self) -> int:

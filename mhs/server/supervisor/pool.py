@@ -9,7 +9,8 @@ from dataclasses import asdict, astuple
 from functools import partial
 
 from mhs.limits.broker import Broker
-from mhs.limits.messages import Feedback, Join, Leave, Need, Outcome, StillLeading
+from mhs.limits.client_ledger import ClientLedger
+from mhs.limits.messages import Feedback, Join, Leave, Need, Outcome, QuotaReport, StillLeading
 from mhs.limits.single_flight import Elector
 from mhs.net.loop import Loop
 from mhs.server import messages
@@ -41,9 +42,14 @@ class Pool:
         self._current = current
         self._on_change = on_change
         self._on_loss = on_loss
-        self._broker = Broker(loop, lambda host: current().config.host_limits(host))
+        self._broker = Broker(loop, lambda host: current().config.host_limits(host), self._share_of)
+        self._ledger = ClientLedger(loop, lambda name: current().config.server.client(name))
         self._elector = Elector(loop)
         self.census = Census(loop, self.children, current, self._broker.slowed_hosts)
+
+    def _share_of(self, name: str) -> int:
+        client = self._current().config.server.client(name)
+        return client.share if client else 1
 
     def fork(self, generation: Generation, reason: str) -> None:
         """Raises OSError."""
@@ -115,6 +121,7 @@ class Pool:
         message = messages.NewClients(server.token, list(map(asdict, server.clients)))
         for child in self.children:
             child.link.send(message)
+        self._ledger.reconsider()
 
     def reopen_access_log(self, spared: Generation | None = None) -> None:
         """Have every instance open the current config's access log anew."""
@@ -157,6 +164,7 @@ class Pool:
         self.children.remove(child)
         self._broker.detach(child.link.send)
         self._elector.detach(child.link.send)
+        self._ledger.detach(child.link.send)
         self.census.bury(child)
         self.announce_ports(self._current())
         if child.leaving and code == 0:
@@ -183,6 +191,9 @@ class Pool:
                 return
             case messages.Counts():
                 self.census.add_counts(child, message)
+                return
+            case QuotaReport():
+                self._ledger.receive(child.link.send, message)
                 return
             case messages.StatusWanted():
                 self.census.ask(lambda status: child.link.send(messages.ServerStatus(status)))
