@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mhs import settings
-from mhs.config import SECTIONS, Config
+from mhs.config import SECTIONS, ClientSettings, Config
 from mhs.config.file import load_config
 from mhs.config.hosts import PatternIndex
 from mhs.errors import ConfigError
@@ -57,10 +57,11 @@ def test_the_manual_has_every_key_with_its_default():
         for title, text in re.findall(r"^## `\[(.*?)\]`\n(.*?)(?=^## |\Z)", manual, re.M | re.S)
         if not title.startswith("host:")
     }
-    assert documented == _defaults()
+    of_a_client = {key: facts["default"] for key, facts in settings.declared(ClientSettings).items()}
+    assert documented == _defaults() | {"client:NAME": of_a_client}
 
 
-@pytest.mark.parametrize("page", ["configuration.md", "security.md"])
+@pytest.mark.parametrize("page", ["configuration.md", "security.md", "team.md"])
 def test_the_manuals_examples_load(page, tmp_path):
     examples = re.findall(r"^```ini\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
     assert examples

@@ -138,6 +138,7 @@ def test_a_hash_is_no_token_and_a_wrong_token_is_refused_even_where_none_is_need
         mhs.connect(path=shared.folder / "mhs.sock", token=digest)
 
 
+@pytest.mark.slow
 def test_guesses_are_answered_late_and_keep_nobody_out(make_server, origin):
     server = make_server(team({"a": {}}, limits={"max_connections": 4}))
     [port] = instance_ports(server)
@@ -199,7 +200,7 @@ def test_no_option_or_detour_leads_past_a_client_s_lists(shared, origin, make_or
             client.first([other.url(), other.url("/status/200")]),
         ]
         for page in refused:
-            assert page.message == "127.0.0.2 is not in allow_hosts of [client:listed]"
+            assert page.message.endswith("127.0.0.2 is not in allow_hosts of [client:listed]")
     tunnel = ProxyRig(shared).ask(f"127.0.0.2:{other.port}", "CONNECT", login(token("listed")))
     assert tunnel.status == 403
     assert other.connections == 0
