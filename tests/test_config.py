@@ -57,7 +57,9 @@ def test_the_manual_has_every_key_with_its_default():
         for title, text in re.findall(r"^## `\[(.*?)\]`\n(.*?)(?=^## |\Z)", manual, re.M | re.S)
         if not title.startswith("host:")
     }
-    of_a_client = {key: facts["default"] for key, facts in settings.declared(ClientSettings).items()}
+    of_a_client = {
+        key: facts["default"] for key, facts in settings.declared(ClientSettings).items()
+    }
     assert documented == _defaults() | {"client:NAME": of_a_client}
 
 
