@@ -52,7 +52,10 @@ class HostFeedback:
         stated = self._stated_limit(head) if lease.adapts else None
         trouble = self._refusal(handle, status, stated) if status else _Trouble()
         is_clients_fault = handle.sender and handle.sender.is_waiting
-        if failure and not (status or is_clients_fault) and route.answers and route.running > 1:
+        is_under_load = route.answers and route.running > 1
+        if is_under_load and status in heads.GATEWAY_STATUSES:
+            trouble = _Trouble(f"status {status}")
+        elif is_under_load and failure and not (status or is_clients_fault):
             is_hasty = failure.name in ("timeout", "stalled") and seconds < _SHORTEST_TIMEOUT
             trouble = _Trouble("" if is_hasty else _FAILURES_OF_OVERLOAD.get(failure.name, ""))
         if not (lease.adapts or (trouble.retry_after and status != _FORBIDDEN)):

@@ -1,6 +1,7 @@
 """The text that a model gets for a page that can't be read: the cause, and what to try next."""
 
 from mhs.errors import FAILURES
+from mhs.http.heads import TRANSIENT_STATUSES
 from mhs.mcp.pages import ReadFailure
 from mhs.mcp.quoting import framed, quoted, url_line
 
@@ -39,7 +40,7 @@ _NO_SUCH_PAGE = "Check the URL, or look for a link to the page on the site."
 _ADVICE_BY_STATUS = {
     **dict.fromkeys((401, 403), _NEEDS_LOGIN),
     **dict.fromkeys((404, 410), _NO_SUCH_PAGE),
-    **dict.fromkeys((408, 429, 500, 502, 503, 504), _TRY_LATER),
+    **dict.fromkeys(TRANSIENT_STATUSES, _TRY_LATER),
 }
 
 

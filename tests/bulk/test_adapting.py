@@ -25,8 +25,9 @@ def test_a_weak_site_loses_no_page_and_is_named(fetch, origin, engine):
     assert "slowed down for 127.0.0.1: a limit of " in said and "after status 503" in said
 
 
-def test_a_weak_site_has_no_false_dead_links(origin, make_origin):
-    url = make_origin("127.0.0.2").route("/weak/*", site := Crowded(2))
+@pytest.mark.parametrize("status", [503, 502, 508])
+def test_a_weak_site_has_no_false_dead_links(origin, make_origin, status):
+    url = make_origin("127.0.0.2").route("/weak/*", site := Crowded(2, status=status))
     assert run_here("check", html(origin, "/", *(f"{url}{n}" for n in range(60))))[0] == 0
     assert site.refused < 20
 
