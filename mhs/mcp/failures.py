@@ -38,6 +38,7 @@ _ADVICE = {
 _NEEDS_LOGIN = "The site refuses this tool, or wants a login: use another source."
 _NO_SUCH_PAGE = "Check the URL, or look for a link to the page on the site."
 _ADVICE_BY_STATUS = {
+    202: "The site may want a browser to pass a check: try again later, or use another source.",
     **dict.fromkeys((401, 403), _NEEDS_LOGIN),
     **dict.fromkeys((404, 410), _NO_SUCH_PAGE),
     **dict.fromkeys(TRANSIENT_STATUSES, _TRY_LATER),

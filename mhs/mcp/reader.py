@@ -13,6 +13,7 @@ from mhs.client.refresh import Refreshes
 from mhs.content.markdown import MarkdownOptions
 from mhs.content.reading import FetchedPage, Wanted, accept_header, fragment_of
 from mhs.content.shells import is_shell
+from mhs.download import fail_unless_page
 from mhs.errors import ConfigError, ServerError, TransferError
 from mhs.mcp.converter import Converter
 from mhs.mcp.pages import KeptPage, PageStore, ReadFailure, ReadPage
@@ -168,7 +169,7 @@ class Reader:
         self, result: Result, wanted: Wanted, share: _Share, with_error_page: bool
     ) -> ReadPage | ReadFailure:
         url, refreshes = result.url, Refreshes(self.policy.options(wanted))
-        while result.ok:
+        while _has_the_page(result, refreshes.options):
             try:
                 fetched = await self._page_of(result, refreshes.options, wanted, share)
                 reading = await self._converter.read(fetched, wanted, {}, share.workers)
@@ -197,6 +198,12 @@ class Reader:
             retry_after,
             error_page,
         )
+
+
+def _has_the_page(result: Result, options: Options) -> bool:
+    """A success that isn't the page, such as a firewall's 202, becomes a failure here."""
+    fail_unless_page(result, options)
+    return result.ok
 
 
 def _with_fragment(wanted: Wanted, url: str) -> Wanted:

@@ -80,3 +80,13 @@ def test_a_full_stdout_is_named(origin):
         done = run_check(html(origin, "/"), stdout=full)
     assert done.returncode == 1
     assert done.stderr == "mhs check: can't write to standard output: No space left on device\n"
+
+
+def test_a_challenge_is_not_read_as_the_page(origin, make_origin):
+    own, outside = (
+        each.page("/guarded", "<a href=/solve>Wait</a>", 202, {"Content-Type": "text/html"})
+        for each in (origin, make_origin("127.0.0.2"))
+    )
+    status, report, _ = run_here("check", html(origin, "/", f"{own}#a", f"{outside}#a"), "--json")
+    report = json.loads(report)
+    assert (status, report["dead"], [each["url"] for each in report["unread"]]) == (1, [], [own])

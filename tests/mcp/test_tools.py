@@ -116,6 +116,8 @@ def test_a_failure_says_what_to_do(agent, origin):
     for url, words in {
         origin.url("/status/404"): ["Status: 404", "status 404\n</page", "Check the URL"],
         origin.url("/status/429", retry_after=0): ['Retry-After: "0"', "try again later"],
+        origin.page("/challenge", "Are you human?", 202): ["Error: http_status", "pass a check"],
+        origin.page("/nowhere", "Moved", 302): ["a redirect that can't be followed"],
         origin.url("/bomb/9"): ["too_large", "--max-size"],
         f"http://127.0.0.1:{free_port()}/": ["Error: connect", "try again later"],
         "no url": ["bad_url", "https://"],

@@ -7,7 +7,7 @@ from mhs.bulk.processors.base import Extracts, ReceivedBody
 from mhs.content.charset import WINDOW
 from mhs.content.links import Link, PageLinks, page_links, refresh_links
 from mhs.content.media import kind_of, media_type, text_of
-from mhs.http import robots, urls
+from mhs.http import heads, robots, urls
 from mhs.http.app_routes import route_of
 from mhs.http.referrer import policy_of
 from mhs.http.robots_tag import directives_for
@@ -44,6 +44,10 @@ class FindLinks(NamedTuple):
             extracts.found = _in_sitemap(body.read())
         elif Find.SITEMAP_NAMES in self.find:
             extracts.found = Found(sitemaps=robots.sitemaps_in(body.read(robots.LARGEST_FILE + 1)))
+        elif heads.status(body.head) == heads.ACCEPTED:
+            # Firewalls answer so with a challenge, which has neither the page's links nor anchors.
+            problem = "HTTP status 202 came in place of the page" if Find.LINKS in self.find else ""
+            extracts.found = Found(problem=problem)
         else:
             extracts.found = self._in_page(body)
 
