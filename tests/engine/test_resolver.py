@@ -76,6 +76,15 @@ def test_a_failure_for_ipv4_does_not_leave_a_name_with_ipv6_alone(client, origin
     assert client.fetch(origin.url(host=name)).ok
 
 
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_failure_for_ipv6_is_not_taken_for_a_name_without_addresses(make_engine, names, failures):
+    names.addresses[name := f"six-{failures}.a.test"] = ["::1"]
+    rig, found = make_engine(dns_servers=names.address), []
+    rig.engine._gate._resolver.resolve(name, found.append)
+    rig.run_until(lambda: found)
+    assert found[0].addresses == ("::1",)
+
+
 def test_a_search_goes_on_past_a_failing_domain(embed, origin, names, tmp_path, monkeypatch):
     (tmp_path / "conf").write_text("domain old.test\nsearch broken.test lan # c\noptions ndots:5\n")
     monkeypatch.setattr(local_files, "RESOLV_CONF", tmp_path / "conf")

@@ -3,7 +3,7 @@
 slow-MS    answers after that many milliseconds     missing   doesn't exist
 again-N    fails for the moment, N times            silent    never answers
 ttl-S      may be remembered for S seconds          empty     exists, without an address
-half-N     like again-N, but for IPv4 alone
+half-N     like again-N, but for IPv4 alone           six-N     likewise for IPv6 alone
 
 `addresses` gives a name other addresses than 127.0.0.1. With `failing`, every query fails.
 So does each for a name under broken.test.
@@ -66,7 +66,7 @@ class NameServer:
             return None
         response = dns.message.make_response(query, recursion_available=True)
         addresses = [a for a in self.addresses.get(name, ["127.0.0.1"]) if ("." in a) == wants_4]
-        falters = word == "again" or (word == "half" and wants_4)
+        falters = word == "again" or word == ("half" if wants_4 else "six")
         if self.failing or name.endswith(".broken.test") or (falters and asked <= int(number)):
             response.set_rcode(dns.rcode.SERVFAIL)
         elif word == "missing" or not name.endswith(".test"):

@@ -110,6 +110,10 @@ class _AresChannel:
             return
         if search.ipv6:
             outcome = with_ipv4(search.ipv6, outcome)
+        elif family == socket.AF_INET and outcome is Problem.NO_ADDRESS:
+            # Then it can have hidden a failure for IPv6 just as well.
+            self._loop.call_soon(partial(self._query, search, socket.AF_INET6))
+            return
         if isinstance(outcome, Addresses):
             if search.problem is Problem.SERVER_FAILED:
                 outcome = outcome._replace(ttl=min(outcome.ttl, _TTL_PAST_A_FAILURE))
