@@ -37,6 +37,7 @@ class Found(NamedTuple):
     is_read: bool = False  # whether it is of a type whose links were looked for
     referrer_policy: str = ""
     without_referrer: Sequence[str] = ()  # the links that are to be followed with no Referer
+    text_digest: str = ""  # of a page whose URL may hold a token; see tokens.py
     warnings: Sequence[str] = ()  # about faults in a sitemap that cost no URL
     # For a check: the lines of each link, with its fragment, and of each malformed reference.
     lines: Mapping[str, Sequence[int]] = {}

@@ -3,11 +3,14 @@
 import gzip
 import itertools
 import json
+import random
+import re
 import signal
 
 import psutil
 import pytest
 
+from mhs.bulk.sources.crawl import bounds
 from tests.bulk.conftest import html, run_here, targets
 from tests.support.helpers import wait_for
 
@@ -21,14 +24,56 @@ def answer_everything(origin, links):
     origin.route("/site/*", answer)
 
 
-@pytest.mark.parametrize(
-    ("mark", "most"), [(";jsessionid=", 4), ("?PHPSESSID=", 4), ("?a=1&sid=", 301)]
-)
-def test_session_ids_in_links(crawl, origin, mark, most):
+@pytest.mark.parametrize("mark", [";jsessionid=", "?PHPSESSID="])
+def test_session_ids_in_links(crawl, origin, mark):
     ids = itertools.count(10**20)
     answer_everything(origin, lambda: [f"/site/{name}{mark}{next(ids)}" for name in "abc"])
     assert "URLs left out because" in crawl.here(origin.url("/site/"))
-    assert len(targets(origin)) == most
+    assert len(targets(origin)) == 4
+
+
+@pytest.fixture
+def few_copies(monkeypatch):
+    monkeypatch.setattr(bounds, "_MAX_FROM_COPIES", 10)
+
+
+@pytest.mark.parametrize(
+    "shape", ["{token}/{name}", "go/{token}/{name}", "{name}?a=1&zq={token}", "{name};v={token}"]
+)
+def test_a_new_token_in_every_link(crawl, origin, few_copies, shape):
+    chance = random.Random(1)
+
+    def token():
+        return "wordlike" if chance.random() < 0.05 else f"{chance.getrandbits(32):08x}"
+
+    def link(name):
+        return "/site/" + shape.format(name=name, token=token())
+
+    def answer(x):
+        if "/go/" in x.target:
+            return x.reply(302, "", {"Location": f"/site/{token()}/{x.target.split('/')[-1]}"})
+        name = re.search("one|two|three|$", x.target)[0]
+        names = ["one", "two", *["three"] * (name == "two")]
+        text = f"{name} at {x.target}, made in {chance.random():.3f} s"
+        return x.reply(200, text + "".join(f'<a href="{link(each)}">' for each in names), HTML)
+
+    origin.route("/site/*", answer)
+    assert "under new tokens" in crawl.here(origin.url("/site/"))
+    asked = targets(origin)
+    assert len(asked) < 300 and any("three" in target for target in asked)
+
+
+def test_pages_with_random_ids_are_all_fetched(crawl, origin, few_copies):
+    """Each product is reached only by way of a page that is the same for all."""
+    ids = [f"{random.Random(number).getrandbits(64):016x}" for number in range(150)]
+    products = {}
+    for number, id in enumerate(ids):
+        html(origin, f"/site/go/{id}", f"/site/item?token={id}", body="Please wait")
+        onward = "".join(f'<a href="/site/go/{each}">' for each in ids[2 * number + 1 :][:2])
+        products[id] = f"Product {number}{onward}"
+    origin.route("/site/item", lambda x: x.reply(200, products[x.query["token"]], HTML))
+    assert crawl.here(html(origin, "/site/", f"go/{ids[0]}")) == ""
+    assert len(targets(origin)) == 301
 
 
 @pytest.mark.parametrize("count", [4, 12])

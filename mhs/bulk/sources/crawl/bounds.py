@@ -8,6 +8,7 @@ from mhs.bulk.found import FoundLink
 from mhs.bulk.scratch import scratch_database
 from mhs.bulk.sources.crawl.frontier import FrontierEntry, Role
 from mhs.bulk.sources.crawl.scope import CrawlSettings
+from mhs.bulk.tokens import pattern_of, token_places
 
 DEFAULT_DEPTH = 100
 MAX_QUERIES = 10_000  # for one path, unless --max-pages is the bound
@@ -16,13 +17,13 @@ _MAX_REPEATS = 4  # of one name in a path. A wrong relative link adds another on
 _REQUISITE_DEPTH = 5  # past the deepest page: a stylesheet may import one that names a font
 _MAX_SUSPECTS = 500  # URLs, unless --max-pages is the bound
 _MAX_ABOVE = 100  # folders in which to look for the same links
-_MAX_WITH_TOKENS = 100  # URLs that differ only in what may be a session's id
+_MAX_FROM_COPIES = 1000  # URLs, likewise
+_MAX_SHAPES = 32  # of URLs with tokens, which each such link is compared with
 _SESSION_ID = re.compile(
     r"[;?&](?:jsessionid|phpsessid|aspsessionid\w*|cfid|cftoken|oscsid|zenid)=[^;?&/]*"
     r"|/\([afs]\([\w()-]+\)\)",  # ASP.NET's, as a folder
     re.IGNORECASE,
 )
-_TOKEN = re.compile(r"(?:;\w+|[?&](?:s|sid|token|\w*sess\w*))=[\w.-]{12,}", re.IGNORECASE)
 _has_parameters = re.compile(r"[?;(]").search
 _LIFTED = "; --max-pages lifts that bound"
 
@@ -33,10 +34,26 @@ class CrawlBounds:
         self._max_pages = settings.max_pages
         self._pages = 0
         self._suspects = 0
+        self._token_places: set[tuple[int, ...]] = set()  # in the URLs of copies
+        self._from_copies = 0
         self._database = scratch_database(
             "variants (pattern PRIMARY KEY, count) WITHOUT ROWID",
             "subfolders (folder, names, PRIMARY KEY (folder, names)) WITHOUT ROWID",
+            "copies (url PRIMARY KEY, pattern) WITHOUT ROWID",
         )
+        self._database.execute("CREATE INDEX by_pattern ON copies (pattern)")
+
+    def note_text(self, entry: FrontierEntry, digest: str) -> None:
+        """A page with a token in its URL is a copy if an earlier one had the same text."""
+        if self._count(digest) == 1:
+            return
+        redirected = [entry.referrer] if entry.redirects and entry.referrer else []
+        for url in entry.url, *redirected:
+            if places := token_places(url):
+                row = url, pattern_of(url, places)
+                self._database.execute("INSERT OR IGNORE INTO copies VALUES (?, ?)", row)
+                if len(self._token_places) < _MAX_SHAPES:
+                    self._token_places.add(places)
 
     def refusal(self, entry: FrontierEntry) -> str | None:
         """Why the URL must be left out. If it needn't, it counts against the bounds from now on."""
@@ -88,16 +105,28 @@ class CrawlBounds:
         self._suspects += entry.is_suspect
         if entry.is_suspect and self._suspects > _MAX_SUSPECTS:
             return f"the same relative links lead into ever deeper folders{_LIFTED}"
+        if self._token_places and self._leads_from_copy_to_copy(entry):
+            self._from_copies += 1
+            if self._from_copies > _MAX_FROM_COPIES:
+                return f"the same pages keep coming under new tokens{_LIFTED}"
         if entry.role is Role.START or not _has_parameters(url):
             return None
         if (pattern := _SESSION_ID.sub("<", url)) != url and self._count(pattern) > 1:
             return f"they differ from another only in a session id{_LIFTED}"
-        if (pattern := _TOKEN.sub(">", url)) != url and self._count(pattern) > _MAX_WITH_TOKENS:
-            return f"{_MAX_WITH_TOKENS} others differ from them only in a token{_LIFTED}"
         path = url.partition("?")[0].partition(";")[0]
         if path != url and self._count(path) > MAX_QUERIES:
             return f"their path has had {MAX_QUERIES:,} queries{_LIFTED}"
         return None
+
+    def _leads_from_copy_to_copy(self, entry: FrontierEntry) -> bool:
+        """Whether it was found in a copy, and differs from a copy's URL only in tokens."""
+        execute = self._database.execute
+        if not execute("SELECT 1 FROM copies WHERE url = ?", (entry.referrer,)).fetchone():
+            return False
+        # Its own tokens aren't looked for, since one in many looks like a word by chance.
+        patterns = [pattern_of(entry.url, places) for places in self._token_places]
+        query = "SELECT 1 FROM copies WHERE pattern = ?"
+        return any(execute(query, (pattern,)).fetchone() for pattern in patterns)
 
     def _count(self, pattern: str) -> int:
         """One more URL of this pattern. Gives their number."""

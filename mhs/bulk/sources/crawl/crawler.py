@@ -252,6 +252,8 @@ class Crawler:
     def _follow(self, entry: FrontierEntry, found: Found) -> None:
         if not self._is_followed(entry, found):
             return
+        if found.text_digest:
+            self._bounds.note_text(entry, found.text_digest)
         if self._is_nested_page(entry, found):
             found = found._replace(links=[link for link in found.links if not link.requisite])
         self._add_links(found, entry.depth + 1, entry.url)

@@ -22,6 +22,7 @@ from mhs.bulk.model import FolderError
 _VERSION = 1
 # Fields of Found that are stored only where they have another value than this.
 _RARE_KEYS: dict[str, Any] = {
+    "text_digest": "",
     "problem": "",
     "is_read": True,
     "referrer_policy": "",
