@@ -34,6 +34,7 @@ TEST = [
     "gunicorn",
     "gevent",
     "webdataset",
+    "wacz; python_version == '3.11'",  # one is enough, as it brings many packages
     "moto[s3]>=5.1.10",
     "flask",  # for moto's server, as is the next
     "flask-cors",

@@ -42,6 +42,7 @@ class WorkerPool:
     """Starts up to `size` workers, each when all others are busy. A thread waits for each."""
 
     def __init__(self, size: int, bounds: WorkBounds) -> None:
+        self.size = size
         self._bounds = bounds
         self._threads = ThreadPoolExecutor(size, "mhs-parse")
         self._workers: set[_Worker] = set()

@@ -1,15 +1,20 @@
 import io
 import json
+import os
 import random
 import sys
+from contextlib import closing
 
 import pytest
 from PIL import Image
 
 from mhs.bulk.processors.base import ReceivedBody, process
 from mhs.bulk.processors.image import CheckImage
+from mhs.bulk.workers.batches import Batches
+from mhs.content.workers import WorkBounds, WorkerPool
 from tests.bulk.conftest import targets
 from tests.bulk.test_webdataset import samples
+from tests.support.helpers import wait_for
 
 SHARDS = "--format=webdataset"
 CHECKED = SHARDS, "--expect=image"
@@ -69,6 +74,19 @@ def test_a_loader_reads_whatever_passes(kind):
 def test_opting_out(value, is_out):
     extracts = check(KINDS["png"], f"x-robots-tag: all\r\nX-Robots-Tag: {value}\r\n".encode())
     assert extracts.failure[0] == "opted_out" if is_out else extracts.image
+
+
+def crash(body, extracts):
+    os._exit(1)
+
+
+def test_a_body_that_ends_its_worker_fails_alone():
+    with closing(WorkerPool(1, WorkBounds())) as pool:
+        batches, body = Batches(pool), ReceivedBody("http://h/", b"", KINDS["png"])
+        futures = [batches.submit([each], body) for each in (CheckImage("mhs"), crash) * 2]
+        wait_for(lambda: batches.advance() or all(future.done() for future in futures))
+    assert [future.result().image for future in futures[::2]] == [("png", 24, 10)] * 2
+    assert [future.exception().name for future in futures[1::2]] == ["conversion"] * 2
 
 
 def mixed(origin):

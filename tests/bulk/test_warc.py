@@ -3,7 +3,9 @@ import io
 import json
 import re
 import subprocess
+import sys
 import time
+import zipfile
 from collections import Counter
 from contextlib import closing
 from datetime import datetime
@@ -255,3 +257,29 @@ def test_a_crawls_archive_has_each_response_once(crawl, origin, size):
     crawl.here(start, "--format=warc")
     assert responses(crawl.folder)[3:] == [(gone, 200, start, b"back")]
     assert targets(origin) == ["/gone"]
+
+
+OFFLINE_WACZ = """
+import sys
+def refuse_the_network(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname"):
+        raise SystemExit(f"wacz wants the network: {arguments}")
+sys.addaudithook(refuse_the_network)
+from wacz.main import main
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="wacz is installed on Python 3.11 only")
+def test_wacz_finds_a_crawls_pages(crawl, origin):
+    picture = origin.page("/a.png", "png", 200, {"Content-Type": "image/png"})
+    inner = html(origin, "/inner", body=f'<title>Inner</title><img src="{picture}">')
+    start = html(origin, "/", inner, body="<title>Home</title>")
+    crawl.here(start, "--format=warc")
+    package = crawl.home / "site.wacz"
+    arguments = ["create", "--detect-pages", "-o", package, *crawl.folder.glob("*.warc.gz")]
+    subprocess.run([sys.executable, "-c", OFFLINE_WACZ, *arguments], check=True)
+    with zipfile.ZipFile(package) as archive:
+        _, *pages = map(json.loads, archive.read("pages/pages.jsonl").splitlines())
+    assert sorted(page["url"] for page in pages) == [start, inner]

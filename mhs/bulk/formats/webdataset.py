@@ -4,7 +4,9 @@ import io
 import json
 import mimetypes
 import tarfile
+from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 from typing import IO
 
 from mhs.bulk.formats.base import FetchedPage, Format
@@ -70,20 +72,26 @@ class WebDatasetFormat(Format):
         about = {key: value for key, value in values.items() if value is not None}
         description = json.dumps(about | {"content_type": body.content_type or None}).encode()
         with body.open() as content, self._shards.appending(record):
-            self._add_member(f"{item.id}.{extension}", content)
-            self._add_member(f"{item.id}.json", io.BytesIO(description))
+            pieces = chain(
+                _member(f"{item.id}.{extension}", content),
+                _member(f"{item.id}.json", io.BytesIO(description)),
+            )
+            # A small sample takes one write, since each lets another thread have the GIL.
+            for piece in pieces if body.file else [b"".join(pieces)]:
+                self._shards.write(piece)
 
     def close(self) -> None:
         self._shards.close()
 
-    def _add_member(self, name: str, content: IO[bytes]) -> None:
-        member = tarfile.TarInfo(name)
-        member.size = content.seek(0, io.SEEK_END)
-        content.seek(0)
-        self._shards.write(member.tobuf())
-        while block := content.read(_BLOCK_SIZE):
-            self._shards.write(block)
-        self._shards.write(bytes(-member.size % tarfile.BLOCKSIZE))
+
+def _member(name: str, content: IO[bytes]) -> Iterator[bytes]:
+    member = tarfile.TarInfo(name)
+    member.size = content.seek(0, io.SEEK_END)
+    content.seek(0)
+    yield member.tobuf()
+    while block := content.read(_BLOCK_SIZE):
+        yield block
+    yield bytes(-member.size % tarfile.BLOCKSIZE)
 
 
 def _extension(content_type: str, *urls: str) -> str:

@@ -74,3 +74,7 @@ def process(processors: Sequence[Processor], body: ReceivedBody) -> Extracts:
     except TransferError as error:  # a page without text may still have links to follow
         extracts.failure = error.name, str(error)
     return extracts
+
+
+def process_each(jobs: Sequence[tuple[Sequence[Processor], ReceivedBody]]) -> list[Extracts]:
+    return [process(processors, body) for processors, body in jobs]

@@ -38,6 +38,7 @@ from mhs.request import Options, header_pairs
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
+    from mhs.bulk.workers.batches import Batches
     from mhs.content.workers import WorkerPool
 
 _MAX_THREADS = 4
@@ -97,6 +98,8 @@ class Pipeline:
     def collect(self) -> list[Outcome | Again]:
         """Move things on, and give what has come to an end."""
         self.rendering.exchange()
+        if self._image_check:
+            self._batches.advance()
         while self._done:
             future = self._done.popleft()
             task, status, then = self._waiting.pop(future)
@@ -166,7 +169,10 @@ class Pipeline:
             processors = (*processors, *self.rendering.shell_test(step))
         if not processors:
             self._store(task, status, step, _NO_EXTRACTS)
-        elif not (body.file or image_check) and is_cheap_to_parse(body.data):
+        elif image_check and not body.file:
+            future = self._batches.submit(processors, body)
+            self._await(future, task, status, partial(self._store, task, status, step))
+        elif not body.file and is_cheap_to_parse(body.data):
             self._store(task, status, step, process(processors, body))
         else:
             future = self._parsers.submit(process, processors, body)
@@ -255,6 +261,12 @@ class Pipeline:
         pool = WorkerPool(size, WorkBounds())
         self._closers.append(pool.close)
         return pool
+
+    @cached_property
+    def _batches(self) -> "Batches":
+        from mhs.bulk.workers.batches import Batches
+
+        return Batches(self._parsers)
 
 
 def _without_content(page: FetchedPage, extracts: Extracts, has_routes: bool) -> Outcome | Again:
