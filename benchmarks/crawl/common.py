@@ -24,6 +24,8 @@ def publish_docs(root):
         )
     site = root / "docs"
     shutil.copytree(found[0].parent.parent, site, ignore_dangling_symlinks=True)
+    for page in list(site.rglob("*.html.gz")):  # Debian ships one page only compressed
+        page.unlink()
     for page in site.rglob("*.html"):
         page.write_bytes(_FROM_ROOT.sub(b"", _OUTSIDE.sub(b"", page.read_bytes())))
     return site

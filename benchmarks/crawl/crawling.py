@@ -44,9 +44,7 @@ CRAWLERS = {
 
 
 def compress_beside(site):
-    """For nginx's gzip_static. Debian ships one page only compressed, which is left out."""
-    for page in list(site.rglob("*.html.gz")):
-        page.unlink()
+    """For nginx's gzip_static."""
     for file in [
         x for x in site.rglob("*") if x.suffix in (".html", ".css", ".js", ".txt", ".svg")
     ]:

@@ -64,7 +64,8 @@ def copying(work, origin, rounds):
     for name, usage in usages.items():
         table.row(name, sizes[name], f"{len(links[name]):,}", *figures(usage))
     our_links, their_links = links.values()
-    missed = their_links - our_links
+    # wget2 drops the fragment of a link that it converts.
+    missed = their_links - our_links - {(page, target, "") for page, target, _ in our_links}
     table.target("every link that works in wget2's", f"{len(missed)} missed", not missed)
     ours, theirs = (usage.seconds for usage in usages.values())
     table.target("within 2× its time", f"{ours / theirs:.2f}×", ours <= 2 * theirs)

@@ -1,8 +1,10 @@
 """`mhs check`: the dead links of a site, or of local files."""
 
 import argparse
+import io
 import os
 import re
+import sys
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
@@ -87,6 +89,8 @@ def run(args: argparse.Namespace) -> int:
     def show(report: "CheckReport") -> None:
         nonlocal faults
         command.end_display()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the locale
+            sys.stdout.reconfigure(errors="backslashreplace")
         with writing_to_stdout():
             write_report(args.report, report, args.quiet)
         faults = report.dead + len(report.unread)

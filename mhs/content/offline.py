@@ -37,7 +37,7 @@ def offline_page(body: bytes, content_type: str, url: str, refresh: str = "") ->
     if base_url != url:  # then these lead to the base, and not to this page
         for link in page.select('a[href^="#"], area[href^="#"], a[href=""]'):
             link.attrs["href"] = base.resolve(link.attr("href") or "")
-    head = page.select_one("head")
+    head = page.find("head")
     assert head is not None  # the parser makes one
     if refresh:
         head.append(Element("meta", {"http-equiv": "refresh", "content": refresh}))
@@ -132,11 +132,11 @@ def _serialized(page: "Document") -> bytes:
     """With the whole doctype. The serializer's short one would change an old page's layout."""
     from turbohtml import Doctype
 
-    html = page.serialize()
+    html = page.encode()
     for node in page.children:
         if isinstance(node, Doctype) and (node.public_id or node.system_id):
             names = [f'PUBLIC "{node.public_id}"' if node.public_id else "SYSTEM"]
             names += [f'"{node.system_id}"'] if node.system_id else []
             start = f"<!DOCTYPE {node.name}"
-            html = html.replace(f"{start}>", f"{start} {' '.join(names)}>", 1)
-    return html.encode(errors="replace")
+            html = html.replace(f"{start}>".encode(), f"{start} {' '.join(names)}>".encode(), 1)
+    return html

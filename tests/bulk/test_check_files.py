@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -156,6 +158,14 @@ def test_files_give_the_same_however_they_were_saved(encoding):
     write({"docs/a.md": text.replace("\n", end).encode(encoding), "docs/drafts/b.md": "[.](x)"})
     write({".mhsignore": patterns.replace("\n", end).encode(encoding)})
     assert findings("docs") == {"docs/no": "not_found docs/a.md:6"}
+
+
+def test_names_beyond_the_locale():
+    write({"a.md": "[.](thé.md) [.](là.md) [.](où.md)", "là.md": "", ".mhsignore": "où"})
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "mhs.cli.main", "check", "."]
+    done = subprocess.run(command, env=ascii_only, capture_output=True, text=True)
+    assert done.stdout.startswith("th\\xe9.md\n") and "Dead links: 1." in done.stdout, done.stderr
 
 
 def test_mhsignore_holds_for_a_live_site(origin):

@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 from mhs.bulk.sources.files.reading import MARKDOWN, type_of
 
-_MADE_UP_HOST = "http://files.mhs.invalid/"
+_MADE_UP_HOST = "https://files.mhs.invalid/"
 _MADE_UP_ROOT = _MADE_UP_HOST + "~/" * 16
 _NOT_ITS_OWN = (".git", "node_modules")
 _SITE_INDEXES = ("index.html", "index.htm")
@@ -99,14 +99,15 @@ class FileTree:
 
     def shown(self, path: str) -> str:
         """From the working folder if it is below that, as GitHub's annotations need."""
-        return os.fsencode(path.removeprefix(self._here)).decode(errors="replace")
+        return _as_text(path.removeprefix(self._here))
 
     def names_of(self, path: str, root: Root) -> list[str]:
         """What a pattern may match. Folders above the roots are left out, whatever their names."""
         names: list[str] = []
         for top in root:
             if path.startswith(prefix := os.path.join(top, "")):
-                names += path[len(prefix) :], path[len(prefix) - 1 :]
+                name = _as_text(path[len(prefix) :])
+                names += name, f"/{name}"
                 if self._base_url and top == root.site:
                     names.append(self._base_url + _quoted(path[len(prefix) :]))
         shown = self.shown(path)
@@ -211,6 +212,11 @@ def _repository_of(folder: str) -> str | None:
         if not name:
             return None
     return folder
+
+
+def _as_text(path: str) -> str:
+    """Names are taken for UTF-8 whatever the locale, as they are in a link."""
+    return os.fsencode(path).decode(errors="replace")
 
 
 def _quoted(path: str) -> str:
