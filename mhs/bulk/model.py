@@ -89,6 +89,7 @@ class WorkItem(NamedTuple):
     find: Find = Find.NOTHING
     foreign: bool = False  # whether its origin must not see the secrets among the run's headers
     browser_headers: tuple[tuple[str, str], ...] = ()  # sent unless the user gives others
+    doubts_redirect: bool = False  # a temporary one is a failure, so that `stored` stays
     head_refused: bool = False  # so that a check of the link takes GET
     refreshes: tuple[str, ...] = ()  # where pages that only refresh have led, one after another
     route: str = ""  # such as #/guide, in a run that renders. It is a part of the id.

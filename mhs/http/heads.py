@@ -14,6 +14,7 @@ FIRST_ERROR_STATUS, UNAUTHORIZED = 400, 401
 ACCEPTED, _FIRST_REDIRECT_STATUS = 202, 300
 # Successes that don't bring the page. Firewalls send their challenges as 202.
 NO_PAGE = {ACCEPTED: "accepted, but not answered yet", 204: "no content", 205: "no content"}
+TEMPORARY_REDIRECTS = frozenset({302, 303, 307})
 # What a gateway answers when the server behind it is overloaded, and also when that is broken. 508
 # is shared hosting's "resource limit is reached", 520 to 524 are Cloudflare's, and 529 is of APIs.
 GATEWAY_STATUSES = frozenset({502, 504, 508, *range(520, 525), 529})

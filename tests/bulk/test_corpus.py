@@ -172,3 +172,18 @@ def test_a_pdf_that_could_not_be_read_is_tried_again(fetch, origin, tmp_path):
     assert "pip install" in fetch(url, "--format=markdown", prefix=without_extra, status=1)
     fetch.here(url, "--format=markdown")
     assert "Hello" in (fetch.folder / fetch.manifest[url]["path"]).read_text()
+
+
+@pytest.mark.parametrize("output", ["jsonl", "warc"])
+def test_a_site_under_maintenance_is_not_gone(crawl, origin, output):
+    arguments = article(origin, "", "Start", "a"), f"--format={output}"
+    article(origin, "a", "Text")
+    crawl.here(*arguments)
+    article(origin, "notice", "Back soon")
+    for path in "/", "/a":
+        redirect(origin, path, "/notice", 302)
+    crawl.here(*arguments, "--refresh", status=1)
+    assert changes(crawl, origin) == {}
+    assert "/notice for now" in crawl.manifest[origin.url("/a")]["refresh_failure"]["message"]
+    crawl.here(*arguments, "--refresh")
+    assert changes(crawl, origin) == {"": "gone", "a": "gone", "notice": "added"}

@@ -16,6 +16,7 @@ from mhs.http import heads, urls
 from mhs.request import Options
 from mhs.result import Result
 from mhs.sink import Sink
+from mhs.text import redact
 
 
 class Again(NamedTuple):
@@ -87,6 +88,9 @@ def bodiless(item: WorkItem, result: Result) -> Outcome:
         record = record_of(item, result, None, None)
         _, mark, fragment = location.partition("#")
         record.location = urls.parse_fully(location, item.target)[0] + mark + fragment
+        if item.doubts_redirect and result.status in heads.TEMPORARY_REDIRECTS:
+            message = f"it redirects to {redact(record.location)} for now; refresh again to follow"
+            return failed(item, "http_status", message, result.status)
         return Outcome(record)
     if result.error:
         return failed(item, result.error, result.message, result.status)

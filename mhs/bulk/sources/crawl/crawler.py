@@ -25,7 +25,7 @@ from mhs.bulk.sources.sitemaps import Sitemaps
 from mhs.bulk.storage.lock import FRONTIER, FRONTIER_LOG
 from mhs.bulk.validators import without_validators
 from mhs.errors import RequestError, TransferError
-from mhs.http import urls
+from mhs.http import heads, urls
 from mhs.http.app_routes import route_of
 from mhs.http.referrer import referer_for
 from mhs.request import Options
@@ -198,7 +198,11 @@ class Crawler:
             return item._replace(stored=stored and without_validators(stored))
         is_linked_again = record.gone and not record.refresh_failure
         if self._ledger.settings.refresh or is_linked_again:
-            return item._replace(stored=stored)
+            # A site that is under maintenance may redirect all its pages to a notice for a while.
+            failure = record.refresh_failure
+            was_redirected = failure and failure.status in heads.TEMPORARY_REDIRECTS
+            doubts_redirect = record.is_live and not was_redirected
+            return item._replace(stored=stored, doubts_redirect=doubts_redirect)
         if record.location and not self._redirect(entry, record.location):
             return item
         self._ledger.stats.skipped += 1
