@@ -138,6 +138,7 @@ class Remote:
         or goes, and all clients agree.
         """
         connections = self._connections.values()
+        # The URL may be malformed, and any even spread will do, so it isn't parsed.
         host = crc32(url.partition("://")[2].partition("/")[0].encode(errors="replace"))
         own = max(connections, key=lambda each: hash((host, each.port)))
         idlest = min(connections, key=lambda each: len(each.calls))

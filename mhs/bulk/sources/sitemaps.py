@@ -101,7 +101,9 @@ class Sitemaps:
             record.error, record.message = "http_status", f"HTTP status {record.status}"
         if source.is_robots_txt:
             if not found.sitemaps:
-                self._add(_Sitemap(f"{_origin(item.target)}/sitemap.xml", is_guess=True))
+                self._add(
+                    _Sitemap(f"{urls.origin_of(item.target).prefix}/sitemap.xml", is_guess=True)
+                )
         elif source.is_guess and _is_absent(outcome):
             self._note(f"robots.txt names no sitemap, and {source.url} is none")
             return Listing(item, [])
@@ -116,7 +118,9 @@ class Sitemaps:
         else:
             for url in found.sitemaps:
                 url = _absolute(url, item.target)
-                foreign = item.foreign or not url.startswith(f"{_origin(item.target)}/")
+                foreign = item.foreign or not url.startswith(
+                    f"{urls.origin_of(item.target).prefix}/"
+                )
                 self._add(_Sitemap(url, source.line, foreign, source.nesting + 1))
         listed = (link.url for link in found.links)
         base = record.final_url or item.target  # for a feed's links, which may be relative
@@ -150,11 +154,7 @@ def _is_absent(outcome: Outcome) -> bool:
 
 
 def same_origin(one: WorkItem, other: WorkItem) -> bool:
-    return _origin(one.target) == _origin(other.target)
-
-
-def _origin(target: str) -> str:
-    return urls.origin_of(target).prefix
+    return urls.origin_of(one.target) == urls.origin_of(other.target)
 
 
 def _absolute(url: str, base: str) -> str:

@@ -20,7 +20,7 @@ from mhs.bulk.sources.crawl.bounds import CrawlBounds
 from mhs.bulk.sources.crawl.frontier import Frontier, FrontierEntry, Role
 from mhs.bulk.sources.crawl.link_store import LinkStore, StoredLinks
 from mhs.bulk.sources.crawl.orphans import find_orphans
-from mhs.bulk.sources.crawl.scope import CrawlSettings, Scope, origin_of
+from mhs.bulk.sources.crawl.scope import CrawlSettings, Scope
 from mhs.bulk.sources.sitemaps import Sitemaps
 from mhs.bulk.storage.lock import FRONTIER, FRONTIER_LOG
 from mhs.bulk.validators import without_validators
@@ -175,7 +175,7 @@ class Crawler:
             for entry, found in start_pages:
                 self._follow(entry, found)
                 if self._settings.sitemaps:
-                    self._sitemaps.add_those_of(origin_of(entry.url))
+                    self._sitemaps.add_those_of(urls.origin_of(entry.url).prefix)
         elif (depth := self._frontier.next_depth()) is not None:
             self._level = depth
         else:
@@ -210,7 +210,7 @@ class Crawler:
         return None
 
     def _item_for(self, entry: FrontierEntry) -> WorkItem:
-        login = self._logins.get(origin_of(entry.url)) if self._logins else None
+        login = self._logins.get(urls.origin_of(entry.url).prefix) if self._logins else None
         login = login or self._link_logins.get(entry.url)
         headers = [] if entry.role is Role.REQUISITE else [_AS_A_PAGE]
         if entry.referer_header:
@@ -225,7 +225,7 @@ class Crawler:
 
     def _with_secrets(self, sitemap: WorkItem) -> WorkItem:
         """A sitemap gets the login and the headers that a page at its origin would."""
-        login = self._logins.get(origin_of(sitemap.target))
+        login = self._logins.get(urls.origin_of(sitemap.target).prefix)
         return sitemap._replace(options=login, foreign=not self._scope.is_trusted(sitemap.target))
 
     def _found_earlier(self, entry: FrontierEntry, record: Record) -> Found | None:

@@ -77,10 +77,6 @@ class Scope:
         return any(pattern.match(url) for pattern in self._anywhere)
 
 
-def origin_of(url: str) -> str:
-    return _split(url)[0]
-
-
 def normalised(links: Iterable[str]) -> Iterator[str]:
     """Those of a page's links that are well-formed, as the frontier spells them."""
     for link in links:
