@@ -1,6 +1,7 @@
 """The one way to put a body into a file, for the clients' `download` and for the commands.
 
-download     a file from one URL or from mirrors, whole or in ranges. It uses the next seven.
+download     a file from one URL or from mirrors, whole or in ranges. It uses the next eight.
+mirrors      which mirrors can still add to it
 running      the requests that are under way, and the part of the file that each may write
 pieces       which mirror is asked for which range
 version      which responses belong to the same version of a file

@@ -16,6 +16,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from mhs.download import WORTH_KEEPING, compression, fail_unless_page, may_continue
+from mhs.download.mirrors import MirrorSet
 from mhs.download.partial import PartialFile, Span
 from mhs.download.pieces import (
     EVERYTHING,
@@ -41,7 +42,6 @@ from mhs.http import heads
 from mhs.http.hops import too_large
 from mhs.request import why_not_the_page
 from mhs.result import Progress, Result, failed
-from mhs.text import redact
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -51,7 +51,6 @@ Bound = Callable[[int, float], TransferError | None]
 
 _WORTH_A_PROBE = 8 << 20  # bytes of a compressed body, once decoded
 _SAVE_EVERY = 0.5  # seconds
-_MOST_CAUSES = 10  # listed in a failure's message
 
 
 class Download:
@@ -78,21 +77,15 @@ class Download:
         self.hashing: Future[dict[str, str]] | None = None
         self.digests: dict[str, str] = {}
         self.has_progress = False  # whether a request has reported. The owner resets it.
-        self._mirrors = mirrors
+        self._mirrors = MirrorSet(mirrors, file, most_calls)
         self._running = RunningPieces(requester, file)
         self._pieces = self._running.pieces
         self._most_calls = most_calls
         self._space = space or DiskSpace()
         self._bound = bound
-        self._joining = Joining.SAME_SIZE if file.checksum else Joining.SAME_ETAG
         self._source: tuple[Mirror, Result] | None = None  # the first response that was used
-        self._last_failure: Result | None = None
         self._ranges_joined = False  # whether a later response has added to the version
         self._saved_at = self._now = monotonic()
-        for mirror in mirrors:
-            mirror.most_calls, mirror.takes_ranges = most_calls, may_continue(mirror.options)
-            may_ask_again = mirror.takes_ranges and file.can_start_again
-            mirror.compresses = may_ask_again and compression.is_optional(mirror.options)
         file.in_order = most_calls == 1
         if first_call:
             self._running.add(Piece(mirrors[0], first_call, EVERYTHING, False))
@@ -104,8 +97,7 @@ class Download:
     @property
     def sources(self) -> list[str]:
         """The URLs of the mirrors whose responses went into the file, in order of joining."""
-        urls = {mirror.key: mirror.url for mirror in self._mirrors}
-        return [urls[key] for key in self.file.version.heads if key in urls]
+        return self._mirrors.sources()
 
     @property
     def missing(self) -> int:
@@ -144,7 +136,7 @@ class Download:
         except OSError as error:
             self.error = error
             message = f"can't write the body: {error.strerror or error}"
-            self._end(failed(self._mirrors[0].url, "storage", message), self._mirrors[0])
+            self._end(failed(self._mirrors.all[0].url, "storage", message), self._mirrors.all[0])
 
     def close(self) -> None:
         """Keep or remove the partial file."""
@@ -170,26 +162,20 @@ class Download:
             self.file.save_soon()
 
     def _is_worth_keeping(self) -> bool:
-        return self.file.lasting and self.file.exists and any(map(self._could_add, self._mirrors))
-
-    def _could_add(self, mirror: Mirror) -> bool:
-        return mirror.takes_ranges and self.file.version.may_ask(mirror.key, self._joining)
-
-    def _fitting(self) -> list[Mirror]:
-        """The mirrors that may be asked for a range of this version."""
-        return [m for m in self._mirrors if not (m.failure or m.on_standby) and self._could_add(m)]
+        file, mirrors = self.file, self._mirrors
+        return file.lasting and file.exists and any(map(mirrors.could_add, mirrors.all))
 
     # Asking
 
     def _ask(self) -> None:
         if len(self._pieces) >= self._most_calls:
             return
-        alive = [mirror for mirror in self._mirrors if not mirror.failure]
+        alive = self._mirrors.alive()
         if not alive and not self._pieces:
-            self._give_up()
+            self._end(*self._mirrors.last_failure())
             return
         if not self._starts_anew:
-            if (fitting := self._fitting()) or self._pieces:
+            if (fitting := self._mirrors.fitting()) or self._pieces:
                 while len(self._pieces) < self._most_calls and self._ask_for_a_range(fitting):
                     pass
                 return
@@ -214,8 +200,7 @@ class Download:
     def _start_anew(self) -> None:
         """The file stays until a response replaces it, so a later run may still complete it."""
         self._starts_anew = True
-        for mirror in self._mirrors:
-            mirror.on_standby = False
+        self._mirrors.end_standby()
 
     # Receiving
 
@@ -255,7 +240,7 @@ class Download:
             return False
         if piece.compressed and mirror.compresses:
             mirror.stop_compression()  # so that the next response, at least, can be continued
-        elif not self._could_add(mirror):
+        elif not self._mirrors.could_add(mirror):
             return False
         self._running.cancel(piece)
         mirror.retries_used += self._most_calls == 1  # ranges at once each have their own
@@ -308,9 +293,9 @@ class Download:
             self._drop(mirror, mirror.overrun)
             return
         # Only a range can continue a file, so after any other answer a retry starts it again.
-        if self._starts_anew or (piece.asked == EVERYTHING and not self._could_add(mirror)):
+        if self._starts_anew or (piece.asked == EVERYTHING and not self._mirrors.could_add(mirror)):
             self._begin_version(piece, response, head)
-        elif self.file.version.admit(mirror.key, head, response, self._joining):
+        elif self.file.version.admit(mirror.key, head, response, self._mirrors.joining):
             self._ranges_joined = True
         else:
             self._misfit(piece)
@@ -322,7 +307,7 @@ class Download:
 
     def _is_last_hope(self, piece: Piece) -> bool:
         """Whether nothing else could complete the present version."""
-        return self._pieces == [piece] and self._fitting() in ([], [piece.mirror])
+        return self._pieces == [piece] and self._mirrors.fitting() in ([], [piece.mirror])
 
     def _begin_version(self, piece: Piece, response: Result, head: bytes) -> None:
         self._running.cancel_all(but=piece)
@@ -376,8 +361,7 @@ class Download:
         self._drop(mirror, result)
 
     def _drop(self, mirror: Mirror, failure: Result) -> None:
-        mirror.failure = self._last_failure = failure
-        mirror.takes_ranges &= failure.error != "too_large" and failure is not mirror.overrun
+        self._mirrors.drop(mirror, failure)
         for piece in self._running.of(mirror):
             self._running.cancel(piece)
 
@@ -414,7 +398,7 @@ class Download:
         if response.status != heads.PARTIAL_CONTENT or not (extent := extent_of(response)):
             return
         head = head_of_whole(response, extent.file_size)
-        if self.file.version.admit(mirror.key, head, response, self._joining):
+        if self.file.version.admit(mirror.key, head, response, self._mirrors.joining):
             piece.length = extent.file_size
             self._checkpoint()
         elif validator(head):  # only an uncompressed response can be continued
@@ -449,21 +433,11 @@ class Download:
         # With no validator, even one mirror's ranges may be of two versions.
         unproven = self._ranges_joined and not version.if_range(mirror.key)
         if version.is_mixed or unproven:
-            self._joining = Joining.NEVER  # only then is it plain whose bytes are wrong
+            self._mirrors.joining = Joining.NEVER  # only then is it plain whose bytes are wrong
         elif not self.resumed:
             self._drop(mirror, result)
         self.file.discard()
         self._start_anew()
-
-    def _give_up(self) -> None:
-        result = self._last_failure
-        assert result
-        last = next(mirror for mirror in self._mirrors if mirror.failure is result)
-        if len(self._mirrors) > 1:
-            causes = [f"{redact(m.url)}: {m.failure.message}" for m in self._mirrors if m.failure]
-            listed = "; ".join(causes[:_MOST_CAUSES])
-            result.message = f"all {len(causes)} mirrors failed: {listed}"
-        self._end(result, last)
 
     def _stop(self) -> None:
         self._running.cancel_all()
@@ -472,7 +446,7 @@ class Download:
     def _end(self, result: Result, mirror: Mirror) -> None:
         self._stop()
         facts = result.facts._replace(
-            attempts=self._running.attempts, mirror=self._mirrors.index(mirror)
+            attempts=self._running.attempts, mirror=self._mirrors.all.index(mirror)
         )
         if self._running.attempts > 1 or not int(facts.total):
             facts = facts._replace(total=(monotonic() - self._running.began) * 1e6)
