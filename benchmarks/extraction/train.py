@@ -24,7 +24,7 @@ from mhs.content.markdown.formulas import replace_formulas
 from mhs.content.markdown.hidden import remove_hidden
 from mhs.content.markdown.html import title_of
 from mhs.content.markdown.main_content import features
-from mhs.content.markdown.main_content.blocks import Layout, find_blocks
+from mhs.content.markdown.main_content.blocks import BlockTree, find_blocks
 from mhs.content.markdown.main_content.model import Model
 from mhs.content.media import parse_html
 
@@ -39,7 +39,7 @@ TREES = {"max_iter": 70, "max_leaf_nodes": 16, "learning_rate": 0.14, "min_sampl
 class Example(NamedTuple):
     site: str
     about: features.About
-    layout: Layout
+    layout: BlockTree
     labels: np.ndarray  # whether each block is content
     weights: np.ndarray  # how much each block matters to the page's score
 

@@ -14,7 +14,7 @@ from mhs.warc.recording_file import RecordingFile, open_recording
 
 _MOST_ENGINES = 16  # of one adapter, which needs one for each set of certificates
 # An adapter's engines come and go, and each would start a recording afresh that nobody has open.
-# These are no fields of Destination, since that must pickle.
+# These are no fields of AdapterTarget, since that must pickle.
 _recordings: dict[int, RecordingFile] = {}
 
 
@@ -43,7 +43,7 @@ CONFIGURED = Certificates()
 
 
 @dataclass
-class Destination:
+class AdapterTarget:
     """Where an adapter's requests go: to the server at `address`, or else to an embedded engine."""
 
     address: str | None
@@ -128,7 +128,7 @@ class Lease:
 class BlockingClients:
     """For any number of threads. It can be used again after `close`, and be pickled."""
 
-    def __init__(self, destination: Destination) -> None:
+    def __init__(self, destination: AdapterTarget) -> None:
         self.destination = destination
         self._leases: dict[Certificates, Lease] = {}
         self._lock = threading.Lock()
@@ -155,7 +155,7 @@ class BlockingClients:
 class AsyncClients:
     """One for each event loop, since a program may call `asyncio.run` more than once."""
 
-    def __init__(self, destination: Destination, certificates: Certificates = CONFIGURED) -> None:
+    def __init__(self, destination: AdapterTarget, certificates: Certificates = CONFIGURED) -> None:
         self.destination = destination
         self._certificates = certificates
         self._clients: dict[asyncio.AbstractEventLoop, aio.Client] = {}

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mhs.adapters.clients import AsyncClients, BlockingClients, Certificates, Destination, Lease
+from mhs.adapters.clients import AdapterTarget, AsyncClients, BlockingClients, Certificates, Lease
 from mhs.adapters.exchange import (
     Content,
     cause_of,
@@ -158,7 +158,7 @@ class _BaseTransport:
             settings["http_version"] = "2" if http2 else "1.1"
         if verify is True and not (trust_env or address or settings.keys() & {"ca_file", "config"}):
             verify = bundle_despite_environment() or True
-        destination = Destination(address, name, token, settings)
+        destination = AdapterTarget(address, name, token, settings)
         self._certificates = Certificates.of(verify, cert)
         destination.check(self._certificates)
         self._insecure = verify is False
@@ -167,7 +167,7 @@ class _BaseTransport:
         self._proxy_for = proxy_chooser(httpx.__name__, proxy, trust_env)
         self._set_destination(destination)
 
-    def _set_destination(self, destination: Destination) -> None:
+    def _set_destination(self, destination: AdapterTarget) -> None:
         raise NotImplementedError
 
     def _options(self, library: _Library, request: httpx.Request, body: Content) -> dict[str, Any]:
@@ -207,7 +207,7 @@ def _url_of(request: httpx.Request) -> str:
 class Transport(_BaseTransport, httpx.BaseTransport):
     """For `httpx.Client(transport=...)`. Any number of threads may share it."""
 
-    def _set_destination(self, destination: Destination) -> None:
+    def _set_destination(self, destination: AdapterTarget) -> None:
         self._clients = BlockingClients(destination)
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
@@ -230,7 +230,7 @@ class Transport(_BaseTransport, httpx.BaseTransport):
 class AsyncTransport(_BaseTransport, httpx.AsyncBaseTransport):
     """For `httpx.AsyncClient(transport=...)`, under asyncio."""
 
-    def _set_destination(self, destination: Destination) -> None:
+    def _set_destination(self, destination: AdapterTarget) -> None:
         self._clients = AsyncClients(destination, self._certificates)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:

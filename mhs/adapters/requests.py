@@ -20,7 +20,7 @@ from urllib3 import __version__ as urllib3_version  # type: ignore[attr-defined]
 from urllib3.util import SKIP_HEADER, parse_url
 from urllib3.util.request import body_to_chunks, set_file_position
 
-from mhs.adapters.clients import CONFIGURED, BlockingClients, Certificates, Destination, Lease
+from mhs.adapters.clients import CONFIGURED, AdapterTarget, BlockingClients, Certificates, Lease
 from mhs.adapters.exchange import (
     cause_of,
     parse_head,
@@ -268,7 +268,7 @@ class Adapter(HTTPAdapter):
             if getattr(type(self), method) is not getattr(Adapter, method):
                 raise ConfigError(f"mhs can't honour {method}: it has no pool of urllib3's")
         super().__init__(pool_connections, pool_maxsize, max_retries)
-        self._clients = BlockingClients(Destination(address, name, token, settings))
+        self._clients = BlockingClients(AdapterTarget(address, name, token, settings))
 
     def send(self, request: PreparedRequest, *args: Any, **options: Any) -> Response:
         try:

@@ -17,7 +17,7 @@ from scrapy.utils.asyncio import is_asyncio_available
 from twisted.python.failure import Failure
 from twisted.web.iweb import UNKNOWN_LENGTH
 
-from mhs.adapters.clients import AsyncClients, Destination
+from mhs.adapters.clients import AdapterTarget, AsyncClients
 from mhs.adapters.exchange import cause_of, parse_head, proxy_url, request_options, seconds
 from mhs.client.aio import Reply
 from mhs.errors import Cause, ConfigError, Error, FetchError, RequestError
@@ -74,12 +74,12 @@ def _check_settings(settings: Settings) -> None:
             raise ConfigError(f"mhs can't honour the setting {name}")
 
 
-def _destination(crawler: Crawler) -> Destination:
+def _destination(crawler: Crawler) -> AdapterTarget:
     settings = crawler.settings
     spider = crawler.spider or crawler.spidercls
     name = settings.get("MHS_NAME") or client_name(getattr(spider, "name", "") or "scrapy")
     address = settings.get("MHS_SERVER") or None
-    return Destination(address, name, settings.get("MHS_TOKEN"), settings.getdict("MHS_SETTINGS"))
+    return AdapterTarget(address, name, settings.get("MHS_TOKEN"), settings.getdict("MHS_SETTINGS"))
 
 
 def _proxy_of(request: Request) -> str | None:

@@ -12,7 +12,7 @@ from mhs.client.blocking_calls import BlockingCalls
 from mhs.client.refresh import Refreshes
 from mhs.content.markdown import page_source
 from mhs.content.media import is_cheap_to_parse
-from mhs.content.reading import FetchedPage, Reading, Wanted, accept_header, fragment_of, read_part
+from mhs.content.reading import FetchedBody, Reading, Wanted, accept_header, fragment_of, read_part
 from mhs.content.workers import WorkBounds, WorkerPool
 from mhs.download import fail_unless_page
 from mhs.errors import Error, TransferError
@@ -77,7 +77,7 @@ def _awaited_page(calls: BlockingCalls, options: Options, before_cause: str = ""
     return result
 
 
-def _read(fetched: FetchedPage, wanted: Wanted, workers: WorkerPool) -> Reading:
+def _read(fetched: FetchedBody, wanted: Wanted, workers: WorkerPool) -> Reading:
     if is_cheap_to_parse(fetched.body):
         return read_part(fetched, wanted)
     return workers.submit(read_part, fetched, wanted).result()

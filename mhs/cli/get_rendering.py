@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from mhs.client.driver import Driver
 from mhs.content.media import is_cheap_to_parse
-from mhs.content.reading import FetchedPage
+from mhs.content.reading import FetchedBody
 from mhs.content.shells import is_shell
 from mhs.content.workers import WorkerPool
 from mhs.render.reading import as_fetched, as_plain, may_need_browser, of_rendered
@@ -22,7 +22,7 @@ class OnePageRenderer:
         self._driver = driver
         self._renderer: BlockingRenderer | None = None
 
-    def page_of(self, result: Result, options: Options, workers: WorkerPool) -> FetchedPage:
+    def page_of(self, result: Result, options: Options, workers: WorkerPool) -> FetchedBody:
         """The result's page, rendered if the settings ask for that. Raises TransferError."""
         page = as_fetched(result)
         if not may_need_browser(self._settings, page):
@@ -40,7 +40,7 @@ class OnePageRenderer:
             self._renderer.close()
 
 
-def _is_shell(page: FetchedPage, workers: WorkerPool) -> bool:
+def _is_shell(page: FetchedBody, workers: WorkerPool) -> bool:
     arguments = page.body, page.content_type, page.url
     if is_cheap_to_parse(page.body):
         return is_shell(*arguments)

@@ -14,7 +14,7 @@ from mhs.content.markdown.spans import heading_spans
 from mhs.content.media import kind_of
 from mhs.content.parts.layout import TextForm, lay_out, without_links
 from mhs.content.parts.outline import Outline, outline_of
-from mhs.content.parts.passages import Findings, find_passages
+from mhs.content.parts.passages import SearchResults, find_passages
 from mhs.content.shells import NEEDS_SCRIPTS, STILL_EMPTY
 from mhs.errors import TransferError
 from mhs.text import suggest
@@ -23,7 +23,7 @@ _LONGEST_TITLE = 200
 _MOST_NAMES_COMPARED = 5000
 
 
-class FetchedPage(NamedTuple):
+class FetchedBody(NamedTuple):
     body: bytes
     content_type: str
     url: str  # the final one
@@ -50,7 +50,7 @@ class Reading(NamedTuple):
     span: Span  # what to read, search or outline
     section: Span | None = None  # the fragment's, if `span` lies in it
     no_section: str = ""  # says so, if the page lacks the fragment
-    findings: Findings | None = None
+    findings: SearchResults | None = None
     outline: Outline | None = None
     is_whole: bool = True  # False if the text has reached the bound on its length
 
@@ -69,7 +69,7 @@ def fragment_of(url: str) -> str:
 
 
 def read_part(
-    fetched: FetchedPage,
+    fetched: FetchedBody,
     wanted: Wanted,
     known: Mapping[MarkdownOptions, PageText] | None = None,
     most_characters: int = sys.maxsize,
@@ -101,7 +101,7 @@ def read_part(
 
 
 def _convert(
-    fetched: FetchedPage, wanted: Wanted, options: MarkdownOptions, most_characters: int
+    fetched: FetchedBody, wanted: Wanted, options: MarkdownOptions, most_characters: int
 ) -> PageText:
     if wanted.raw:
         page = page_source(fetched.body, fetched.content_type)
@@ -129,7 +129,7 @@ def _convert(
     return page._replace(title=page.title[:_LONGEST_TITLE], markdown=text, anchors=anchors)
 
 
-def _form_of(fetched: FetchedPage, wanted: Wanted) -> TextForm:
+def _form_of(fetched: FetchedBody, wanted: Wanted) -> TextForm:
     if wanted.raw:
         return "plain"
     kind = kind_of(fetched.body, fetched.content_type)

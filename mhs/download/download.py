@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from mhs.download import WORTH_KEEPING, compression, fail_unless_page, may_continue
 from mhs.download.mirrors import MirrorSet
-from mhs.download.partial import PartialFile, Span
+from mhs.download.partial import ByteRange, PartialFile
 from mhs.download.pieces import (
     EVERYTHING,
     BodyCall,
@@ -389,7 +389,7 @@ class Download:
         if piece.may_probe and piece.receiving and piece.position >= _WORTH_A_PROBE:
             piece.may_probe = False
             if mirror.compresses and self.file.lasting:
-                piece.probe = self._running.call(mirror, Span(0, 1))
+                piece.probe = self._running.call(mirror, ByteRange(0, 1))
         if not (piece.probe and piece.probe.events):
             return
         response = piece.probe.take()

@@ -34,7 +34,7 @@ _RECORD = ".json"
 _HEAD_FILE = "head"
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     start: int
     end: int  # one past the last byte
 
@@ -67,7 +67,7 @@ class PartialFile:
         self._folder = folder
         self._algorithms = {*algorithms, checksum.partition(":")[0]} if checksum else {*algorithms}
         self._in_thread = in_thread
-        self._written: list[Span] = []  # in order, and no two touch
+        self._written: list[ByteRange] = []  # in order, and no two touch
         self._saving: Future[None] | None = None
         self._saved = ""  # the record that is on disk
         self._record_lock = threading.Lock()
@@ -84,17 +84,19 @@ class PartialFile:
         """The whole file's hex digits, by algorithm."""
         return self._in_thread(self.digests.result, self.version.size)
 
-    def gaps(self) -> list[Span]:
+    def gaps(self) -> list[ByteRange]:
         starts = [0, *(span.end for span in self._written)]
         ends = [*(span.start for span in self._written), self.version.size]
-        return [Span(start, end) for start, end in zip(starts, ends, strict=True) if start < end]
+        return [
+            ByteRange(start, end) for start, end in zip(starts, ends, strict=True) if start < end
+        ]
 
-    def gap_from(self, position: int) -> Span:
+    def gap_from(self, position: int) -> ByteRange:
         """The first missing bytes from there on. Empty, and at the file's end, if none is."""
         for start, end in self.gaps():
             if end > position:
-                return Span(max(start, position), end)
-        return Span(self.version.size, self.version.size)
+                return ByteRange(max(start, position), end)
+        return ByteRange(self.version.size, self.version.size)
 
     def begin(self, version: Version) -> None:
         """Start an empty file, in place of any other."""
@@ -111,7 +113,7 @@ class PartialFile:
             rest = memoryview(data)
             while rest:  # a full disk may take a part, which is then worth keeping
                 count = os.pwrite(descriptor, rest, position)
-                self._written = _merged([*self._written, Span(position, position + count)])
+                self._written = _merged([*self._written, ByteRange(position, position + count)])
                 position, rest = position + count, rest[count:]
         finally:
             os.close(descriptor)
@@ -130,12 +132,12 @@ class PartialFile:
                 (old,) = (f"{self._folder}/{n}" for n in names if n + _RECORD in names)
                 version, ranges = self._read_record(old + _RECORD)
             size = os.path.getsize(old)
-            written = _merged([Span(0, _before_hole(old))] if ranges is None else ranges)
+            written = _merged([ByteRange(0, _before_hole(old))] if ranges is None else ranges)
             if not (written and written[-1].end <= size <= version.size):
                 return
-            self.in_order &= written == [Span(0, size)]
+            self.in_order &= written == [ByteRange(0, size)]
             # Ask for the last byte again, so that even a whole file is confirmed by a mirror.
-            written[-1] = Span(written[-1].start, written[-1].end - 1)
+            written[-1] = ByteRange(written[-1].start, written[-1].end - 1)
             path = f"{self._folder}/{new_token()}"
             os.rename(old, path)
             self._adopt(path, version, _merged(written))
@@ -166,7 +168,7 @@ class PartialFile:
         with suppress(OSError):
             os.rmdir(self._folder)
 
-    def _adopt(self, path: str, version: Version, written: list[Span]) -> None:
+    def _adopt(self, path: str, version: Version, written: list[ByteRange]) -> None:
         self.path, self.version, self._written = path, version, written
         self.exists, self._saved = True, ""
         self.digests = Digests(path, self._algorithms, self._in_thread)
@@ -193,7 +195,7 @@ class PartialFile:
         }
         return json.dumps(record)
 
-    def _read_record(self, path: str) -> tuple[Version, list[Span] | None]:
+    def _read_record(self, path: str) -> tuple[Version, list[ByteRange] | None]:
         with open(path, "rb") as file:
             record = json.load(file)
         # Bytes that were joined on the strength of a checksum need that very checksum.
@@ -206,7 +208,7 @@ class PartialFile:
         version = Version(size, heads, dict(record.get("locations", {})))
         if record["ranges"] is None:
             return version, None
-        return version, [Span(max(0, int(start)), int(end)) for start, end in record["ranges"]]
+        return version, [ByteRange(max(0, int(start)), int(end)) for start, end in record["ranges"]]
 
     def _save(self, path: str, record: str) -> None:
         with suppress(OSError):  # the older record still holds
@@ -243,7 +245,7 @@ class DirectFile(PartialFile):
 
     def write(self, position: int, data: bytes) -> None:
         self._sink.write(data)
-        self._written = [Span(0, position + len(data))]
+        self._written = [ByteRange(0, position + len(data))]
 
 
 def _before_hole(path: str) -> int:
@@ -256,11 +258,11 @@ def _before_hole(path: str) -> int:
     return hole if hole >= status.st_size else max(0, hole - status.st_blksize)
 
 
-def _merged(spans: list[Span]) -> list[Span]:
-    merged: list[Span] = []
+def _merged(spans: list[ByteRange]) -> list[ByteRange]:
+    merged: list[ByteRange] = []
     for span in sorted(spans):
         if merged and span.start <= merged[-1].end:
-            merged[-1] = Span(merged[-1].start, max(merged[-1].end, span.end))
+            merged[-1] = ByteRange(merged[-1].start, max(merged[-1].end, span.end))
         elif span.start < span.end:
             merged.append(span)
     return merged

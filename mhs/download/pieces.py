@@ -15,13 +15,13 @@ from time import monotonic
 from typing import Any, NamedTuple, Protocol
 
 from mhs.download.compression import UNCOMPRESSED
-from mhs.download.partial import Span
+from mhs.download.partial import ByteRange
 from mhs.download.version import NO_END, Extent, key_of, stated_length
 from mhs.http import heads
 from mhs.request import Options, with_defaults
 from mhs.result import Progress, Result, failed
 
-EVERYTHING = Span(0, NO_END)
+EVERYTHING = ByteRange(0, NO_END)
 _OVERDUE_AFTER = 1.0  # seconds without a response, after which others are asked as well
 _RATE_KNOWN_AFTER = 0.3  # seconds
 _RATE_SAMPLE_EVERY = 0.25
@@ -90,7 +90,7 @@ class Mirror:
 class Piece:
     """One call. While `receiving`, it alone may write from `position` to `end`."""
 
-    def __init__(self, mirror: Mirror, call: BodyCall, span: Span, is_ranged: bool) -> None:
+    def __init__(self, mirror: Mirror, call: BodyCall, span: ByteRange, is_ranged: bool) -> None:
         self.mirror = mirror
         self.call = call
         self.asked = span
@@ -186,10 +186,10 @@ class Piece:
         return not self.receiving and now - self.asked_at > _OVERDUE_AFTER
 
 
-class _Share(NamedTuple):
+class _Expected(NamedTuple):
     """What a piece is expected to write."""
 
-    span: Span
+    span: ByteRange
     rate: float | None
 
 
@@ -203,7 +203,9 @@ def in_order_of_choice(mirrors: list[Mirror], pieces: list[Piece], now: float) -
     )
 
 
-def span_for(mirror: Mirror, gaps: list[Span], pieces: list[Piece], now: float) -> Span | None:
+def span_for(
+    mirror: Mirror, gaps: list[ByteRange], pieces: list[Piece], now: float
+) -> ByteRange | None:
     """What to ask `mirror` for. None if it would not make the file whole any sooner."""
     shares = list(_shares(pieces, now))
     if unclaimed := next(_unclaimed(gaps, shares), None):
@@ -211,7 +213,7 @@ def span_for(mirror: Mirror, gaps: list[Span], pieces: list[Piece], now: float) 
     rate = _rate_of(mirror, pieces, now)
     for share in sorted(shares, key=lambda share: _seconds_left(share, rate), reverse=True):
         if share.span.end != NO_END and (cut := _cut(share, rate, mirror.latency)) is not None:
-            return Span(cut, share.span.end)
+            return ByteRange(cut, share.span.end)
     return None
 
 
@@ -221,7 +223,7 @@ def _rate_of(mirror: Mirror, pieces: list[Piece], now: float) -> float | None:
     return max((rate for rate in rates if rate is not None), default=None)
 
 
-def _shares(pieces: list[Piece], now: float) -> Iterator[_Share]:
+def _shares(pieces: list[Piece], now: float) -> Iterator[_Expected]:
     """In the file's order. Of two pieces at one position, the later is to replace the other."""
     expected = [p for p in pieces if p.position < p.end and not p.is_overdue(now)]
     expected.sort(key=lambda piece: piece.position)
@@ -230,26 +232,26 @@ def _shares(pieces: list[Piece], now: float) -> Iterator[_Share]:
         rate = piece.rate(now)
         if piece.position < end:
             expected_rate = _rate_of(piece.mirror, pieces, now) if rate is None else rate
-            yield _Share(Span(piece.position, end), expected_rate)
+            yield _Expected(ByteRange(piece.position, end), expected_rate)
 
 
-def _unclaimed(gaps: list[Span], shares: list[_Share]) -> Iterator[Span]:
+def _unclaimed(gaps: list[ByteRange], shares: list[_Expected]) -> Iterator[ByteRange]:
     for start, end in gaps:
         for span, _ in shares:
             if start <= span.start < end:
                 if start < span.start:
-                    yield Span(start, span.start)
+                    yield ByteRange(start, span.start)
                 start = span.end
         if start < end:
-            yield Span(start, end)
+            yield ByteRange(start, end)
 
 
-def _seconds_left(share: _Share, usual_rate: float | None) -> float:
+def _seconds_left(share: _Expected, usual_rate: float | None) -> float:
     rate = (usual_rate or 1) if share.rate is None else share.rate
     return (share.span.end - share.span.start) / rate if rate else math.inf
 
 
-def _cut(share: _Share, helper_rate: float | None, latency: float) -> int | None:
+def _cut(share: _Expected, helper_rate: float | None, latency: float) -> int | None:
     """From where a helper should take over, if that is worth a request."""
     start, end = share.span
     left = end - start

@@ -3,7 +3,7 @@
 from time import monotonic
 from typing import Any, Protocol
 
-from mhs.download.partial import PartialFile, Span
+from mhs.download.partial import ByteRange, PartialFile
 from mhs.download.pieces import EVERYTHING, BodyCall, Mirror, Piece
 from mhs.download.version import Extent
 from mhs.request import Options
@@ -30,7 +30,7 @@ class RunningPieces:
     def of(self, mirror: Mirror) -> list[Piece]:
         return [piece for piece in self.pieces if piece.mirror is mirror]
 
-    def start(self, mirror: Mirror, span: Span | None, if_range: str | None = None) -> None:
+    def start(self, mirror: Mirror, span: ByteRange | None, if_range: str | None = None) -> None:
         """Ask for `span`, or else for the whole file without a Range header."""
         piece = Piece(mirror, self.call(mirror, span, if_range), span or EVERYTHING, bool(span))
         for other in self.of(mirror):
@@ -41,7 +41,7 @@ class RunningPieces:
         self.pieces.append(piece)
         self.attempts += 1
 
-    def call(self, mirror: Mirror, span: Span | None, if_range: str | None = None) -> BodyCall:
+    def call(self, mirror: Mirror, span: ByteRange | None, if_range: str | None = None) -> BodyCall:
         headers = {"If-Range": if_range} if if_range else {}
         if span:
             to_the_end = span == EVERYTHING or span.end >= self._file.version.size

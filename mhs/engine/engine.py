@@ -35,7 +35,7 @@ from mhs.engine.queue import FairQueue
 from mhs.engine.queue_records import OriginQueue
 from mhs.engine.replay import Replays
 from mhs.engine.rule_runner import RuleRunner
-from mhs.engine.rules.base import Answer, HopRule, NextStep, Reply, Resend, Retry, Services
+from mhs.engine.rules.base import Answer, HopReply, HopRule, NextStep, Resend, Retry, Services
 from mhs.engine.rules.book import RuleBook
 from mhs.engine.shortages import is_our_fault
 from mhs.engine.stats import Stats
@@ -251,7 +251,7 @@ class Engine:
             queue.route.answers += 1
         rules = plan.rules.after if failure or status > 299 else plan.rules.after_success
         if rules or transfer.recorder or transfer.witness:
-            reply = Reply(status, head, failure, retry_after)
+            reply = HopReply(status, head, failure, retry_after)
             goes_on, failure = self._ask_after(transfer, rules, reply, handle)
             if goes_on:
                 return
@@ -331,7 +331,7 @@ class Engine:
     # The rules
 
     def _ask_after(
-        self, transfer: Transfer, rules: tuple[HopRule, ...], reply: Reply, handle: Handle | None
+        self, transfer: Transfer, rules: tuple[HopRule, ...], reply: HopReply, handle: Handle | None
     ) -> tuple[bool, HopFailure | None]:
         """Whether the request goes on, with another hop or an answer. If not, its failure."""
         stand_in = end_recording(transfer, reply, handle) if transfer.recorder else None
@@ -351,7 +351,7 @@ class Engine:
         return goes_on, failure
 
     def _take_step(
-        self, transfer: Transfer, step: NextStep, reply: Reply
+        self, transfer: Transfer, step: NextStep, reply: HopReply
     ) -> tuple[bool, HopFailure | None]:
         if isinstance(step, Redirect):
             size = len(reply.head)  # which is kept for the result
@@ -369,7 +369,7 @@ class Engine:
             return False, step or reply.failure
         return True, None
 
-    def _follow(self, transfer: Transfer, reply: Reply, redirect: Redirect) -> None:
+    def _follow(self, transfer: Transfer, reply: HopReply, redirect: Redirect) -> None:
         response = RedirectResponse(transfer.target, reply.status, reply.head)
         keep_redirects(transfer, (*transfer.redirects, response))
         self._send_next(transfer, *redirect)
@@ -432,7 +432,7 @@ class Engine:
         status = heads.status(answer.head)
         rules = plan.rules.after if failure or status > 299 else plan.rules.after_success
         if rules or transfer.recorder or transfer.witness:
-            reply = Reply(status, answer.head, failure, is_answer=not failure)
+            reply = HopReply(status, answer.head, failure, is_answer=not failure)
             goes_on, failure = self._ask_after(transfer, rules, reply, None)
             if goes_on:
                 return

@@ -4,7 +4,7 @@ import math
 from time import monotonic
 
 from mhs.engine.curl.handle import Handle
-from mhs.engine.rules.base import Answer, Hop, HopRule, NextStep, Reply, Resend, Retry
+from mhs.engine.rules.base import Answer, Hop, HopReply, HopRule, NextStep, Resend, Retry
 from mhs.engine.transfer import Transfer
 from mhs.http import heads
 from mhs.http.hops import HopFailure, Redirect
@@ -32,7 +32,7 @@ def keep_redirects(transfer: Transfer, redirects: tuple[RedirectResponse, ...]) 
 
 
 def end_recording(
-    transfer: Transfer, reply: Reply, handle: Handle | None
+    transfer: Transfer, reply: HopReply, handle: Handle | None
 ) -> Answer | Resend | None:
     """Give the hop's recorder what it has yet to see. What it puts in the reply's place, if any."""
     recorder, transfer.recorder = transfer.recorder, None
@@ -44,7 +44,7 @@ def end_recording(
     return recorder.end(reply)
 
 
-def next_step(transfer: Transfer, rules: tuple[HopRule, ...], reply: Reply) -> NextStep:
+def next_step(transfer: Transfer, rules: tuple[HopRule, ...], reply: HopReply) -> NextStep:
     """What the first rule that has anything to say makes of the reply."""
     hop = hop_of(transfer)
     for rule in rules:
@@ -57,7 +57,7 @@ def next_step(transfer: Transfer, rules: tuple[HopRule, ...], reply: Reply) -> N
 
 
 def _without_resending(
-    verdict: Redirect | Resend | Retry | HopFailure, reply: Reply, body: StreamedBody
+    verdict: Redirect | Resend | Retry | HopFailure, reply: HopReply, body: StreamedBody
 ) -> Redirect | Resend | HopFailure | None:
     """What is left of a rule's verdict, once a part of the request's streamed body has gone out."""
     if isinstance(verdict, Retry):

@@ -1,13 +1,13 @@
 """Telling a hop's Witness how the hop has ended."""
 
 from mhs.engine.curl.handle import Handle
-from mhs.engine.rules.base import Answer, NextStep, Reply, Resend, Retry, Witness
+from mhs.engine.rules.base import Answer, HopReply, NextStep, Resend, Retry, Witness
 from mhs.engine.transfer import Transfer
 from mhs.http.hops import Redirect
 
 
 def witness_end(
-    transfer: Transfer, reply: Reply, handle: Handle | None, step: NextStep, has_stand_in: bool
+    transfer: Transfer, reply: HopReply, handle: Handle | None, step: NextStep, has_stand_in: bool
 ) -> None:
     """Where the client is to get an answer, the witness stays for `witness_answer`."""
     witness = transfer.witness

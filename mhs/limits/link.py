@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable
 from typing import Any, ClassVar, get_args
 
-from mhs.limits.messages import FromBroker, Lane, Outcome, ToBroker
+from mhs.limits.messages import FlightEnd, FromBroker, Lane, ToBroker
 from mhs.net.loop import Loop
 from mhs.net.sockets import BufferedSocket
 
@@ -38,8 +38,8 @@ class MessageSocket(BufferedSocket):
         self._partial = b""
 
     def send(self, message: tuple[Any, ...]) -> None:
-        if isinstance(message, Outcome) and self._queued > _LARGEST_BACKLOG // 4:
-            message = Outcome(message.key, (), 0)  # it may be large, and can be done without
+        if isinstance(message, FlightEnd) and self._queued > _LARGEST_BACKLOG // 4:
+            message = FlightEnd(message.key, (), 0)  # it may be large, and can be done without
         self.write(encode(message))
         if self._queued > _LARGEST_BACKLOG:
             self.loop.call_soon(self.abort)

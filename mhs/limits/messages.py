@@ -107,7 +107,7 @@ class Leave(NamedTuple):
     key: str
 
 
-class Outcome(NamedTuple):
+class FlightEnd(NamedTuple):
     """In both directions: a flight has ended."""
 
     key: str
@@ -147,8 +147,8 @@ class QuotaRecall(NamedTuple):
 FromLedger = QuotaGrant | QuotaRefusal | QuotaRecall
 ToBroker = Need | Feedback
 FromBroker = Grant | Wait | Recall | Watch
-ToElector = Join | StillLeading | Leave | Outcome
-FromElector = Lead | Awaited | Outcome
+ToElector = Join | StillLeading | Leave | FlightEnd
+FromElector = Lead | Awaited | FlightEnd
 
 # How an engine reaches whoever coordinates it with other engines.
 Coordinator = Callable[[ToBroker | ToElector], None]

@@ -18,11 +18,11 @@ from cachetools import LRUCache
 from mhs.limits.messages import (
     Awaited,
     Coordinator,
+    FlightEnd,
     FromElector,
     Join,
     Lead,
     Leave,
-    Outcome,
     StillLeading,
     ToElector,
 )
@@ -55,7 +55,7 @@ class Elector:
             self._join(member, message.key)
         elif isinstance(message, Leave):
             self._leave(member, message.key)
-        elif isinstance(message, Outcome):
+        elif isinstance(message, FlightEnd):
             self._keep(message)
             for other in self._flights.pop(message.key, ()):
                 if other != member:
@@ -68,7 +68,7 @@ class Elector:
     def _join(self, member: Member, key: str) -> None:
         kept = self._kept.get(key)
         if kept and kept.until > self._loop.now:
-            member(Outcome(key, kept.texts, kept.until - self._loop.now))
+            member(FlightEnd(key, kept.texts, kept.until - self._loop.now))
             return
         members = self._flights.setdefault(key, [])
         members.append(member)
@@ -102,7 +102,7 @@ class Elector:
             if len(members) > 1:
                 members[0](Awaited(key))
 
-    def _keep(self, outcome: Outcome) -> None:
+    def _keep(self, outcome: FlightEnd) -> None:
         self._kept.pop(outcome.key, None)
         if outcome.seconds:
             size = _CHARACTERS_PER_OUTCOME + sum(map(len, outcome.texts))
@@ -116,7 +116,7 @@ class Participant(Protocol):
     def is_awaited(self) -> None:
         """It leads, and others wait for it."""
 
-    def hear(self, outcome: Outcome) -> None:
+    def hear(self, outcome: FlightEnd) -> None:
         """The flight has ended, under another's lead."""
 
 
@@ -157,7 +157,7 @@ class SingleFlight:
         elif flight:
             flight.waiting.pop(participant, None)
 
-    def conclude(self, outcome: Outcome, participant: Participant) -> None:
+    def conclude(self, outcome: FlightEnd, participant: Participant) -> None:
         """Nothing happens unless `participant` is the leader."""
         flight = self._flights.get(outcome.key)
         if flight and flight.leader is participant:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mhs.content.parts.outline import Outline
-from mhs.content.parts.passages import Findings
+from mhs.content.parts.passages import SearchResults
 from mhs.mcp.failures import failure_answer
 from mhs.mcp.pages import ReadFailure, ReadPage
 from mhs.mcp.quoting import framed, quoted, url_line
@@ -106,7 +106,7 @@ def _shortcuts(page: ReadPage) -> str:
     return f"To read less, with fetch: {', '.join(ways)}."
 
 
-def _findings(page: ReadPage, findings: Findings) -> list[str]:
+def _findings(page: ReadPage, findings: SearchResults) -> list[str]:
     text, scope = page.reading.page.markdown, _scope(page)
     if not findings.passages:
         wider = ", or the url without #fragment or start_index" * (scope != "the page")

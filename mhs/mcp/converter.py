@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import anyio
 
 from mhs.content.markdown import MarkdownOptions, PageText
-from mhs.content.reading import FetchedPage, Reading, Wanted, read_part
+from mhs.content.reading import FetchedBody, Reading, Wanted, read_part
 from mhs.content.workers import WorkBounds, WorkerPool
 from mhs.errors import TransferError
 
@@ -39,12 +39,12 @@ class Converter:
 
     async def warm_up(self) -> None:
         """Start a worker, so that the first call needn't wait for one."""
-        page = FetchedPage(b"<p>", "text/html", "http://localhost/")
+        page = FetchedBody(b"<p>", "text/html", "http://localhost/")
         await self.read(page, Wanted(), {}, self.new_share())
 
     async def read(
         self,
-        fetched: FetchedPage,
+        fetched: FetchedBody,
         wanted: Wanted,
         known: dict[MarkdownOptions, PageText],
         share: anyio.Semaphore,

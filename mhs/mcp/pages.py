@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from mhs.content.markdown import MarkdownOptions, PageText
-from mhs.content.reading import FetchedPage, Reading, Wanted
+from mhs.content.reading import FetchedBody, Reading, Wanted
 from mhs.http.app_routes import route_of
 
 _BYTES_PER_ENTRY = 1000  # besides its body, texts and URLs
@@ -17,7 +17,7 @@ _BYTES_PER_ANCHOR = 200  # besides its name
 
 @dataclass
 class KeptPage:
-    fetched: FetchedPage
+    fetched: FetchedBody
     status: int
     raw: bool
     texts: dict[MarkdownOptions, PageText] = field(default_factory=dict)  # made of it so far

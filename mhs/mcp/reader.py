@@ -11,7 +11,7 @@ import anyio
 from mhs.client.aio import Client
 from mhs.client.refresh import Refreshes
 from mhs.content.markdown import MarkdownOptions
-from mhs.content.reading import FetchedPage, Wanted, accept_header, fragment_of
+from mhs.content.reading import FetchedBody, Wanted, accept_header, fragment_of
 from mhs.content.shells import is_shell
 from mhs.download import fail_unless_page
 from mhs.errors import ConfigError, ServerError, TransferError
@@ -126,7 +126,7 @@ class Reader:
 
     async def _page_of(
         self, result: Result, options: Options, wanted: Wanted, share: _Share
-    ) -> FetchedPage:
+    ) -> FetchedBody:
         """The result's page, rendered if the user has asked for that. Raises TransferError."""
         page, settings = as_fetched(result), self.policy.render
         if wanted.raw or not may_need_browser(settings, page):

@@ -18,7 +18,7 @@ from mhs.warc.messages import public_request, request_head, response_head
 from mhs.warc.notes import ExchangeNote
 from mhs.warc.reader import GZIP_FORMAT, PORTION
 from mhs.warc.recording_file import RecordingFile, open_recording
-from mhs.warc.records import Block, exchange_records, info_record
+from mhs.warc.records import RecordBlock, exchange_records, info_record
 from mhs.warc.redaction import LARGEST_REDACTED_BODY, redacted_body, redacted_url
 from mhs.warc.spool import SpooledBody
 
@@ -119,9 +119,11 @@ def _records_of(exchange: EndedExchange) -> list[Any]:
     request = public_request(exchange.request, ())
     if size <= LARGEST_REDACTED_BODY:
         body = redacted_body(sent.read())
-        asked = Block("request", request_head(url, request, len(body)), io.BytesIO(body), len(body))
+        asked = RecordBlock(
+            "request", request_head(url, request, len(body)), io.BytesIO(body), len(body)
+        )
     else:
-        asked = Block("request", request_head(url, request, size), sent, size)
+        asked = RecordBlock("request", request_head(url, request, size), sent, size)
     asked = asked._replace(is_whole=not note.request_cut)
     payload = io.BufferedReader(received, min(PORTION, received.size + 1))
     if exchange.head:
@@ -129,10 +131,10 @@ def _records_of(exchange: EndedExchange) -> list[Any]:
         # Where a body was left unread, only the changed head is true of what a replay can give.
         if head != exchange.head and (exchange.is_whole or note.failure):
             note.head = exchange.head.decode("latin-1")
-        answer = Block("response", head, payload, received.size, exchange.is_whole)
+        answer = RecordBlock("response", head, payload, received.size, exchange.is_whole)
     elif note.failure:
         text = f"error: {note.failure.error}\r\n".encode()
-        answer = Block("metadata", b"", io.BytesIO(text), len(text))
+        answer = RecordBlock("metadata", b"", io.BytesIO(text), len(text))
     else:
-        answer = Block("resource", b"", payload, received.size)
+        answer = RecordBlock("resource", b"", payload, received.size)
     return exchange_records(url, asked, answer, exchange.began, note.as_fields())

@@ -15,7 +15,7 @@ _TYPES_WITHOUT_HEAD = {
 }
 
 
-class Block(NamedTuple):
+class RecordBlock(NamedTuple):
     """What a record holds."""
 
     kind: str  # request, response, resource (a file that came by FTP) or metadata
@@ -40,7 +40,7 @@ def info_record(file_name: str) -> Any:
     return _builder.create_warcinfo_record(file_name, about)
 
 
-def make_record(url: str, block: Block, began: float, fields: Mapping[str, str] = {}) -> Any:
+def make_record(url: str, block: RecordBlock, began: float, fields: Mapping[str, str] = {}) -> Any:
     about = {**fields, "WARC-Date": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(began))}
     if not block.is_whole:
         about["WARC-Truncated"] = "unspecified"
@@ -56,7 +56,11 @@ def make_record(url: str, block: Block, began: float, fields: Mapping[str, str] 
 
 
 def exchange_records(
-    url: str, request: Block, answer: Block, began: float, fields: Mapping[str, str] = {}
+    url: str,
+    request: RecordBlock,
+    answer: RecordBlock,
+    began: float,
+    fields: Mapping[str, str] = {},
 ) -> list[Any]:
     """A request's record and its answer's. A replay tells a POST from a GET by the first."""
     asked = make_record(url, request, began)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from mhs.content.markdown import MarkdownOptions, Span
 from mhs.content.parts.layout import lay_out
 from mhs.content.parts.passages import find_passages
-from mhs.content.reading import FetchedPage, Wanted, read_part
+from mhs.content.reading import FetchedBody, Wanted, read_part
 from tests.content.documents import make_pdf
 
 FILLER = "".join(f"<h2>Part {n}</h2><p>Some of the usual words, {n} times.</p>" for n in range(30))
@@ -18,7 +18,7 @@ FILLER = "".join(f"<h2>Part {n}</h2><p>Some of the usual words, {n} times.</p>" 
 
 def read(body, content_type="text/html; charset=utf-8", url="http://a.test/", **wanted):
     body = body if isinstance(body, bytes) else body.encode()
-    return read_part(FetchedPage(body, content_type, url), Wanted(**wanted))
+    return read_part(FetchedBody(body, content_type, url), Wanted(**wanted))
 
 
 def best(body, words, *arguments, **wanted):

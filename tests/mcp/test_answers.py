@@ -4,12 +4,12 @@ import pytest
 
 pytest.importorskip("mcp")
 
-from mhs.content.reading import FetchedPage, Wanted, read_part
+from mhs.content.reading import FetchedBody, Wanted, read_part
 from mhs.mcp.answers import page_answer
 from mhs.mcp.pages import ReadPage
 
 URL = "http://example.org/"
-READING = read_part(FetchedPage(b"welcome", "text/plain", URL), Wanted())
+READING = read_part(FetchedBody(b"welcome", "text/plain", URL), Wanted())
 
 
 def test_an_old_copy_is_said_to_be_old():

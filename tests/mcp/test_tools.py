@@ -6,7 +6,7 @@ import re
 import psutil
 import pytest
 
-from mhs.content.reading import FetchedPage
+from mhs.content.reading import FetchedBody
 from mhs.content.workers import WorkBounds
 from mhs.mcp.answers import fair_shares
 from mhs.mcp.pages import KeptPage, PageStore
@@ -86,7 +86,7 @@ def test_a_password_is_not_shown_and_its_page_is_not_shared(agent, origin):
 def test_the_store_is_bounded_and_drops_what_was_used_longest_ago():
     store = PageStore(capacity=40_000)
     for url in "abcd":
-        store.add(url, KeptPage(FetchedPage(b"x" * 10_000, "", url), 200, False))
+        store.add(url, KeptPage(FetchedBody(b"x" * 10_000, "", url), 200, False))
         store.get("a", False)
     assert [url for url in "abcd" if store.get(url, False)] == ["a", "c", "d"]
 

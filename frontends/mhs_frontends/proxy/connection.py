@@ -66,7 +66,7 @@ class ProxyConnection(Connection):
         self._response: ResponseRelay | None = None
         self._tunnel: TunnelRelay | None = None
         # Of an intercepted CONNECT: where it leads until its first byte, and then the URLs' prefix.
-        self._destination: messages.Destination | None = None
+        self._destination: messages.ProxyTarget | None = None
         self._prefix = ""
         # What was made of the previous request, which serves again for the same headers.
         self._caller = access.Caller("", "", is_forwarded=False)
@@ -285,7 +285,7 @@ class ProxyConnection(Connection):
         if early:
             self.data_received(early)
 
-    def _open_interception(self, destination: messages.Destination, first_bytes: bytes) -> None:
+    def _open_interception(self, destination: messages.ProxyTarget, first_bytes: bytes) -> None:
         """Browsers send ws: URLs through a CONNECT without TLS, and Node even http: URLs."""
         assert self._authority
         self._destination, is_tls = None, starts_like_tls(first_bytes)

@@ -38,7 +38,7 @@ _HEADER = re.compile(rb"\n(([!#$%&'*+.^_`|~0-9A-Za-z-]+):([^\r\n\0]*))").findall
 _HOP_BY_HOP_BYTES = frozenset(name.encode() for name in _HOP_BY_HOP)
 
 
-class Destination(NamedTuple):
+class ProxyTarget(NamedTuple):
     """Where a CONNECT leads."""
 
     host: str  # in lower case, without brackets or a final dot
@@ -49,12 +49,12 @@ class Destination(NamedTuple):
         return f"{scheme}://{self.authority.removesuffix(f':{_USUAL_PORTS[scheme]}')}"
 
 
-def destination_of(target: bytes) -> Destination:
+def destination_of(target: bytes) -> ProxyTarget:
     authority = target.decode("latin-1").lower()
     match = _AUTHORITY(authority)
     if not match or not 0 < int(match[3] or 0) < 65536:
         raise ProxyRefusal(400, "CONNECT needs HOST:PORT as its target")
-    return Destination(match[1] or match[2], int(match[3]), authority)
+    return ProxyTarget(match[1] or match[2], int(match[3]), authority)
 
 
 def locate(head: RequestHead, prefix: str) -> tuple[str, str]:

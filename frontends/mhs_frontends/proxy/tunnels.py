@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from mhs.result import Result
 from mhs_frontends.proxy.hello import BadHello, HelloReader, starts_like_tls
-from mhs_frontends.proxy.messages import Destination
+from mhs_frontends.proxy.messages import ProxyTarget
 from mhs_frontends.proxy.refusals import ProxyRefusal
 from mhs_frontends.proxy.wire import ClientWire
 
@@ -76,7 +76,7 @@ class ConnectRelay(TunnelRelay):
     """Holds a TLS hello back until it is known to name the host that was allowed."""
 
     def __init__(
-        self, wire: ClientWire, destination: Destination, early: bytes, timeout: float
+        self, wire: ClientWire, destination: ProxyTarget, early: bytes, timeout: float
     ) -> None:
         super().__init__(wire, b"CONNECT", destination.authority, early)
         self._host = destination.host

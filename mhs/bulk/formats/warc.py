@@ -14,7 +14,7 @@ from mhs.bulk.processors.base import Extracts
 from mhs.bulk.storage.base import Storage
 from mhs.request import NO_OPTIONS, with_defaults
 from mhs.warc.messages import hop_requests, public_request, request_head, response_head
-from mhs.warc.records import Block, exchange_records, info_record, make_record
+from mhs.warc.records import RecordBlock, exchange_records, info_record, make_record
 
 _MOST_RESOURCES_KNOWN = 100_000
 
@@ -63,9 +63,9 @@ class WarcFormat(Format):
             key = hash((options.method, url, sent, result.status, result.body))
             if key not in self._resources_written:
                 head = request_head(url, public_request(hop_request(options), ()), len(sent))
-                asked = Block("request", head, io.BytesIO(sent), len(sent))
+                asked = RecordBlock("request", head, io.BytesIO(sent), len(sent))
                 head = response_head(result.head, size, decoded=True)
-                answer = Block("response", head, io.BytesIO(result.body), size)
+                answer = RecordBlock("response", head, io.BytesIO(result.body), size)
                 yield from exchange_records(url, asked, answer, ended_at)
                 self._resources_written[key] = True
 
@@ -75,21 +75,21 @@ class WarcFormat(Format):
         url, size = result.final_url, len(body.data) or record.size or 0
         began = body.ended_at - (result.timings.total - result.timings.queued)
         if not url.startswith("http"):
-            return [make_record(url, Block("resource", b"", payload, size), began)]
+            return [make_record(url, RecordBlock("resource", b"", payload, size), began)]
         options = with_defaults(item.options or NO_OPTIONS, self.settings.options)
         responses = []
         for each in result.redirects:
             head = response_head(each.head, 0, decoded=True)
             is_whole = each.headers.get("content-length") == "0"
-            responses.append((each.url, Block("response", head, io.BytesIO(), 0, is_whole)))
+            responses.append((each.url, RecordBlock("response", head, io.BytesIO(), 0, is_whole)))
         head = response_head(body.head, size, decoded=options.decode is not False)
-        responses.append((url, Block("response", head, payload, size, body.is_whole)))
+        responses.append((url, RecordBlock("response", head, payload, size, body.is_whole)))
         first = public_request(hop_request(options), item.browser_headers)
         requests = hop_requests(first, result.redirects, url)
         entries = []
         for request, (target, response) in zip(requests, responses, strict=True):
             sent = request.body if isinstance(request.body, bytes) else b""
             head = request_head(target, request, len(sent))
-            asked = Block("request", head, io.BytesIO(sent), len(sent))
+            asked = RecordBlock("request", head, io.BytesIO(sent), len(sent))
             entries += exchange_records(target, asked, response, began)
         return entries

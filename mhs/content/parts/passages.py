@@ -28,7 +28,7 @@ class Passage(NamedTuple):
         return "\n".join(filter(None, [f"--- {label}", self.header, text[self.start : self.end]]))
 
 
-class Findings(NamedTuple):
+class SearchResults(NamedTuple):
     passages: list[Passage]  # the best first
     absent: list[str]  # the words that the text doesn't have in any form
     has_more: bool  # good matches were left out for lack of room
@@ -37,7 +37,7 @@ class Findings(NamedTuple):
         return _SEPARATOR.join(passage.shown(text) for passage in self.passages)
 
 
-def find_passages(layout: Layout, within: Span, words: str, length: int) -> Findings:
+def find_passages(layout: Layout, within: Span, words: str, length: int) -> SearchResults:
     """As they are shown, they take up to `length` characters. There is one even if none fits."""
     blocks = [each for each in layout.blocks if each.end > within.start and each.start < within.end]
     scores, absent = rank(layout, blocks, words)
@@ -48,15 +48,15 @@ def find_passages(layout: Layout, within: Span, words: str, length: int) -> Find
     for number in good[:_MOST_BLOCKS_TRIED]:
         for first, last in _with_context(layout, blocks, number), (number, number):
             wider = _joined(chosen, _passage(layout, blocks[first], blocks[last].end))
-            size = len(Findings(wider, [], False).shown(layout.text))
+            size = len(SearchResults(wider, [], False).shown(layout.text))
             if size <= length and len(wider) <= _MOST_PASSAGES:
                 chosen = wider
                 break
         else:
             has_more = True
             if not chosen:
-                return Findings([_cut(layout, blocks[number], length)], absent, has_more)
-    return Findings(chosen, absent, has_more)
+                return SearchResults([_cut(layout, blocks[number], length)], absent, has_more)
+    return SearchResults(chosen, absent, has_more)
 
 
 def _with_context(layout: Layout, blocks: list[Block], number: int) -> tuple[int, int]:

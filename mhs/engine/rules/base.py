@@ -28,7 +28,7 @@ class Hop(NamedTuple):
     seconds_left: float  # until the deadline; infinite without one
 
 
-class Reply(NamedTuple):
+class HopReply(NamedTuple):
     """How a hop ended."""
 
     status: int  # 0 if no response came
@@ -105,7 +105,7 @@ class Recorder(Protocol):
     def write(self, data: bytes) -> None:
         """A piece of the body as it was sent."""
 
-    def end(self, reply: Reply) -> Answer | Resend | None:
+    def end(self, reply: HopReply) -> Answer | Resend | None:
         """What stands in for the reply. An Answer does so unless a rule gives another hop."""
 
     def abandon(self) -> None:
@@ -128,7 +128,7 @@ class Witness(Protocol):
     def start_over(self) -> None:
         """The hop is sent again."""
 
-    def end(self, reply: Reply, is_retried: bool) -> None: ...
+    def end(self, reply: HopReply, is_retried: bool) -> None: ...
 
     def pass_on(self, answer: Answer) -> Answer:
         """The client is to get a rule's answer. It gets the one returned, with the same bytes."""
@@ -203,7 +203,7 @@ class HopRule:
         """None lets the hop go."""
         return None
 
-    def after(self, hop: Hop, reply: Reply) -> NextStep:
+    def after(self, hop: Hop, reply: HopReply) -> NextStep:
         """None lets the reply stand as the request's result."""
         return None
 

@@ -18,9 +18,9 @@ from mhs.engine.rules.base import (
     Answer,
     Contact,
     HopControl,
+    HopReply,
     Parked,
     Proceed,
-    Reply,
     Resend,
     Services,
     Verdict,
@@ -28,7 +28,7 @@ from mhs.engine.rules.base import (
 from mhs.errors import FAILURES
 from mhs.http import heads
 from mhs.http.hops import HopFailure, HopRequest
-from mhs.limits.messages import Outcome
+from mhs.limits.messages import FlightEnd
 from mhs.net.loop import Loop, Timer
 
 _STORED, _UNSHAREABLE, _FAILED = ("stored",), ("unshareable",), ()
@@ -63,7 +63,7 @@ class PageFlights:
         """Whether it was lately found so. Equal requests then don't wait for each other."""
         return self._until.get(key, 0) > self._loop.now
 
-    def note(self, outcome: Outcome) -> None:
+    def note(self, outcome: FlightEnd) -> None:
         if tuple(outcome.texts) == _UNSHAREABLE:
             self._until[outcome.key] = self._loop.now + self._SECONDS
 
@@ -131,7 +131,7 @@ class CacheMiss:
         self._leads, self._flights.leaders[self._key] = True, self._control
         self._resume()
 
-    def hear(self, outcome: Outcome) -> None:
+    def hear(self, outcome: FlightEnd) -> None:
         self._flights.note(outcome)
         self._count_wait()
         self._key = None
@@ -216,7 +216,7 @@ class CacheMiss:
     def _conclude(self, texts: tuple[str, ...]) -> None:
         """Tell those who wait, if it leads."""
         if key := self._miss.flight_key:
-            outcome = Outcome(key, texts, 0)
+            outcome = FlightEnd(key, texts, 0)
             self._flights.note(outcome)
             self._services.flights.conclude(outcome, self)
         self._leave_flight()
@@ -264,7 +264,7 @@ class CacheMiss:
             self._action = ResponseAction.PASS
             self._conclude(_UNSHAREABLE)
 
-    def end(self, reply: Reply) -> Answer | Resend | None:
+    def end(self, reply: HopReply) -> Answer | Resend | None:
         failure, hit = reply.failure, None
         self._control = None
         self._stop_timer()

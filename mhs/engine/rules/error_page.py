@@ -1,6 +1,6 @@
 """An error status counts for more than what becomes of its page."""
 
-from mhs.engine.rules.base import Hop, HopRule, Reply
+from mhs.engine.rules.base import Hop, HopReply, HopRule
 from mhs.errors import usual_cause
 from mhs.http import heads
 from mhs.http.hops import HopFailure
@@ -9,7 +9,7 @@ _PROXY_CHALLENGE = 407
 
 
 class ErrorPageRule(HopRule):
-    def after(self, hop: Hop, reply: Reply) -> HopFailure | None:
+    def after(self, hop: Hop, reply: HopReply) -> HopFailure | None:
         if reply.failure and error_status_stands(hop, reply):
             return incomplete_error_page(reply.status, reply.failure)
         return None
@@ -20,7 +20,7 @@ def incomplete_error_page(status: int, failure: HopFailure) -> HopFailure:
     return HopFailure("http_status", message, cause=failure.cause or usual_cause(failure.name))
 
 
-def error_status_stands(hop: Hop, reply: Reply) -> bool:
+def error_status_stands(hop: Hop, reply: HopReply) -> bool:
     """Whether the hop's outcome is a status of 400 or more, whatever befell the body."""
     if reply.status < heads.FIRST_ERROR_STATUS:
         return False

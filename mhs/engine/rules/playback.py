@@ -6,9 +6,9 @@ from mhs.engine.rules.base import (
     Answer,
     Hop,
     HopControl,
+    HopReply,
     HopRule,
     Parked,
-    Reply,
     Retry,
     Services,
     Verdict,
@@ -60,7 +60,7 @@ class PlaybackRule(HopRule):
     def _forget(self, control: HopControl) -> None:
         self._waiting.pop(control, None)
 
-    def after(self, hop: Hop, reply: Reply) -> Retry | None:
+    def after(self, hop: Hop, reply: HopReply) -> Retry | None:
         """Attempts are repeated as they were, but without the waits."""
         return Retry(0) if reply.failure is _RETRIED else None
 

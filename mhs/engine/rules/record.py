@@ -14,9 +14,9 @@ from mhs.engine.rules.base import (
     Answer,
     Hop,
     HopControl,
+    HopReply,
     HopRule,
     Parked,
-    Reply,
     Services,
     StoredBody,
     Verdict,
@@ -96,7 +96,7 @@ class _ExchangeWitness:
     def start_over(self) -> None:
         self._received = SpooledBody(self._recording.spool)
 
-    def end(self, reply: Reply, is_retried: bool) -> None:
+    def end(self, reply: HopReply, is_retried: bool) -> None:
         is_whole = not (reply.failure or reply.is_answer)  # nobody has read that answer's body
         self._record(reply.head, reply.failure, is_whole, is_retried)
 

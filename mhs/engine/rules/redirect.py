@@ -1,6 +1,6 @@
 """Following redirects."""
 
-from mhs.engine.rules.base import Hop, HopRule, Reply
+from mhs.engine.rules.base import Hop, HopReply, HopRule
 from mhs.errors import TransferError
 from mhs.http import heads, hops
 from mhs.http.hops import HopFailure, Redirect
@@ -10,7 +10,7 @@ class RedirectRule(HopRule):
     def __init__(self, most: int) -> None:
         self._most = most
 
-    def after(self, hop: Hop, reply: Reply) -> Redirect | HopFailure | None:
+    def after(self, hop: Hop, reply: HopReply) -> Redirect | HopFailure | None:
         location = heads.location(reply.status, reply.head)
         if not location or (reply.failure and not reply.body_is_broken):
             return None

@@ -2,7 +2,7 @@
 
 import random
 
-from mhs.engine.rules.base import Hop, HopRule, Reply, Retry
+from mhs.engine.rules.base import Hop, HopReply, HopRule, Retry
 from mhs.engine.rules.error_page import error_status_stands
 from mhs.errors import FAILURES
 from mhs.http.heads import TRANSIENT_STATUSES
@@ -15,7 +15,7 @@ class RetryRule(HopRule):
         self._retries = retries
         self._first_delay = first_delay
 
-    def after(self, hop: Hop, reply: Reply) -> Retry | None:
+    def after(self, hop: Hop, reply: HopReply) -> Retry | None:
         attempt = max(1, hop.attempt)
         if attempt > self._retries or reply.is_answer or not _is_transient(hop, reply):
             return None
@@ -24,7 +24,7 @@ class RetryRule(HopRule):
         return Retry(delay) if max(delay, reply.retry_after) < hop.seconds_left else None
 
 
-def _is_transient(hop: Hop, reply: Reply) -> bool:
+def _is_transient(hop: Hop, reply: HopReply) -> bool:
     failure = reply.failure
     if failure is None or error_status_stands(hop, reply):
         return reply.status in TRANSIENT_STATUSES or reply.retry_after > 0

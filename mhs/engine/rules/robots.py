@@ -17,7 +17,7 @@ from mhs.config import EngineSettings
 from mhs.engine.rules.base import Hop, HopControl, HopRule, Parked, Proceed, Services, Verdict
 from mhs.http import heads, robots
 from mhs.http.hops import HopFailure, HopRequest, without_usual_host
-from mhs.limits.messages import Outcome
+from mhs.limits.messages import FlightEnd
 from mhs.request import Options
 from mhs.result import Result
 
@@ -119,7 +119,7 @@ class _RobotsFetch:
     def is_awaited(self) -> None:
         pass
 
-    def hear(self, outcome: Outcome) -> None:
+    def hear(self, outcome: FlightEnd) -> None:
         if not outcome.texts:
             self.lead()
             return
@@ -129,10 +129,13 @@ class _RobotsFetch:
     def _fetched(self, result: Result) -> None:
         error, text = _meaning(result)
         seconds = _REFUSAL_LIFE if error else _DAY
-        file, outcome = self._file(error, text, seconds), Outcome(self._key, (error, text), seconds)
+        file, outcome = (
+            self._file(error, text, seconds),
+            FlightEnd(self._key, (error, text), seconds),
+        )
         if error in ("timeout", "stalled") and self._patience < _TIMEOUT:
             # One client's haste must not close the origin to the others.
-            file.gave_up_after, outcome = self._patience, Outcome(self._key, (), 0)
+            file.gave_up_after, outcome = self._patience, FlightEnd(self._key, (), 0)
         self._services.flights.conclude(outcome, self)
         self._release(file)
 

@@ -22,7 +22,7 @@ from mhs.bulk.sources.crawl.findings import NO_ANCHOR, Diagnosis, missing_fragme
 from mhs.bulk.sources.crawl.link_store import StoredLinks
 from mhs.bulk.sources.crawl.scope import CrawlSettings
 from mhs.bulk.sources.files.reading import MARKDOWN, read_file, type_of
-from mhs.bulk.sources.files.tree import Destination, FileTree, LocalFile
+from mhs.bulk.sources.files.tree import FileTree, LinkEnd, LocalFile
 from mhs.content.workers import WorkBounds, WorkerPool
 from mhs.errors import TransferError
 
@@ -133,15 +133,13 @@ class FileChecker(Checker):
         row = os.fsencode(file.path), pickle.dumps((file, found, local))
         self._files.execute("INSERT OR REPLACE INTO pages VALUES (?, ?)", row)
 
-    def _fragments_to_check(
-        self, file: LocalFile, link: FoundLink, place: Destination
-    ) -> list[str]:
+    def _fragments_to_check(self, file: LocalFile, link: FoundLink, place: LinkEnd) -> list[str]:
         # With ?plain=1, GitHub shows a file's source, whose anchors are its lines.
         if not (self._check.fragments and place.page) or link.url.endswith("?plain=1"):
             return []
         return [each for each in link.fragments if not self._is_skipped(file, place.path, each)]
 
-    def _note_linked(self, file: LocalFile, link: FoundLink, place: Destination) -> None:
+    def _note_linked(self, file: LocalFile, link: FoundLink, place: LinkEnd) -> None:
         path = place.page or place.path
         upsert = "INSERT INTO linked VALUES (?, ?, ?) ON CONFLICT (path) DO UPDATE"
         row = os.fsencode(path), bool(link.fragments), pickle.dumps(LocalFile(path, file.root))
@@ -156,7 +154,7 @@ class FileChecker(Checker):
         names = self._tree.names_of(path, file.root)
         return any(self._scope.is_excluded(name + ending) for name in names)
 
-    def _read_pages(self) -> Iterator[tuple[LocalFile, Found, list[tuple[FoundLink, Destination]]]]:
+    def _read_pages(self) -> Iterator[tuple[LocalFile, Found, list[tuple[FoundLink, LinkEnd]]]]:
         """Each file, its links to the web, and its other links that may be dead."""
         return (pickle.loads(row) for (row,) in self._files.execute("SELECT pickled FROM pages"))
 
@@ -180,7 +178,7 @@ class FileChecker(Checker):
                 self._judge_local(page, link, place)
         return pages, checked + self._files.execute("SELECT count(*) FROM linked").fetchone()[0]
 
-    def _judge_local(self, page: StoredLinks, link: FoundLink, place: Destination) -> None:
+    def _judge_local(self, page: StoredLinks, link: FoundLink, place: LinkEnd) -> None:
         report = partial(self._findings.add_dead, page=page, link=link.url)
         if place.error:
             report(self._tree.shown(place.path), Diagnosis(place.error, None, place.message))

@@ -41,7 +41,7 @@ class LocalFile(NamedTuple):
     problem: str = ""  # why it can't be read
 
 
-class Destination(NamedTuple):
+class LinkEnd(NamedTuple):
     """What a link means on the disk."""
 
     path: str
@@ -113,7 +113,7 @@ class FileTree:
         shown = self.shown(path)
         return [*names, shown] if not (names and os.path.isabs(shown)) else names
 
-    def _destination(self, url: str, root: Root, from_markdown: bool) -> Destination | None:
+    def _destination(self, url: str, root: Root, from_markdown: bool) -> LinkEnd | None:
         """None for a link to the web."""
         address = url.partition("?")[0]
         in_repository = from_markdown
@@ -130,9 +130,9 @@ class FileTree:
             return None
         path = os.path.normpath(f"{top.rstrip('/')}/{_unquoted(rest).lstrip('/')}")
         if from_markdown and _ON_GITHUB.match(os.path.relpath(path, root.repository)):
-            return Destination(path)
+            return LinkEnd(path)
         if "\0" in path:
-            return Destination(path, "not_found", "no such file or folder")
+            return LinkEnd(path, "not_found", "no such file or folder")
         return self._look_at(path, address.endswith("/"), in_repository)
 
     def _below_base(self, address: str) -> str | None:
@@ -141,7 +141,7 @@ class FileTree:
         is_below = base and address.startswith("http") and f"{own}/".startswith(base)
         return own[len(base) :] if is_below else None
 
-    def _look_at(self, path: str, wants_folder: bool, in_repository: bool) -> Destination:
+    def _look_at(self, path: str, wants_folder: bool, in_repository: bool) -> LinkEnd:
         # A file that is a symbolic link may lead anywhere, since it isn't read to see that it is
         # there. Any other path must be allowed, or links could ask what else the disk has.
         if not (
@@ -150,19 +150,19 @@ class FileTree:
         ):
             return _outside(path)
         if not os.path.exists(path):
-            return Destination(path, "not_found", "no such file or folder")
+            return LinkEnd(path, "not_found", "no such file or folder")
         if not os.path.isdir(path):
             if wants_folder:
-                return Destination(path + "/", "not_found", "it is a file, and no folder")
-            return Destination(path, page=path if type_of(path) else "")
+                return LinkEnd(path + "/", "not_found", "it is a file, and no folder")
+            return LinkEnd(path, page=path if type_of(path) else "")
         if not self._is_allowed(self.real_path(path)):
             return _outside(path)
         for name in _READMES if in_repository else _SITE_INDEXES:
             if os.path.isfile(index := os.path.join(path, name)):
-                return Destination(path, page=index)
+                return LinkEnd(path, page=index)
         if in_repository:
-            return Destination(path)
-        return Destination(path + "/", "not_found", "the folder has no index.html")
+            return LinkEnd(path)
+        return LinkEnd(path + "/", "not_found", "the folder has no index.html")
 
     def _is_allowed(self, real_path: str) -> bool:
         return f"{real_path}/".startswith(self._allowed)
@@ -194,8 +194,8 @@ class FileTree:
                     waiting.append(path)
 
 
-def _outside(path: str) -> Destination:
-    return Destination(path, "outside", "it leads out of the given paths and their repository")
+def _outside(path: str) -> LinkEnd:
+    return LinkEnd(path, "outside", "it leads out of the given paths and their repository")
 
 
 def _with_real_folders(path: str) -> str:

@@ -132,7 +132,7 @@ def _read_lines(
 
 def _find_layout(
     sample: list[NumberedLine], name: str, delimiters: str, options: ListOptions, declared: bool
-) -> tables.Layout | None:
+) -> tables.TableLayout | None:
     try:
         return tables.find_layout(sample, name, delimiters, options, declared)
     except tables.NoSuchColumn:

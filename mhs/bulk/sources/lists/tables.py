@@ -39,7 +39,7 @@ class Row(NamedTuple):
     text: str  # its first line
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     delimiter: str
     header: Row | None
     column: int
@@ -211,7 +211,7 @@ class _Reading:
 
 def find_layout(
     sample: list[NumberedLine], name: str, delimiters: str, options: ListOptions, declared: bool
-) -> Layout | None:
+) -> TableLayout | None:
     """How to read the list that starts with `sample`; None if it has just a URL on each line.
 
     `declared` says that the file's name or an option calls it a table.
@@ -245,7 +245,7 @@ def find_layout(
     width = reading.width
     if wanted and not header:
         width = MAX_LINE  # the user has said where the URL ends
-    return Layout(reading.delimiter, header, column, width)
+    return TableLayout(reading.delimiter, header, column, width)
 
 
 def _refuse_split_urls(reading: _Reading, name: str) -> None:
@@ -311,7 +311,7 @@ def checksum_columns(names: list[str]) -> list[tuple[int, str | None]]:
     ]
 
 
-def _other_cells(row: Row, layout: Layout, names: list[str]) -> dict[str, str]:
+def _other_cells(row: Row, layout: TableLayout, names: list[str]) -> dict[str, str]:
     """By name. Cells that a short row lacks are empty, and empty ones without a name left out."""
     given = layout.header.cells if layout.header else []
     if len(row.cells) > len(names):
@@ -328,7 +328,7 @@ def _other_cells(row: Row, layout: Layout, names: list[str]) -> dict[str, str]:
 
 
 def read_table(
-    lines: Iterable[NumberedLine], layout: Layout, options: ListOptions
+    lines: Iterable[NumberedLine], layout: TableLayout, options: ListOptions
 ) -> Iterator[ListEntry]:
     header, column = layout.header, layout.column
     note, url_start = options.note, options.url_start

@@ -9,7 +9,7 @@ from math import exp
 
 from turbohtml import Element
 
-from mhs.content.markdown.main_content.blocks import Layout, find_blocks, remove_blocks
+from mhs.content.markdown.main_content.blocks import BlockTree, find_blocks, remove_blocks
 from mhs.content.markdown.main_content.features import About
 from mhs.content.markdown.main_content.model import load_model
 from mhs.content.markdown.main_content.safeguards import apply_safeguards
@@ -54,7 +54,7 @@ def keep_main_content(body: Element, about: About) -> None:
             remove_blocks(layout, keep)
 
 
-def _choose(layout: Layout, log_odds: list[float]) -> list[bool]:
+def _choose(layout: BlockTree, log_odds: list[float]) -> list[bool]:
     """The less sure the model is of a page, the more of it is kept."""
     chances = [1 / (1 + exp(-odds)) for odds in log_odds]
     lengths = (block.length for block in layout.blocks)

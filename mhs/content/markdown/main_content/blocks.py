@@ -36,7 +36,7 @@ class Box:
 
 
 @dataclass(slots=True, eq=False)
-class Block:
+class TextBlock:
     box: Box
     nodes: list[Node]  # the box's own element, or a run of text and inline elements in it
     words: list[str]  # the first ones
@@ -47,16 +47,16 @@ class Block:
 
 
 @dataclass(slots=True)
-class Layout:
+class BlockTree:
     boxes: list[Box]  # that have text, each after its parent
-    blocks: list[Block]
+    blocks: list[TextBlock]
     textless: list[tuple[Node, Box, int]]  # such as images, with the number of the next block
 
 
-def find_blocks(body: Element) -> Layout:
+def find_blocks(body: Element) -> BlockTree:
     containers = set(body.select(f":has({_BLOCK_TAGS}):not({_WHOLE})"))
     root = Box(body, "body", "", 0, None, 0)
-    layout = Layout([root], [], [])
+    layout = BlockTree([root], [], [])
     boxes, blocks = layout.boxes, layout.blocks
     kinds: dict[tuple[int, str, str], int] = {}
     pending = [(root, iter(body))]
@@ -100,26 +100,26 @@ def find_blocks(body: Element) -> Layout:
     return layout
 
 
-def _add_run(layout: Layout, box: Box, nodes: list[Node]) -> None:
+def _add_run(layout: BlockTree, box: Box, nodes: list[Node]) -> None:
     if text := " ".join([node.text for node in nodes]).strip():
         layout.blocks.append(_make_block(box, nodes, text))
     else:
         layout.textless += [(node, box, len(layout.blocks)) for node in nodes]
 
 
-def _make_block(box: Box, nodes: list[Node], text: str) -> Block:
+def _make_block(box: Box, nodes: list[Node], text: str) -> TextBlock:
     links = [link.text for node in nodes for link in node.iter_elements("a", True)]
     length = _length(text)
     link_length = min(_length("".join(links)), length) if links else 0
     words = text.split(None, _FIRST_WORDS)[:_FIRST_WORDS]
-    return Block(box, nodes, words, text[-1], length, link_length, len(links))
+    return TextBlock(box, nodes, words, text[-1], length, link_length, len(links))
 
 
 def _length(text: str) -> int:
     return len(text) - text.count(" ") - text.count("\n") - text.count("\t")
 
 
-def remove_blocks(layout: Layout, keep: list[bool]) -> None:
+def remove_blocks(layout: BlockTree, keep: list[bool]) -> None:
     """A box that keeps no block goes whole. An image stays if the text beside it does."""
     kept_before = [0, *accumulate(map(int, keep))]
     for box in layout.boxes:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from turbohtml import Document
 
-from mhs.content.markdown.main_content.blocks import Block, Box, Layout
+from mhs.content.markdown.main_content.blocks import BlockTree, Box, TextBlock
 from mhs.content.markdown.tree import HEADING_TAGS
 
 _NAME_PART = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{2,}")
@@ -42,7 +42,7 @@ def name_tokens(tag: str, names: str) -> list[str]:
     return list(dict.fromkeys(tokens.lower().split()))
 
 
-def opening_tokens(box: Box, layout: Layout) -> list[str]:
+def opening_tokens(box: Box, layout: BlockTree) -> list[str]:
     """The words of a short block that opens a group, such as `^related` and `^posts`."""
     if box.stop - box.start > 1 and box.parent and box.parent.start < box.start:
         words = layout.blocks[box.start].words
@@ -51,14 +51,14 @@ def opening_tokens(box: Box, layout: Layout) -> list[str]:
     return []
 
 
-def block_tokens(block: Block) -> list[str]:
+def block_tokens(block: TextBlock) -> list[str]:
     """Its first words, and its length and share of links as classes."""
     size = min(block.length.bit_length(), 10)
     words = [word.strip(_PUNCTUATION).lower() for word in block.words[:_WORDS_READ]]
     return [f"#{size}/{3 * block.link_length // block.length}", *words]
 
 
-def box_shares(layout: Layout) -> dict[Box, float]:
+def box_shares(layout: BlockTree) -> dict[Box, float]:
     """How much of the page's text outside links each box has. The more, the less its name says:
     a box called `has-sidebar` may hold the whole page."""
     before = [0, *accumulate(block.length - block.link_length + 1 for block in layout.blocks)]
@@ -117,7 +117,7 @@ class _Context(NamedTuple):
     place: _Place
 
 
-def describe(layout: Layout, scores: Scores, about: About) -> list[tuple[float, ...] | None]:
+def describe(layout: BlockTree, scores: Scores, about: About) -> list[tuple[float, ...] | None]:
     """The second round's features: a row of numbers for each block that needs that round."""
     blocks = layout.blocks
     contexts = _contexts(layout, scores)
@@ -222,7 +222,7 @@ def describe(layout: Layout, scores: Scores, about: About) -> list[tuple[float, 
 
 
 def _describe_kinds(
-    blocks: list[Block], chances: list[float], all_likely: float
+    blocks: list[TextBlock], chances: list[float], all_likely: float
 ) -> dict[int, tuple[float, ...]]:
     """Blocks that are built alike, such as a forum's posts, are mostly all content or all not."""
     sums: dict[int, tuple[int, int, float]] = {}
@@ -235,7 +235,7 @@ def _describe_kinds(
     }
 
 
-def _contexts(layout: Layout, scores: Scores) -> dict[Box, _Context]:
+def _contexts(layout: BlockTree, scores: Scores) -> dict[Box, _Context]:
     shares = box_shares(layout)
     alike: dict[tuple[Box | None, int], list[Box]] = {}
     for box in layout.boxes:
@@ -266,7 +266,7 @@ def _enter(landmarks: _Landmarks, tag: str) -> _Landmarks:
     return landmarks._replace(**{_LANDMARKS[tag]: True})
 
 
-def _find_title(blocks: list[Block], tags: list[str], title: str) -> int:
+def _find_title(blocks: list[TextBlock], tags: list[str], title: str) -> int:
     """The number of the heading that most likely opens the content."""
     title_words = set(title.lower().split())
     best, best_score = 0, 0.0
@@ -280,7 +280,7 @@ def _find_title(blocks: list[Block], tags: list[str], title: str) -> int:
     return best
 
 
-def _find_core(layout: Layout, likely: list[float]) -> Box:
+def _find_core(layout: BlockTree, likely: list[float]) -> Box:
     """The smallest box that has most of what looks like content."""
     core = layout.boxes[0]
     for box in layout.boxes:

@@ -7,7 +7,7 @@ from importlib.resources import files
 from itertools import repeat
 from typing import Any
 
-from mhs.content.markdown.main_content.blocks import Layout
+from mhs.content.markdown.main_content.blocks import BlockTree
 from mhs.content.markdown.main_content.features import (
     About,
     Scores,
@@ -32,7 +32,7 @@ class Model:
         self._score_of_names = lru_cache(maxsize=4096)(self._weigh_names)
         self._sum_of_trees = _compile(trees, features)
 
-    def first_round(self, layout: Layout) -> Scores:
+    def first_round(self, layout: BlockTree) -> Scores:
         of_names = {}
         for box in layout.boxes:
             score = self._score_of_names(box.tag, names_of_box(box))
@@ -41,7 +41,7 @@ class Model:
             of_names[box] = score
         return Scores(of_names, [self._weigh(block_tokens(block)) for block in layout.blocks])
 
-    def judge(self, layout: Layout, about: About) -> list[float]:
+    def judge(self, layout: BlockTree, about: About) -> list[float]:
         """For each block, the logarithm of the odds that it is content."""
         rows = describe(layout, self.first_round(layout), about)
         return [self._sum_of_trees(*row) if row else -2 * _CLEAR for row in rows]

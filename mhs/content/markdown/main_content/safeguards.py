@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from itertools import pairwise
 
-from mhs.content.markdown.main_content.blocks import Block, Box, Layout
+from mhs.content.markdown.main_content.blocks import BlockTree, Box, TextBlock
 from mhs.content.markdown.tree import HEADING_TAGS, names_of
 
 _SMALL_PAGE = 1200  # characters
@@ -24,7 +24,7 @@ _MARGIN_NAME = re.compile(
 )
 
 
-def apply_safeguards(layout: Layout, keep: list[bool]) -> None:
+def apply_safeguards(layout: BlockTree, keep: list[bool]) -> None:
     if _is_simple(layout):
         _keep_all_but_margins(layout, keep)
     _keep_the_like(layout, keep)
@@ -34,14 +34,14 @@ def apply_safeguards(layout: Layout, keep: list[bool]) -> None:
     _keep_price(layout, keep)
 
 
-def _is_simple(layout: Layout) -> bool:
+def _is_simple(layout: BlockTree) -> bool:
     """The model knows pages with much around their content, and finds that in any page."""
     if sum(block.length for block in layout.blocks) <= _SMALL_PAGE:
         return True
     return sum(bool(box.classes) for box in layout.boxes) <= _PLAIN_PAGE * len(layout.boxes)
 
 
-def _keep_all_but_margins(layout: Layout, keep: list[bool]) -> None:
+def _keep_all_but_margins(layout: BlockTree, keep: list[bool]) -> None:
     """Only what the page itself marks as something else than content may go."""
     is_main = _blocks_in(layout, [box for box in layout.boxes if box.element.matches(_MAIN)])
     is_menu = _blocks_in(layout, [box for box in layout.boxes if box.element.matches(_MENU)])
@@ -66,7 +66,7 @@ def _is_margin(box: Box) -> bool:
     return element.matches(_MARGIN) or bool(_MARGIN_NAME.search(names_of(element)))
 
 
-def _blocks_in(layout: Layout, boxes: list[Box]) -> list[bool]:
+def _blocks_in(layout: BlockTree, boxes: list[Box]) -> list[bool]:
     inside, done = [False] * len(layout.blocks), 0
     for box in boxes:
         if box.stop > done:
@@ -75,11 +75,11 @@ def _blocks_in(layout: Layout, boxes: list[Box]) -> list[bool]:
     return inside
 
 
-def _is_heading(block: Block) -> bool:
+def _is_heading(block: TextBlock) -> bool:
     return block.box.tag in HEADING_TAGS
 
 
-def _keep_the_like(layout: Layout, keep: list[bool]) -> None:
+def _keep_the_like(layout: BlockTree, keep: list[bool]) -> None:
     """Among posts or products that are built alike, a short one is content as the others are."""
     blocks = list(zip(layout.blocks, keep, strict=True))
     every = Counter(block.box.kind for block in layout.blocks)
@@ -90,7 +90,7 @@ def _keep_the_like(layout: Layout, keep: list[bool]) -> None:
             keep[number] = True
 
 
-def _keep_running_text(layout: Layout, keep: list[bool]) -> None:
+def _keep_running_text(layout: BlockTree, keep: list[bool]) -> None:
     """A text loses none of its paragraphs or lists: a short one may be what matters most."""
     flows: dict[Box, list[int]] = {}
     for number, block in enumerate(layout.blocks):
@@ -107,7 +107,7 @@ def _keep_running_text(layout: Layout, keep: list[bool]) -> None:
                 keep[number] = True
 
 
-def _keep_code_and_tables(layout: Layout, keep: list[bool]) -> None:
+def _keep_code_and_tables(layout: BlockTree, keep: list[bool]) -> None:
     for number, block in enumerate(layout.blocks):
         element = block.box.element
         if keep[number] or block.box.tag not in ("pre", "table"):
@@ -118,7 +118,7 @@ def _keep_code_and_tables(layout: Layout, keep: list[bool]) -> None:
         keep[number] = bool(is_data) and not element.closest(f"aside, {_MENU}, {_MARGIN}")
 
 
-def _keep_headings(layout: Layout, keep: list[bool]) -> None:
+def _keep_headings(layout: BlockTree, keep: list[bool]) -> None:
     """That of any text that is kept, and the page's top heading."""
     numbered = list(enumerate(layout.blocks))
     for (number, block), (after, following) in reversed(list(pairwise(numbered))):
@@ -130,7 +130,7 @@ def _keep_headings(layout: Layout, keep: list[bool]) -> None:
         keep[tops[0]] = not block.link_length or len(tops) == 1
 
 
-def _keep_price(layout: Layout, keep: list[bool]) -> None:
+def _keep_price(layout: BlockTree, keep: list[bool]) -> None:
     """The first one after the top heading. It is too short to look like content."""
     tops = (n for n, block in enumerate(layout.blocks) if keep[n] and block.box.tag == "h1")
     top = next(tops, len(keep))
