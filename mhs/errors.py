@@ -59,6 +59,8 @@ class Failure(NamedTuple):
     cause: Cause = Cause.OTHER  # unless the failure names a finer one
 
 
+# The values of `Result.error`. What can fail only after a transfer, such as `conversion`, is not
+# among them: no protocol of the server reports it, and docs/manifest.md lists it.
 FAILURES = {
     "http_status": Failure(22, False, Cause.STATUS),
     "bad_request": Failure(43, False, Cause.REQUEST),
