@@ -38,6 +38,7 @@ SECTIONS = {
     "mcp": "20 slow pages in one call, beside the reference MCP server",
     "adapters": "httpx, requests and Scrapy on mhs, beside their stock transports",
     "proxy": "the proxy frontend, beside Squid and mitmproxy",
+    "team": "named clients' shares of a host, and the CPU that 200 of them cost",
     "neighbours": "what one hostile client or origin costs another client",
     "extraction": "the main content of labelled pages, beside trafilatura; runs only when named",
     "soak": "1,000,000 requests under faults; runs only when named",

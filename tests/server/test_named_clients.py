@@ -14,10 +14,12 @@ from datetime import datetime, timezone
 import pytest
 
 import mhs
+from mhs.cli.main import main
 from tests.frontends.http.caller import Caller
 from tests.frontends.proxy.rig import ProxyRig, request, rest_of
 from tests.server.helpers import linux_only, visit, wait_for_reload
 from tests.support.helpers import PATIENCE, wait_for
+from tests.support.origin import Origin
 from tests.support.server import ini
 
 OPERATOR = "operator-secret"
@@ -365,3 +367,69 @@ def test_without_named_clients_a_session_outlasts_its_token(make_server, origin)
     client = session(server, "first")
     wait_for_reload(server, server.reload(server={"token": "second"}))
     assert client.fetch(origin.url(body="hi")) == b"hi"
+
+
+# The status
+
+
+@pytest.fixture(scope="module")
+def watched(make_module_server):
+    """Each of two clients has had a page and an error, and has a transfer running."""
+    clients = {"a": {"quota_requests": "1000/d", "quota_bytes": "1MB/d"}, "b": {"share": 2}}
+    server = make_module_server(team(clients, server={"trusted_networks": "127.0.0.2"}))
+    with Origin() as origin:
+        gate = origin.gate()
+        for name, host, running in ("b", "localhost", 30), ("a", "127.0.0.1", 1):
+            client, base = session(server, token(name)), f"http://{host}:{origin.port}"
+            client.fetch(f"{base}/bytes/1000")
+            client.do(f"get: {base}/reset"), client.wait(f"{base}/reset")
+            origin.route(f"/path-of-{name}", gate.hold)
+            for number in range(running):
+                client.do(f"get: {base}/path-of-{name}?{number}")
+            origin.wait_for_requests(running, f"/path-of-{name}")
+        yield server
+
+
+def test_the_operator_sees_all_and_each_client_s_quota(watched):
+    operator = Caller(watched, OPERATOR)
+    status = operator.status()
+    a, b = status["named_clients"]
+    assert (a["name"], a["requests"], b["share"], b["quota_bytes"]) == ("a", 3, 2, None)
+    assert (a["quota_requests"]["left"], a["quota_bytes"]["left"]) == (997, 10**6 - a["bytes"])
+    assert 0 < a["quota_requests"]["renews_at"] - time.time() <= 86400
+    assert {row["client"] for row in status["transfers"]} == {"a", "b"}
+    assert b'mhs_client_quota_requests_left{client="a"} 997' in operator.ask("/metrics").body
+
+
+def test_a_client_sees_the_totals_and_its_own(watched):
+    caller = Caller(watched, token("a"))
+    status = caller.status()
+    assert (status["counters"]["succeeded"], status["instances"][0]["running"]) == (2, 31)
+    assert ["/path-of-a" in row["url"] for row in status["transfers"]] == [True]
+    assert [row["client"] for row in status["errors"]] == ["a"]
+    assert [row["host"] for row in status["hosts"]] == ["127.0.0.1"]
+    for path in "/v1/status", "/metrics":
+        assert not re.search(rb'"b"|//localhost|"localhost"', caller.ask(path).body)
+
+
+@linux_only
+def test_a_guest_sees_nothing_of_named_clients(watched):
+    for port, sent in (
+        (watched.http_port, b"GET /v1/status HTTP/1.0\r\n\r\n"),
+        (watched.admin_port, b"hosts\n"),
+    ):
+        answer = visit(port, sent, "127.0.0.2")
+        assert "instances" in answer
+        assert not re.search(r'"[ab]"|  [ab]  |localhost:|127\.0\.0\.1', answer)
+
+
+def test_mhs_status_gives_each_client_s_figures(watched, monkeypatch, capfd):
+    def named_clients(secret):
+        monkeypatch.setenv("MHS_TOKEN", secret)
+        assert main(["status", "--admin", f"127.0.0.1:{watched.admin_port}"]) == 0
+        table = capfd.readouterr().out.partition("\n\nNamed clients:\n")[2]
+        return [re.split(r"  +", line.strip()) for line in table.splitlines()[1:]]
+
+    a, b = named_clients(OPERATOR)
+    assert a == ["a", "1", "3", "1.0 kB", "0", "997 of 1000", "999 kB of 1.0 MB"]
+    assert named_clients(token("b")) == [b] == [["b", "2", "32", "1.0 kB", "0", "-", "-"]]

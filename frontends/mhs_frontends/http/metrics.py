@@ -56,6 +56,7 @@ class _Snapshot(Collector):
         yield from _gauges(self._status)
         yield from _busiest(self._status)
         yield from _troubles(self._status)
+        yield from _quotas(self._status)
 
 
 def _counters(status: dict[str, Any]) -> Iterator[Metric]:
@@ -117,6 +118,14 @@ def _troubles(status: dict[str, Any]) -> Iterator[Metric]:
                 problems.add_metric([row["host"], kind], count)
     yield trouble
     yield problems
+
+
+def _quotas(status: dict[str, Any]) -> Iterator[Metric]:
+    for key in "quota_requests", "quota_bytes":
+        left = {row["name"]: row[key]["left"] for row in status["named_clients"] if row[key]}
+        yield _by(
+            GaugeMetricFamily, f"client_{key}_left", f"What is left of {key}.", "client", left
+        )
 
 
 def _by(

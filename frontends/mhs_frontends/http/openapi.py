@@ -109,6 +109,15 @@ _CLIENT = {
     "hosts": _list(_output({"host": _TEXT, "requests": _count()}), "Those that it has asked most."),
     "in_metrics": _IN_METRICS,
 }
+_QUOTA = _output(
+    {"limit": _count(), "left": _count(), "renews_at": _of(["number", "null"], "Unix time.")}
+) | {"type": ["object", "null"]}
+_NAMED_CLIENT = {
+    "name": _TEXT,
+    "share": _count(),
+    **_CLIENT_COUNTS,
+    **dict.fromkeys(("quota_requests", "quota_bytes"), _QUOTA),
+}
 _HEADERS = _map(_TEXT, "By lower-case name.")
 _REDIRECT = {"url": _TEXT, "status": _count(), "headers": _HEADERS}
 _TIMINGS = dict.fromkeys(("queued", "connect", "first_byte", "total"), _of("number", "Seconds."))
@@ -166,6 +175,7 @@ _SCHEMAS = {
             "clients": _list(_output(_CLIENT), "The busiest first."),
             "clients_not_shown": _count(),
             "totals_by_name": _map(_output(_CLIENT_COUNTS), "Of the names that are in /metrics."),
+            "named_clients": _list(_output(_NAMED_CLIENT), "Those of the config."),
             "transfers": _list(_output(_TRANSFER), "Those that have run longest."),
             "errors": _list(_output(_FAILURE), "The latest first."),
         }

@@ -4,11 +4,13 @@ import itertools
 import logging
 import signal
 import socket
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from mhs.config import ClientSettings, Config, EngineSettings, HostRule
+from mhs.engine.curl.handle import Handle
 from mhs.engine.engine import Engine
 from mhs.engine.stats import shown
 from mhs.frontend import Frontend
@@ -30,6 +32,8 @@ log = logging.getLogger("mhs")
 
 _REPORT_EVERY = 0.1  # at most, unless the scheduler has to act on it
 _TRANSFERS_SHOWN = 25
+_TRANSFERS_LOOKED_AT = 5000
+_FURTHER_TRANSFERS_OF_A_CLIENT = 3
 _REFUSALS_AT_ONCE = 64
 _DRAIN_CHECK = 0.1
 _STRANGER_AFTER = 1.0  # without a token for this long, a connection yields its place to a new one
@@ -139,7 +143,7 @@ class Instance:
                 if not heartbeat:
                     channels = [client.owned_channel for client in self._clients]
                     self._link.send(self._usage.snapshot(channels))
-                self._send_report()
+                self._send_report(for_a_viewer=not heartbeat)
                 if heartbeat:
                     for client in list(self._clients):
                         client.check()
@@ -221,10 +225,10 @@ class Instance:
         self._reported = self._load()
         self._link.send(self._reported)
 
-    def _send_report(self) -> None:
+    def _send_report(self, for_a_viewer: bool = False) -> None:
         self._report_load()
         self._usage.send_counts()
-        self._link.send(messages.Pong(self._report()))
+        self._link.send(messages.Pong(self._report(for_a_viewer)))
 
     def _totals(self) -> dict[str, Any]:
         stats = self.engine.stats
@@ -234,9 +238,8 @@ class Instance:
             "errors": stats.recent_errors(),
         }
 
-    def _report(self) -> dict[str, Any]:
+    def _report(self, for_a_viewer: bool) -> dict[str, Any]:
         engine = self.engine
-        oldest = itertools.islice(engine.running.values(), _TRANSFERS_SHOWN)
         return {
             "running": len(engine.running),
             "held_bytes": engine.store.in_memory,
@@ -250,6 +253,19 @@ class Instance:
                     "seconds": round(max(0.0, self.loop.now - handle.began), 3),
                     **handle.transfer.progress()._asdict(),
                 }
-                for handle in oldest
+                for handle in self._oldest_transfers(
+                    for_a_viewer and bool(self._roster.settings.clients)
+                )
             ],
         }
+
+    def _oldest_transfers(self, of_each_client: bool) -> Iterator[Handle]:
+        """A named client sees only its own, which others' older ones must not crowd out."""
+        running = iter(self.engine.running.values())
+        yield from itertools.islice(running, _TRANSFERS_SHOWN)
+        counts: Counter[str] = Counter()
+        for handle in itertools.islice(running, _TRANSFERS_LOOKED_AT if of_each_client else 0):
+            name = handle.transfer.client.queue.identity.name
+            if counts[name] < _FURTHER_TRANSFERS_OF_A_CLIENT and self._roster.has_name(name):
+                counts[name] += 1
+                yield handle

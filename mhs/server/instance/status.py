@@ -1,6 +1,5 @@
 """Asking the scheduler for the server's status, and noticing when it doesn't answer."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,26 +7,9 @@ from mhs.net.loop import Loop, Timer
 
 # The scheduler itself waits a quarter of a second for the instances' reports.
 _LONGEST_WAIT = 1.0
-_ORIGIN = re.compile(r"(?:https?|ftps?)://[^/\\?]*", re.IGNORECASE)
 
 OnStatus = Callable[[dict[str, Any]], None]
 OnSilence = Callable[[], None]
-
-
-def without_paths(status: dict[str, Any]) -> dict[str, Any]:
-    """The status for anyone but the operator. A path can be a key, as a webhook's is."""
-    transfers = [row | {"url": _origin_of(row["url"])} for row in status["transfers"]]
-    errors = [row | {"url": _origin_of(row["url"])} for row in status["errors"]]
-    for row in errors:
-        if row["error"] == "ftp":  # the only message that quotes a server, which may name the file
-            row["message"] = "the FTP server refused"
-    return status | {"transfers": transfers, "errors": errors}
-
-
-def _origin_of(url: str) -> str:
-    """Of a malformed URL, any part may be the path."""
-    origin = _ORIGIN.match(url)
-    return f"{origin[0]}/…" if origin else url and "…"
 
 
 class StatusQuery:

@@ -25,7 +25,8 @@ from mhs.net.backlog import Steps
 from mhs.net.loop import Timer
 from mhs.net.sockets import BufferedSocket
 from mhs.server.instance.roster import Roster
-from mhs.server.instance.status import OnSilence, OnStatus, StatusQuery, without_paths
+from mhs.server.instance.status import OnSilence, OnStatus, StatusQuery
+from mhs.server.views import status_for
 
 log = logging.getLogger("mhs")
 
@@ -181,10 +182,7 @@ class ClientSocket(BufferedSocket):
         self._status.ask(partial(self._show_status, callback), guarded)
 
     def _show_status(self, callback: OnStatus, status: dict[str, Any]) -> None:
-        is_operator = self.holder is not None and self.holder.client is None
-        viewer = "operator" if is_operator else "client" if self.holder else "guest"
-        status = status | {"viewer": viewer}
-        self._call(callback, status if is_operator else without_paths(status))
+        self._call(callback, status_for(self.holder, status))
 
     @property
     def owned_channel(self) -> OwnedChannel:

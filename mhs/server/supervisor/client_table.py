@@ -6,7 +6,7 @@ get a label in the metrics is bounded over the server's life.
 
 import heapq
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 from mhs.server.messages import Row
@@ -39,7 +39,9 @@ _NO_HISTORY = _ClientHistory()
 
 
 class ClientTable:
-    def __init__(self) -> None:
+    def __init__(self, is_configured: Callable[[str], bool] = lambda name: False) -> None:
+        """A name from the config gets a label however many others have been claimed."""
+        self._is_configured = is_configured
         self._histories: OrderedDict[_NameAndAddress, _ClientHistory] = OrderedDict()  # latest last
         # For each name that has a label. A sum of the rows would fall when one of them is left out.
         self._totals_by_name: dict[str, Counter[str]] = {}
@@ -61,9 +63,17 @@ class ClientTable:
         while len(self._histories) > _MOST_REMEMBERED:
             self._histories.popitem(last=False)
 
+    def totals_of(self, name: str) -> dict[str, int]:
+        totals = self._totals_by_name.get(name, Counter())
+        return {key: totals[key] for key in CLIENT_COUNTS}
+
     def _has_label(self, name: str) -> bool:
         totals = self._totals_by_name
-        if name and name not in totals and len(totals) < _MOST_LABELS:
+        if (
+            name
+            and name not in totals
+            and (len(totals) < _MOST_LABELS or self._is_configured(name))
+        ):
             totals[name] = Counter(dict.fromkeys(CLIENT_COUNTS, 0))
         return name in totals
 

@@ -45,7 +45,7 @@ class Pool:
         self._broker = Broker(loop, lambda host: current().config.host_limits(host), self._share_of)
         self._ledger = ClientLedger(loop, lambda name: current().config.server.client(name))
         self._elector = Elector(loop)
-        self.census = Census(loop, self.children, current, self._broker.slowed_hosts)
+        self.census = Census(loop, self.children, current, self._broker.slowed_hosts, self._ledger)
 
     def _share_of(self, name: str) -> int:
         client = self._current().config.server.client(name)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from mhs.config import ServerSettings
-from mhs.net.access import WRONG_TOKEN_DELAY, address_of, holder_of, is_trusted
+from mhs.net.access import WRONG_TOKEN_DELAY, TokenHolder, address_of, holder_of, is_trusted
 from mhs.net.loop import Loop
 from mhs.net.sockets import BufferedSocket, Listener
 
@@ -17,8 +17,12 @@ _ASK_FOR_TABLES = re.compile(rb"^hosts\r?$", re.MULTILINE)
 _MOST_HEARD = 1024
 
 
+# Gives the tables that a visitor with this token, or with none, may see.
+Tables = Callable[[TokenHolder | None], str]
+
+
 class QueryReply(Protocol):
-    def __call__(self, text: str, tables: str = "", /) -> None:
+    def __call__(self, text: str, tables: Tables | None = None, /) -> None:
         """The `tables` go only to a visitor who has sent the line `hosts` by now."""
 
 
@@ -49,15 +53,21 @@ class _QueryConnection(BufferedSocket):
             return
         self._line += data
         if b"\n" in self._line or len(self._line) > _MOST_HEARD:
-            offered = _AUTH.fullmatch(self._line.partition(b"\n")[0])
-            if offered and holder_of(self._query_port.settings, offered[1].decode("latin-1")):
+            if holder_of(self._query_port.settings, self._offered_token()):
                 self._line = None
                 self.greet(True)
-            elif offered:
-                self.hold_output(WRONG_TOKEN_DELAY)
-                self._refuse("wrong token")
+            elif self._offered_token():
+                self._refuse_token()
             else:
                 self._refuse("send 'auth: TOKEN' first")
+
+    def _offered_token(self) -> str:
+        offered = _AUTH.fullmatch(self._heard.partition(b"\n")[0])
+        return offered[1].decode("latin-1") if offered else ""
+
+    def _refuse_token(self) -> None:
+        self.hold_output(WRONG_TOKEN_DELAY)
+        self._refuse("wrong token")
 
     def on_eof(self) -> None:
         self.on_data(b"\n")
@@ -77,10 +87,15 @@ class _QueryConnection(BufferedSocket):
     def _refuse(self, reason: str) -> None:
         self._reply(f"{reason}\n-Error-\n")
 
-    def _reply(self, text: str, tables: str = "") -> None:
+    def _reply(self, text: str, tables: Tables | None = None) -> None:
+        if tables and _ASK_FOR_TABLES.search(self._heard):
+            settings, token = self._query_port.settings, self._offered_token()
+            holder = holder_of(settings, token)
+            if token and settings.clients and not holder:  # or guessing would be quick here
+                self._refuse_token()
+                return
+            text += tables(holder)
         self.write(text.encode())
-        if _ASK_FOR_TABLES.search(self._heard):
-            self.write(tables.encode())
         self.close()
 
 

@@ -15,10 +15,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from mhs.config import Config
 from mhs.config.file import load_config
 from mhs.errors import Error, ServerError
+from mhs.net.access import TokenHolder, address_of
 from mhs.net.descriptors import raise_descriptor_limit
 from mhs.net.loop import Loop, Timer
 from mhs.server import messages
@@ -30,8 +32,9 @@ from mhs.server.supervisor.pool import Pool
 from mhs.server.supervisor.ports import FixedPorts
 from mhs.server.supervisor.query_port import QueryPort, QueryReply
 from mhs.server.supervisor.spawn import SIGNALS, preload
-from mhs.server.supervisor.status import admin_report
+from mhs.server.supervisor.status import Status, admin_report
 from mhs.server.supervisor.tables import usage_tables
+from mhs.server.views import status_for
 from mhs.text import one_line
 from mhs.warc.recording_file import RecordingFile, open_recording
 
@@ -278,8 +281,14 @@ class Scheduler:
 
     def _ask_report(self, peer: str, reply: QueryReply) -> None:
         self._pool.census.ask(
-            lambda status: reply(admin_report(status, peer), usage_tables(status))
+            lambda status: reply(admin_report(status, peer), partial(self._tables, status, peer))
         )
+
+    def _tables(self, status: Status, peer: str, holder: TokenHolder | None) -> str:
+        seen = status_for(holder, status)
+        if not (holder or self._current.config.server.token) and address_of(peer).is_loopback:
+            seen["named_clients"] = status["named_clients"]  # or else nobody could see them all
+        return usage_tables(seen)
 
     def _stop(self, cause: str) -> None:
         seconds = self._current.config.server.drain_timeout

@@ -7,8 +7,11 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
 
+from mhs.config import ClientSettings
+from mhs.config.clients import QUOTA_KEYS
 from mhs.engine.stats import Stats, errors_to_show
 from mhs.limits.broker import SlowedHost
+from mhs.limits.client_ledger import ClientLedger
 from mhs.net.loop import Loop, Timer
 from mhs.server import messages
 from mhs.server.supervisor.child import Child, Generation
@@ -19,7 +22,6 @@ from mhs.version import VERSION
 Status = dict[str, Any]
 
 _LONGEST_WAIT_FOR_REPORT = 0.25  # for an instance's fresh report; after that its last one is used
-_TRANSFERS_SHOWN = 50
 _SLOWED_HOSTS_LOOKED_AT = 200
 
 
@@ -32,16 +34,18 @@ class Census:
         children: Collection[Child],
         current: Callable[[], Generation],
         slowed_hosts: Callable[[int], list[SlowedHost]],
+        ledger: ClientLedger,
     ) -> None:
         self.events = dict.fromkeys(("started", "retired", "lost", "reloads"), 0)
         self._loop = loop
         self._children = children
         self._current = current
         self._slowed_hosts = slowed_hosts
+        self._ledger = ledger
         self._begun = loop.now
         self._counters = Counter(Stats().counters() | {"log_dropped": 0, "lost": 0})
         self._hosts = HostTable()
-        self._clients = ClientTable()
+        self._clients = ClientTable(lambda name: bool(current().config.server.client(name)))
         self._failures: Counter[str] = Counter()
         self._errors: list[dict[str, Any]] = []
         self._waiters: list[Callable[[Status], None]] = []
@@ -132,9 +136,20 @@ class Census:
             "events": dict(self.events),
             **self._hosts.status(hosts, current.config.host_limits, slowed, self._loop.now),
             **self._clients.status(clients, self._loop.now),
-            "transfers": sorted(transfers, key=lambda t: -t["seconds"])[:_TRANSFERS_SHOWN],
+            "named_clients": list(map(self._named_client, current.config.server.clients)),
+            "transfers": sorted(transfers, key=lambda t: -t["seconds"]),
             "errors": errors_to_show(errors),
         }
+
+    def _named_client(self, client: ClientSettings) -> dict[str, Any]:
+        row: dict[str, Any] = {"name": client.name, "share": client.share}
+        row |= self._clients.totals_of(client.name)
+        for key in QUOTA_KEYS:
+            row[key] = None
+            if quota := self._ledger.left(client.name, key):
+                renews_at = quota.renews_in and round(time.time() + quota.renews_in, 3)
+                row[key] = {"limit": quota.limit, "left": quota.left, "renews_at": renews_at}
+        return row
 
 
 def admin_report(status: Status, peer: str) -> str:

@@ -1,7 +1,7 @@
 """The hosts and clients as text, for the end of the admin report."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mhs.server.messages import Row
@@ -15,9 +15,10 @@ _CLIENT_TITLES = (
     *("NAME", "ADDRESS", "PAGES", "RUNNING", "RATE", "REQUESTS", "BYTES", "CACHE HITS", "FAILED"),
     "TOP HOSTS",
 )
+_NAMED_TITLES = ("NAME", "SHARE", "REQUESTS", "BYTES", "CACHE HITS", "REQUESTS LEFT", "BYTES LEFT")
 _NUMBERS = {
     *("RUNNING", "QUEUED", "RATE", "RESPONSE", "ERRORS"),
-    *("PAGES", "REQUESTS", "BYTES", "CACHE HITS", "FAILED"),
+    *("PAGES", "REQUESTS", "BYTES", "CACHE HITS", "FAILED", "SHARE"),
 }
 
 
@@ -27,7 +28,26 @@ def usage_tables(status: dict[str, Any]) -> str:
     for lines, more in (hosts, status["hosts_not_shown"]), (clients, status["clients_not_shown"]):
         if more:
             lines.append(f"  and {more} more")
+    named = [_named_cells(row) for row in status["named_clients"]]
+    if named:
+        clients += ["", "Named clients:", *_table(_NAMED_TITLES, named)]
     return "\n".join(["", "Busiest hosts:", *hosts, "", "Clients:", *clients, ""])
+
+
+def _named_cells(row: Row) -> list[str]:
+    return [
+        row["name"],
+        str(row["share"]),
+        str(row["requests"]),
+        size_text(row["bytes"]),
+        str(row["cache_hits"]),
+        _quota_cell(row["quota_requests"], str),
+        _quota_cell(row["quota_bytes"], size_text),
+    ]
+
+
+def _quota_cell(quota: Row | None, as_text: Callable[[int], str]) -> str:
+    return f"{as_text(quota['left'])} of {as_text(quota['limit'])}" if quota else ""
 
 
 def _host_cells(row: Row) -> list[str]:
