@@ -417,7 +417,8 @@ class Engine:
         if self.stats.traffic is not None:
             traffic = self.stats.traffic[transfer.whose]
             traffic.unsent += 1
-            if isinstance(outcome, HopFailure):
+            # A deadline that passes in the queue says nothing about the host.
+            if isinstance(outcome, HopFailure) and outcome.name != "deadline":
                 traffic.note_problem(0, outcome)
         self._end_without_hop(transfer, outcome)
 

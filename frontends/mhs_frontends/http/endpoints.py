@@ -1,5 +1,6 @@
 """Each path, and what answers it."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,7 +25,13 @@ def _with_status(reply: HttpReply, answer: Callable[[dict[str, Any]], None]) -> 
 
 
 def _status(reply: HttpReply, _: bytearray) -> None:
-    _with_status(reply, lambda status: reply.whole(as_json(status)))
+    def answer(status: dict[str, Any]) -> None:
+        # An open status page would keep a replaced instance alive, and its old token in force.
+        leaving = [each["pid"] for each in status["instances"] if each["state"] == "leaving"]
+        reply.last = reply.last or os.getpid() in leaving
+        reply.whole(as_json(status))
+
+    _with_status(reply, answer)
 
 
 def _metrics(reply: HttpReply, _: bytearray) -> None:

@@ -105,6 +105,7 @@ _CLIENT = {
     **dict.fromkeys(("name", "address"), _TEXT),
     **dict.fromkeys(("connections", "pages", "running"), _count()),
     **_CLIENT_COUNTS,
+    "bytes_under_way": _count("Of its running transfers, and not yet in bytes."),
     "rate": _RATE,
     "hosts": _list(_output({"host": _TEXT, "requests": _count()}), "Those that it has asked most."),
     "in_metrics": _IN_METRICS,

@@ -1,4 +1,4 @@
-"""The status page: its three files as one document that may load nothing else."""
+"""The status page: its files as one document that may load nothing else."""
 
 import base64
 import hashlib
@@ -13,7 +13,8 @@ def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
-_STYLE, _SCRIPT = _read("status.css"), _read("status.js")
+_SCRIPTS = "status_dom.js", "status_tables.js", "status_summary.js", "status_chart.js", "status.js"
+_STYLE, _SCRIPT = _read("status.css"), "\n".join(map(_read, _SCRIPTS))
 _POLICY = (
     f"default-src 'none'; style-src {_hash(_STYLE)}; script-src {_hash(_SCRIPT)}; img-src data:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"

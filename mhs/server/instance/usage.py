@@ -80,7 +80,7 @@ class UsageReporter:
             *islice(silences, _MOST_HOSTS),
         }
         hosts = [self._host(name, retrying[name], silences.get(name, 0)) for name in names]
-        return messages.Usage(hosts, _connected_clients(channels))
+        return messages.Usage(hosts, _connected_clients(channels, self._bytes_under_way()))
 
     def _silences(self) -> dict[str, float]:
         """For how long hosts have owed an answer, the longest first."""
@@ -89,6 +89,13 @@ class UsageReporter:
             if not (handle.has_final_head or transfer.upload):
                 silences.setdefault(transfer.host, max(0.0, self._loop.now - handle.began))
         return silences
+
+    def _bytes_under_way(self) -> Counter[Identity]:
+        """Of the longest-running transfers, which are the large ones."""
+        sizes: Counter[Identity] = Counter()
+        for transfer, handle in islice(self._engine.running.items(), _MOST_QUEUES_LOOKED_AT):
+            sizes[transfer.client.queue.identity] += handle.size
+        return sizes
 
     def _with_longest_queues(self, channels: Collection[OwnedChannel]) -> Iterable[str]:
         # A long queue lasts, so it is soon among its client's oldest. Or its transfers last.
@@ -197,7 +204,9 @@ def _client_counts(client: Identity, by_host: dict[str, Traffic]) -> Row:
     }
 
 
-def _connected_clients(channels: Collection[OwnedChannel]) -> list[Row]:
+def _connected_clients(
+    channels: Collection[OwnedChannel], bytes_under_way: Counter[Identity]
+) -> list[Row]:
     connected: defaultdict[Identity, list[OwnedChannel]] = defaultdict(list)
     for channel in channels:
         connected[channel.queue.identity].append(channel)
@@ -208,6 +217,7 @@ def _connected_clients(channels: Collection[OwnedChannel]) -> list[Row]:
             "connections": len(own),
             "pages": sum(channel.pages for channel in own),
             "running": sum(channel.queue.running for channel in own),
+            "bytes_under_way": bytes_under_way[client],
         }
         for client, own in connected.items()
     ]

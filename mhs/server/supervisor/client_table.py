@@ -14,7 +14,7 @@ from mhs.server.supervisor.recent import RecentRate
 from mhs.text import one_line
 
 CLIENT_COUNTS = ("requests", "bytes", "cache_hits", "failed", "cancelled")
-_GAUGES = ("connections", "pages", "running")
+_GAUGES = ("connections", "pages", "running", "bytes_under_way")
 
 _SHOWN = 250
 _SHOWN_WITHIN_A_ROW = 5

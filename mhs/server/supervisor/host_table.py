@@ -22,6 +22,7 @@ _TROUBLE_OF_PROBLEM = {
     "429": "throttling",
     **dict.fromkeys(("401", "403", "451", "connect"), "refusing"),
     **dict.fromkeys(("408", "reset", "truncated", "protocol", "timeout", "stalled"), "failing"),
+    "deadline": "slow",
     "dns": "dns",
     **dict.fromkeys(("tls", "certificate"), "tls"),
 }
@@ -116,16 +117,17 @@ class HostTable:
         counts, problems = history.counts.total(now), history.problems.total(now)
         answers = counts.get("answers")
         seconds = counts["microseconds"] / answers / 1e6 if answers else None
-        # A host that has answered nothing takes at least as long as its requests have waited.
+        recent_requests = history.rate.events(now)
+        # Without recent answers to go by, it takes at least as long as its requests have waited.
         silent_for = max((row["silent_for"] for row in live), default=0)
-        if seconds is None and silent_for >= _SLOW_SECONDS:
+        if silent_for >= _SLOW_SECONDS and (seconds is None or not recent_requests):
             seconds = silent_for
         trouble = _trouble_shown_by(problems, counts["sent"]) if problems else None
         if slowed and (slowed.paused_for or not trouble) and slowed.is_holding_back:
             trouble = "throttling"
         if not trouble and seconds and seconds >= _SLOW_SECONDS:
             trouble = "slow"
-        load = history.rate.events(now) + max(counts["failed"], problems.total())
+        load = recent_requests + max(counts["failed"], problems.total())
         load += sum(row["running"] + row["queued"] for row in live)
         return _Assessment(load + (_NOTABLE_LOAD if slowed else 0), host, trouble, seconds)
 
