@@ -12,8 +12,8 @@ SCRAPY = ["scrapy>=2.19"]
 MCP = ["mcp>=2.4; python_version >= '3.11'"]
 PDF = ["pypdfium2>=5"]
 PARQUET = ["pyarrow>=18"]
-IMAGES = ["pillow>=11.3"]
-S3 = ["obstore>=0.8"]
+IMAGES = ["pillow>=12"]
+S3 = ["obstore>=0.11"]
 RENDER = ["psutil>=5.9"]
 TEST = [
     "httpx2; python_version >= '3.11'",

@@ -15,7 +15,9 @@ from itertools import count
 import pyarrow.parquet
 import pytest
 
+from mhs.bulk.model import FolderError, Settings
 from mhs.bulk.storage.s3 import lease
+from mhs.bulk.storage.s3.objects import ObjectStorage
 from mhs.files import new_token
 from tests.bulk.conftest import Fetch, html, run_here, targets
 from tests.bulk.test_cluster import Cluster
@@ -241,6 +243,11 @@ def test_dask_workers_need_no_shared_folder(s3, make_origin, tmp_path):
         lost.kill()
         assert "never reached the store" in s3.finish(process)
     assert bodies(s3.copy()) == expected
+
+
+def test_a_worker_that_sees_another_store_does_not_start(s3):
+    with pytest.raises(FolderError, match="is it the same store"):
+        ObjectStorage.for_worker(Settings("", store=s3.folder, lock_token="elsewhere"))
 
 
 def test_lists_in_the_store(s3, fetch, origin):
