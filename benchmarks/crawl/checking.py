@@ -71,7 +71,7 @@ def is_dead(site, link):
 
 
 def publish_markdown(site):
-    """Files of about 5 KB that link to each other's headings. Gives the planted faults."""
+    """Files of about 4 KB that link to each other's headings. Gives the planted faults."""
     chance, planted = random.Random(0), set()
     names = [f"part-{number % 20}/page-{number}.md" for number in range(MARKDOWN_FILES)]
     words = "Some *plain* words with `code` in them, as a manual has between its links.\n" * 4

@@ -24,7 +24,7 @@ _Rule = Callable[[StateInline, bool], bool]
 
 # It starts with a key or a comment, which tells it from text between two horizontal rules.
 _FRONT_MATTER = re.compile(
-    r"""(---|\+\+\+)[ \t]*\n(?=(?:[ \t]*(?:#.*)?\n)*["']?[\w. -]+["']?[ \t]*[:=])"""
+    r"""(---|\+\+\+)[ \t]*\n(?=(?:[ \t]*(?:#.*)?\n)*["']?[\w. -]{1,100}["']?[ \t]?[:=])"""
     r"(?:.*\n)*?(?:\1|\.\.\.)[ \t]*$",
     re.MULTILINE,
 )
@@ -131,7 +131,7 @@ class _Parser(MarkdownIt):
 @cache
 def _parser() -> MarkdownIt:
     # Most of the time goes to inline markup, so `_pieces` parses only what may matter.
-    parser = _Parser("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
+    parser = _Parser("commonmark", {"maxNesting": 40}).enable(["table", "strikethrough"])
     parser.disable(["inline", "text_join"])
     for name in "link", "image", "autolink", "html_inline":
         parser.inline.ruler.at(name, _noting_start(getattr(rules_inline, name)))
