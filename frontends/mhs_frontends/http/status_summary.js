@@ -27,22 +27,23 @@ function serverVerdict({ instances, instance_max, load, ports, errors }) {
 
 function hostsVerdict({ hosts, hosts_not_shown, hosts_in_trouble }) {
   const kinds = Object.entries(hosts_in_trouble).filter(([, n]) => n);
-  const inUse = hosts.length + hosts_not_shown, troubled = kinds.reduce((total, [, n]) => total + n, 0);
-  if (!inUse) return { tone: "faint", headline: "None in use", details: "" };
-  if (!troubled) return { tone: "good", headline: "None in trouble", details: `${count(inUse)} in use.` };
+  const troubled = kinds.reduce((total, [, n]) => total + n, 0);
+  if (!hosts.length && !hosts_not_shown) return { tone: "faint", headline: "None in use", details: "" };
+  if (!troubled) return { tone: "good", headline: "None in trouble", details: "" };
   return {
     tone: kinds.some(([kind]) => TROUBLES[kind].tone === "bad") ? "bad" : "warning",
-    headline: `${count(troubled)} of ${count(inUse)} in trouble`,
+    headline: `${count(troubled)} in trouble`,
     details: `${kinds.map(([kind, n]) => `${count(n)}\u00a0${TROUBLES[kind].words}`).join(", ")}.`,
   };
 }
 
-function loadVerdict({ clients, instances }) {
-  const busy = clients.filter((client) => client.rate || client.pages), [first] = busy;
-  if (!first) {
-    const pages = sum(instances, "pages");  // a named client sees only its own row
-    return { tone: "faint", headline: pages ? `${several(pages, "page")} under way` : "Idle", details: "" };
+function loadVerdict({ clients, clients_not_shown, instances, viewer, has_token }) {
+  if (clients_not_shown && viewer !== "operator" && has_token) {
+    const headline = `${several(sum(instances, "pages"), "page")} under way`;
+    return { tone: "pages", headline, details: "Only the operator's token shows all clients." };
   }
+  const busy = clients.filter((client) => client.rate || client.pages), [first] = busy;
+  if (!first) return { tone: "faint", headline: "Idle", details: "" };
   const share = first.rate / sum(busy, "rate") || 0;
   const facts = [
     `${several(first.rate, "request")} a second`, busy.length > 1 && share && `${Math.round(100 * share)}% of all`,

@@ -1,6 +1,7 @@
 // The tables: hosts, clients, instances, errors and transfers.
 
 const FOLDED_ROWS = 8;
+const HOSTS_SURELY_COUNTED = 25;  // among many more, the server overlooks those with little traffic
 const TROUBLES = {
   throttling: { words: "throttling", tone: "warning" },
   refusing: { words: "refusing", tone: "bad" },
@@ -67,7 +68,8 @@ function showHosts({ hosts, hosts_not_shown, hosts_in_trouble }) {
   const troubled = hosts.filter((host) => host.trouble).length;
   const shown = folded("hosts", hosts, Math.max(FOLDED_ROWS, troubled));
   const moreTroubled = Object.values(hosts_in_trouble).reduce((a, b) => a + b, 0) - troubled;
-  const more = `${several(hosts_not_shown, "further host is", "further hosts are")} not shown`;
+  const atLeast = hosts_not_shown > HOSTS_SURELY_COUNTED ? "At least " : "";
+  const more = `${atLeast}${several(hosts_not_shown, "further host is", "further hosts are")} not shown`;
   setText($("hosts-more"), hosts_not_shown ? `${more}, ${moreTroubled || "none"} of them in trouble.` : "");
   fillTable("hosts", shown.map((h) => {
     const [measure, ...others] = measuresAt(h);
@@ -92,7 +94,7 @@ const quotaOf = (named) => cell("labelled line",
   quotaLine(named?.quota_requests, count, " requests"), quotaLine(named?.quota_bytes, bytes, ""));
 
 function showClients({ clients, clients_not_shown, named_clients }) {
-  const named = new Map(named_clients?.map((each) => [each.name, each]));
+  const named = new Map(named_clients.map((each) => [each.name, each]));
   const hasQuotas = [...named.values()].some((each) => each.quota_requests || each.quota_bytes);
   $("quota-title").hidden = !hasQuotas;
   setText($("clients-more"), clients_not_shown

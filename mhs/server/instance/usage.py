@@ -23,6 +23,7 @@ from mhs.text import one_line
 
 _SEND_EVERY = 0.25
 _MOST_HOSTS = 50  # in a message, for each reason that a host can be of interest
+_NOTABLE_MICROSECONDS = 400_000  # a quicker answer is no reason
 _MOST_CLIENTS = 250
 _MOST_WITHIN_A_ROW = 8
 _MOST_QUEUES_LOOKED_AT = 2000
@@ -150,7 +151,7 @@ def _notable_hosts(by_host: dict[str, dict[Identity, Traffic]]) -> Iterable[str]
             sent[host] += traffic.sent
             if traffic.problems:
                 problems[host] += traffic.problems.total()
-            if traffic.answers:
+            if traffic.microseconds > traffic.answers * _NOTABLE_MICROSECONDS:
                 waited[host] = max(waited[host], traffic.microseconds / traffic.answers)
     return {
         host

@@ -153,7 +153,7 @@ def test_hosts_in_trouble_come_first_with_its_kind(make_team_api, origin, tls_or
     for host, kind in kinds.items():
         expect(row(page, "hosts", host)).to_contain_text(re.compile(kind))
     expect(page.locator("#hosts-more")).to_contain_text("10 further hosts are not shown")
-    expect(page.locator("#hosts-verdict")).to_contain_text("of 30 in trouble")
+    expect(page.locator("#hosts-verdict")).to_contain_text("1 TLS failure")
     expect(figure(page, "hosts", "tardy.test", "Response")).to_have_text(re.compile(r"9\d\d ms| s"))
     for error in "dns", "certificate":  # after a flood of 404s
         expect(page.locator("#errors .bad", has_text=error)).to_be_visible()
@@ -311,6 +311,22 @@ def test_an_operator_on_a_trusted_network_can_enter_the_token(make_api, origin, 
     api.server.reload(server={"token": "another"})
     expect(page.locator("#notice")).to_contain_text("The token stopped working")
     assert "private" not in page.content()
+
+
+def test_a_named_client_sees_what_is_left_of_its_quota(make_server, origin, page):
+    token = "token-of-the-nightly-job"
+    settings = {
+        "server": {"frontends": "line, http", "trusted_networks": "127.0.0.0/8"},
+        "client:nightly": {"token": token, "quota_requests": "2/h", "quota_bytes": "5GB/d"},
+    }
+    api = Caller(make_server(settings), token)
+    api.fetch(*[origin.url()] * 3)
+    page.set_extra_http_headers(api.headers)
+    visit(page, api)
+    left = re.compile(r"0 of 2 requestsrenews at .* of 5.* GB")
+    expect(figure(page, "clients", "nightly", "Quota left")).to_have_text(left)
+    page.set_extra_http_headers({})  # a guest sees no named client, and must not be told "Idle"
+    expect(page.locator("#load-verdict")).to_contain_text("Only the operator's token")
 
 
 def test_another_site_can_not_drive_the_server(api, origin, page):
