@@ -44,6 +44,8 @@ class Broker:
         self._members: list[Member] = []
         self._accounts: dict[str, HostAccount] = {}  # of the hosts that are in use
         self._learned: OrderedDict[str, LearnedLimits] = OrderedDict()  # the latest trouble last
+        # Served once for all the needs that come in a turn, of which many clients bring dozens.
+        self._unserved: OrderedDict[HostAccount, None] = OrderedDict()
         self._grant_numbers = itertools.count(1)
         self._forgetting: Timer | None = None
 
@@ -98,15 +100,20 @@ class Broker:
         if isinstance(message, Need):
             client = message.lane.client
             weight = self._share_of(client) if client else max(1, message.clients)
-            asker = account.note_need(member, message, weight, self._loop.now)
-            self._serve(account)
-            if message.wanted:
-                account.answer_if_waiting(asker, self._loop.now)
+            account.note_need(member, message, weight, self._loop.now)
+            if not self._unserved:
+                self._loop.call_soon(self._serve_all)
+            self._unserved[account] = None
         else:
             self._learn(member, message, account)
             self._serve(account)
 
+    def _serve_all(self) -> None:
+        while self._unserved:
+            self._serve(next(iter(self._unserved)))
+
     def _serve(self, account: HostAccount) -> None:
+        self._unserved.pop(account, None)
         if account.timer:
             account.timer.cancel()
         delay = account.serve(self._loop.now, self._grant_numbers)

@@ -74,6 +74,7 @@ class HostAccount:
         self._learned_version = learned.version if learned else 0
         self._standings: dict[tuple[Member, Lane], _Standing] = {}
         self._waiting: WaitingLine[_Standing] = WaitingLine()
+        self._askers: list[_Standing] = []  # since the last serving
         self._out_of_slots = False  # rather than out of starts
 
     @property
@@ -126,7 +127,7 @@ class HostAccount:
 
     # What the engines say
 
-    def note_need(self, member: Member, need: Need, weight: int, now: float) -> _Standing:
+    def note_need(self, member: Member, need: Need, weight: int, now: float) -> None:
         key = member, need.lane
         standing = self._standings.get(key)
         if standing is None:
@@ -142,9 +143,9 @@ class HostAccount:
             standing.wanted, standing.party.weight = need.wanted, weight
             standing.told = None
             self._waiting.add(standing.party, standing)
+            self._askers.append(standing)
         elif not (standing.slots or standing.wanted) and len(self._standings) > _FEW_LANES:
             self._standings.pop(key).party.lanes -= 1
-        return standing
 
     def remove(self, member: Member) -> bool:
         """Whether the engine had any part in this host."""
@@ -153,6 +154,7 @@ class HostAccount:
             standing = self._standings.pop(key)
             standing.add_slots(-standing.slots)
             standing.party.lanes -= 1
+            standing.wanted = 0
             self._waiting.remove(standing.party, standing)
         return bool(keys)
 
@@ -160,12 +162,13 @@ class HostAccount:
 
     def serve(self, now: float, grant_numbers: Iterator[int]) -> float:
         """Grant what can be. Gives the seconds until time alone changes something, or 0."""
+        askers, self._askers = self._askers, []
         while self._waiting:
             unblocked = (each for each in self._candidates(now) if not each.obstacles(now))
             ready = list(islice(unblocked, _FEW_LANES))
             if not ready:
-                return self._keep_waiting(now)
-            self._grant(self._next_of(ready), len(ready) - 1, next(grant_numbers), now)
+                return self._keep_waiting(askers, now)
+            self._grant_to_some(ready, grant_numbers, now)
         self._out_of_slots = False
         if self._whole.slots_in_use:
             return 0
@@ -174,6 +177,14 @@ class HostAccount:
         for pace in paces:
             pace.available(now)
         return max([pace.seconds_until_full() for pace in paces], default=0)
+
+    def _grant_to_some(self, ready: list[_Standing], numbers: Iterator[int], now: float) -> None:
+        """A long list of ready lanes is costly to make, so it serves while its order holds."""
+        while not (standing := self._next_of(ready)).obstacles(now):
+            ready.remove(standing)
+            self._grant(standing, len(ready), next(numbers), now)
+            if standing.party.waiting or len(ready) < _FEW_LANES // 2:
+                return
 
     def _candidates(self, now: float) -> Iterable[_Standing]:
         """While the whole host is at its limit, the first few can stand for all that wait."""
@@ -209,7 +220,7 @@ class HostAccount:
         seconds = _LONG_LEASE if renewable else BURST_SECONDS
         standing.member(Grant(standing.lane, number, slots, starts, seconds, rivals > 0, renewable))
 
-    def _keep_waiting(self, now: float) -> float:
+    def _keep_waiting(self, askers: list[_Standing], now: float) -> float:
         """Tell the lanes why, and call in the slots that they lack. Gives when to look again."""
         delay = math.inf
         lacking: dict[Limit, list[_Standing]] = {}
@@ -230,12 +241,11 @@ class HostAccount:
                 if any(rival is not holder for rival in rivals):
                     holder.knows_of_others = True
                     holder.member(Recall(holder.lane, contended=True))
+        # An engine keeps room for a transfer until it hears a word, so it must hear at once.
+        for standing in askers:
+            if standing.wanted and not standing.told:
+                self._explain(standing, standing.obstacles(now), now)
         return max(delay, _SHORTEST_DELAY) if delay < math.inf else 0
-
-    def answer_if_waiting(self, standing: _Standing, now: float) -> None:
-        """An engine keeps room for a transfer until it hears a word, so it must hear at once."""
-        if standing.wanted and not standing.told:
-            self._explain(standing, standing.obstacles(now), now)
 
     def _explain(self, standing: _Standing, obstacles: list[Limit], now: float) -> None:
         limit = max(obstacles, key=lambda each: each.seconds_until_start(now))

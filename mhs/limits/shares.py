@@ -80,13 +80,10 @@ def next_for_a_slot(parties: Sequence[Party[T]]) -> Party[T]:
     """Which of these, given in the order of their turns, gets a scarce slot.
 
     By turns alone, a party with long transfers would come to hold nearly every slot. So those who
-    are a whole slot short of their share go first, and those who have their share go last.
+    are a whole slot short of their share go first, and those who have their share must wait.
     """
     slots = 1 + sum(party.slots for party in parties)
     weight = sum(party.weight for party in parties)
-
-    def excess(party: Party[T]) -> int:
-        due = slots * party.weight
-        return ((party.slots + 1) * weight > due) + (party.slots * weight >= due)
-
-    return min(parties, key=excess)
+    short = (each for each in parties if (each.slots + 1) * weight <= slots * each.weight)
+    below = (each for each in parties if each.slots * weight < slots * each.weight)
+    return next(short, None) or next(below)  # with the free slot counted, somebody is below
