@@ -124,8 +124,10 @@ def _cpu_of_a_page(work, base, engine, pages, rounds):
         ]
         for _, sessions in teams:
             _fetch(sessions, window, pages // 10)
+        pair = list(zip(teams, figures, strict=True))
         for _ in range(rounds):
-            for (server, sessions), own in zip(teams, figures, strict=True):
+            pair.reverse()  # so that neither is always first
+            for (server, sessions), own in pair:
                 with Meter(server.pid) as meter:
                     served = _fetch(sessions, window, pages).total() + window * CLIENTS
                 own.append(meter.usage.cpu / served * 1e6)
@@ -140,7 +142,9 @@ def _cost(args, work, base):
     table = Table(f"{CLIENTS} clients", "Host", "Unnamed", "Named", "Ratio", caption=caption)
     pages = int(PAGES * args.scale)
     for host, engine in ("no limit", {}), ("per_host = 50", {"per_host": 50}):
-        unnamed, named = _cpu_of_a_page(work, base, engine, pages, args.rounds or 7)
+        unnamed, named = _cpu_of_a_page(
+            work, base, engine, pages, args.rounds or (5 if engine else 21)
+        )
         ratio = statistics.median(b / a for a, b in zip(unnamed, named, strict=True))
         medians = (f"{statistics.median(each):.0f} µs" for each in (unnamed, named))
         table.row(host, *medians, f"{ratio:.2f}")
