@@ -75,4 +75,6 @@ class NameServer:
             ttl = int(number) if word == "ttl" else 300
             records = dns.rrset.from_text(question.name, ttl, "IN", question.rdtype, *addresses)
             response.answer.append(records)
+        if word == "six" and wants_4:
+            return 0.02, response  # c-ares reports the outcome of the answer that comes last
         return int(number) / 1000 if word == "slow" else 0, response
