@@ -20,6 +20,7 @@ from mhs.bulk.storage.drafts import Drafts
 from mhs.content.link_slots import read_table, refill
 from mhs.errors import TransferError
 from mhs.http import urls
+from mhs.http.app_routes import route_of
 
 WITH_SLOTS = (".html", ".htm", ".css")
 
@@ -60,7 +61,7 @@ class StoredFiles:
 
     def _add(self, record: Record, path: str) -> None:
         execute = self._database.execute
-        url = _normalised(record.url)
+        url = _normalised(record.url) + (route_of(record.url) if record.rendered else "")
         execute("INSERT OR REPLACE INTO places VALUES (?, ?, ?)", (url, path, record.location))
         if record.final_url and path:
             execute("INSERT OR IGNORE INTO places VALUES (?, ?, NULL)", (record.final_url, path))
@@ -89,13 +90,15 @@ class StoredFiles:
         fragment = ""
         for _ in range(_MOST_REDIRECTS):
             query = "SELECT path, location FROM places WHERE url = ?"
-            row = self._database.execute(query, (_normalised(url),)).fetchone()
+            row = self._database.execute(query, (_normalised(url) + route_of(url),)).fetchone()
             if not row:
                 break
             path, location = row
             if not location:
                 return quote(path, _HARMLESS).split("/"), fragment
             url, _mark, own_fragment = location.partition("#")
+            if route_of(location) and self._database.execute(query, (location,)).fetchone():
+                url, own_fragment = location, ""
             fragment = own_fragment or fragment
         return [], ""
 

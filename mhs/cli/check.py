@@ -14,6 +14,7 @@ from mhs.cli.reports import REPORTS, write_report
 from mhs.cli.run_arguments import add_display_arguments, add_run_arguments, settings_from
 from mhs.cli.scope import add_scope_arguments, crawl_settings_from
 from mhs.errors import ConfigError, TransferError
+from mhs.render.values import NEVER
 from mhs.text import redact
 
 if TYPE_CHECKING:
@@ -77,6 +78,8 @@ def run(args: argparse.Namespace) -> int:
     crawl = crawl_settings_from(args, [each for each in args.urls if _SCHEME.match(each)])
     paths = [each for each in args.urls if not _SCHEME.match(each)]
     tree = _local_files(paths, args.base_url or "")
+    if args.render != NEVER and not crawl.starts:
+        raise ConfigError("--render needs a URL; serve the folder, and check its address")
     if args.sitemaps and not crawl.starts:
         raise ConfigError("--sitemaps needs a URL; in a folder, every file is checked anyway")
     folders = [".", *(folder for root in (tree.roots if tree else ()) for folder in root)]

@@ -13,6 +13,7 @@ from mhs.content.charset import find_charset
 from mhs.content.link_slots import SlotMarker
 from mhs.content.links import LAZY_ATTRIBUTES, LAZY_TAGS, with_plain_urls
 from mhs.content.media import parse_html, text_of
+from mhs.http.app_routes import route_of
 
 if TYPE_CHECKING:
     from turbohtml import Document, Element, Node
@@ -26,7 +27,9 @@ _PLACEHOLDERS = ("{{", "${")  # of a template, which a script fills in
 _NOWHERE = "about:blank"
 
 
-def offline_page(body: bytes, content_type: str, url: str, refresh: str = "") -> bytes:
+def offline_page(
+    body: bytes, content_type: str, url: str, refresh: str = "", is_rendered: bool = False
+) -> bytes:
     """`refresh` is the value of a `Refresh` header."""
     from turbohtml import Element
 
@@ -41,7 +44,9 @@ def offline_page(body: bytes, content_type: str, url: str, refresh: str = "") ->
     assert head is not None  # the parser makes one
     if refresh:
         head.append(Element("meta", {"http-equiv": "refresh", "content": refresh}))
-    links = _LinkMarker(base)
+    if is_rendered:  # its scripts would start over, and fail to load their data from a disk
+        page.remove("script")
+    links = _LinkMarker(base, has_routes=is_rendered)
     links.mark_tree(page)
     head.insert(0, Element("meta", {"charset": "utf-8"}))
     return links.slots.finish(_serialized(page), "html")
@@ -63,7 +68,8 @@ def offline_stylesheet(body: bytes, content_type: str, url: str) -> bytes:
 
 
 class _LinkMarker:
-    def __init__(self, base: BaseURL) -> None:
+    def __init__(self, base: BaseURL, has_routes: bool = False) -> None:
+        self._has_routes = has_routes
         self.slots = SlotMarker()
         self._base = base
         self._marked: dict[str, str | None] = {}  # by reference, up to and with any "#"
@@ -110,6 +116,10 @@ class _LinkMarker:
     def _mark(self, reference: str) -> str | None:
         """The reference as a slot and its fragment. None leaves it as it is."""
         address, mark, fragment = reference.partition("#")
+        if self._has_routes and fragment.startswith(("/", "!")):
+            url = self._base.resolve(address)
+            if url.startswith(("http://", "https://")):
+                return self.slots.mark(url + route_of(reference), False)
         if not address:
             return None
         try:

@@ -1,10 +1,9 @@
 """Fragments such as `#/guide`, which name a page of an app and no place in a page."""
 
 import re
+from collections.abc import Iterable
 
 import ada_url
-
-from mhs.result import Result
 
 _ROUTE = re.compile(r"#[/!][^#]*")
 _HEADING = re.compile(r"\?id=[^&]*\Z")  # docsify's way to name a place in the route's page
@@ -21,9 +20,9 @@ def route_of(url: str) -> str:
     return "" if route in _HOME else route
 
 
-def route_after(url: str, result: Result) -> str:
-    """The route that a browser has after the result's redirects. Each may bring a fragment."""
-    for redirect in result.redirects:
-        if "#" in (location := redirect.headers.get("location", "")):
+def route_after(url: str, locations: Iterable[str]) -> str:
+    """The route that a browser has after redirects to `locations`. Each may bring a fragment."""
+    for location in locations:
+        if "#" in location:
             url = location
     return route_of(url)

@@ -50,6 +50,7 @@ class Browser:
         self.memory_kills = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._process: subprocess.Popen[bytes] | None = None
+        self._pids: list[int] = []
         self._profile = tempfile.mkdtemp(prefix="mhs-browser-")
 
     @property
@@ -71,7 +72,8 @@ class Browser:
         except BaseException:
             self.close()
             raise
-        self._in_background(self._watch())
+        self._in_background(self._keep_asking())
+        self._in_background(self._watch_memory())
 
     def close(self) -> None:
         for task in self._tasks:
@@ -149,24 +151,26 @@ class Browser:
     def refuse(self, paused: Message, reason: str = "Aborted") -> None:
         self.devtools.send("Fetch.failRequest", requestId=paused["requestId"], errorReason=reason)
 
-    async def _watch(self) -> None:
-        """Kill a process that takes too much memory, and a browser that has stopped answering.
-
-        A limit on the JavaScript heap would cover neither buffers nor the DOM, and the kernel's
-        limit on address space can't be used, since V8 reserves a terabyte.
-        """
-        assert self._process
-        group, loop = self._process.pid, asyncio.get_running_loop()
+    async def _keep_asking(self) -> None:
+        """For its processes, which also shows when it has stopped answering."""
         with suppress(BrowserGone, CommandFailed, asyncio.TimeoutError):
             while True:
                 asking = self.devtools.call("SystemInfo.getProcessInfo")
                 answer = await asyncio.wait_for(asking, _LONGEST_SILENCE)
-                ask_again = loop.time() + 1
-                while loop.time() < ask_again:
-                    for each in answer["processInfo"]:
-                        self._bound_memory(each["id"], group)
-                    await asyncio.sleep(_WATCH_EVERY)
+                self._pids = [each["id"] for each in answer["processInfo"]]
+                await asyncio.sleep(2 * _WATCH_EVERY)
         self.close()
+
+    async def _watch_memory(self) -> None:
+        """Kill a process that takes too much.
+
+        A limit on the JavaScript heap would cover neither buffers nor the DOM, and the kernel's
+        limit on address space can't be used, since V8 reserves a terabyte.
+        """
+        while self._process:
+            for pid in self._pids:
+                self._bound_memory(pid, self._process.pid)
+            await asyncio.sleep(_WATCH_EVERY)
 
     def _bound_memory(self, pid: int, group: int) -> None:
         with suppress(psutil.Error, OSError):

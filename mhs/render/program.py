@@ -5,6 +5,7 @@ import shutil
 from importlib.util import find_spec
 
 from mhs.errors import ConfigError
+from mhs.extras import install_command
 
 _NAMES = (
     "chromium",
@@ -90,7 +91,7 @@ _FEATURES_OFF = (
 def find_browser(given: str) -> str:
     """The program's path. Raises ConfigError if it or the extra is missing."""
     if not find_spec("psutil"):
-        raise ConfigError('--render needs an extra: pip install "multihttpserver[render]"')
+        raise ConfigError(f"--render needs psutil: {install_command('psutil')}")
     names = [os.path.expanduser(given)] if given else _NAMES
     if path := next(filter(None, map(shutil.which, names)), None):
         return os.path.abspath(path)

@@ -24,7 +24,8 @@ def may_need_browser(settings: RenderSettings, page: FetchedBody) -> bool:
 
 
 def as_plain(result: Result, options: Options) -> PlainPage:
-    url = result.final_url + route_after(result.url, result)
+    locations = (each.headers.get("location", "") for each in result.redirects)
+    url = result.final_url + route_after(result.url, locations)
     return PlainPage(result.url, options, url, result.head, result.body)
 
 

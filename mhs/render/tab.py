@@ -50,6 +50,10 @@ class _Visit:
         self.room = asyncio.Semaphore(_MOST_AT_ONCE)
         self.out: set[asyncio.Task[None]] = set()
         self.request_count = 0
+        # By the browser's ids. On a busy machine, a request takes a while to get from the page to
+        # here, and so does its response on the way back.
+        self.unanswered: set[str] = set()  # as the page sees it
+        self.intercepted: set[str] = set()
         self.asked: set[str] = set()
         self._began = self._queued_until = self.news_at = self._now()
         self._queued = 0.0
@@ -66,6 +70,14 @@ class _Visit:
         until = asked_at + queued
         self._queued += max(0, until - max(asked_at, self._queued_until))
         self._queued_until = max(until, self._queued_until)
+
+    def note_traffic(self, event: str, parameters: Message) -> None:
+        if event == "Network.requestWillBeSent":
+            is_awaited = parameters.get("type") in ("Script", "Stylesheet", "XHR", "Fetch")
+            if is_awaited and parameters["request"]["url"].startswith("http"):
+                self.unanswered.add(parameters["requestId"])
+        elif event in ("Network.responseReceived", "Network.loadingFailed"):
+            self.unanswered.discard(parameters["requestId"])
 
     def fail(self, error: Exception) -> None:
         if not self.failure.done():
@@ -106,6 +118,13 @@ class Tab:
         self.browser.sessions[session] = self
         send("Inspector.enable", session)
         send("Page.enable", session)
+        send(
+            "Network.enable",
+            session,
+            maxTotalBufferSize=1,
+            maxResourceBufferSize=1,
+            maxPostDataSize=1,
+        )
         send("Emulation.setUserAgentOverride", session, userAgent=user_agent)
         await call("Page.addScriptToEvaluateOnNewDocument", session, source=_page_script())
 
@@ -169,7 +188,7 @@ class Tab:
                 await asyncio.wait(visit.out)
             if visit.age > _LONGEST_LOAD:
                 return
-            count = visit.request_count
+            count, is_arriving = visit.request_count, bool(visit.unanswered)
             try:
                 state = await self._evaluate(f"__mhs.state({_LOOK_EVERY * 1000})")
             except CommandFailed:  # the document is being replaced, as in a reload
@@ -179,12 +198,13 @@ class Tab:
                 if not visit.out:
                     raise
                 continue  # a script may be waiting for a synchronous request
-            if state["isEmpty"] and not visit.leads_to:
-                is_ready = not visit.out and visit.without_news > _LONGEST_EMPTY
-            else:
-                is_still = state["isSettled"] and count == visit.request_count
-                is_ready = is_still or (not visit.out and visit.without_news > _LONGEST_UNREST)
-            if is_ready:
+            is_empty = state["isEmpty"] and not visit.leads_to
+            is_still = state["isSettled"] and count == visit.request_count and not is_arriving
+            if is_still and not (is_empty or visit.unanswered):
+                return
+            patience = _LONGEST_EMPTY if is_empty else _LONGEST_UNREST
+            is_asking = visit.out or visit.unanswered - visit.intercepted
+            if visit.without_news > patience and not is_asking:
                 return
 
     async def _evaluate(self, expression: str) -> Any:
@@ -203,7 +223,10 @@ class Tab:
     # What the browser reports
 
     def on_event(self, name: str, parameters: Message) -> None:
-        if name == "Page.frameAttached":
+        if name.startswith("Network."):
+            if self._visit:
+                self._visit.note_traffic(name, parameters)
+        elif name == "Page.frameAttached":
             self.frames.add(parameters["frameId"])
         elif name == "Page.frameDetached":
             self.frames.discard(parameters["frameId"])
@@ -221,6 +244,7 @@ class Tab:
         if not visit:
             self.browser.refuse(paused)
             return
+        visit.intercepted.add(paused.get("networkId", ""))
         if paused["resourceType"] == "Document" and paused["frameId"] == self._main_frame:
             if not visit.is_served:
                 visit.is_served = True

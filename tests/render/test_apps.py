@@ -80,3 +80,12 @@ def test_an_archive_has_all_that_a_page_loaded(web, manual, tmp_path):
     for name in "docsify.min.js", "_sidebar.md", "api.md", "logo.md", "logo.svg":
         assert stored.count((f"{manual}/{name}", (web.root / "manual" / name).read_bytes())) == 1
     assert (f"{manual}/", (web.root / "manual/index.html").read_bytes()) in stored
+
+
+def test_an_offline_copy_has_no_scripts_and_links_its_routes(web, manual, tmp_path):
+    urls = f"{manual}/", f"{manual}/#/api"
+    done = web.mhs("fetch", *urls, "-o", tmp_path, "--format", "offline", "--render", "auto")
+    home, api = texts(tmp_path)["/manual/"], manifest(tmp_path)["/manual/#/api"]["path"]
+    assert "Welcome" in home and "<script" not in home, done.stderr
+    assert f'href="{api.rpartition("/")[2]}"' in home
+    assert f'href="{manual}/#/guide"' in home  # which is not stored

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -54,6 +55,13 @@ const ways = [
 ];
 for (const way of ways) (async () => way())().catch(() => {});
 setTimeout(() => show(`<p>Tried ${ways.length} ways.</p>`), 1500);
+"""
+# A busy machine takes too long to reach the real ones.
+WITH_LOWER_BOUNDS = """
+from mhs.render import browser, tab
+browser.MOST_MEMORY, tab._MOST_REQUESTS = 400 << 20, 500
+from mhs.cli.main import main
+main()
 """
 THROUGH_THE_ENGINE = {
     *("fetch", "keepalive", "redirect", "xhr", "beacon", "script", "style"),
@@ -135,7 +143,7 @@ def test_a_hostile_page_fails_alone_with_the_cause(web, tmp_path):
     harmful = {
         "loop": ("for (;;);", "without a pause"),
         "buffers": ("const a = []; for (;;) a.push(new Uint8Array(1 << 26).fill(1));", "memory"),
-        "flood": ("for (let n = 0; n < 2100; n++) fetch('/?status=204&n=' + n);", "requests"),
+        "flood": ("for (let n = 0; n < 600; n++) fetch('/?status=204&n=' + n);", "requests"),
         "broken": ("fetch('/?status=503'); show('<p>Error</p>')", "503"),
     }
     harmless = {
@@ -146,7 +154,7 @@ def test_a_hostile_page_fails_alone_with_the_cause(web, tmp_path):
         "download": "Object.assign(document.createElement('a'),"
         "{href: URL.createObjectURL(new Blob(['x'])), download: 'saved.txt'}).click();",
         "clock": "setInterval(() => document.title = Date.now(), 10);",
-        "polling": "setInterval(() => fetch('/?status=204&at=' + Date.now()), 20);",
+        "polling": "setInterval(() => fetch('/?status=204&at=' + Date.now()), 100);",
         "plain": "",
     }
     scripts = {name: script for name, (script, _) in harmful.items()}
@@ -155,7 +163,9 @@ def test_a_hostile_page_fails_alone_with_the_cause(web, tmp_path):
     urls = [f"{web.url}/hostile/{name}.html" for name in scripts]
     out, home = tmp_path / "out", tmp_path / "home"
     flags = "-o", out, "--format", "markdown", "--render", "auto", "--retries", "0", "--no-adapt"
-    done = web.mhs("fetch", *urls, *flags, env=os.environ | {"HOME": str(home)})
+    command = [*web.enter, sys.executable, "-c", WITH_LOWER_BOUNDS, "fetch", *urls, *flags]
+    environment = os.environ | {"HOME": str(home)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=110)
     fine = {url: text.strip() for url, text in texts(out).items()}
     assert fine == {f"/hostile/{name}.html": "Fine" for name in harmless}, done.stderr
     for name, (_, cause) in harmful.items():

@@ -80,5 +80,5 @@ def test_what_is_missing_is_named_with_the_way_to_get_it(monkeypatch, tmp_path):
     with pytest.raises(ConfigError, match="apt install chromium"):
         program.find_browser("")
     monkeypatch.setattr(program, "find_spec", lambda name: None)
-    with pytest.raises(ConfigError, match=r"multihttpserver\[render\]"):
+    with pytest.raises(ConfigError, match=r"install .*psutil"):
         program.find_browser("")

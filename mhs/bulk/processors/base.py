@@ -23,6 +23,7 @@ class ReceivedBody(NamedTuple):
     file: str = ""
     is_whole: bool = True
     ended_at: float = 0  # when its last byte came, in seconds since 1970
+    is_rendered: bool = False  # whether a browser has made it, by running the page's scripts
     resources: "Sequence[LoadedResource]" = ()  # what a browser has loaded for it, for an archive
 
     @property

@@ -38,7 +38,6 @@ def is_worth_reading(find: Find, head: Result) -> bool:
 class FindLinks(NamedTuple):
     find: Find
     token: str  # the crawler's name, to which a page may address its directives
-    is_rendered: bool = False  # then a route such as #/guide is another page
 
     def __call__(self, body: ReceivedBody, extracts: Extracts) -> None:
         if Find.SITEMAP in self.find:
@@ -65,8 +64,8 @@ class FindLinks(NamedTuple):
             page = markdown_links(text_of(data, content_type), body.url)
         else:
             # The lines of a rendered page are in no file.
-            lines = checks and Find.LINKS in self.find and not self.is_rendered
-            fragments = checks or self.is_rendered
+            lines = checks and Find.LINKS in self.find and not body.is_rendered
+            fragments = checks or body.is_rendered
             page = page_links(
                 data, content_type, body.url, anchors=checks, fragments=fragments, lines=lines
             )
@@ -82,7 +81,7 @@ class FindLinks(NamedTuple):
         for_robots = [content for name, content in page.meta if name in ("robots", self.token)]
         directives = directives_for(self.token, [*headers.get_all("x-robots-tag"), *for_robots])
         policies = [content for name, content in page.meta if name == "referrer"]
-        app = urls.origin_of(body.url).prefix + "/" if self.is_rendered else ""
+        app = urls.origin_of(body.url).prefix + "/" if body.is_rendered else ""
         return Found(
             _by_url(links, "nofollow" in directives, with_fragments=checks, app=app),
             anchors,

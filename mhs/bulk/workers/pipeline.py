@@ -161,7 +161,7 @@ class Pipeline:
             and not (record.error or record.location)
             and is_worth_reading(item.find, result)
         ):
-            processors = (FindLinks(item.find, self._token, bool(step.rendered)), *processors)
+            processors = (FindLinks(item.find, self._token), *processors)
         image_check = None if item.find else self._image_check  # which a sitemap is spared
         if image_check:
             processors = (image_check, *processors)

@@ -81,7 +81,8 @@ class Rendering:
             self._renderer = BlockingRenderer(self._settings, self._driver, self._is_archive)
         item, body = step.page.item, step.page.body
         options = options_for(item._replace(browser_headers=()), self._options)
-        url = body.url + route_after(item.address, step.page.result)
+        locations = (each.headers.get("location", "") for each in step.page.result.redirects)
+        url = body.url + route_after(item.address, locations)
         page = PlainPage(item.url, options, url, body.head, body.read())
         future = self._renderer.submit(page)
         self._pending.add(future)
@@ -94,7 +95,11 @@ class Rendering:
         head = _CONTENT_TYPE.sub(b"", plain.head).rstrip()
         head += f"\r\nContent-Type: {RENDERED_TYPE}\r\n".encode()
         body = plain._replace(
-            url=rendered.url.partition("#")[0], head=head, data=rendered.html, file=""
+            url=rendered.url.partition("#")[0],
+            head=head,
+            data=rendered.html,
+            file="",
+            is_rendered=True,
         )
         # The HTML's validators say nothing about what its scripts load, so a refresh renders anew.
         record = without_validators(record).replace(rendered=True)
