@@ -16,6 +16,7 @@ from benchmarks import adapters, cache, crawl, guest, paired, throughput, tools
 from benchmarks.checkout import THIS
 from benchmarks.neighbours import section as neighbours
 from benchmarks.proxy import section as proxy
+from benchmarks.render import section as render
 from benchmarks.report import BenchmarkError, note
 from benchmarks.wide import section as wide
 
@@ -31,6 +32,7 @@ SECTIONS = {
     "fetch": "mhs fetch beside aria2c, wget2 and curl",
     "crawl": "mhs crawl beside wget2, and mhs check beside lychee",
     "images": "mhs fetch --expect image beside img2dataset",
+    "render": "pages that need JavaScript, beside Crawl4AI",
     "guest": "the default settings on weak, slow, strong and metered sites",
     "mirrors": "one file from three mirrors of different speeds, beside aria2c",
     "cache": "the public HTTP cache tests, the rate of hits, and 200 clients on one page",
@@ -51,6 +53,7 @@ MODULES = {
     "neighbours": "neighbours.section",
     "extraction": "extraction.section",
     "proxy": "proxy.section",
+    "render": "render.section",
 }
 
 # What each section accepts for an option. A section skips the names that only others know.
@@ -64,6 +67,7 @@ CHOICES = {
         "proxy": proxy.CASES,
         "crawl": crawl.CASES,
         "guest": guest.CASES,
+        "render": render.CASES,
     },
     "contenders": {
         "wide": wide.CONTENDERS,
