@@ -19,8 +19,10 @@ from benchmarks.proxy import section as proxy
 from benchmarks.render import section as render
 from benchmarks.report import BenchmarkError, note
 from benchmarks.wide import section as wide
+from benchmarks.zipf import section as zipf
 
 SECTIONS = {
+    "zipf": "a realistic list over a slow link, beside pyreqwest, aiohttp, wget2 and Scrapy",
     "wide": "thousands of hosts and a slow name server, beside pyreqwest, aiohttp and curl",
     "throughput": "rate, CPU and memory beside aiohttp, pyreqwest and curl",
     "serial": "the CPU a page in the client, the broker and the instance",
@@ -49,6 +51,7 @@ SECTIONS = {
 ONLY_WHEN_NAMED = "extraction", "soak", "paired"
 # Where a section's module doesn't have its name.
 MODULES = {
+    "zipf": "zipf.section",
     "wide": "wide.section",
     "neighbours": "neighbours.section",
     "extraction": "extraction.section",
@@ -70,6 +73,7 @@ CHOICES = {
         "render": render.CASES,
     },
     "contenders": {
+        "zipf": zipf.CONTENDERS,
         "wide": wide.CONTENDERS,
         "throughput": throughput.CONTENDERS,
         "paired": paired.CONTENDERS,
@@ -115,7 +119,7 @@ def parse_arguments():
         add(f"--{option}", type=lambda names: names.split(","), metavar="A,B", help=text)
     add("--count", type=positive(int), help="throughput, paired: pages in each round")
     add("--chart", type=Path, metavar="FILE", help="throughput: draw the rates, as .svg or .png")
-    add("--profile", type=Path, metavar="DIR", help="wide: write py-spy's stacks into this folder")
+    add("--profile", type=Path, metavar="DIR", help="zipf, wide: the folder for py-spy's stacks")
     add("--size", type=positive(int), default=1024, help="paired: bytes in a page")
     add("--cache", action="store_true", help="soak: with a small cache, and pages that many want")
     add("--against", type=Path, metavar="DIR", help="paired: the other checkout")
@@ -132,8 +136,8 @@ def parse_arguments():
         parser.error("the section extraction and --pages need each other")
     if args.against and not (args.against / "mhs/__init__.py").is_file():
         parser.error(f"{args.against} is not a checkout of mhs")
-    if args.profile and not ("wide" in args.sections and args.profile.is_dir()):
-        parser.error("--profile needs the section wide, and a folder that exists")
+    if args.profile and not ({"zipf", "wide"} & set(args.sections) and args.profile.is_dir()):
+        parser.error("--profile needs the section zipf or wide, and a folder that exists")
     if args.chart and "throughput" not in args.sections:
         parser.error("--chart needs the section throughput")
     if args.chart and (args.chart.suffix not in (".svg", ".png") or not args.chart.parent.is_dir()):

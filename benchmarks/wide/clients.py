@@ -56,18 +56,20 @@ def with_embedded(urls, web, log, ca_file, **_):
     return lambda: _fetch_all(embedded(**settings), urls, web, log)
 
 
+def tls_context(ca_file):
+    import ssl
+
+    context = ssl.create_default_context(cafile=ca_file)
+    # OpenSSL's usual first choice. A system's config may prefer P-384, which costs far more.
+    context.set_ecdh_curve("X25519")
+    return context
+
+
 def with_aiohttp(urls, web, log, ca_file, **_):
     import asyncio
-    import ssl
 
     import aiohttp
     import uvloop
-
-    def context():
-        context = ssl.create_default_context(cafile=ca_file)
-        # OpenSSL's usual first choice. A system's config may prefer P-384, which costs far more.
-        context.set_ecdh_curve("X25519")
-        return context
 
     async def pull(session):
         for url in urls:
@@ -80,7 +82,7 @@ def with_aiohttp(urls, web, log, ca_file, **_):
     async def main():
         connector = aiohttp.TCPConnector(
             limit=0,
-            ssl=context() if ca_file else True,
+            ssl=tls_context(ca_file) if ca_file else True,
             happy_eyeballs_delay=None,
             resolver=aiohttp.AsyncResolver(socket_receive_buffer_size=4 << 20),
             use_dns_cache=False,

@@ -29,6 +29,9 @@ class Web(NamedTuple):
             return LIVE
         return ABSENT if draw < ABSENT_SHARE else SILENT
 
+    def address(self, number):
+        return address(number)
+
     def live_hosts(self):
         return {number for number in range(self.hosts) if self.fate(number) == LIVE}
 

@@ -46,7 +46,7 @@ def respond(web, query):
         return None
     if fate == model.LIVE and kind == _TYPE_A:
         header = struct.pack("!5H", _NO_ERROR, 1, 1, 0, 0)
-        record = _record(_NAME_IN_QUESTION, _TYPE_A, model.address(number))
+        record = _record(_NAME_IN_QUESTION, _TYPE_A, web.address(number))
     else:
         header = struct.pack("!5H", _NO_ERROR if fate == model.LIVE else _NO_SUCH_NAME, 1, 0, 1, 0)
         record = _SOA
@@ -74,8 +74,12 @@ def _waiting_queries(server):
 
 
 def serve(web):
+    return serve_model(model.Web(*web))
+
+
+def serve_model(web):
     """Serves until the next line on stdin, and then yields its counts."""
-    web, server = model.Web(*web), _listen()
+    server = _listen()
     delayed = []  # a heap of (when it is due, response, client)
     queries = most_outstanding = 0
     yield

@@ -85,7 +85,7 @@ def _play(name, web, patience, work, profile):
         name_server.go()
         entrant = stack.enter_context(CONTENDERS[name].enter(Job(web, port, ca_file, work, log)))
         if profile:
-            stack.enter_context(_profiler(entrant.pids[0], profile))
+            stack.enter_context(profiler(entrant.pids[0], profile))
         with Meter(name_server.pid, origin_pid) as servers, Meter(*entrant.pids) as meter:
             rate = _follow(entrant, log, tally, patience)
         if entrant.finished() and tally.waiting:
@@ -148,7 +148,7 @@ def _origin(web, work):
 
 
 @contextmanager
-def _profiler(pid, path):
+def profiler(pid, path):
     """py-spy on a process and its children. It writes one line for each stack, with its count."""
     command = [tools.find("py-spy"), "record", "--nonblocking", "--subprocesses", "--rate", 250]
     command += ["--format", "raw", "--output", path, "--pid", pid]

@@ -1,0 +1,101 @@
+"""Starting each contender. The commands are timed with their start-up, and the others without."""
+
+import json
+import re
+import subprocess
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import tools
+from benchmarks.checkout import THIS
+from benchmarks.processes import has_exited, spawn, worker
+from benchmarks.wide.clients import RECEIVED
+from benchmarks.wide.contenders import Contender, Entrant
+from benchmarks.zipf import model
+from benchmarks.zipf.model import AT_ONCE, PER_HOST
+
+_WGET2_RESPONSE = re.compile(r"HTTP response (\d+) .*\[(https://.+)\]")
+
+
+class ListJob(NamedTuple):
+    web: model.SkewedWeb
+    ca_file: str
+    listing: Path  # the URLs, one on each line
+    log: Path  # an empty file, in an otherwise empty folder
+
+
+@contextmanager
+def _python(client, job):
+    arguments = {"web": job.web, "log_path": str(job.log), "ca_file": job.ca_file}
+    with worker("zipf.clients:compete", client=client, **arguments) as process:
+        process.ready()
+        yield Entrant([process.pid], process.go, process.finished, lambda line: line.split(" ", 1))
+
+
+@contextmanager
+def _command(command, parse, paths, **popen):
+    """`parse` notes in `paths` where each URL's body is."""
+
+    def wrong_files():
+        for url, path in paths.items():
+            if not path.is_file() or path.read_bytes() != model.body_of(url):
+                yield url
+
+    # The shell holds the command back until the clock runs, and closing its stdin lets it go.
+    held = ["sh", "-c", 'read -r _; exec "$@"', "sh", *command]
+    with spawn(held, stdin=subprocess.PIPE, **popen) as child:
+        finished = partial(has_exited, child)
+        yield Entrant([child.pid], child.stdin.close, finished, parse, wrong_files)
+
+
+def _mhs_fetch(job, flags=()):
+    """Its log is its manifest."""
+    folder, paths = job.log.parent, {}
+    command = [*THIS.command("mhs"), "fetch", "-q", "-i", job.listing, "-o", folder]
+    command += ["-j", AT_ONCE, "--per-host", PER_HOST, "--cacert", job.ca_file, *flags]
+
+    def parse(line):
+        record = json.loads(line)
+        if record["state"] != "received":
+            return record["url"], f"{record['error']}: {record['message']}"
+        paths[record["url"]] = folder / record["path"]
+        return record["url"], RECEIVED
+
+    return _command(command, parse, paths, stdout=subprocess.DEVNULL)
+
+
+@contextmanager
+def _wget2(job):
+    """It has no limit for a host, so it alone may send one more than 8 requests at once."""
+    folder, paths = job.log.parent, {}
+    command = ["stdbuf", "-oL", tools.find("wget2"), "--no-config", "-i", job.listing]
+    command += ["-x", "-P", folder, f"--max-threads={AT_ONCE}", "--http2-request-window=1"]
+    command += [f"--ca-certificate={job.ca_file}", "--compression=gzip", "--tries=1"]
+    command += ["--no-ocsp", "--no-hsts", "--no-hpkp", "--no-tcp-fastopen", "--no-robots"]
+
+    def parse(line):
+        if not (response := _WGET2_RESPONSE.search(line)):
+            return None
+        status, url = response.groups()
+        paths[url] = folder / re.sub(r"https://|:\d+", "", url)
+        return url, RECEIVED if status == "200" else f"status {status}"
+
+    with (
+        job.log.open("a") as log,
+        _command(command, parse, paths, stdout=log, stderr=subprocess.DEVNULL) as entrant,
+    ):
+        yield entrant
+
+
+CONTENDERS = {
+    "fetch": Contender("mhs fetch", True, _mhs_fetch),
+    "fixed": Contender("mhs fetch --no-adapt", True, partial(_mhs_fetch, flags=["--no-adapt"])),
+    "embedded": Contender("fetch_all, embedded", True, partial(_python, "embedded")),
+    "pyreqwest": Contender("pyreqwest", False, partial(_python, "pyreqwest")),
+    "planned": Contender("pyreqwest, longest host first", False, partial(_python, "planned")),
+    "aiohttp": Contender("aiohttp with aiodns", False, partial(_python, "aiohttp")),
+    "wget2": Contender("wget2, no limit for a host", False, _wget2),
+    "scrapy": Contender("Scrapy", False, partial(_python, "scrapy")),
+}
