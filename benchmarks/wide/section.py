@@ -1,9 +1,11 @@
 """The cases, their interleaved rounds, and their tables."""
 
+import compileall
 from statistics import median
 from typing import NamedTuple
 
 from benchmarks import tools
+from benchmarks.checkout import THIS
 from benchmarks.report import Table, megabytes, note
 from benchmarks.wide import model
 from benchmarks.wide.contenders import CONTENDERS
@@ -61,6 +63,7 @@ class Entry(NamedTuple):
 
 
 def run(args, work):
+    compileall.compile_dir(THIS.root / "mhs", quiet=1)  # as an installation does
     for key in (key for key in args.cases or CASES if key in CASES):
         case = CASES[key]
         names = [name for name in args.contenders or case.contenders if name in CONTENDERS]

@@ -15,7 +15,10 @@ _FIRST_ADDRESS = 0x0A010000  # 10.1.0.0, which is beyond the link
 
 
 class SkewedWeb(NamedTuple):
-    """The host of rank n has 1/n of the first one's URLs. Every other host speaks HTTP/2."""
+    """The host of rank n has 1/n of the first one's URLs. Every other host speaks HTTP/2.
+
+    A host has ten pages in each folder, and a page's name ends with the number of its body.
+    """
 
     hosts: int
     size: int  # URLs
@@ -40,7 +43,7 @@ class SkewedWeb(NamedTuple):
         chance = random.Random(0)
         urls = [
             f"https://h{number}.{DOMAIN}:{HTTP2_PORT if number % 2 else HTTP1_PORT}"
-            f"/{page}/{chance.randrange(FILES):02}.html".replace(f":{HTTP1_PORT}/", "/")
+            f"/{page // 10}/{page}-{chance.randrange(FILES):02}.html".replace(f":{HTTP1_PORT}/", "/")
             for number, count in enumerate(self.counts())
             for page in range(count)
         ]

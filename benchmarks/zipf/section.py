@@ -1,7 +1,9 @@
 """The interleaved rounds, and their table."""
 
+import compileall
 from statistics import median
 
+from benchmarks.checkout import THIS
 from benchmarks.report import Table, megabytes, note
 from benchmarks.wide.namespace import private_network
 from benchmarks.zipf import model
@@ -15,6 +17,7 @@ TARGET, AIM = 1.0, 1.5  # times the best peer's rate
 
 
 def run(args, work):
+    compileall.compile_dir(THIS.root / "mhs", quiet=1)  # as an installation does
     hosts = max(10, round(HOSTS * args.scale))
     web = model.SkewedWeb(hosts, hosts * URLS // HOSTS)
     scores = {name: [] for name in args.contenders or CONTENDERS if name in CONTENDERS}

@@ -37,7 +37,7 @@ http {{
         ssl_certificate server.pem;
         ssl_certificate_key server.pem;
         root root;
-        rewrite ^/[0-9]+(/.*) $1 break;
+        rewrite -(.*) /$1 break;
     }}
 }}
 """

@@ -1,4 +1,7 @@
-"""Work items that wait for their host, handed out host by host in turn.
+"""Work items that wait for their host, handed out so that a run needs few connections.
+
+A host that has begun goes on before another begins, so its connections are used while they are
+open. The longest begins first, or it would run on alone at the end.
 
 A list sorted by host keeps many hosts busy only if the run reads far ahead. So a host's queue
 keeps its two ends in memory and its middle in a scratch database, in blocks.
@@ -7,7 +10,8 @@ Nothing here paces a host: that is the engine's work. This queue only keeps the 
 host from filling the engine while other hosts have room.
 """
 
-from collections import deque
+import math
+from collections import OrderedDict, deque
 from collections.abc import Mapping
 
 from mhs.bulk.model import WorkItem
@@ -21,7 +25,7 @@ _REPORTS_TO_TELL = 2  # whether a host has a backlog
 
 
 class _Host:
-    __slots__ = ("active", "blocks", "head", "limit", "listed", "name", "tail")
+    __slots__ = ("active", "begun", "blocks", "head", "limit", "line", "name", "share", "tail")
 
     def __init__(self, name: str, limit: int) -> None:
         self.name = name
@@ -30,14 +34,23 @@ class _Host:
         self.blocks: deque[int] = deque()
         self.tail: list[WorkItem] = []
         self.active = 0
-        self.listed = False  # whether it is among the ready
+        self.begun = False
+        self.share = math.inf  # of the whole run, as its latest item has it
+        self.line: _Line | None = None  # where it stands, if it may start an item
+
+    @property
+    def waiting(self) -> int:
+        return len(self.head) + _BLOCK * len(self.blocks) + len(self.tail)
+
+
+_Line = OrderedDict[str, _Host]
 
 
 class HostQueue:
     """Hands out at most `limit` items of a host at once.
 
     While more than `crowded_at` are out in all, a host begins with a few, until `note_backlogs`
-    has had the time to name it.
+    has had the time to name it. Nor does it then get more than its `host_share` of that number.
     """
 
     def __init__(self, limit: int, crowded_at: int = MAX_WAITING) -> None:
@@ -46,7 +59,9 @@ class HostQueue:
         self._out = 0
         self._narrowed: dict[str, int] = {}  # each with the reports to go until it is widened
         self._hosts: dict[str, _Host] = {}
-        self._ready: deque[_Host] = deque()
+        self._begun: _Line = OrderedDict()
+        self._new: dict[int, _Line] = {}  # by the bit length of how many wait
+        self._past_share: _Line = OrderedDict()
         self._store = scratch_database("blocks (items)")
         self._waiting = 0
         self._stored = 0
@@ -63,33 +78,44 @@ class HostQueue:
         host = self._hosts.get(item.host)
         if host is None:
             host = self._hosts[item.host] = _Host(item.host, self._limit)
+        host.share = item.host_share or host.share
         if len(host.head) < _BLOCK and not host.tail and not host.blocks:
             host.head.append(item)
-            self._review(host)
-            return
-        host.tail.append(item)
-        if len(host.tail) == _BLOCK:
-            self._spill(host)
+        else:
+            host.tail.append(item)
+            if len(host.tail) == _BLOCK:
+                self._spill(host)
+        self._review(host)
 
-    def pop(self) -> WorkItem | None:
+    def pop(self, may_begin: bool = True) -> WorkItem | None:
         """An item that may start now. Each is followed by a call of `done`."""
-        while self._ready:
-            host = self._ready.popleft()
-            host.listed = False
-            if host.active >= host.limit:
-                continue
-            item = host.head.popleft()
-            if not host.head:
-                self._refill(host)
-            self._waiting -= 1
-            if self._out > self._crowded_at and host.head and not host.active:
-                host.limit = min(host.limit, _FEW)
-                self._narrowed.setdefault(host.name, _REPORTS_TO_TELL)
-            self._out += 1
-            host.active += 1
-            self._review(host)
+        line = self._begun
+        if not line and may_begin:
+            line = self._longest_new()
+        if not line and self._out < self._crowded_at:
+            line = self._past_share
+        if not line:
+            return None
+        host = line.popitem(last=False)[1]
+        host.line, host.begun = None, True
+        item = host.head.popleft()
+        if not host.head:
+            self._refill(host)
+        self._waiting -= 1
+        if self._out > self._crowded_at and host.head and not host.active:
+            host.limit = min(host.limit, _FEW)
+            self._narrowed.setdefault(host.name, _REPORTS_TO_TELL)
+        self._out += 1
+        host.active += 1
+        self._review(host)
+        return item
+
+    def with_share(self, item: WorkItem) -> WorkItem:
+        """An item that is out, for a worker that sees only a part of the list."""
+        host = self._hosts[item.host]
+        if (own := host.active + host.waiting) == 1:
             return item
-        return None
+        return item._replace(host_share=own / (self._out + self._waiting))
 
     def done(self, item: WorkItem) -> None:
         host = self._hosts[item.host]
@@ -131,22 +157,40 @@ class HostQueue:
             host.head.clear()
             self._refill(host)
         self._waiting -= len(items)
-        if host.listed:
-            host.listed = False
-            self._ready.remove(host)
+        self._review(host)
         return items
 
     def close(self) -> None:
         self._store.close()
 
+    def _longest_new(self) -> _Line:
+        while self._new:
+            longest = max(self._new)
+            if self._new[longest]:
+                return self._new[longest]
+            del self._new[longest]
+        return OrderedDict()
+
+    def _line_for(self, host: _Host) -> _Line | None:
+        if not host.head or host.active >= host.limit:
+            return None
+        if not host.begun:
+            length = host.waiting.bit_length()
+            if length not in self._new:
+                self._new[length] = OrderedDict()
+            return self._new[length]
+        is_within_share = host.active < host.share * self._crowded_at
+        return self._begun if is_within_share else self._past_share
+
     def _review(self, host: _Host) -> None:
-        if host.listed:
-            return
-        if host.head:
-            if host.active < host.limit:
-                host.listed = True
-                self._ready.append(host)
-        elif not host.active:
+        line = self._line_for(host)
+        if line is not host.line:
+            if host.line is not None:
+                del host.line[host.name]
+            if line is not None:
+                line[host.name] = host
+            host.line = line
+        if not (host.head or host.active):
             del self._hosts[host.name]
 
     def _spill(self, host: _Host) -> None:

@@ -94,6 +94,7 @@ class WorkItem(NamedTuple):
     refreshes: tuple[str, ...] = ()  # where pages that only refresh have led, one after another
     route: str = ""  # such as #/guide, in a run that renders. It is a part of the id.
     is_requisite: bool = False  # a crawl wants it as a part of a page, and not as a page
+    host_share: float = 0  # its host's part of all that is left to fetch, or 0 if that is unknown
 
     @property
     def address(self) -> str:

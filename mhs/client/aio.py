@@ -22,6 +22,7 @@ from mhs.client.calls import Backend, Call, Calls, closed_error
 from mhs.client.cookies import SessionCookies, check_cookies
 from mhs.client.download import DownloadJob, Sources
 from mhs.client.handshake import find_target
+from mhs.client.host_order import HostOrder, order_for
 from mhs.client.queue import QueueBase
 from mhs.client.remote import Remote
 from mhs.client.reply import LineCutter, ReplyBase
@@ -270,12 +271,14 @@ class Client:
         concurrency: int = 100,
         **options: Any,
     ) -> AsyncIterator[Result]:
-        """Yield one Result for each URL, as they finish. `urls` is read only as needed."""
+        """Yield one Result for each URL, as they finish. An iterator is read only as needed."""
         check_concurrency(concurrency)
         arguments = Arguments(options)
         if isinstance(urls, AsyncIterable):
             return self._fetch_awaited(urls, concurrency, arguments)
-        return self._fetch_all(arguments.apply_to_all(urls), concurrency, arguments.options)
+        order = order_for(urls, concurrency)
+        source = arguments.apply_to_all(order or urls)
+        return self._fetch_all(source, order, concurrency, arguments.options)
 
     def queue(self, concurrency: int = 100, **options: Any) -> Queue:
         """Like `fetch_all`, for requests that are added while the results are read."""
@@ -318,7 +321,11 @@ class Client:
         await asyncio.to_thread(write_cookies, path, await self.cookies())
 
     async def _fetch_all(
-        self, urls: Iterable[str | Request], concurrency: int, options: Options
+        self,
+        urls: Iterable[str | Request],
+        order: HostOrder | None,
+        concurrency: int,
+        options: Options,
     ) -> AsyncIterator[Result]:
         source = iter(urls)
         with _AsyncCalls(self._driver) as calls:
@@ -329,6 +336,8 @@ class Client:
                 if not calls:
                     return
                 for call in await calls.wait():
+                    if order:
+                        order.note_finished(call.url)
                     yield call.result
 
     async def _fetch_awaited(

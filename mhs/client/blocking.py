@@ -15,6 +15,7 @@ from mhs.client.calls import Calls
 from mhs.client.cookies import check_cookies
 from mhs.client.download import DownloadJob, Sources
 from mhs.client.driver import Driver, embedded_driver, server_driver
+from mhs.client.host_order import HostOrder, order_for
 from mhs.client.queue import QueueBase
 from mhs.client.reply import LineCutter, ReplyBase
 from mhs.cookies import Cookie
@@ -153,10 +154,11 @@ class Client:
     def fetch_all(
         self, urls: Iterable[str | Request], concurrency: int = 100, **options: Any
     ) -> Iterator[Result]:
-        """Yield one Result for each URL, as they finish. `urls` is read only as needed."""
+        """Yield one Result for each URL, as they finish. An iterator is read only as needed."""
         check_concurrency(concurrency)
-        arguments = Arguments(options)
-        return self._fetch_all(iter(arguments.apply_to_all(urls)), concurrency, arguments.options)
+        arguments, order = Arguments(options), order_for(urls, concurrency)
+        source = iter(arguments.apply_to_all(order or urls))
+        return self._fetch_all(source, order, concurrency, arguments.options)
 
     def queue(self, concurrency: int = 100, **options: Any) -> Queue:
         """Like `fetch_all`, for requests that are added while the results are read."""
@@ -215,13 +217,19 @@ class Client:
             return done[0].result
 
     def _fetch_all(
-        self, source: Iterator[str | Request], concurrency: int, options: Options
+        self,
+        source: Iterator[str | Request],
+        order: HostOrder | None,
+        concurrency: int,
+        options: Options,
     ) -> Iterator[Result]:
         with BlockingCalls(self._driver) as calls:
             while True:
                 open_calls = len(calls)
                 requests, slow = _draw(source, max(0, concurrency - open_calls))
                 for call in calls.wait(0 if slow else None, partial(_add_all, requests, options)):
+                    if order:
+                        order.note_finished(call.url)
                     yield call.result
                 if not (open_calls or requests):
                     return

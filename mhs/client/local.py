@@ -125,6 +125,7 @@ class Local:
 
     def limit_transfers(self, count: int) -> None:
         self._engine.queue.set_capacity(count)
+        self._channel.limit_transfers(count)
 
     def watch_backlogs(self, on_backlogs: OnBacklogs) -> None:
         self._channel.watch_backlogs(on_backlogs)

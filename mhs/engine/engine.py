@@ -20,6 +20,7 @@ from mhs.engine.body.store import Store
 from mhs.engine.clock import Clock
 from mhs.engine.curl.driver import CurlDriver
 from mhs.engine.curl.handle import Handle
+from mhs.engine.curl.multi import IDLE_CONNECTIONS
 from mhs.engine.feedback import HostFeedback, may_state_a_limit
 from mhs.engine.gate import RouteGate
 from mhs.engine.guard import Guard
@@ -61,6 +62,7 @@ _MOST_TRANSFERS = 20_000
 _BATCH_ALONE = 128
 _BATCH_IN_A_SERVER = 34
 _SLICE_FOR_ONE_CLIENT = 0.015
+_CONNECTIONS_FOR_A_TRANSFER = 5
 _FEW_TRANSFERS = 4
 _SHORTAGE_DELAY = 0.1
 _NO_ANSWER = Answer(b"", b"")
@@ -81,6 +83,8 @@ class Engine:
         # A third of the descriptors stays free for clients, lookups and second tries at IPv4.
         fitting = max(1, (raise_descriptor_limit() - 24) * 2 // 3)
         capacity = min(config.engine.max_transfers or _MOST_TRANSFERS, fitting)
+        # With no more connections than transfers, each would be closed as its transfer ends.
+        connections = max(capacity, min(_CONNECTIONS_FOR_A_TRANSFER * capacity, IDLE_CONNECTIONS, fitting))
         batch = _BATCH_IN_A_SERVER if coordinator else _BATCH_ALONE
         self._gate = gate = RouteGate(
             loop,
@@ -105,7 +109,7 @@ class Engine:
             clock,
             config,
             self.guard,
-            capacity,
+            connections,
             batch,
             on_ended=self._hop_ended,
             on_handshake=partial(gate.handshake_ends, for_good=True),

@@ -16,6 +16,7 @@ from time import monotonic
 from typing import cast
 
 from mhs.config import Config
+from mhs.engine.busiest_first import BusiestFirst
 from mhs.engine.queue_records import ClientQueue, OriginQueue, OriginShare, QueueKey, Terms
 from mhs.engine.routes import Routes
 from mhs.engine.traffic import TrafficTable
@@ -152,6 +153,8 @@ class FairQueue:
         client.running -= 1
         queue.route.running -= 1
         lease.running -= 1
+        if type(client.ready) is BusiestFirst:
+            client.ready.note_release(queue)
         if lease.limited and not lease.starts:
             self.leases.review(lease)
         if lease.waiting:
@@ -192,7 +195,12 @@ class FairQueue:
             self._give_turn(client)
 
     def limit_client(self, client: ClientQueue, count: int) -> None:
-        """Start a client's transfers only while fewer than `count` run. 0: any number."""
+        """Start a client's transfers only while fewer than `count` run. 0: any number.
+
+        Only a batch job asks for this, to which the end of the whole matters, and not each wait.
+        """
+        if count and isinstance(client.ready, deque):
+            client.ready = BusiestFirst(client.ready)
         client.most_running = count or PLENTY
         self.set_paused(client, client.paused)
 
@@ -291,7 +299,10 @@ class FairQueue:
             rivals = lease.waiting or self._turns or self._freed or self._granted
             count = self._serve(queue, 1 if rivals else budget)
             if count and queue.waiting:
-                lease.waiting[queue] = None
+                if type(queue.client.ready) is BusiestFirst and not lease.waiting:
+                    self._make_ready(queue)  # since the leases take turns
+                else:
+                    lease.waiting[queue] = None
         if lease.waiting:
             self._freed[lease] = None
         return count or 1

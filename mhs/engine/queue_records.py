@@ -4,6 +4,7 @@ from collections import OrderedDict, deque
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from mhs.engine.busiest_first import BusiestFirst
 from mhs.engine.routes import Route, RouteKey
 from mhs.limits.client_lease import QuotaLease
 from mhs.limits.leases import HostLease
@@ -63,7 +64,7 @@ class ClientQueue:
         self.byte_quota: QuotaLease | None = None
         self.origins: dict[QueueKey, OriginQueue] = {}
         self.shares: dict[Route, OriginShare] = {}
-        self.ready: deque[OriginQueue] = deque()
+        self.ready: deque[OriginQueue] | BusiestFirst = deque()
         self.has_turn = False
         self.paused = False
         self.per_origin = 0
@@ -89,6 +90,7 @@ class OriginQueue:
     __slots__ = (
         "byte_quota",
         "client",
+        "connections",
         "key",
         "lease",
         "met_per_origin",
@@ -114,6 +116,7 @@ class OriginQueue:
         self.share = client.shares.get(route) or client.shares.setdefault(route, OriginShare())
         self.ramp: Ramp | None = None  # its route's, if it is to be gentle
         self.waiting: OrderedDict[Any, None] = OrderedDict()  # the transfers
+        self.connections = 1 if route.answers else 0  # a guess, which BusiestFirst keeps up
         self.running = 0
         self.placed = False  # it is among its client's ready ones, or parked at a host or a gate
         self.met_per_origin = False  # its client's own limit has held it back

@@ -17,11 +17,11 @@ def filled(queue, **counts):
     return jobs
 
 
-def test_hosts_take_turns_within_their_limit_and_keep_their_order():
+def test_the_longest_hosts_begin_first_within_their_limit_and_keep_their_order():
     queue = HostQueue(2)
-    jobs = filled(queue, a=1050, b=3, c=1)
+    jobs = filled(queue, a=1, b=1050, c=3)
     out = list(iter(queue.pop, None))
-    assert [job.host for job in out] == list("abcab")
+    assert [job.host for job in out] == list("bbcca")
     seen = list(out)
     while out:
         queue.done(out.pop())
@@ -65,3 +65,28 @@ def test_when_many_are_out_a_new_host_begins_with_few():
         counts.append(len(list(iter(queue.pop, None))))
     assert counts == [8, 2, 0, 6]
     queue.close()
+
+
+def test_a_host_that_has_begun_goes_on_before_a_longer_one_begins():
+    queue = HostQueue(1)
+    filled(queue, a=2)
+    queue.done(queue.pop())
+    filled(queue, b=50)
+    assert queue.pop(may_begin=False).host == "a"
+    assert queue.pop(may_begin=False) is None
+    assert queue.pop().host == "b"
+    queue.close()
+
+
+def test_a_host_gets_more_than_its_share_only_while_few_are_out():
+    whole, part = HostQueue(100), HostQueue(8, crowded_at=10)
+    filled(whole, a=60, b=15, **{f"short{number}": 1 for number in range(25)})
+    for item in iter(whole.pop, None):
+        part.add(whole.with_share(item))
+    out = list(iter(part.pop, None))
+    assert Counter(item.host for item in out).most_common(2) == [("a", 6), ("b", 2)]
+    for item in out[8:]:
+        part.done(item)
+    assert len(list(iter(part.pop, None))) == 2
+    whole.close()
+    part.close()

@@ -32,6 +32,7 @@ _MAX_FINISHING = 200  # past this, transfers wait for the other threads
 _MAX_RENDERING = 32  # pages that wait for the browser. Past this, no more are asked for.
 _MIN_WINDOW = 1000  # calls given to the engine
 _MIN_WINDOW_WITH_GAPS = 10_000  # since each host with a rate or a Crawl-delay keeps a few waiting
+_PAST_THE_WINDOW = 1000
 _CALLS_PER_SLOT = 4
 _MAX_OUTCOMES = 1000  # gathered in one `wait`
 _FINISHING_POLL = 0.002  # seconds between two looks at the other threads and the file writer
@@ -151,8 +152,15 @@ class Fetcher:
         return self._window - len(self._active) - len(self._pipeline)
 
     def _start_what_can(self) -> None:
+        """Hosts that have begun may go past the window, or their connections would sit idle."""
+        if len(self._pipeline.rendering) >= _MAX_RENDERING:
+            return
         free = self._free_slots()
-        while free > 0 and len(self._pipeline.ends) < _MAX_OUTCOMES and (item := self._queue.pop()):
+        while (
+            free > -_PAST_THE_WINDOW
+            and len(self._pipeline.ends) < _MAX_OUTCOMES
+            and (item := self._queue.pop(may_begin=free > 0))
+        ):
             try:
                 task = self._task_for(item)
                 self._unsent.append(task)

@@ -29,6 +29,8 @@ _WORTH_SHARING = 200  # items that are left
 _LEAST_PARALLEL = 8  # for a process that is added unasked
 _BUSY_HOST = 10  # outcomes between two reviews. A slower host costs too little to be moved.
 _ITEMS_PER_HOST_SLOT = 12
+_READ_AHEAD = 25_000  # items, to see which hosts are long, and to bring a host's items together
+_NEW_HOSTS = 500  # that are handed out at a time
 _CHILD_POLL = 0.005
 _MOST_LOSSES = 16  # after which no child is started any more
 
@@ -57,8 +59,11 @@ class Processes:
 
     @property
     def hungry(self) -> bool:
-        wanting = self._fetcher.hungry or any(child.hungry for child in self._children)
+        wanting = self._owed < _READ_AHEAD or self._is_a_worker_hungry()
         return wanting and self._sharder.queue.has_room
+
+    def _is_a_worker_hungry(self) -> bool:
+        return self._fetcher.hungry or any(child.hungry for child in self._children)
 
     def add(self, item: WorkItem) -> None:
         self._owed += 1
@@ -73,7 +78,9 @@ class Processes:
             raise self._sharder.fatal
         if self._settings.processes and len(self._sharder.queue):
             self._grow_to(min(self._settings.processes, self._settings.parallel))
-        self._sharder.hand_out([self._here, *self._children])
+        new_hosts = _NEW_HOSTS if self._is_a_worker_hungry() else 0
+        if self._sharder.hand_out([self._here, *self._children], new_hosts) >= _NEW_HOSTS:
+            timeout = 0  # they may not be enough
         if self._here.unsent:
             for item in self._here.next_order().items:
                 self._fetcher.add(item)

@@ -7,7 +7,7 @@ item until its outcome has come, so those of a lost worker just go back into the
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from mhs.bulk.hosts import HostQueue
+from mhs.bulk.hosts import MAX_WAITING, HostQueue
 from mhs.bulk.model import Outcome, Settings, WorkItem
 from mhs.bulk.workers.options import options_for
 from mhs.bulk.workers.protocol import WorkerState, WorkReport
@@ -34,9 +34,11 @@ class HostSharder:
         self._owners: OrderedDict[str, WorkerState] = OrderedDict()
         self._delays: list[Backlogged] = []
 
-    def hand_out(self, workers: Sequence[WorkerState]) -> None:
-        """A new host goes to whichever of `workers` has the fewest."""
-        while workers and (item := self.queue.pop()):
+    def hand_out(self, workers: Sequence[WorkerState], new_hosts: int = MAX_WAITING) -> int:
+        """Begin up to `new_hosts`, and give how many. Each goes to the worker with the fewest."""
+        begun = 0
+        while workers and (item := self.queue.pop(may_begin=begun < new_hosts)):
+            item = self.queue.with_share(item)
             worker = self._owners.get(item.host)
             if worker is None or worker.is_lost:
                 worker = min(workers, key=lambda worker: (len(worker.hosts), len(worker.items)))
@@ -45,10 +47,12 @@ class HostSharder:
                 self._owners[item.host] = worker
             self._owners.move_to_end(item.host)
             worker.items[item.id] = item
+            begun += item.host not in worker.hosts
             worker.hosts[item.host] += 1
             worker.unsent.append(item)
             if item.options and not self._may_repeat(item):  # all of these fail with their worker
                 self.queue.limit_host(item.host, self._few)
+        return begun
 
     def _forget_an_idle_host(self, workers: Sequence[WorkerState]) -> None:
         # An idle host stays with its worker for a while, which knows when it was last asked.

@@ -23,7 +23,7 @@ from mhs.engine.curl.sockets import Sockets
 from mhs.net.loop import TIME_SLICE, Loop, Timer
 
 _REMOVE = pycurl.POLL_REMOVE
-_IDLE_CONNECTIONS = 1024
+IDLE_CONNECTIONS = 1024
 _LARGEST_BATCH = 96
 _BEHIND_BY_BATCHES = 3
 _SPARING_FOR = 1.0
@@ -71,11 +71,11 @@ class Multi:
         self._overran_in_turn = -1
         self._due = False
         self._forks = _forks
-        self._kept = min(capacity, _IDLE_CONNECTIONS)
+        self._kept = min(capacity, IDLE_CONNECTIONS)
         self._multi = multi = pycurl.CurlMulti()
         multi.setopt(pycurl.M_SOCKETFUNCTION, self._note_socket)
         multi.setopt(pycurl.M_MAXCONNECTS, self._kept)
-        # The engine never runs more than `capacity`, so this only makes idle connections yield.
+        # The engine never runs more transfers than `capacity`, so this only makes idle connections yield.
         # One that is closing still counts: hence the margin.
         self._most = capacity + capacity // 16 + 8
         multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, self._most)
@@ -110,7 +110,7 @@ class Multi:
         if self._loop.now < self._used_at + options.LONGEST_IDLE + 2 * _IDLE_CHECK:
             self._idle_timer = self._loop.call_later(_IDLE_CHECK, self._check_idle)
         else:
-            self._kept = min(self._kept, _IDLE_CONNECTIONS)
+            self._kept = min(self._kept, IDLE_CONNECTIONS)
             self._multi.setopt(pycurl.M_MAXCONNECTS, self._kept)
 
     def _close_idle_connections(self) -> None:
