@@ -91,7 +91,9 @@ def _wget2(job):
 
 CONTENDERS = {
     "fetch": Contender("mhs fetch", True, _mhs_fetch),
-    "fetch1": Contender("mhs fetch, one process", True, partial(_mhs_fetch, flags=["--processes", 1])),
+    "fetch1": Contender(
+        "mhs fetch, one process", True, partial(_mhs_fetch, flags=["--processes", 1])
+    ),
     "fixed": Contender("mhs fetch --no-adapt", True, partial(_mhs_fetch, flags=["--no-adapt"])),
     "embedded": Contender("fetch_all, embedded", True, partial(_python, "embedded")),
     "pyreqwest": Contender("pyreqwest", False, partial(_python, "pyreqwest")),

@@ -43,7 +43,9 @@ class SkewedWeb(NamedTuple):
         chance = random.Random(0)
         urls = [
             f"https://h{number}.{DOMAIN}:{HTTP2_PORT if number % 2 else HTTP1_PORT}"
-            f"/{page // 10}/{page}-{chance.randrange(FILES):02}.html".replace(f":{HTTP1_PORT}/", "/")
+            f"/{page // 10}/{page}-{chance.randrange(FILES):02}.html".replace(
+                f":{HTTP1_PORT}/", "/"
+            )
             for number, count in enumerate(self.counts())
             for page in range(count)
         ]

@@ -84,7 +84,9 @@ class Engine:
         fitting = max(1, (raise_descriptor_limit() - 24) * 2 // 3)
         capacity = min(config.engine.max_transfers or _MOST_TRANSFERS, fitting)
         # With no more connections than transfers, each would be closed as its transfer ends.
-        connections = max(capacity, min(_CONNECTIONS_FOR_A_TRANSFER * capacity, IDLE_CONNECTIONS, fitting))
+        connections = max(
+            capacity, min(_CONNECTIONS_FOR_A_TRANSFER * capacity, IDLE_CONNECTIONS, fitting)
+        )
         batch = _BATCH_IN_A_SERVER if coordinator else _BATCH_ALONE
         self._gate = gate = RouteGate(
             loop,

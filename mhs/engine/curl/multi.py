@@ -75,7 +75,7 @@ class Multi:
         self._multi = multi = pycurl.CurlMulti()
         multi.setopt(pycurl.M_SOCKETFUNCTION, self._note_socket)
         multi.setopt(pycurl.M_MAXCONNECTS, self._kept)
-        # The engine never runs more transfers than `capacity`, so this only makes idle connections yield.
+        # The engine never runs more than `capacity`, so this only makes idle connections yield.
         # One that is closing still counts: hence the margin.
         self._most = capacity + capacity // 16 + 8
         multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, self._most)
