@@ -25,7 +25,7 @@ class _Session:
     """A connection in stream mode, which checks each page that it gets."""
 
     def __init__(self, port, name, base):
-        self.name, self._base = name, base
+        self.name, self._base, self._begun = name, base, {}
         self.sock = socket.create_connection(("127.0.0.1", port), timeout=60)
         self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.sock.sendall(f"auth: token-{name}\nstream\n".encode() if name else b"stream\n")
@@ -48,13 +48,17 @@ class _Session:
         self._receive()
         count = 0
         while (start := self._input.find(b"\n") + 1) > 0:
-            _, number, head, size, *_ = self._input[:start].split()
+            kind, number, head, size, *_ = self._input[:start].split()
             end = start + int(head) + int(size)
             if len(self._input) <= end:
                 break
-            if self._input[end - int(size) : end] != bodies.small(int(number)):
+            # A page that is slow to come arrives in several frames.
+            body = self._begun.pop(number, b"") + self._input[end - int(size) : end]
+            if kind != b"result":
+                self._begun[number] = body
+            elif body != bodies.small(int(number)):
                 raise BenchmarkError(f"a wrong result: {self._input[:start]}")
-            self._input, count = self._input[end + 1 :], count + 1
+            self._input, count = self._input[end + 1 :], count + (kind == b"result")
         return count
 
     def close(self):

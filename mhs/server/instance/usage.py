@@ -22,6 +22,8 @@ from mhs.server.messages import Row
 from mhs.text import one_line
 
 _SEND_EVERY = 0.25
+# Each client's row costs about as much as a page, so with many they are sent less often.
+_SECONDS_FOR_A_CLIENT, _LONGEST_INTERVAL = 0.005, 1.0
 _MOST_HOSTS = 50  # in a message, for each reason that a host can be of interest
 _NOTABLE_MICROSECONDS = 400_000  # a quicker answer is no reason
 _MOST_CLIENTS = 250
@@ -39,6 +41,7 @@ class UsageReporter:
         self._loop = engine.loop
         self._send = send
         self._totals = totals
+        self._interval = _SEND_EVERY
         self._traffic: TrafficTable = defaultdict(Traffic)
         engine.stats.traffic = engine.queue.traffic = self._traffic
         self._timer: Timer | None = None
@@ -48,7 +51,7 @@ class UsageReporter:
     def attend(self) -> None:
         """Call after each turn of the loop."""
         if not self._timer and self._traffic:
-            self._timer = self._loop.call_later(_SEND_EVERY, self.send_counts)
+            self._timer = self._loop.call_later(self._interval, self.send_counts)
 
     def send_counts(self) -> None:
         if self._timer:
@@ -64,6 +67,8 @@ class UsageReporter:
         by_host.pop("", None)  # requests that were refused before they had one
         hosts = [_host_counts(host, by_host[host]) for host in _notable_hosts(by_host)]
         clients = [_client_counts(client, traffic) for client, traffic in by_client.items()]
+        wanted = len(clients) * _SECONDS_FOR_A_CLIENT
+        self._interval = min(max(_SEND_EVERY, wanted), _LONGEST_INTERVAL)
         self._send(messages.Counts(hosts, clients, self._totals()))
 
     # What is going on now
