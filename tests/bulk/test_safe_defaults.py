@@ -62,6 +62,9 @@ def test_a_lines_proxy_applies_where_the_command_has_none(fetch, origin, proxy):
 
 @pytest.mark.parametrize("command", ["fetch", "crawl", "check", "first"])
 def test_each_command_obeys_the_proxy_variables(command, origin, proxy, tmp_path, monkeypatch):
+    for each in origin, proxy:  # a check passes only a page that it can read
+        each.route("*", lambda x: x.reply(200, "<p>", {"Content-Type": "text/html"}))
+
     def run(folder, *more):
         output = ["-o", tmp_path / folder] if command in ("fetch", "crawl") else []
         process = subprocess.run(

@@ -290,7 +290,12 @@ def test_a_quota_holds_over_instances_reloads_and_deaths(make_server, origin):
     with connect(server, "a", instances=2) as client:
         assert outcomes(client, [url] * 500) == {None: 395, "quota": 105}
         wait_for_reload(server, server.reload({"client:a": {"quota_requests": "600/d"}}))
-        assert outcomes(client, [url] * 51) == {None: 51}  # in the sessions of before
+        # The sessions of before go on, and their instances hear of the new quota a moment later.
+        seen = Counter()
+        wait_for(
+            lambda: seen.update(outcomes(client, [url] * (51 - seen[None]))) or seen[None] == 51
+        )
+        assert seen.keys() <= {None, "quota"}
     mark = len(server.log)
     wait_for(lambda: len(instance_ports(server)) == 2)
     with connect(server, "a") as client:

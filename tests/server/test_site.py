@@ -17,7 +17,7 @@ def _shipped_config(**changes):
     text = (ROOT / "conf/mhs.ini").read_text()
     for key, value in changes.items():
         text, count = re.subn(rf"^{key} =.*", f"{key} = {value}", text, flags=re.M)
-        assert count == 1
+        assert count == (2 if key == "port" else 1)  # the HTTP frontend's, and the proxy's
     return text
 
 
