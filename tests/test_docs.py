@@ -9,6 +9,7 @@ import pytest
 
 import mhs
 from mhs.bulk.formats import FORMATS
+from mhs.cli.main import COMMANDS
 from mhs.errors import FAILURES
 from mhs.request import OPTION_NAMES, request_from_json
 from tests.bulk.conftest import run_here
@@ -32,6 +33,14 @@ def prose(path):
 def test_every_option_and_error_has_its_row():
     rows = re.findall(r"^\| `(\w+)` \|", read("docs/requests.md"), re.M)
     assert sorted(rows) == sorted([*OPTION_NAMES, *FAILURES])
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_flag_is_on_the_page_of_commands(command):
+    flags = set(re.findall(r"(?<![\w-])--?[a-zA-Z][\w-]*", run_here(command, "--help")[1]))
+    page = read("docs/commands.md")
+    assert f"`mhs {command}" in page
+    assert {flag for flag in flags if not re.search(f"`{flag}[ `]", page)} == {"-h", "--help"}
 
 
 def test_the_error_table_gives_the_right_codes_and_retries():

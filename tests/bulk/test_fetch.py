@@ -12,8 +12,7 @@ from itertools import pairwise
 
 import pytest
 
-from tests.bulk.conftest import run_here
-from tests.support.helpers import ROOT, free_port, wait_for
+from tests.support.helpers import free_port, wait_for
 from tests.support.routes import content
 
 LARGE = 5_000_000
@@ -339,13 +338,3 @@ def test_a_plain_run_imports_nothing_heavy(fetch, origin):
     imported = set(re.findall(r"\| +(\w+)", log))
     assert "pycurl" in imported
     assert not imported & {"rich", "protego", "warcio", "dask", "distributed", "asyncio"}
-
-
-@pytest.mark.parametrize(
-    "pages", [["fetch", "lists", "datasets"], ["crawl", "fetch"], ["check", "crawl", "fetch"]]
-)
-def test_every_option_is_documented(pages):
-    options = re.findall(r"(?<![\w-])--?[a-zA-Z][\w-]*", run_here(pages[0], "--help")[1])
-    manual = "".join((ROOT / f"docs/{page}.md").read_text(encoding="utf-8") for page in pages)
-    assert "--parallel" in options
-    assert {option for option in options if f"`{option}" not in manual} == {"-h", "--help"}
