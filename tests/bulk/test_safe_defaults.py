@@ -62,8 +62,8 @@ def test_a_lines_proxy_applies_where_the_command_has_none(fetch, origin, proxy):
 
 @pytest.mark.parametrize("command", ["fetch", "crawl", "check", "first"])
 def test_each_command_obeys_the_proxy_variables(command, origin, proxy, tmp_path, monkeypatch):
-    for each in origin, proxy:  # a check passes only a page that it can read
-        each.route("*", lambda x: x.reply(200, "<p>", {"Content-Type": "text/html"}))
+    for each, path in (origin, "*"), (proxy, "http://*"):  # a check passes only what it can read
+        each.route(path, lambda x: x.reply(200, "<p>", {"Content-Type": "text/html"}))
 
     def run(folder, *more):
         output = ["-o", tmp_path / folder] if command in ("fetch", "crawl") else []
