@@ -23,7 +23,7 @@ _BOOKKEEPING = {"cache_ignore_headers": "Req-Num, Test-ID, Test-Name"}
 _HOME = Path(sys.prefix) / f"http-cache-tests-{VERSION}"
 _PACKAGE = _HOME / "node_modules/http-cache-tests"
 _SCRIPT = Path(__file__).with_name("suite.mjs")
-_DOCS = Path(__file__).parents[2] / "docs/cache.md"
+_REASONS = Path(__file__).with_name("failures.md")
 
 
 def measure(args, work):
@@ -45,7 +45,7 @@ def measure(args, work):
         passed = _score(with_cache, kind)
         table.target(f"at least {least} of {total} {kind}", passed, passed >= least)
 
-    explained = set(re.findall(r"`([^`\s]+)`", _DOCS.read_text()))
+    explained = set(re.findall(r"`([^`\s]+)`", _REASONS.read_text()))
     unexplained = [
         test
         for name, test in with_cache.items()
@@ -53,7 +53,7 @@ def measure(args, work):
     ]
     for test in unexplained:
         note(f"cache: {test['id']} ({test['kind']}): {test['failure'] or test['needs']}")
-    what = "docs/cache.md gives the reason for each failure"
+    what = "benchmarks/cache/failures.md gives the reason for each failure"
     table.target(what, f"{len(unexplained)} missing", not unexplained)
     return table
 

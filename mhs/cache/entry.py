@@ -1,4 +1,17 @@
-"""A stored response, and its bytes in a file. docs/cache.md describes the format."""
+"""A stored response, and its bytes in a file.
+
+The file has these parts, in order. Numbers are little-endian, and times are seconds since 1970.
+
+32 bits           the CRC-32 of `2:`, the file's path below entries/, and all that follows
+7 doubles         the fields of Entry from `asked` to `modified`
+64 bits, 16 bits  the body's size, and the status
+3 bytes           `no_cache`, `never_stale` and `set_cookie`
+32 bits           the head's size
+7 lines           the fields from `addresses` to `body_id`
+the rest          the head, and then the body, unless that has a file of its own
+
+The first layout, which mhs 1.1 wrote, lacks the `2:` and the first double.
+"""
 
 import struct
 from typing import NamedTuple

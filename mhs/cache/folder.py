@@ -4,6 +4,30 @@ Each URL has a folder, and each response a checksummed file in it. A database wo
 write, but lmdb maps its file and trusts it, so a damaged one kills every process that reads it,
 and all its writers wait for one that is frozen. Here, damage costs one entry, nobody waits for a
 lock, and one rename invalidates all that is stored for a URL.
+
+These are the files in mhs-cache-v1. Numbers are little-endian, and times are seconds since 1970.
+
+key
+    32 random bytes, and their CRC-32. Names are 16-byte BLAKE2b hashes with this key, in hex.
+tally
+    The time of the last sweep (double), the units that it left (64 bits), and then a byte for each
+    4 KiB left or written since.
+invalidated
+    256 slots, each with 8 bytes of a URL's hash and the time of its invalidation (double). They
+    keep out responses that were under way then.
+stamps
+    512 slots of 8 random bytes. Whoever changes a URL's entries rewrites its slot, so that other
+    processes check what they remember. Without that, they notice within a second.
+entries/URL/PRIVATE
+    An entry (see entry.py). URL is the hash of the URL, and PRIVATE that of all else that must be
+    equal, apart from Vary. Its time of access is its last use.
+entries/URL/PRIVATE-VARIANT
+    An entry for other values of the headers that the first one varies by.
+entries/URL/ENTRY.ID.body
+    A body over 32 KiB, in blocks of 64 KiB. Before each is the CRC-32 of `ID:INDEX` and the block.
+ID.part, entries/URL.ID.gone
+    A file being written, and an invalidated URL. Sweeps, which are at most an hour apart, delete
+    those that are left over.
 """
 
 import errno

@@ -3,6 +3,23 @@
 Pinned bytes can't go anywhere else: requests, unfinished input, heads, cookies, decoders, and what
 a paused transfer has buffered. Held bodies get whatever those leave of max_memory, and yield to
 them by going to disk.
+
+This is what happens to each kind when there is no room:
+
+- Requests, races with all their mirrors, unfinished input, unread output and cookies: the client
+  can start no more.
+- Each running upload counts 1 MiB, and uploads may take half of the budget. A further one gets
+  64 KiB.
+- The heads of running, redirected and held responses: one over ORDINARY_HEAD fails its transfer.
+- A decoder counts 64 KiB for gzip, 8.5 MiB for zstd and up to 16 MiB for brotli. Its body waits,
+  unless it is small enough to decode in one step. Each client may also have one decoder, as long as
+  all decoders together take less than max_memory.
+- The buffers of a transfer whose client doesn't read: the rest of its body is read ahead to disk.
+- Each paused HTTP/2 stream counts 10 MB, which libcurl may buffer, and such streams may take half
+  of the budget. A further one is read ahead too.
+
+A body that isn't held passes through in portions of at most 256 KiB, which shrink to 16 KiB as
+transfers multiply.
 """
 
 from mhs.config import LimitSettings

@@ -3,6 +3,9 @@
 It is held to the host lists, the guard and the config's proxy, as a transfer is. Host limits and
 the other rules count requests, which a tunnel doesn't show. For a named client's quotas it is one
 request, and its bytes count in both directions.
+
+libcurl opens the connection, so proxies and TLS work as for a transfer. It then hands the socket
+over, so that an idle tunnel costs little.
 """
 
 import contextlib

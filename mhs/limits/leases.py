@@ -1,4 +1,9 @@
-"""An engine's share of each host: what the broker has granted it. See broker.py."""
+"""An engine's share of each host: what the broker has granted it. See broker.py.
+
+The broker answers every request at once, if only with "wait". Until the answer comes, the engine
+keeps room for a transfer to that host, and it gives back the slots that it doesn't use. So a limit
+slows nothing down until it is reached.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable, Collection

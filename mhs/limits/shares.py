@@ -5,6 +5,9 @@ a lane that have no name form a party too, which weighs as much as their number.
 
 Each party has a virtual time, `next_turn`, which each start advances by the inverse of the party's
 weight. The party with the earliest is served first.
+
+The price of turns by party is that a slot which passes from one name to another goes through the
+broker, even within an instance.
 """
 
 from bisect import insort

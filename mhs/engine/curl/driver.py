@@ -1,4 +1,8 @@
-"""The engine's door to libcurl: starts hops, pools the handles, and tells when a hop ends."""
+"""The engine's door to libcurl: starts hops, pools the handles, and tells when a hop ends.
+
+Progress is read from libcurl only when someone asks for it, and transfer rates are sampled only for
+hops that have a BodyPump.
+"""
 
 from collections.abc import Callable
 from functools import partial

@@ -2,6 +2,9 @@
 
 A monitor stores a series for each label that it has ever seen. So the number of hosts that get a
 label in the metrics is bounded over the server's life, and not just in each scrape.
+
+The hosts in trouble, and then the others, are ranked by load: the sum of running transfers, queued
+ones, requests in the last 10 s and problems, plus 10 if the host is slowed.
 """
 
 import heapq

@@ -1,4 +1,8 @@
-"""Binding the server's ports."""
+"""Binding the server's ports.
+
+A frontend's fixed port is bound once, and all instances accept on that socket. With SO_REUSEPORT,
+an instance that left would take its waiting connections along.
+"""
 
 import errno
 import socket

@@ -1,4 +1,9 @@
-"""Forking an instance. This is the only code that runs on both sides of the fork."""
+"""Forking an instance. This is the only code that runs on both sides of the fork.
+
+A child closes all that it inherited, makes its curl handles and its resolver after the fork, and
+leaves by os._exit. It exits when its socketpair closes, and on Linux the kernel also kills it with
+its parent.
+"""
 
 import contextlib
 import importlib
