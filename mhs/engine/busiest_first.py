@@ -8,10 +8,9 @@ and far more readily to one whose connection is idle. The job steers this by how
 import heapq
 from collections.abc import Iterable
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from mhs.engine.queue_records import OriginQueue
+from mhs.engine.queue_records import OriginQueue
 
 _WEIGHT_OF_AN_IDLE_CONNECTION = 16
 
@@ -19,13 +18,13 @@ _WEIGHT_OF_AN_IDLE_CONNECTION = 16
 class _Claim(NamedTuple):
     rank: float  # the lowest goes first
     arrival: int
-    queue: "OriginQueue"
+    queue: OriginQueue
 
 
 class BusiestFirst:
     """Takes the place of the deque of a client's ready queues. Equal ones take turns."""
 
-    def __init__(self, queues: "Iterable[OriginQueue]") -> None:
+    def __init__(self, queues: Iterable[OriginQueue]) -> None:
         self._claims: dict[OriginQueue, _Claim] = {}
         self._heap: list[_Claim] = []  # with claims that newer ones have replaced
         self._arrivals = count()
@@ -35,7 +34,7 @@ class BusiestFirst:
     def __len__(self) -> int:
         return len(self._claims)
 
-    def append(self, queue: "OriginQueue") -> None:
+    def append(self, queue: OriginQueue) -> None:
         weight = (queue.running + len(queue.waiting)) / (queue.running + 1)
         if queue.running < queue.connections:
             weight *= _WEIGHT_OF_AN_IDLE_CONNECTION
@@ -46,14 +45,14 @@ class BusiestFirst:
 
     appendleft = append
 
-    def popleft(self) -> "OriginQueue":
+    def popleft(self) -> OriginQueue:
         while True:
             claim = heapq.heappop(self._heap)
             if self._claims.get(claim.queue) is claim:
                 del self._claims[claim.queue]
                 return claim.queue
 
-    def note_release(self, queue: "OriginQueue") -> None:
+    def note_release(self, queue: OriginQueue) -> None:
         """One of its transfers has just ended, and left a connection idle."""
         queue.connections = max(queue.connections, queue.running + 1)
         if queue in self._claims:

@@ -2,9 +2,8 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from mhs.engine.busiest_first import BusiestFirst
 from mhs.engine.routes import Route, RouteKey
 from mhs.limits.client_lease import QuotaLease
 from mhs.limits.leases import HostLease
@@ -36,6 +35,18 @@ class Terms(NamedTuple):
 QueueKey = RouteKey | tuple[RouteKey, Terms]
 
 
+class ReadyQueues(Protocol):
+    """The order in which a client's origin queues are served. In a deque, they take turns."""
+
+    def __len__(self) -> int: ...
+
+    def append(self, queue: "OriginQueue", /) -> None: ...
+
+    def appendleft(self, queue: "OriginQueue", /) -> None: ...
+
+    def popleft(self) -> "OriginQueue": ...
+
+
 class ClientQueue:
     """One connection's place in the queue."""
 
@@ -64,7 +75,7 @@ class ClientQueue:
         self.byte_quota: QuotaLease | None = None
         self.origins: dict[QueueKey, OriginQueue] = {}
         self.shares: dict[Route, OriginShare] = {}
-        self.ready: deque[OriginQueue] | BusiestFirst = deque()
+        self.ready: ReadyQueues = deque()
         self.has_turn = False
         self.paused = False
         self.per_origin = 0
