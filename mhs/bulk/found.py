@@ -12,6 +12,7 @@ class Find(enum.IntFlag):
     REDIRECT = enum.auto()  # report it as the record's `location`, and don't follow it
     LINKS = enum.auto()
     ANCHORS = enum.auto()  # and the fragments of any links
+    TEXT_DIGEST = enum.auto()
     SITEMAP = enum.auto()  # the URLs of a sitemap, which is not stored
     SITEMAP_NAMES = enum.auto()  # the sitemaps that a robots.txt names; likewise
 

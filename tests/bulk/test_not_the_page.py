@@ -27,7 +27,7 @@ def test_nothing_is_stored_or_replaced(fetch, origin, size, more):
     assert [(lines[url]["error"], lines[url]["status"]) for url in new] == [
         ("http_status", status) for status in STATUSES
     ]
-    assert len(fetch.files) == len(kept)
+    assert len(fetch.files - {"changes.jsonl"}) == len(kept)
 
 
 def test_a_crawl_fails_such_a_page(crawl, origin):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from mhs.bulk.found import Find, Found, FoundLink
 from mhs.bulk.processors.base import Extracts, ReceivedBody
-from mhs.bulk.tokens import text_digest, token_places
+from mhs.bulk.tokens import text_digest
 from mhs.content.charset import WINDOW
 from mhs.content.links import Link, PageLinks, page_links, refresh_links
 from mhs.content.media import kind_of, media_type, text_of
@@ -86,7 +86,7 @@ class FindLinks(NamedTuple):
             _by_url(links, "nofollow" in directives, with_fragments=checks, app=app),
             anchors,
             page.malformed,
-            text_digest=text_digest(data) if links and token_places(body.url) else "",
+            text_digest=text_digest(data) if links and Find.TEXT_DIGEST in self.find else "",
             is_stylesheet=kind == "css",
             problem=problem,
             is_read=is_markdown or kind in ("html", "css"),

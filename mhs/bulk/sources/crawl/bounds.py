@@ -18,6 +18,7 @@ _REQUISITE_DEPTH = 5  # past the deepest page: a stylesheet may import one that 
 _MAX_SUSPECTS = 500  # URLs, unless --max-pages is the bound
 _MAX_ABOVE = 100  # folders in which to look for the same links
 _MAX_FROM_COPIES = 1000  # URLs, likewise
+_FEW_WITH_TOKENS = 100  # URLs. Any site has a few names that look random.
 _MAX_SHAPES = 32  # of URLs with tokens, which each such link is compared with
 _SESSION_ID = re.compile(
     r"[;?&](?:jsessionid|phpsessid|aspsessionid\w*|cfid|cftoken|oscsid|zenid)=[^;?&/]*"
@@ -35,13 +36,20 @@ class CrawlBounds:
         self._pages = 0
         self._suspects = 0
         self._token_places: set[tuple[int, ...]] = set()  # in the URLs of copies
-        self._from_copies = 0
+        self._with_tokens = self._from_copies = 0
         self._database = scratch_database(
             "variants (pattern PRIMARY KEY, count) WITHOUT ROWID",
             "subfolders (folder, names, PRIMARY KEY (folder, names)) WITHOUT ROWID",
             "copies (url PRIMARY KEY, pattern) WITHOUT ROWID",
         )
         self._database.execute("CREATE INDEX by_pattern ON copies (pattern)")
+
+    def wants_text(self, url: str) -> bool:
+        """Whether to compare the page's text with others'. That costs as much as parsing it."""
+        if self._max_pages is not None or not token_places(url):
+            return False
+        self._with_tokens += 1
+        return self._with_tokens > _FEW_WITH_TOKENS
 
     def note_text(self, entry: FrontierEntry, digest: str) -> None:
         """A page with a token in its URL is a copy if an earlier one had the same text."""

@@ -190,6 +190,8 @@ class Crawler:
             return None
         self._ledger.stats.listed += 1
         item = self._item_for(entry)
+        if Find.LINKS in item.find and self._bounds.wants_text(entry.url):
+            item = item._replace(find=item.find | Find.TEXT_DIGEST)
         record = self._ledger.earlier(item)
         if not record:
             return item
