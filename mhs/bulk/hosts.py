@@ -90,7 +90,7 @@ class HostQueue:
     def pop(self, may_begin: bool = True) -> WorkItem | None:
         """An item that may start now. Each is followed by a call of `done`."""
         line = self._begun
-        if not line and may_begin:
+        if not line and may_begin and self._new:
             line = self._longest_new()
         if not line and self._out < self._crowded_at:
             line = self._past_share

@@ -21,7 +21,7 @@ from mhs.engine.clock import Clock
 from mhs.engine.curl.driver import CurlDriver
 from mhs.engine.curl.handle import Handle
 from mhs.engine.curl.multi import IDLE_CONNECTIONS
-from mhs.engine.feedback import HostFeedback, may_state_a_limit
+from mhs.engine.feedback import SIGN_OF_A_LIMIT, HostFeedback
 from mhs.engine.gate import RouteGate
 from mhs.engine.guard import Guard
 from mhs.engine.internal_requests import InternalRequests
@@ -66,6 +66,8 @@ _CONNECTIONS_FOR_A_TRANSFER = 5
 _FEW_TRANSFERS = 4
 _SHORTAGE_DELAY = 0.1
 _NO_ANSWER = Answer(b"", b"")
+_QUEUED = Progress("queued", 0, None, 0)
+_LOOKING_UP = Progress("connecting", 0, None, 0)
 _ENCODED = b"\ncontent-encoding:"
 _new_tuple = tuple.__new__  # makes a named tuple in half the time
 
@@ -226,34 +228,37 @@ class Engine:
         transfer = handle.transfer
         plan, size = transfer.plan, handle.size
         status, head = handle.conclude()
+        lower_head = head.lower()  # searched with rfind, since `in` is slow on bytes
         if handle.failure:
             body = b""
             if not self._pumps.pass_on_remains(handle):
                 return
-        elif size and (handle in self._pumps.of or head.lower().rfind(_ENCODED) > 0):
+        elif size and (handle in self._pumps.of or lower_head.rfind(_ENCODED) > 0):
             end = self._pumps.finish(handle)
             if end is None:
                 return
             body, size = end
         else:
             body = b"".join(handle.chunks)
-        failure, queue, retry_after = handle.failure, transfer.queue, 0.0
+        failure, queue = handle.failure, transfer.queue
         assert queue
         if failure and is_our_fault(failure, handle, self.clock, self.config.engine):
             self._redo_after_shortage(transfer)
             return
+        went_wrong = failure or status > 399
         first_byte = handle.microseconds_to_first_byte() if head or size else 0
         if self.stats.traffic is not None:
             traffic = self.stats.traffic[queue.whose]
             if first_byte and not transfer.upload:  # which would count as the host's time
                 traffic.answers += 1
                 traffic.microseconds += first_byte
-            if failure or status > 399:
+            if went_wrong:
                 traffic.note_problem(status, failure)
         is_measured = queue.lease.watch or (queue.ramp and queue.ramp.is_reached)
-        if failure or status > 399 or is_measured or may_state_a_limit(head):
+        if went_wrong or is_measured or lower_head.rfind(SIGN_OF_A_LIMIT) > 0:
             retry_after = self._feedback.note(handle, status, head, failure)
         else:
+            retry_after = 0.0
             queue.route.answers += 1
         rules = plan.rules.after if failure or status > 299 else plan.rules.after_success
         if rules or transfer.recorder or transfer.witness:
@@ -524,7 +529,7 @@ class Engine:
             return self._pumps.progress(handle)
         if replay := self._replays.of.get(transfer):
             return replay.progress()
-        return Progress("connecting" if transfer.lookup else "queued", 0, None, 0)
+        return _LOOKING_UP if transfer.lookup else _QUEUED
 
     def trend(self, transfer: Transfer) -> str:
         handle = self.running.get(transfer)

@@ -16,6 +16,8 @@ from mhs.http.rate_limits import StatedLimit, stated_limit
 from mhs.limits.leases import Leases
 from mhs.limits.messages import Feedback
 
+SIGN_OF_A_LIMIT = b"limit"  # a head in lower case that lacks this states no rate limit
+
 _FORBIDDEN, _TOO_MANY_REQUESTS, _UNAVAILABLE = 403, 429, 503
 _FAILURES_OF_OVERLOAD = {
     "connect": "refused connections",
@@ -85,7 +87,7 @@ class HostFeedback:
         return trouble.retry_after or (stated.reset if stated and is_used_up else 0)
 
     def _stated_limit(self, head: bytes) -> StatedLimit | None:
-        if not (self._longest_wait and may_state_a_limit(head)):
+        if not (self._longest_wait and SIGN_OF_A_LIMIT in head.lower()):
             return None
         stated = stated_limit(head, time.time())
         return stated and stated._replace(reset=min(stated.reset, self._longest_wait))
@@ -104,11 +106,6 @@ class HostFeedback:
         seconds = _PATIENCE_WITH_A_RATE_LIMIT if trouble.is_personal else _PATIENCE_WITH_OVERLOAD
         seconds = seconds if has_served else _PATIENCE_WITH_A_STRANGER
         return min(seconds, self._longest_wait or seconds)
-
-
-def may_state_a_limit(head: bytes) -> bool:
-    """A quick test, which every response has to pass through."""
-    return b"imit" in head or b"IMIT" in head
 
 
 def _response_time(handle: Handle) -> float:

@@ -311,7 +311,9 @@ class FairQueue:
         """Start up to `most` transfers. If none can start, put the queue where it now belongs."""
         lease, client, route = queue.lease, queue.client, queue.route
         wanted = min(len(queue.waiting), client.most_running - client.running)
-        if client.per_origin or queue.ramp:
+        share = queue.share
+        # A first transfer by itself is within any share.
+        if (client.per_origin or queue.ramp) and (wanted > 1 or share.running or share.parked):
             wanted = self._within_share(queue, wanted)
         if wanted <= 0:
             queue.placed = False  # until it gets a transfer, or its share has room
@@ -333,7 +335,7 @@ class FairQueue:
             return 0
         self.running += count
         queue.running += count
-        queue.share.running += count
+        share.running += count
         client.running += count
         route.running += count
         self.leases.note_starts(lease, count)

@@ -134,7 +134,8 @@ class HostAccount:
             party = self._waiting.party_for_new_lane(need.lane.client)
             standing = self._standings[key] = _Standing(member, need.lane, party)
             standing.limits = self._limits_on(need.lane, now)
-        standing.add_slots(-need.unused_slots)
+        if need.unused_slots:
+            standing.add_slots(-need.unused_slots)
         for limit in standing.limits:
             # After a later grant, taking them back would let two requests start too close together.
             if limit.pace and need.grant_number == limit.last_grant:
@@ -163,6 +164,9 @@ class HostAccount:
     def serve(self, now: float, grant_numbers: Iterator[int]) -> float:
         """Grant what can be. Gives the seconds until time alone changes something, or 0."""
         askers, self._askers = self._askers, []
+        # Most hosts have one lane, and then there is nothing to share out.
+        if (sole := self._waiting.sole_lane()) and not sole.obstacles(now):
+            self._grant(sole, 0, next(grant_numbers), now)
         while self._waiting:
             unblocked = (each for each in self._candidates(now) if not each.obstacles(now))
             ready = list(islice(unblocked, _FEW_LANES))

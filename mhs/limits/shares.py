@@ -50,6 +50,12 @@ class WaitingLine(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         return (lane for party in self._order for lane in party.waiting)
 
+    def sole_lane(self) -> T | None:
+        """The lane that waits, if there is exactly one."""
+        if len(self._order) == 1 and len(lanes := self._order[0].waiting) == 1:
+            return next(iter(lanes))
+        return None
+
     def party_for_new_lane(self, name: str) -> Party[T]:
         if len(self._named) >= self._tidy_at:
             self._named = {key: party for key, party in self._named.items() if party.lanes}

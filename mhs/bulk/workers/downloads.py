@@ -105,6 +105,8 @@ class _FirstCall(BufferedCall):
             self._reader.read(self.calls)  # while the bytes are still in the processor's cache
 
     def progress(self, progress: Progress) -> None:
+        if self.tag and progress.state != "receiving" and not self._size:
+            return  # thousands wait like this, and each is told four times a second
         Call.progress(self, progress)
         self._reports += progress.state == "receiving"
         is_large = max(progress.received, progress.total or 0) >= _IN_MEMORY
