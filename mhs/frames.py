@@ -173,12 +173,15 @@ class FrameReader:
         frames = []
         while (line_end := find(b"\n", start, end)) >= 0:
             words = view[start:line_end].tobytes().split(b" ", 14)
-            head_end = line_end + 1 + int(words[2])
+            head_start = line_end + 1
+            head_end = head_start + int(words[2])
             body_end = head_end + int(words[3])
             if body_end >= end:
                 break
-            head = view[line_end + 1 : head_end].tobytes()
-            frames.append((words, head, view[head_end:body_end].tobytes()))
+            # Most frames lack a head or a body, and even an empty slice takes time to make.
+            head = view[head_start:head_end].tobytes() if head_end > head_start else b""
+            body = view[head_end:body_end].tobytes() if body_end > head_end else b""
+            frames.append((words, head, body))
             start = body_end + 1
         self._end = end - start
         if start:

@@ -151,7 +151,8 @@ class InstanceConnection(BufferedSocket):
         for words, head, body in self._reader.take(count):
             kind, id = words[0], words[1]
             if self._shared:
-                body, taken = self._take_shared(*self._shared), sum(self._shared)
+                position, length = self._shared
+                body, taken = self._take_shared(position, length), position + length
                 self._shared = None
             if kind == b"result":
                 call = calls.pop(int(id), None)
