@@ -18,6 +18,8 @@ from tests.bulk.test_warc import archived, check_replay
 from tests.support.helpers import free_port, wait_for
 from tests.support.routes import content
 
+pytestmark = pytest.mark.slow
+
 
 class Cluster:
     def __init__(self, folder, stack):

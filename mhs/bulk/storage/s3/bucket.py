@@ -10,6 +10,7 @@ from typing import Any
 
 from mhs.bulk.model import FolderError
 from mhs.errors import ConfigError
+from mhs.extras import install_command
 
 _URL = re.compile(r"s3://([\w.-]+)(?:/(.*))?", re.IGNORECASE | re.ASCII | re.DOTALL)
 _PART_SIZE, _PARTS_AT_ONCE = 8 << 20, 4
@@ -184,7 +185,7 @@ def _connect(bucket: str, timeout: float) -> Any:
         from obstore.exceptions import BaseError
         from obstore.store import S3Store
     except ImportError:
-        raise ConfigError("s3:// needs obstore: pip install obstore") from None
+        raise ConfigError(f"s3:// needs obstore: {install_command('obstore')}") from None
     is_anonymous = os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in _TRUE
     if not is_anonymous and not any(all(map(os.environ.get, names)) for names in _CREDENTIALS):
         raise ConfigError(
