@@ -14,7 +14,11 @@ _NAME = (
     rb"|client[_-]?(?:secret|assertion)|pass(?:word|wd)"
     rb"|x-(?:amz|goog)-(?:credential|signature|security-token))"
 )
-_IN_FORM = re.compile(rb"((?:\A|&)" + _NAME + rb"=)[^&]*", re.IGNORECASE)
+# Forms nest their fields as user[password], with or without escapes.
+_FIELD = rb"(?:" + _NAME + rb"|[\w%\[\]-]{1,100}(?:\[|%5B)" + _NAME + rb"(?:\]|%5D))"
+_IN_FORM = re.compile(rb"((?:\A|&)" + _FIELD + rb"=)[^&]*", re.IGNORECASE)
+_SECRET_PART = re.compile(rb'form-data;\s*name="?' + _FIELD + rb'(?:[";\r]|\Z)', re.IGNORECASE)
+_FIRST_BOUNDARY = re.compile(rb"(--[ -~]{1,70})\r\n(?=content-)", re.IGNORECASE)
 _IN_JSON = re.compile(rb'("' + _NAME + rb'"\s*:\s*")(?:[^"\\]|\\.)*', re.IGNORECASE)
 _STAND_IN = rb"\1REDACTED"
 
@@ -28,7 +32,31 @@ def redacted_url(url: str) -> str:
 def redacted_body(body: bytes) -> bytes:
     if len(body) > LARGEST_REDACTED_BODY:
         return body
+    delimiter, parts = _parts_of(body)
+    if delimiter:
+        body = delimiter.join(map(_redacted_part, parts)).removeprefix(b"\r\n")
     return _IN_JSON.sub(_STAND_IN, _IN_FORM.sub(_STAND_IN, body))
+
+
+def _parts_of(body: bytes) -> tuple[bytes, list[bytes]]:
+    """The delimiter of a multipart form, and what stands between. Both empty for another body."""
+    boundary = _FIRST_BOUNDARY.match(body)
+    if not boundary:
+        return b"", []
+    delimiter = b"\r\n" + boundary[1]
+    return delimiter, (b"\r\n" + body).split(delimiter)
+
+
+def _redacted_part(part: bytes) -> bytes:
+    head, empty_line, _ = part.partition(b"\r\n\r\n")
+    return head + empty_line + b"REDACTED" if empty_line and _SECRET_PART.search(head) else part
+
+
+def _comparable(body: bytes) -> bytes:
+    """A multipart form's boundary is random, so it must not tell two requests apart."""
+    body = redacted_body(body)
+    delimiter, parts = _parts_of(body)
+    return b"\r\n--boundary".join(parts) if delimiter else body
 
 
 class BodyDigest:
@@ -48,5 +76,5 @@ class BodyDigest:
     def digest(self) -> bytes:
         """Empty for an empty body."""
         if self._start:
-            return hashlib.sha256(redacted_body(bytes(self._start))).digest()
+            return hashlib.sha256(_comparable(bytes(self._start))).digest()
         return self._hash.digest() if self._start is None else b""

@@ -106,6 +106,32 @@ def test_repeats_come_in_order_and_bodies_tell_posts_apart(origin, tape):
     assert results[-1].message == f"POST {url} is made more often than it was recorded"
 
 
+def multipart(boundary, **fields):
+    start = f"--{boundary}\r\nContent-Disposition: form-data; name="
+    parts = [f'{start}"{name}"\r\n\r\n{value}\r\n' for name, value in fields.items()]
+    return "".join(parts) + f"--{boundary}--\r\n"
+
+
+def test_multipart_and_nested_forms_lose_their_secrets_and_match_any_boundary(origin, tape):
+    url = counter(origin)
+
+    def logins(boundary, secret):
+        bodies = [
+            multipart(boundary, password=secret, user="ann"),
+            multipart(boundary, password=secret, user="bob"),
+            multipart(boundary, password_hint="kept", **{"user[api_key]": f"a\r\n\r\n{secret}"}),
+            f"user%5Bname%5D=ann&user%5Bpassword%5D={secret}&a[b][password]={secret}",
+        ]
+        return [mhs.Request(url, body=body) for body in bodies]
+
+    play(logins("one", "s3cret"), record=tape)
+    assert b"s3cret" not in tape.read_bytes()
+    stored = multipart("one", password_hint="kept", **{"user[api_key]": "REDACTED"})
+    assert b"\r\n\r\n" + stored.encode() in tape.read_bytes()
+    results = play(logins("another", "other")[::-1], replay=tape)
+    assert [each.body for each in results] == [b"4", b"3", b"2", b"1"]
+
+
 def test_a_miss_names_the_nearest_request(origin, tape):
     urls = [origin.url(path) for path in ("/echo/v1/users", "/echo/v1/orders", "/text")]
     play([*urls, mhs.Request(urls[2], body="a")], record=tape)
