@@ -34,7 +34,7 @@ _ASCII = bytes(range(128))
 _USUAL_PORTS = {"http": 80, "https": 443}
 
 _STATUS_LINE = re.compile(rb"\S+[ \t]+(\d{3})[ \t]*([^\r\n\0]*)").match
-_HEADER = re.compile(rb"\n(([!#$%&'*+.^_`|~0-9A-Za-z-]+):([^\r\n\0]*))").findall
+_HEADER = re.compile(rb"\n(([!#$%&'*+.^_`|~0-9A-Za-z-]+)([ \t]*):([^\r\n\0]*))").findall
 _HOP_BY_HOP_BYTES = frozenset(name.encode() for name in _HOP_BY_HOP)
 
 
@@ -146,10 +146,13 @@ def response_lines(head: bytes) -> tuple[list[bytes], int | None]:
     status = _STATUS_LINE(head)
     assert status
     lines, lengths, named = [b"HTTP/1.1 %b %b" % status.groups()], set(), b""
-    for line, name, value in _HEADER(head):
-        name = name.lower()
+    for line, written_name, space, value in _HEADER(head):
+        name = written_name.lower()
         if name not in _HOP_BY_HOP_BYTES:
-            lines.append(line)
+            # A proxy must take out any space before the colon (RFC 9112, 5.1).
+            lines.append(written_name + b":" + value if space else line)
+        elif space:
+            continue  # libcurl hasn't framed the body by it
         elif name == b"content-length":
             lengths.update(value.replace(b",", b" ").split())
         elif name == b"transfer-encoding":

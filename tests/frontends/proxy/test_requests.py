@@ -74,6 +74,12 @@ def test_the_client_gets_the_end_to_end_headers_and_the_bytes_as_sent(way):
     assert [x.headers.get("cookie") for x in way.origin.requests] == [None, None]
 
 
+def test_a_space_before_a_response_headers_colon_is_taken_out(way):
+    reply = b"HTTP/1.1 200 OK\r\nSet-Cookie : a=1\r\nKeep-Alive : 5\r\nContent-Length: 2\r\n\r\nok"
+    response = way.ask(way.origin.route("/odd", lambda exchange: exchange.send(reply)))
+    assert response.headers.items() == [("Set-Cookie", "a=1"), ("Content-Length", "2")]
+
+
 def test_an_error_status_passes_and_is_not_retried(make_proxy, origin):
     response = make_proxy(engine={"retries": 3}).ask(origin.url("/status/500"))
     assert (response.status, response.text, len(origin.requests)) == (500, "status 500", 1)
