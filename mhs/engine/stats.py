@@ -1,6 +1,7 @@
 """What an engine has done since it started."""
 
 import math
+import re
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from mhs.result import Result
 from mhs.text import one_line, redact
 
 CACHE_COUNTERS = ("cache_hit", "cache_revalidated", "cache_shared", "cache_stale", "cache_miss")
+URL_IN_A_MESSAGE = re.compile(r"(?:https?|ftps?)://\S+", re.IGNORECASE)
 _LONGEST_URL_KEPT = 4096
 _RECENT_ERRORS = 20
 _RARE_ERRORS_STAY_FOR = 600.0  # seconds
@@ -21,6 +23,11 @@ def shown(url: str) -> str:
     """A URL for other people's eyes: without password or query, which may hold a key."""
     path, question, _ = redact(url).partition("#")[0].partition("?")
     return one_line(path[:300]) + ("?…" if question else "")
+
+
+def shown_message(message: str) -> str:
+    """A failure's message for other people's eyes. It may quote URLs, such as a redirect's."""
+    return one_line(URL_IN_A_MESSAGE.sub(lambda url: shown(url[0]), message))
 
 
 def errors_to_show(errors: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -139,7 +146,7 @@ class Stats:
                 "client": error["client"].name,
                 "address": error["client"].address,
                 "url": shown(error["url"]),
-                "message": one_line(error["message"]),
+                "message": shown_message(error["message"]),
             }
             for error in errors
         ]

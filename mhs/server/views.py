@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from mhs.engine.stats import URL_IN_A_MESSAGE
 from mhs.net.access import TokenHolder
 
 Status = dict[str, Any]
@@ -48,6 +49,7 @@ def _without_paths(status: Status) -> Status:
     transfers = [row | {"url": _origin_of(row["url"])} for row in status["transfers"]]
     errors = [row | {"url": _origin_of(row["url"])} for row in status["errors"]]
     for row in errors:
+        row["message"] = URL_IN_A_MESSAGE.sub(lambda url: _origin_of(url[0]), row["message"])
         if row["error"] == "ftp":  # the only message that quotes a server, which may name the file
             row["message"] = "the FTP server refused"
     return status | {"transfers": transfers, "errors": errors}

@@ -47,6 +47,20 @@ def test_each_transfer_gets_a_line_without_secrets(make_server, origin):
     assert [key for key in page if f"`{key}`" not in manual] == []
 
 
+def test_a_url_in_a_message_is_shown_like_any_other(make_server, origin, tmp_path):
+    with mhs.embedded(record=tmp_path / "r.warc") as client:
+        client.fetch(origin.url("/echo/hook", key="s3cret"))
+    settings = {"access_log": "access.log", "frontends": "line, http"}
+    api = Caller(make_server(server=settings, engine={"replay": tmp_path / "r.warc"}))
+    [result] = api.fetch(origin.url("/echo/hook2", key="s3cret"))
+    assert result["message"].count("s3cret") == 2  # the caller's own result has it all
+    miss = "GET {} is not recorded; the nearest is GET {}".format
+    [entry] = entries(api.server.folder / "access.log", 1)
+    assert entry["message"] == miss(origin.url("/echo/hook2?…"), origin.url("/echo/hook?…"))
+    [error] = wait_for(lambda: api.status()["errors"])
+    assert error["message"] == miss(origin.url("/…"), origin.url("/…"))
+
+
 @pytest.mark.parametrize("kind", ["file", "fifo"])
 def test_instances_write_whole_lines(make_server, origin, tmp_path, kind):
     path, data = tmp_path / "log", []

@@ -6,12 +6,11 @@ from datetime import datetime, timezone
 
 from mhs.engine.engine import Engine
 from mhs.engine.reports import ReportedTransfer
-from mhs.engine.stats import shown
+from mhs.engine.stats import shown, shown_message
 from mhs.engine.transfer import Transfer
 from mhs.net.loop import Timer
 from mhs.result import Result
 from mhs.server.instance.log_writer import LogWriter
-from mhs.text import one_line
 
 _HAND_OVER_EVERY = 0.05
 # With these bounds a line has under 4096 bytes, which a pipe on Linux takes whole or not at all.
@@ -68,7 +67,7 @@ def _entry(transfer: Transfer, result: Result) -> dict[str, object]:
         "proxy": proxy.origin.prefix[:_LONGEST_TEXT] if proxy else None,
         "status": result.status,
         "error": result.error,
-        "message": one_line(result.message)[:_LONGEST_TEXT] or None,
+        "message": shown_message(result.message)[:_LONGEST_TEXT] if result.message else None,
         "cache": result.cache,
         "size": facts.size,
         "attempts": transfer.attempts if transfer.started else 0,
