@@ -100,7 +100,10 @@
       if (style.position === "absolute" && parseFloat(style.left) <= -1000) {
         notes.push(`position:absolute;left:${Math.round(parseFloat(style.left))}px`);
       }
-      if (style.opacity === "0" && !fadesIn(element, style)) notes.push("display:none");
+      if (style.opacity === "0" && !fadesIn(element, style)) {
+        // A transparent cell still fills its column.
+        notes.push(element.matches("td, th") ? "visibility:hidden" : "display:none");
+      }
       if (notes.length) element.setAttribute("data-mhs-style", notes.join(";"));
       const root = shadowOf(element);
       if (root) roots.push(root);

@@ -36,6 +36,10 @@ def markdown(html, links=True):
         ("<p style=display:flex><i>1</i>2</p>", "*1* 2"),
         ("1<span style='display: block'>2</span>", "1 2"),
         ("<center>1</center><center>2</center>", "1\n\n2"),
+        ("1<form>2</form><fieldset>3</fieldset>4<marquee>5</marquee>", "1\n\n2\n\n3\n\n4 5"),
+        ("10<font style='vertical-align: super'>6</font>", "10^6^"),
+        ("<p>$19<small>99</small> H<small>TML</small>", "$19 99 HTML"),
+        ("<p>$19<span style='vertical-align: top'>99</span>", "$19 99"),
         ("<svg><text>1</text><text>2</text></svg>", "1 2"),
         ("<p><span class=a>20</span><span class=b>24</span>", "2024"),
         ("<div><span class=initial>O</span><span>nce</span></div>", "Once"),
@@ -261,3 +265,37 @@ def test_an_empty_shell_needs_javascript(html, is_shell):
     with_script = f"{html}<script src=app.js></script>"
     assert page_markdown(with_script.encode(), "text/html", URL).needs_javascript == is_shell
     assert not page_markdown(html.encode(), "text/html", URL).needs_javascript
+
+
+@pytest.mark.parametrize(
+    ("html", "expected"),
+    [
+        ("<span style='text-decoration: red line-through'>$10</span> $5", "~~$10~~ $5"),
+        ("<s><span style='text-decoration:line-through'>$10</span></s> $5", "~~$10~~ $5"),
+        ("<span style='--text-decoration:line-through'>$10</span>", "$10"),
+    ],
+)
+def test_struck_text_is_marked(html, expected):
+    assert markdown(html) == expected
+
+
+def test_items_have_the_numbers_that_the_page_shows():
+    assert markdown("<ol reversed><li>c<li hidden>x<li>b<li>a</ol>") == "3. c\n2. b\n1. a"
+    assert markdown("<ol reversed start=9><li>c<li value=5>b<li>a</ol>") == "9. c\n5. b\n4. a"
+    html = b"<ol><li>a<li>b<li id=c>c</ol>"
+    assert page_markdown(html, "text/html", URL, MarkdownOptions(select="#c")).markdown == "3. c"
+
+
+@pytest.mark.parametrize(
+    ("cell", "row"),
+    [
+        ("<td style=opacity:0>", "| 1 |  | 3 |"),
+        ("<td class=invisible>", "| 1 |  | 3 |"),
+        ("<td class=gone>", "| 1 | 3 |  |"),
+        ("<td hidden>", "| 1 | 3 |  |"),
+    ],
+)
+def test_a_value_stays_under_the_header_that_the_page_shows(cell, row):
+    style = "<style>.invisible { visibility: hidden } .gone { display: none }</style>"
+    table = f"<table><tr><td>1{cell}2<td>3<thead><tr><th>a<th>b<th>c</table>"
+    assert markdown(style + table) == f"| a | b | c |\n| --- | --- | --- |\n{row}"

@@ -28,6 +28,10 @@ def test_each_kind_of_page_is_ready_with_the_text_that_it_shows(web, tmp_path):
             shell("show('<p>Seen</p><p class=a>A</p><p class=b>B</p><p class=c>C</p>')", style),
             "Seen",
         ),
+        "cell": (
+            shell("show('<table><td>1<td class=d>2<td>3</table>')", style),
+            "| 1 |  | 3 |\n| --- | --- | --- |",
+        ),
         "shadow": (shell("root.attachShadow({mode: 'closed'}).innerHTML = '<p>In</p>'"), "In"),
         "utf8": (shell("show('<p>Grüße</p>')"), "Grüße"),
         "leaves": (shell("location.replace('utf8.html')"), "Grüße"),
@@ -49,7 +53,7 @@ def test_each_kind_of_page_is_ready_with_the_text_that_it_shows(web, tmp_path):
             "ready/second.txt": "<p>Second, in Köln</p>",
             "ready/routes.html": shell("show(`<p>At ${location.hash}</p>`)"),
             "ready/style.css": "div .a {display: none} div .b {visibility: hidden}"
-            "div .c {position: absolute; left: -9999px}",
+            "div .c {position: absolute; left: -9999px} div .d {opacity: 0}",
         }
     )
     urls = [f"{web.url}/ready/{name}.html" for name in pages]

@@ -22,7 +22,7 @@ __all__ = [
 ]
 
 # Raise it whenever the same body gives other Markdown, so that stored pages are converted again.
-CONVERTER_VERSION = 3
+CONVERTER_VERSION = 4
 
 _DEFAULTS = MarkdownOptions()
 # In front matter, or a top-level heading that opens the text or follows the front matter.

@@ -53,9 +53,9 @@ def remove_hidden(page: Document, body: Element) -> None:
             len(element.text) > _LEAST_CONTENT and element in curtains()
         )
 
-    for element in by_sheets:
+    for element, keeps_its_place in by_sheets:
         if not stays(element):
-            element.extract()
+            _remove(element, keeps_its_place)
     # The innermost go first, so that no text is visited twice.
     for element in reversed(body.select(_MAY_BE_HIDDEN)):
         css = element.attr("style") or ""
@@ -64,7 +64,7 @@ def remove_hidden(page: Document, body: Element) -> None:
         style = _declarations(css)
         if _is_gone(element, style):
             if not stays(element):
-                element.extract()
+                _remove(element, keeps_its_place=not _has_no_box(element, style))
         elif (cause := _cause_of_invisibility(style)) and not stays(element):
             _remove_invisible_text(element, cause)
     _remove_script_notices(body)
@@ -74,17 +74,28 @@ def remove_hidden(page: Document, body: Element) -> None:
                 text.data = without_invisible(text.data)
 
 
+def _remove(element: Element, keeps_its_place: bool) -> None:
+    """An invisible cell still fills its column. Without it, the next would get the wrong header."""
+    if keeps_its_place and element.tag in ("td", "th"):
+        element.clear()
+    else:
+        element.extract()
+
+
 def _declarations(style: str) -> dict[str, str]:
     style = _CSS_COMMENT.sub("", style).lower().replace("!important", "")
     pairs = (declaration.partition(":") for declaration in style.split(";"))
     return {name.strip(): value.strip() for name, _, value in pairs}
 
 
-def _is_gone(element: Element, style: dict[str, str]) -> bool:
+def _has_no_box(element: Element, style: dict[str, str]) -> bool:
     if "display" in style:
-        if style["display"] == "none":
-            return True
-    elif (element.attr("hidden", "until-found") or "").lower() != "until-found":
+        return style["display"] == "none"
+    return (element.attr("hidden", "until-found") or "").lower() != "until-found"
+
+
+def _is_gone(element: Element, style: dict[str, str]) -> bool:
+    if _has_no_box(element, style):
         return True
     if any(_FAR_OFF.fullmatch(style.get(side, "")) for side in ("left", "top", "text-indent")):
         return style.get("position") in ("absolute", "fixed") or "text-indent" in style
@@ -165,11 +176,12 @@ def _is_panel(element: Element, opened: set[str]) -> bool:
     )
 
 
-def _hidden_by_sheets(page: Document, body: Element) -> Iterator[Element]:
-    """Those that a <style> hides by one class or id, unless any other rule may show them."""
+def _hidden_by_sheets(page: Document, body: Element) -> Iterator[tuple[Element, bool]]:
+    """Those that a <style> hides by one class or id, unless any other rule may show them.
+    With each comes whether it still takes up its place."""
     sheets = page.select('style:not(noscript *):is(:not([media]), [media="all"], [media="screen"])')
     css = "".join(sheet.text for sheet in sheets)
-    hiding, showing = _names_in_rules(css)
+    hiding, without_box, showing = _names_in_rules(css)
     if not hiding:
         return
     for element in body.select("[class], [id]"):
@@ -177,12 +189,14 @@ def _hidden_by_sheets(page: Document, body: Element) -> Iterator[Element]:
         names |= {f"#{element.attr('id')}", element.tag}
         is_set_inline = "display" in (element.attr("style") or "")
         if names & hiding and not names & showing and not is_set_inline:
-            yield element
+            yield element, not names & without_box
 
 
-def _names_in_rules(css: str) -> tuple[set[str], set[str]]:
-    """The classes and ids that always hide, and the classes, ids and tags that may show."""
+def _names_in_rules(css: str) -> tuple[set[str], set[str], set[str]]:
+    """The classes and ids that always hide, those of them that do so by `display: none`, and the
+    classes, ids and tags that may show."""
     hiding: set[str] = set()
+    without_box: set[str] = set()
     showing: set[str] = set()
     around: list[str] = []  # the selector, and before it any conditions such as @media
     for text, brace in _CSS_PIECE.findall(_CSS_COMMENT.sub("", css)):
@@ -197,11 +211,13 @@ def _names_in_rules(css: str) -> tuple[set[str], set[str]]:
             for selector in filter(None, map(str.strip, selectors.split(","))):
                 if hides and not around and _CSS_NAME.fullmatch(selector):
                     hiding.add(selector)
+                    if style.get("display") == "none":
+                        without_box.add(selector)
                 elif not hides and not selector.isalnum():  # a lone tag loses against a class
                     subject = re.split(r"[\s>+~]", selector)[-1]
                     names = _CSS_NAME.findall(subject) or [subject.partition(":")[0]]
                     showing.update(name.replace("\\", "") for name in names)
-    return hiding, showing
+    return hiding, without_box, showing
 
 
 def _remove_script_notices(body: Element) -> None:

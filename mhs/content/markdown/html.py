@@ -13,6 +13,7 @@ from mhs.content.markdown.anchors import find_anchors
 from mhs.content.markdown.assembly import assemble
 from mhs.content.markdown.characters import one_line
 from mhs.content.markdown.hidden import remove_hidden
+from mhs.content.markdown.lists import number_items
 from mhs.content.markdown.main_content import About, keep_main_content
 from mhs.content.markdown.stubs import Clues, find_refresh
 from mhs.content.markdown.tree import outermost, text_length
@@ -38,6 +39,7 @@ def convert_html(
     dropped = page.select(options.drop) if options.drop else []
     formulas.replace_formulas(body)
     remove_hidden(page, body)
+    number_items(body)
 
     shown = text_length(body)
     refresh_url = refresh.url if refresh and refresh.is_all_there_is(shown) else ""
@@ -56,6 +58,7 @@ def convert_html(
     inline.use_plain_spaces(body)
     code.prepare_code(body)
     inline.keep_apart(body)
+    inline.mark_struck_text(body)
     references.prepare_references(body, BaseURL(base_url, charset), options.links)
     tables.prepare_tables(body)
     references.move_nested_links(body)

@@ -5,21 +5,33 @@ import re
 from turbohtml import Element, Text
 
 from mhs.content.markdown.code import INLINE_CODE
-from mhs.content.markdown.tree import HEADINGS, child_elements, has_text, text_nodes
+from mhs.content.markdown.tree import (
+    BIG_BLOCKS,
+    HEADINGS,
+    child_elements,
+    has_text,
+    outermost,
+    text_nodes,
+)
 
-_BLOCKS = "center, legend, textarea, dialog, hgroup, search, menu, dir, noscript"
+_BLOCKS = "center, legend, textarea, dialog, hgroup, search, menu, dir, noscript, form, fieldset"
 _BOXES = (
     'button, label, select, optgroup, input, output, meter, progress, text, [role="tab"], '
-    '[role="button"], [role="option"], .sr-only, .visually-hidden, .screen-reader-text, .badge'
+    '[role="button"], [role="option"], .sr-only, .visually-hidden, .screen-reader-text, .badge, '
+    "marquee"
 )
 _STYLED = '[style*="display" i], [style*="float" i]'
 _IS_BOX = re.compile(r"display\s*:\s*(block|inline-|flex|grid|table|list)|float\s*:\s*[lr]", re.I)
 _HOLDS_BOXES = re.compile(r"display\s*:\s*(inline-)?(flex|grid)", re.IGNORECASE)
 _RAISED = (
-    '[style*="vertical-align" i]:is(span, a), a.footnote-ref, a.footnote-reference, '
-    'a.footnote-anchor, a[role="doc-noteref"]'
+    '[style*="vertical-align" i]:is(span, a, font, small, i, em, b, strong), a.footnote-ref, '
+    'a.footnote-reference, a.footnote-anchor, a[role="doc-noteref"]'
 )
 _POSITION = re.compile(r"vertical-align\s*:\s*(sup|sub)", re.IGNORECASE)
+# How shops set the cents of a price, and the price that no longer holds.
+_SMALL_PRINT = 'small, span[style*="vertical-align" i][style*="top" i], span.sup, span.superscript'
+_MAY_BE_STRUCK = '[style*="line-through" i]:is(span, font, a, b, strong, p, div, li, td)'
+_IS_STRUCK = re.compile(r"(?<![\w-])text-decoration(-line)?\s*:[\w\s]*line-through", re.IGNORECASE)
 _PIECES = "span, a, time, small, data, strong, b"
 _NOT_IN_CODE = f":not(:is(pre, {INLINE_CODE}) *)"
 
@@ -53,6 +65,22 @@ def keep_apart(body: Element) -> None:
         first = second.previous_sibling
         if isinstance(first, Element) and _are_separate(first, second):
             second.insert_before(Text(" "))
+    for small in body.select(f":is({_SMALL_PRINT}){_NOT_IN_CODE}"):
+        before = small.previous_sibling
+        touches_digit = isinstance(before, Element | Text) and before.text[-1:].isdigit()
+        if touches_digit and small.text[:1].isdigit():
+            small.insert_before(Text(" "))
+
+
+def mark_struck_text(body: Element) -> None:
+    """Without its line, an old price or a withdrawn claim would read as one that holds."""
+    for element in outermost(body, _MAY_BE_STRUCK):
+        if (
+            _IS_STRUCK.search(element.attr("style") or "")
+            and not element.closest(f"s, del, strike, pre, {INLINE_CODE}")
+            and not element.select_one(f"s, del, strike, {BIG_BLOCKS}")
+        ):
+            element.wrap_children(Element("s"))
 
 
 def _pad(element: Element) -> None:

@@ -17,6 +17,8 @@ def prepare_tables(body: Element) -> None:
     for table in body.select(LAYOUT_TABLES):
         _flatten(table)
     for table in body.select("table"):
+        if header := table.select_one("tbody ~ thead:first-of-type"):
+            table.insert(0, header)  # it is shown first, wherever it stands
         for footer in table.select("tfoot"):
             table.append(footer)  # it is shown last, wherever it stands
         for caption in table.select("caption"):
