@@ -299,3 +299,17 @@ def test_a_value_stays_under_the_header_that_the_page_shows(cell, row):
     style = "<style>.invisible { visibility: hidden } .gone { display: none }</style>"
     table = f"<table><tr><td>1{cell}2<td>3<thead><tr><th>a<th>b<th>c</table>"
     assert markdown(style + table) == f"| a | b | c |\n| --- | --- | --- |\n{row}"
+
+
+@pytest.mark.parametrize(
+    ("attributes", "first", "second"),
+    [
+        ("type=a", "a", "b"),
+        ("type=A start=26", "Z", "AA"),
+        ("type=i start=1948", "mcmxlviii", "mcmxlix"),
+        ("type=a style='list-style-type: upper-roman' start=3", "III", "IV"),
+    ],
+)
+def test_items_keep_their_letters(attributes, first, second):
+    html = f"<ol {attributes}><li>one<li> <!-- note --><p>two</p></ol>"
+    assert markdown(html).split() == ["-", f"{first}.", "one", "-", f"{second}.", "two"]

@@ -13,7 +13,7 @@ from mhs.content.markdown.anchors import find_anchors
 from mhs.content.markdown.assembly import assemble
 from mhs.content.markdown.characters import one_line
 from mhs.content.markdown.hidden import remove_hidden
-from mhs.content.markdown.lists import number_items
+from mhs.content.markdown.lists import number_items, spell_out_labels
 from mhs.content.markdown.main_content import About, keep_main_content
 from mhs.content.markdown.stubs import Clues, find_refresh
 from mhs.content.markdown.tree import outermost, text_length
@@ -59,6 +59,7 @@ def convert_html(
     code.prepare_code(body)
     inline.keep_apart(body)
     inline.mark_struck_text(body)
+    spell_out_labels(body)
     references.prepare_references(body, BaseURL(base_url, charset), options.links)
     tables.prepare_tables(body)
     references.move_nested_links(body)
