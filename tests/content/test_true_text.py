@@ -81,6 +81,9 @@ def test_a_formula_is_not_markup():
     "html",
     [
         "<p hidden>no</p>",
+        "<p style='color: rgba(0, 0, 0, 0)'>no</p>",
+        "<p style='color:#ffffff00'>no</p>",
+        "<svg><text display=none>no</text></svg>",
         "<p style='color: red; DISPLAY : none !important'>no</p>",
         "<p style='visibility:hidden'><b>no</b><img src=i></p>",
         "<p style='font-size:0px'>no</p>",
@@ -110,6 +113,8 @@ def test_hidden_text_is_left_out(html):
         "<details>yes</details>",
         "<dialog open>yes</dialog>",
         "<p hidden=until-found>yes</p>",
+        "<p style='color: rgb(0, 0, 0)'>yes</p>",
+        "<p style='color: rgba(0, 0, 0, 0.5)'>yes</p>",
         "<p style='font-size:0'>no <span style='font-size:1em'>yes</span></p>",
         "<p style='visibility:hidden'>no <span style='visibility:visible'>yes</span></p>",
         "<p style='font-size:0.8em; border:none; overflow:hidden'>yes</p>",

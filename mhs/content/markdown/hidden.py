@@ -15,12 +15,15 @@ from mhs.content.markdown.tree import has_text, names_of, outermost, text_length
 
 _NEVER_SHOWN = (
     "script, style, template, title, desc, defs, symbol, metadata, datalist, rp, noembed, "
-    "noframes, video, audio, canvas, dialog:not([open])"
+    'noframes, video, audio, canvas, dialog:not([open]), svg [display="none"]'
 )
 _MAY_BE_HIDDEN = "[hidden], [style]"
 _COMPUTED = "data-mhs-style"
 # A quick test, which spares most styles the parsing.
-_MAY_HIDE = re.compile(r"display|visibility|opacity|overflow|transparent|-\d{4}|font[-size]*\W*0")
+_MAY_HIDE = re.compile(
+    r"display|visibility|opacity|overflow|transparent|-\d{4}|font[-size]*\W*0"
+    r"|[,/]\s*0[.0%]*\s*\)|#\w{6}00|#\w{3}0\b"
+)
 _PANEL_NAME = re.compile(
     r"(?<![a-z])tabs?(?![a-z])|tab(pane|content|item|bed)|accordion|collaps|spoiler|faq|toggle",
     re.IGNORECASE,
@@ -35,6 +38,9 @@ _CSS_COMMENT = re.compile(r"/\*.*?(?:\*/|$)", re.DOTALL)
 _CSS_PIECE = re.compile(r"([^{}]*)([{}]|$)")
 _CSS_NAME = re.compile(r"[.#](?:[\w-]|\\.)+")
 _ZERO = re.compile(r"(0+\.?0*|\.0+)([a-z]+|%)?(/.*)?")
+_TRANSPARENT = re.compile(
+    r"transparent|#\w{3}0|#\w{6}00|(rgb|hsl)a?\((([^,]*,){3}|[^/]*/)\s*0[.0%]*\s*\)"
+)
 _FAR_OFF = re.compile(r"-\d{4,}[a-z]+")
 
 
@@ -125,8 +131,9 @@ def _cause_of_invisibility(style: dict[str, str]) -> str:
         _ZERO.fullmatch(style.get(name, "").partition(" ")[0]) for name in ("font-size", "font")
     ):
         return "font-size"
+    is_transparent = _TRANSPARENT.fullmatch(style.get("color", ""))
     is_painted_otherwise = any(name.endswith(("background-clip", "stroke")) for name in style)
-    return "color" if style.get("color") == "transparent" and not is_painted_otherwise else ""
+    return "color" if is_transparent and not is_painted_otherwise else ""
 
 
 def _remove_invisible_text(element: Element, cause: str) -> None:
