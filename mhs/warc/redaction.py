@@ -11,7 +11,7 @@ LARGEST_REDACTED_BODY = 64 * 1024
 # Only names that mean nothing else. A bare `key` or `token` often says which page is wanted.
 _NAME = (
     rb"(?:(?:access|auth|id|private|refresh)[_-]?token|api[_-]?(?:key|token|secret)"
-    rb"|client[_-]?(?:secret|assertion)|pass(?:word|wd)"
+    rb"|client[_-]?(?:secret|assertion)|(?:(?:new|old|current|confirm|user)[_-]?)?pass(?:word|wd)(?:[_-]?confirm(?:ation)?)?"
     rb"|x-(?:amz|goog)-(?:credential|signature|security-token))"
 )
 # Forms nest their fields as user[password], with or without escapes.

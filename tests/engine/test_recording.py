@@ -120,7 +120,7 @@ def test_multipart_and_nested_forms_lose_their_secrets_and_match_any_boundary(or
             multipart(boundary, password=secret, user="ann"),
             multipart(boundary, password=secret, user="bob"),
             multipart(boundary, password_hint="kept", **{"user[api_key]": f"a\r\n\r\n{secret}"}),
-            f"user%5Bname%5D=ann&user%5Bpassword%5D={secret}&a[b][password]={secret}",
+            f"user%5Bname%5D=ann&user%5Bpassword%5D={secret}&a[b][new_password]={secret}",
         ]
         return [mhs.Request(url, body=body) for body in bodies]
 
