@@ -23,5 +23,7 @@ stats        how a run stands
 hosts        work items that wait for their host
 model        the values that pass between these
 found        what is looked for in a body, and what is found
+body_bound   the default bound on a body that states no length
+tokens       recognising one page under URLs that differ in a random token
 scratch      a database for what grows with the list
 """

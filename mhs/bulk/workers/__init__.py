@@ -6,6 +6,7 @@ downloads    the task that receives a body
 checks       the tasks that store nothing: checking a link, or only searching its body
 records      from a result to its record
 pipeline     what follows: processors, format and storage
+rendering    the step of the pipeline that runs a page in the browser
 batches      sending small bodies to the bounded workers several at a time
 options      an item's request options
 protocol     what a run and its workers say to each other, and a worker's loop
