@@ -212,17 +212,20 @@ class HostAccount:
             is_paced = is_paced or limit.pace is not None
             one_start_each = one_start_each or limit.counts_each_start
         slots = min(standing.wanted, max(1, min(free_slots, free_starts) // (rivals + 1)))
-        starts = slots if rivals or one_start_each else free_starts
+        self._waiting.remove(standing.party, standing, starts=slots)
+        # Lanes that still wait for another limit count too, once they have caused a recall.
+        # They would otherwise recall each grant before the engine could use it.
+        contended = rivals > 0 or (standing.knows_of_others and bool(self._waiting))
+        starts = slots if contended or one_start_each else free_starts
         for limit in standing.limits if is_paced else ():
             if limit.pace:
                 limit.pace.take(starts)
                 limit.last_grant = number
-        self._waiting.remove(standing.party, standing, starts=slots)
         standing.add_slots(slots)
-        standing.wanted, standing.knows_of_others = 0, rivals > 0
-        renewable = not (is_paced or rivals or one_start_each)
+        standing.wanted, standing.knows_of_others = 0, contended
+        renewable = not (is_paced or contended or one_start_each)
         seconds = _LONG_LEASE if renewable else BURST_SECONDS
-        standing.member(Grant(standing.lane, number, slots, starts, seconds, rivals > 0, renewable))
+        standing.member(Grant(standing.lane, number, slots, starts, seconds, contended, renewable))
 
     def _keep_waiting(self, askers: list[_Standing], now: float) -> float:
         """Tell the lanes why, and call in the slots that they lack. Gives when to look again."""

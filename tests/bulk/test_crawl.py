@@ -357,6 +357,19 @@ def test_a_host_with_a_long_crawl_delay_starves_no_other(fetch, make_origin, ser
     assert len(slow.seen("/text")) <= 1
 
 
+def test_a_run_that_waits_for_a_crawl_delay_takes_no_slot_from_another(
+    fetch, crawl, origin, make_server, tmp_path
+):
+    through = f"--server=127.0.0.1:{make_server().user_port}"
+    origin.page("/robots.txt", "User-agent: *\nCrawl-delay: 1000")
+    waiting = crawl.start(html(origin, "/", "/text?1", "/text?2"), through, "-o", tmp_path / "site")
+    assert "Crawl-delay" in waiting.stderr.readline()
+    gate = origin.gate()
+    fetch.start(*fetch.list(f"{gate.url}&n={n}" for n in range(50)), "--no-adapt", through)
+    gate.wait(16)
+    assert len(gate.arrived) == 16
+
+
 def test_a_real_site(crawl, site):
     crawl.here(site.url("tutorial/index.html"))
     mirror = crawl.folder / f"127.0.0.1+http+{site.port}"
