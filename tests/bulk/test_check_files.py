@@ -163,6 +163,7 @@ def test_files_give_the_same_however_they_were_saved(encoding):
 def test_names_beyond_the_locale():
     write({"a.md": "[.](thé.md) [.](là.md) [.](où.md)", "là.md": "", ".mhsignore": "où"})
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    ascii_only.pop("PYTHONIOENCODING", None)  # which tox sets
     command = [sys.executable, "-m", "mhs.cli.main", "check", "."]
     done = subprocess.run(command, env=ascii_only, capture_output=True, text=True)
     assert done.stdout.startswith("th\\xe9.md\n") and "Dead links: 1." in done.stdout, done.stderr

@@ -402,6 +402,8 @@ def test_parquet_values_become_json_values(read):
 
 @pytest.mark.parametrize("type", [LIST_OF_NS, pyarrow.large_list(NS), pyarrow.list_(NS, 1)])
 def test_parquet_lists_stay_with_their_rows(read, type):
+    if pyarrow.types.is_fixed_size_list(type):
+        pytest.importorskip("pyarrow", "26", "pyarrow 25 can't read a null list of a fixed size")
     data = parquet({"url": [A] * 1200, "at": pyarrow.array([[1], None, [2]] * 400, type)})
     kept = [entry.columns["at"] for entry in read(data, keep_columns=True)]
     assert kept == [[f"{EPOCH}1"], None, [f"{EPOCH}2"]] * 400

@@ -1,5 +1,6 @@
 """--format offline: each link leads to a stored file, or to the web."""
 
+import sys
 import zlib
 from pathlib import Path
 from urllib.parse import unquote, urljoin, urlsplit
@@ -58,10 +59,18 @@ def test_links_lead_to_the_files_wherever_the_folder_is(crawl, origin):
     assert_lines_are_true(crawl)
 
 
+def test_escapes_in_a_stylesheet_are_read(crawl, origin):
+    if sys.version_info < (3, 11):
+        pytest.skip("turbohtml 1.14, the last for Python 3.10, doesn't read CSS escapes")
+    sheet = serve(origin, "/style.css", r"a{b:url(//far.test/a\(1\)?b&c)}", "text/css")
+    crawl.here(html(origin, "/", body="<link rel=stylesheet href=style.css>"), OFFLINE)
+    assert links_in(file_of(crawl, sheet)) == ["http://far.test/a(1)?b&c"]
+
+
 def test_every_kind_of_reference_is_rewritten(crawl, origin):
     picture = serve(origin, "/files/picture", "<svg/>", "image/svg+xml")
     inner = serve(origin, "/files/inner.css", "a{b:image-set('picture' 1x)}", "text/css")
-    css = "@import 'inner.css'; @namespace url(http://n.test); a{b:url(//far.test/a\\(1\\)?b&c)}"
+    css = "@import 'inner.css'; @namespace url(http://n.test); a{b:url(//far.test/a?b&c)}"
     sheet = serve(origin, "/files/style.php", css, "text/css")
     script = serve(origin, "/files/code", "1", "text/javascript")
     folder = html(origin, "/files/")
@@ -82,7 +91,7 @@ def test_every_kind_of_reference_is_rewritten(crawl, origin):
     )
     assert [x.suffix for x in (picture, sheet, script)] == [".svg", ".css", ".js"]
     assert links_in(page) == [folder, sheet, script, picture, picture, picture, page, folder]
-    assert links_in(sheet) == [inner, "http://far.test/a(1)?b&c"] and links_in(inner) == [picture]
+    assert links_in(sheet) == [inner, "http://far.test/a?b&c"] and links_in(inner) == [picture]
     text = page.read_text()
     assert text.count(f"files/{picture.name}") == 5 and '<base target="_top">' in text
     assert not any(word in text for word in ("integrity", "crossorigin", "default-src"))
