@@ -12,6 +12,7 @@ import pytest
 
 from tests.run.conftest import curl, python
 from tests.support import content, require
+from tests.support.git import git_backend
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("namespaces")]
 
@@ -90,23 +91,7 @@ def test_installers(twice, run, site, program):
 
 def test_git(twice, run, site):
     git = require("git"), "-c", "user.name=A", "-c", "user.email=a@a.test"
-
-    def backend(exchange):
-        variables = {
-            "GIT_PROJECT_ROOT": str(run.folder),
-            "GIT_HTTP_EXPORT_ALL": "1",
-            "GIT_PROTOCOL": exchange.headers.get("git-protocol", ""),
-            "REMOTE_USER": "a",
-            "REQUEST_METHOD": exchange.method,
-            "PATH_INFO": exchange.path,
-            "QUERY_STRING": exchange.target.partition("?")[2],
-            "CONTENT_TYPE": exchange.headers.get("content-type", ""),
-        }
-        output = subprocess.check_output([*git, "http-backend"], input=exchange.body, env=variables)
-        head, _, body = output.partition(b"\r\n\r\n")
-        exchange.reply(200, body, [line.split(": ", 1) for line in head.decode().split("\r\n")])
-
-    url, data = site.route("/shared.git*", backend), os.urandom(3_000_000)
+    url, data = site.route("/shared.git*", git_backend(run.folder)), os.urandom(3_000_000)
     (run.folder / "data").write_bytes(data)
     for words in ("init --bare shared.git", "init", "add data", "commit -m Add"):
         subprocess.run([*git, *words.split()], cwd=run.folder, env=run.env, check=True)

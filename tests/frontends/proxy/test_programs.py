@@ -11,6 +11,7 @@ import pytest
 
 from tests.frontends.proxy.rig import ProxyRig, sections
 from tests.support import ROOT, Server, content, require
+from tests.support.git import git_backend
 from tests.support.helpers import private_network
 
 TOKEN = "t0ken-s3cret"
@@ -91,22 +92,7 @@ def test_pip(run, tls_origin, tmp_path):
 
 def test_git(run, tls_origin, tmp_path):
     git = require("git"), "-c", "user.name=A", "-c", "user.email=a@a.test"
-
-    def backend(exchange):
-        variables = {
-            "GIT_PROJECT_ROOT": str(tmp_path),
-            "GIT_HTTP_EXPORT_ALL": "1",
-            "REMOTE_USER": "a",
-            "REQUEST_METHOD": exchange.method,
-            "PATH_INFO": exchange.path,
-            "QUERY_STRING": exchange.target.partition("?")[2],
-            "CONTENT_TYPE": exchange.headers.get("content-type", ""),
-        }
-        output = subprocess.check_output([*git, "http-backend"], input=exchange.body, env=variables)
-        head, _, body = output.partition(b"\r\n\r\n")
-        exchange.reply(200, body, [line.split(": ", 1) for line in head.decode().split("\r\n")])
-
-    url = tls_origin.route("/shared.git*", backend)
+    url = tls_origin.route("/shared.git*", git_backend(tmp_path))
     run(*git, "init", "--bare", "shared.git")
     run(*git, "clone", url, "first")
     data = os.urandom(3_000_000)  # more than git sends with a length
