@@ -95,13 +95,6 @@ def _mhs_fetch(job, processes=None):
     command += ["--processes", processes] if processes else []
     paths = {}
 
-    def parse(line):
-        record = json.loads(line)
-        if record["state"] != "received":
-            return record["url"], f"{record['error']}: {record['message']}"
-        paths[record["url"]] = folder / record["path"]
-        return record["url"], RECEIVED
-
     def wrong_files():
         bodies = pages.bodies(model.PAGE_SIZE)
         for url, path in paths.items():
@@ -109,12 +102,27 @@ def _mhs_fetch(job, processes=None):
             if not path.is_file() or path.read_bytes() != body:
                 yield url
 
-    # The shell holds the command back until the clock runs, and closing its stdin lets it go.
+    parse = partial(parse_manifest_line, folder, paths)
+    with held_command(command, parse, wrong_files, stdout=subprocess.DEVNULL) as entrant:
+        yield entrant
+
+
+def parse_manifest_line(folder, paths, line):
+    """The URL and its outcome. Notes in `paths` where its body is."""
+    record = json.loads(line)
+    if record["state"] != "received":
+        return record["url"], f"{record['error']}: {record['message']}"
+    paths[record["url"]] = folder / record["path"]
+    return record["url"], RECEIVED
+
+
+@contextmanager
+def held_command(command, parse, wrong_files, **popen):
+    """A shell holds the command back until the clock runs, and closing its stdin lets it go."""
     held = ["sh", "-c", 'read -r _; exec "$@"', "sh", *command]
-    with spawn(held, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as child:
-        yield Entrant(
-            [child.pid], child.stdin.close, partial(has_exited, child), parse, wrong_files
-        )
+    with spawn(held, stdin=subprocess.PIPE, **popen) as child:
+        finished = partial(has_exited, child)
+        yield Entrant([child.pid], child.stdin.close, finished, parse, wrong_files)
 
 
 class Contender(NamedTuple):

@@ -1,6 +1,5 @@
 """Starting each contender. The commands are timed with their start-up, and the others without."""
 
-import json
 import re
 import subprocess
 from contextlib import contextmanager
@@ -10,9 +9,9 @@ from typing import NamedTuple
 
 from benchmarks import tools
 from benchmarks.checkout import THIS
-from benchmarks.processes import has_exited, spawn, worker
+from benchmarks.processes import worker
 from benchmarks.wide.clients import RECEIVED
-from benchmarks.wide.contenders import Contender, Entrant
+from benchmarks.wide.contenders import Contender, Entrant, held_command, parse_manifest_line
 from benchmarks.zipf import model
 from benchmarks.zipf.model import AT_ONCE, PER_HOST
 
@@ -34,7 +33,6 @@ def _python(client, job):
         yield Entrant([process.pid], process.go, process.finished, lambda line: line.split(" ", 1))
 
 
-@contextmanager
 def _command(command, parse, paths, **popen):
     """`parse` notes in `paths` where each URL's body is."""
 
@@ -43,11 +41,7 @@ def _command(command, parse, paths, **popen):
             if not path.is_file() or path.read_bytes() != model.body_of(url):
                 yield url
 
-    # The shell holds the command back until the clock runs, and closing its stdin lets it go.
-    held = ["sh", "-c", 'read -r _; exec "$@"', "sh", *command]
-    with spawn(held, stdin=subprocess.PIPE, **popen) as child:
-        finished = partial(has_exited, child)
-        yield Entrant([child.pid], child.stdin.close, finished, parse, wrong_files)
+    return held_command(command, parse, wrong_files, **popen)
 
 
 def _mhs_fetch(job, flags=()):
@@ -55,14 +49,7 @@ def _mhs_fetch(job, flags=()):
     folder, paths = job.log.parent, {}
     command = [*THIS.command("mhs"), "fetch", "-q", "-i", job.listing, "-o", folder]
     command += ["-j", AT_ONCE, "--per-host", PER_HOST, "--cacert", job.ca_file, *flags]
-
-    def parse(line):
-        record = json.loads(line)
-        if record["state"] != "received":
-            return record["url"], f"{record['error']}: {record['message']}"
-        paths[record["url"]] = folder / record["path"]
-        return record["url"], RECEIVED
-
+    parse = partial(parse_manifest_line, folder, paths)
     return _command(command, parse, paths, stdout=subprocess.DEVNULL)
 
 
