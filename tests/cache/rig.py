@@ -1,6 +1,8 @@
 """Driving a cache as the engine does, without any origin."""
 
 import queue
+import threading
+from contextlib import contextmanager
 from email.utils import formatdate
 
 from mhs.cache import BodyFile, Cache, Hit, Miss, Query, ResponseAction
@@ -31,6 +33,17 @@ def body_of(hit):
         return b"".join(iter(lambda: hit.body.read(50_000), b"")) if hit.body.open() else None
     finally:
         hit.body.close()
+
+
+@contextmanager
+def stalled_disk(cache):
+    stalled, resume = threading.Event(), threading.Event()
+    cache._store._writer.submit(lambda: (stalled.set(), resume.wait()))
+    stalled.wait()  # until then, an urgent job would overtake it
+    try:
+        yield
+    finally:
+        resume.set()
 
 
 class Rig:

@@ -6,7 +6,6 @@ import random
 import shutil
 import subprocess
 import sys
-import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -17,7 +16,7 @@ from mhs.cache import ResponseAction, miss, space, writer
 from mhs.cache.folder import Folder
 from mhs.errors import ConfigError
 from tests.cache import churn
-from tests.cache.rig import URL, body_of, head, query
+from tests.cache.rig import URL, body_of, head, query, stalled_disk
 from tests.support import ROOT, wait_for
 
 FRESH = "Cache-Control: max-age=60"
@@ -48,16 +47,6 @@ def damage(path, chance):
 
 
 @contextmanager
-def stalled_disk(rig):
-    resume = threading.Event()
-    rig.cache._store._writer.submit(resume.wait)
-    try:
-        yield
-    finally:
-        resume.set()
-
-
-@contextmanager
 def churners(folder, size, seeds, count):
     with ExitStack() as stack:
         children = []
@@ -80,7 +69,7 @@ def store_without_waiting(rig, body, url=URL):
 
 def test_a_process_sees_its_own_changes_before_they_are_written(rig, open_rig):
     other = open_rig()
-    with stalled_disk(rig):
+    with stalled_disk(rig.cache):
         store_without_waiting(rig, b"small")
         store_without_waiting(rig, LARGE, URL + "large")
         assert (rig.body(), other.body()) == (b"small", None)
@@ -95,7 +84,7 @@ def test_a_process_sees_its_own_changes_before_they_are_written(rig, open_rig):
 
 def test_pending_writes_are_bounded(rig, folder, monkeypatch):
     monkeypatch.setattr(writer, "_MOST_WAITING", MEGABYTE)
-    with stalled_disk(rig):
+    with stalled_disk(rig.cache):
         accepted = [store_without_waiting(rig, LARGE, f"{URL}{n}") for n in range(8)]
     assert accepted[0] and not accepted[-1]
     for _ in accepted:
@@ -149,7 +138,7 @@ def test_a_damaged_body_is_found_before_it_is_read_and_while_it_is(rig, folder):
     assert opened.open()
     [path] = files(folder, "*.body")
     os.truncate(path, 2 * (4 + 65536))
-    with stalled_disk(rig):
+    with stalled_disk(rig.cache):
         assert not unopened.open()
         assert rig.source() is None
     with pytest.raises(OSError, match="damaged"):
@@ -299,22 +288,14 @@ def test_folders_that_cannot_be_used(folder, open_rig, tmp_path):
 
 
 def test_an_awaited_page_overtakes_its_own_older_version(rig, open_rig):
-    store, unstuck = rig.cache._store, threading.Event()
+    store = rig.cache._store
     rig.store(FRESH, body=b"first")
     name = store.name_of(URL, query())
     entry = store.find(name, query())[1]
-    store._writer.submit(unstuck.wait)
     written = []
-    for body, is_awaited in (b"older", False), (b"newer", True):
-        changed = entry._replace(body=body)
-        store.put(
-            name,
-            changed,
-            None,
-            time.time(),
-            partial(lambda *x: written.append(x), body),
-            is_awaited,
-        )
-    unstuck.set()
+    with stalled_disk(rig.cache):
+        for body, is_awaited in (b"older", False), (b"newer", True):
+            note = partial(lambda *x: written.append(x), body)
+            store.put(name, entry._replace(body=body), None, time.time(), note, is_awaited)
     rig.cache.close()
     assert (written, open_rig().body()) == ([(b"newer", True), (b"older", False)], b"newer")

@@ -5,7 +5,6 @@ import gc
 import gzip
 import os
 import signal
-import threading
 from types import SimpleNamespace
 
 import brotli
@@ -15,6 +14,7 @@ import mhs
 from mhs.engine.replay import Replay
 from mhs.limits.messages import Lead, Leave
 from mhs.limits.single_flight import SingleFlight
+from tests.cache.rig import stalled_disk
 from tests.support import content, wait_for
 
 FRESH = {"Cache-Control": "max-age=600"}
@@ -335,14 +335,11 @@ def test_a_leader_whose_client_doesnt_read_is_replaced(rig, origin):
 
 
 def test_followers_dont_wait_for_a_disk_that_is_stuck(rig, origin):
-    (gate, url), unstuck = held(origin), threading.Event()
-    rig.engine.rule_book._cache.cache._store._writer.submit(unstuck.wait)
-    _, followers = lead_and_follow(rig, gate, url)
-    gate.release()
-    try:
+    gate, url = held(origin)
+    with stalled_disk(rig.engine.rule_book._cache.cache):
+        _, followers = lead_and_follow(rig, gate, url)
+        gate.release()
         assert [rig.wait_for(job).body for job in followers] == [b"1"] * 3
-    finally:
-        unstuck.set()
 
 
 def test_the_wait_counts_against_a_followers_timeout(rig, origin):
