@@ -70,9 +70,11 @@ class HostFeedback:
         elif trouble.words and queue.ramp and lease.watch and lease.watch.is_throttled:
             _excuse(transfer, route.answers)
         if trouble.words or stated or (is_good and lease.watch):
+            now = time.monotonic()
             news = Feedback(
                 lease.lane,
-                seconds,
+                now - seconds,
+                now,
                 lease.running,
                 trouble.words,
                 trouble.is_personal,

@@ -63,7 +63,7 @@ class LearnedLimits:
 
     def learn(self, news: Feedback, now: float, idle_slots: int) -> None:
         """`idle_slots` are those of the lane's slots that its engine isn't using."""
-        lane, sent = news.lane, now - news.seconds
+        lane, sent = news.lane, news.sent
         whose = lane.credentials if news.is_personal else None
         for scope, throttle in self._throttles_for(lane).items():
             load = max(news.running, throttle.slots_in_use - idle_slots)
@@ -78,9 +78,9 @@ class LearnedLimits:
             elif news.remaining == 0:
                 quota.note_refusal()
             if news.retry_after and scope.credentials == whose:
-                quota.note_retry_after(now, news.retry_after)
+                quota.note_retry_after(news.answered, news.retry_after)
             elif news.remaining is not None and scope.credentials is not None:
-                quota.note_statement(now, sent, news.remaining, news.reset)
+                quota.note_statement(news.answered, sent, news.remaining, news.reset)
         self._drop_unneeded(lane, now)
 
     def _drop_unneeded(self, lane: Lane, now: float) -> None:

@@ -32,7 +32,10 @@ class Feedback(NamedTuple):
     """To the broker: how a hop has ended, at a host that is watched or gives cause to be."""
 
     lane: Lane
-    seconds: float  # since it was sent
+    # On the monotonic clock, which all processes of a machine share. The message itself may be
+    # held up, so the time of its arrival doesn't tell which of two answers is the newer.
+    sent: float
+    answered: float
     running: int  # in this lane of this engine, with the hop itself
     trouble: str = ""  # such as "status 503". Empty for a good answer.
     is_personal: bool = False  # whether the trouble is about these credentials, and not the host

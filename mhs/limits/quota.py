@@ -59,7 +59,8 @@ class Quota(Limit):
     def _state(self, now: float, remaining: int, until: float, is_retry_after: bool) -> None:
         if now < self.closed_until and (remaining or until <= self.closed_until):
             return  # a pause is never cut short
-        self.at_once, self.review_at, self._stated_at = min(remaining, PLENTY - 1), until, now
+        self.at_once, self.review_at = min(remaining, PLENTY - 1), until
+        self._stated_at = max(self._stated_at, now)
         self.closed_until = 0.0 if remaining else until
         self._is_reopening, self._is_retry_after = False, is_retry_after
 

@@ -108,10 +108,13 @@ def test_a_healthy_host_costs_no_message(make_engine, origin):
 def test_a_stated_limit_is_kept_over_instances(make_server, origin):
     server = make_server(scheduler={"instance_min": 2, "instance_max": 2})
     url = origin.route("/api", api := Metered(8, 1, draft_headers))
+    # Requests that start before an instance has heard of the limit are beyond its reach.
+    for port in server.wait_for_report(lambda report: len(report.ports) == 2).ports:
+        server.client(port).fetch(url)
 
     def work(_):
         with mhs.connect(server.host, server.user_port, instances=2) as client:
-            return errors(client.fetch_all([url] * 8, concurrency=2))
+            return errors(client.fetch_all([url] * 7, concurrency=2))
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(work, range(3))) == [[]] * 3

@@ -9,6 +9,7 @@ from mhs.engine.queue import FairQueue
 from mhs.engine.queue_records import ClientQueue, Terms
 from mhs.http import urls
 from mhs.limits import broker
+from mhs.limits.learned import LearnedLimits
 from mhs.limits.messages import Feedback, Lane
 from tests.engine.test_broker import FakeLoop
 
@@ -60,7 +61,7 @@ class Visit:
             trouble = "" if is_good else "status 503"
             facts = {"is_repeat": attempt > 1, "patience": self.patience}
             self.queue.leases.send_feedback(
-                Feedback(lease.lane, took, lease.running, trouble, **facts)
+                Feedback(lease.lane, now - took, now, lease.running, trouble, **facts)
             )
         self.queue.release(queue)
 
@@ -163,13 +164,24 @@ def test_a_list_for_a_site_that_is_down_still_ends():
     assert Visit(lambda visit, page: None, 2000, attempts=4).seconds < 10 + 6
 
 
+def test_an_older_statement_that_arrives_late_does_not_raise_the_limit():
+    learned, lane = LearnedLimits(), Lane("api.test", 80)
+    newer = Feedback(lane, sent=1.02, answered=1.03, running=1, remaining=1, reset=60)
+    older = Feedback(lane, sent=1.00, answered=1.01, running=1, remaining=5, reset=60)
+    for news, arrival in (newer, 1.03), (older, 1.5):
+        learned.prepare(news, adapts=True)
+        learned.learn(news, arrival, idle_slots=0)
+    assert [limit.at_once for limit in learned.covering(lane)] == [1]
+
+
 def test_only_so_many_hosts_are_remembered(monkeypatch):
     monkeypatch.setattr(broker, "_MOST_WATCHED", 50)
     loop = FakeLoop()
     queue = FairQueue(loop, Config(), 100, 34, None, None, None)
     for number in range(200):
-        news = Feedback(Lane(f"h{number}", 80), 0, 1, "status 429", retry_after=5)
-        loop.call_at(number / 100, queue.leases.send_feedback, news)
+        now = number / 100
+        news = Feedback(Lane(f"h{number}", 80), now, now, 1, "status 429", retry_after=5)
+        loop.call_at(now, queue.leases.send_feedback, news)
     sizes = []
     loop.call_at(3, lambda: sizes.extend(map(len, (queue.broker._learned, queue.leases._watched))))
     loop.run()

@@ -145,7 +145,8 @@ class World:
             self.engines.append(FakeEngine(self, 16))
         elif dice < 0.1:
             pause = {"patience": 2, "retry_after": choice([0.01, 0.5])}
-            engine.queue.leases.send_feedback(Feedback(Lane(host, 80), 0, 1, "status 503", **pause))
+            news = Feedback(Lane(host, 80), self.loop.now, self.loop.now, 1, "status 503", **pause)
+            engine.queue.leases.send_feedback(news)
         else:
             share, seconds = choice([0, 1]), choice([0.001, 0.02, 0.3])
             for _ in range(choice([1, 1, 3, 25])):
