@@ -20,6 +20,12 @@ settings.register_profile("fuzz", derandomize=False, max_examples=5000, **_UNTIM
 settings.load_profile("seeded")
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Parallel workers must agree on the tests' names, and bytes may hold a time, as gzip's do."""
+    is_text = isinstance(val, bytes) and val.isascii() and b"\0" not in val
+    return argname if isinstance(val, bytes) and not is_text else None
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _enough_descriptors():
     """The origin runs in this process, and some systems start with 256 descriptors."""
