@@ -75,7 +75,8 @@ def test_random_use_leaves_nothing_behind(make_engine, origin, make_origin, clos
         url = dice.choice([origin, other]).url(f"/bytes/{size}", seed=n, **dice.choice(TWISTS))
         urls[origin.url("/redirect", to=url) if n % 4 == 0 else url] = content(size, n)
     settings = {"max_transfers": 8, "per_host": seed % 2 * 3, "retry_delay": 0, "max_memory": 10**6}
-    rig = make_engine(**settings)
+    # With so many refusals, adapting may rightly slow down to a few requests a minute.
+    rig = make_engine(**settings, adapt=False)
     engine, callers = rig.engine, [Caller(rig, urls, dice) for _ in range(3)]
     for step in range(300):
         dice.choice(callers).act()
