@@ -1,6 +1,7 @@
 """Fixtures for the servers in tests/support. Each `make_` fixture stops what it has made."""
 
 import contextlib
+import gc
 import resource
 import signal
 
@@ -24,6 +25,13 @@ def pytest_make_parametrize_id(val, argname):
     """Parallel workers must agree on the tests' names, and bytes may hold a time, as gzip's do."""
     is_text = isinstance(val, bytes) and val.isascii() and b"\0" not in val
     return argname if isinstance(val, bytes) and not is_text else None
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _short_collections():
+    """Collecting among all imported modules would stall an origin for longer than some timeouts."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
