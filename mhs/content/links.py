@@ -1,21 +1,20 @@
 """The URLs that a page or a stylesheet refers to. turbohtml finds most of them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from mhs.content.base_url import BaseURL, is_address
 from mhs.content.charset import find_charset
+from mhs.content.css_links import css_urls
 from mhs.content.media import kind_of, parse_html, text_of
 
 if TYPE_CHECKING:
     from turbohtml import Document, Element, Node
 
-# By attribute, where None is the text of a <style>. Those that are missing here and in
-# `_is_requisite` are never fetched with a GET, such as a form's `action`.
-_REQUISITE_ATTRIBUTES = frozenset(
-    {None, "src", "srcset", "imagesrcset", "poster", "data", "background", "style"}
-)
+# Attributes that are missing here and in `_is_requisite` are never fetched with a GET, such as a
+# form's `action`. CSS is read apart.
+_REQUISITE_ATTRIBUTES = frozenset({"src", "srcset", "imagesrcset", "poster", "data", "background"})
 _LINKING_TAGS = frozenset({"a", "area", "meta", "iframe", "frame"})  # <meta> for a refresh
 _REQUISITE_RELATIONS = re.compile(r"stylesheet|icon|preload|manifest")
 _HOST_RELATIONS = re.compile(r"preconnect|dns-prefetch|pingback")  # these name no page
@@ -31,14 +30,6 @@ LAZY_TAGS = frozenset({"img", "source", "video", "audio", "iframe", "script"})
 # Elements that need a closer look. One search finds them all, since each search walks the page.
 _NOTABLE = ", ".join([*sorted(LAZY_TAGS), "template", "meta", "style", "[style]", "a[rel]"])
 
-_STRING = r""""[^"\n]*"|'[^'\n]*'"""
-_ARGUMENTS = rf"""\((?:[^()"']|{_STRING})*\)"""
-_IMAGE_SET = re.compile(rf"""(?<=image-set\()(?:[^()"']|{_STRING}|{_ARGUMENTS})*""", re.IGNORECASE)
-_IN_IMAGE_SET = re.compile(rf"{_ARGUMENTS}|({_STRING})")
-_NAMESPACE = re.compile(
-    r"""(@namespace\s[\w\s-]*)url\(\s*["']?([^"'()\s]*)["']?\s*\)""", re.IGNORECASE
-)
-
 
 class Link(NamedTuple):
     url: str  # absolute, and of any scheme that has addresses, such as mailto
@@ -48,11 +39,17 @@ class Link(NamedTuple):
 
 
 class PageLinks(NamedTuple):
-    links: list[Link]  # in document order, each once
+    links: list[Link]  # each once, in document order, with those of CSS last
     malformed: tuple[str, ...] = ()  # references that are no URL, as they were written
     anchors: frozenset[str] = frozenset()  # ids and <a name>, if they were asked for
     meta: tuple[tuple[str, str], ...] = ()  # each <meta>'s name in lower case, and its content
     lines: Mapping[str, Sequence[int]] = {}  # by URL or malformed reference, if they were asked for
+
+
+class _Notes(NamedTuple):
+    relations: dict["Element", list[str]]  # of the links that have any
+    meta: list[tuple[str, str]]
+    styles: list[tuple[str, int]]  # each reference in CSS, and its line
 
 
 def page_links(
@@ -105,7 +102,7 @@ def linked_urls(body: bytes, content_type: str, url: str) -> list[str]:
 
 
 def _find_links(root: "Node", base: BaseURL, fragments: bool, lines: bool = False) -> PageLinks:
-    relations, meta = _prepare(root)
+    relations, meta, styles = _prepare(root)
     # Dicts serve as sets that keep their order. An ordinary link is just its text, which is quick.
     references: dict[str | Link, None] = {}
     found = root.links()
@@ -123,9 +120,13 @@ def _find_links(root: "Node", base: BaseURL, fragments: bool, lines: bool = Fals
         elif (requisite := _is_requisite(element, attribute)) is not None:
             unfollowed = "nofollow" in (element.attr("rel") or "").lower().split()
             references[Link(reference, requisite, unfollowed)] = None
+    lines_of_reference = _lines_by_reference(found) if lines else {}
+    for reference, line in styles:
+        references[Link(reference if fragments else reference.partition("#")[0], True)] = None
+        if lines:
+            lines_of_reference.setdefault(reference, []).append(line)
     links: dict[Link, None] = {}
     malformed = []
-    lines_of_reference = _lines_by_reference(found) if lines else {}
     lines_of_url: dict[str, list[int]] = {}
     for each in references:
         reference = each if isinstance(each, str) else each.url
@@ -140,19 +141,10 @@ def _find_links(root: "Node", base: BaseURL, fragments: bool, lines: bool = Fals
 
 
 def _lines_by_reference(found: Iterable[tuple["Element", str | None, str]]) -> dict[str, list[int]]:
-    """The line of each start tag, or in a stylesheet that of the reference itself."""
+    """The line of each start tag."""
     lines: dict[str, list[int]] = {}
-    sheet, css, position, line_in_css = None, "", 0, 0
-    for element, attribute, reference in found:
-        line = element.source_line or _line_before(element)
-        if attribute is None:
-            if element != sheet:
-                sheet, css, position, line_in_css = element, element.text, 0, 0
-            if (start := css.find(reference, position)) >= 0:
-                line_in_css += css.count("\n", position, start)
-                position = start + len(reference)
-            line += line_in_css
-        lines.setdefault(reference, []).append(line)
+    for element, _, reference in found:
+        lines.setdefault(reference, []).append(element.source_line or _line_before(element))
     return lines
 
 
@@ -161,38 +153,44 @@ def _line_before(element: "Element") -> int:
     return next((line for node in element.previous_siblings if (line := node.source_line)), 1)
 
 
-def _prepare(root: "Node") -> tuple[dict["Element", list[str]], list[tuple[str, str]]]:
-    """Make the tree say what a browser would fetch. Gives the links' relations, and each <meta>."""
+def _prepare(root: "Node") -> _Notes:
+    """Make the tree say what a browser would fetch, and take its CSS out."""
     from turbohtml import Element
 
-    relations, meta = {}, []
+    notes = relations, meta, styles = _Notes({}, [], [])
+    unused: set[Element] = set()
     for element in root.select(_NOTABLE):
+        if element in unused:
+            continue
         tag, attribute = element.tag, element.attr
         if style := attribute("style"):
-            element.attrs["style"] = with_plain_urls(style)
+            styles += [(url.reference, element.source_line or 1) for url in css_urls(style)]
+            element.attrs["style"] = ""
         if tag == "a":
             relations[element] = (attribute("rel") or "").lower().split()
         elif tag == "style":
-            element.text = with_plain_urls(element.text)
+            styles += _in_stylesheet(element.text, element.source_line or 1)
+            element.text = ""
         elif tag == "meta":
             meta.append(((attribute("name") or "").strip().lower(), attribute("content") or ""))
         elif tag == "template" and attribute("shadowrootmode") is None:
-            element.extract()  # its references are patterns for a script to fill in
+            # Its references are patterns for a script to fill in.
+            unused.update(element.select(_NOTABLE))
+            element.extract()
         elif tag in LAZY_TAGS:
             for lazy, real in LAZY_ATTRIBUTES.items():
                 if (value := attribute(lazy)) and "{" not in value:
                     element.insert_after(Element(tag, {real: value}))
-    return relations, meta
+    return notes
 
 
-def with_plain_urls(css: str) -> str:
-    """The same CSS, with url() around the strings in image-set(), and not around a namespace."""
-
-    def wrapped(match: re.Match[str]) -> str:
-        return f"url({match[1]})" if match[1] else match[0]
-
-    css = _IMAGE_SET.sub(lambda match: _IN_IMAGE_SET.sub(wrapped, match[0]), css)
-    return _NAMESPACE.sub(r'\1"\2"', css)
+def _in_stylesheet(css: str, line: int) -> Iterator[tuple[str, int]]:
+    """Each reference and its line, where the CSS begins in `line`."""
+    position = 0
+    for reference, start, _ in css_urls(css):
+        line += css.count("\n", position, start)
+        position = start
+        yield reference, line
 
 
 def _is_requisite(element: "Element", attribute: str | None) -> bool | None:

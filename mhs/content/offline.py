@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from mhs.content.base_url import BaseURL
 from mhs.content.charset import find_charset
+from mhs.content.css_links import rewrite_css
 from mhs.content.link_slots import SlotMarker
-from mhs.content.links import LAZY_ATTRIBUTES, LAZY_TAGS, with_plain_urls
+from mhs.content.links import LAZY_ATTRIBUTES, LAZY_TAGS
 from mhs.content.media import parse_html, text_of
 from mhs.http.app_routes import route_of
 
@@ -53,18 +54,15 @@ def offline_page(
 
 
 def offline_stylesheet(body: bytes, content_type: str, url: str) -> bytes:
-    from turbohtml import Element, Text
-
     # Of two charsets the first counts, so the header wins, as it does in a browser.
     if rule := _CHARSET_RULE.match(body[:60].decode("latin-1")):
         content_type += f"; charset={rule[1]}"
     css = text_of(body, content_type)
     if rule := _CHARSET_RULE.match(css):
         css = css[rule.end() :]
-    sheet = Element("style", None, [Text(css)])
     links = _LinkMarker(BaseURL(url))
-    links.mark_tree(Element("head", None, [sheet]))
-    return links.slots.finish(f'@charset "utf-8";{sheet.text}'.encode(errors="replace"), "css")
+    css = f'@charset "utf-8";{rewrite_css(css, links.mark)}'
+    return links.slots.finish(css.encode(errors="replace"), "css")
 
 
 class _LinkMarker:
@@ -75,23 +73,31 @@ class _LinkMarker:
         self._marked: dict[str, str | None] = {}  # by reference, up to and with any "#"
 
     def mark_tree(self, root: "Node") -> None:
-        for element in root.select(_NOTABLE):
+        notable = root.select(_NOTABLE)
+        for element in notable:
             self._prepare(element)
-        root.rewrite_links(self._mark)
+        # turbohtml must not see the CSS, or it would mark some of its links again.
+        styles = [(each, css) for each in notable if (css := each.attr("style"))]
+        sheets = [(each, each.text) for each in notable if each.tag == "style"]
+        for element, _ in styles:
+            element.attrs["style"] = ""
+        for element, _ in sheets:
+            element.text = ""
+        root.rewrite_links(self.mark)
+        for element, css in styles:
+            element.attrs["style"] = rewrite_css(css, self.mark)
+        for element, css in sheets:
+            element.text = rewrite_css(css, self.mark)
 
     def _prepare(self, element: "Element") -> None:
         """Remove what would fail on a disk, and mark the links that turbohtml doesn't see."""
         from turbohtml import Element
 
         tag, attribute, attributes = element.tag, element.attr, element.attrs
-        if style := attribute("style"):
-            attributes["style"] = with_plain_urls(style)
         for name in ("href",) if tag == "base" else _CHECKS:
             if attribute(name) is not None:
                 del attributes[name]
-        if tag == "style":
-            element.text = with_plain_urls(element.text)
-        elif tag == "noscript" and not element.select_one("*"):
+        if tag == "noscript" and not element.select_one("*"):
             element.text = self._marked_html(element.text)
         elif tag == "meta":
             header = (attribute("http-equiv") or "").strip().lower()
@@ -103,7 +109,7 @@ class _LinkMarker:
             for lazy, real in LAZY_ATTRIBUTES.items():
                 if (value := attribute(lazy)) and "{" not in value:
                     loaded = Element(tag, {real: value})
-                    Element("div", None, [loaded]).rewrite_links(self._mark)
+                    Element("div", None, [loaded]).rewrite_links(self.mark)
                     attributes[lazy] = loaded.attr(real) or ""
 
     def _marked_html(self, html: str) -> str:
@@ -113,7 +119,7 @@ class _LinkMarker:
         self.mark_tree(fragment)
         return fragment.inner_html
 
-    def _mark(self, reference: str) -> str | None:
+    def mark(self, reference: str) -> str | None:
         """The reference as a slot and its fragment. None leaves it as it is."""
         address, mark, fragment = reference.partition("#")
         if self._has_routes and fragment.startswith(("/", "!")):

@@ -1,6 +1,5 @@
 """--format offline: each link leads to a stored file, or to the web."""
 
-import sys
 import zlib
 from pathlib import Path
 from urllib.parse import unquote, urljoin, urlsplit
@@ -10,6 +9,7 @@ import turbohtml
 
 from mhs.bulk.manifest import Manifest
 from mhs.bulk.storage.folder import FolderStorage
+from mhs.content.css_links import css_urls
 from tests.bulk.conftest import html, redirect, serve, targets
 
 OFFLINE = "--format=offline"
@@ -22,8 +22,11 @@ def file_of(run, url):
 def links_in(file):
     """Where a browser goes from the file: to a Path, or to a URL. Fragments are left off."""
     text = file.read_text("utf-8")
-    page = turbohtml.parse(f"<style>{text}</style>" if file.suffix == ".css" else text)
-    found = [urljoin(file.as_uri(), link[2]) for link in page.links()]
+    if file.suffix == ".css":
+        references = [url.reference for url in css_urls(text)]
+    else:
+        references = [link[2] for link in turbohtml.parse(text).links()]
+    found = [urljoin(file.as_uri(), reference) for reference in references]
     return [Path(unquote(urlsplit(x).path)) if x.startswith("file:") else x for x in found]
 
 
@@ -60,11 +63,18 @@ def test_links_lead_to_the_files_wherever_the_folder_is(crawl, origin):
 
 
 def test_escapes_in_a_stylesheet_are_read(crawl, origin):
-    if sys.version_info < (3, 11):
-        pytest.skip("turbohtml 1.14, the last for Python 3.10, doesn't read CSS escapes")
-    sheet = serve(origin, "/style.css", r"a{b:url(//far.test/a\(1\)?b&c)}", "text/css")
-    crawl.here(html(origin, "/", body="<link rel=stylesheet href=style.css>"), OFFLINE)
-    assert links_in(file_of(crawl, sheet)) == ["http://far.test/a(1)?b&c"]
+    picture = serve(origin, "/a(1).svg", "<svg/>", "image/svg+xml")
+    css = r"""a{b:url(//far.test/a\(1\)?b&c) url("a(1).svg")} /* url(no) */"""
+    sheet = serve(origin, "/style.css", css, "text/css")
+    body = r"""<link rel=stylesheet href=style.css><p style='b:url(\61\(1\).svg)'>
+        <style>a{b:url("a(1).svg#\3c/style>")}</style>"""
+    start = html(origin, "/", body=body)
+    crawl.here(start, OFFLINE)
+    assert file_of(crawl, picture).name == "a(1).svg"
+    expected = r"""a{b:url(http://far.test/a\28 1\29 ?b&c) url("a%281%29.svg")} /* url(no) */"""
+    assert expected in file_of(crawl, sheet).read_text()
+    page = file_of(crawl, start).read_text()
+    assert '"b:url(a%281%29.svg)"' in page and r'url("a%281%29.svg#\3c /style>")' in page
 
 
 def test_every_kind_of_reference_is_rewritten(crawl, origin):
@@ -95,7 +105,7 @@ def test_every_kind_of_reference_is_rewritten(crawl, origin):
     text = page.read_text()
     assert text.count(f"files/{picture.name}") == 5 and '<base target="_top">' in text
     assert not any(word in text for word in ("integrity", "crossorigin", "default-src"))
-    assert '@namespace "http://n.test";' in sheet.read_text()
+    assert "@namespace url(http://n.test);" in sheet.read_text()
 
 
 def test_what_only_the_headers_said_is_kept(crawl, origin):

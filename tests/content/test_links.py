@@ -1,4 +1,4 @@
-import sys
+from html import escape
 
 import ada_url
 import pytest
@@ -57,7 +57,8 @@ def test_requisites(html):
 def test_what_is_never_fetched_is_left_out():
     html = """<base href=/b/><link rel=preconnect href=//cdn.test><form action=x></form>
         <a ping=x></a><a href="JavaScript:go()"></a><img src="data:image/png;base64,AA">
-        <template><a href="/item/{{id}}"></a></template>
+        <template><a href="/item/{{id}}" style="b:url(x)"></a><style>@import "x"</style>
+        </template>
         <style>@namespace svg url(http://ns.test/); @namespace url("http://ns.test/");</style>"""
     assert links_of(html).links == []
 
@@ -123,12 +124,28 @@ def test_anchors_only_when_asked_for():
 
 def test_a_stylesheet_has_requisites():
     css = b'@import "more.css"; p { background: url(../dot.png) }'
-    if sys.version_info >= (3, 11):  # the last turbohtml for 3.10 looks into comments too
-        css += b"/* url(no) */"
     assert page_links(css, "text/css", URL).links == [
         Link("http://site.test/a/more.css", True, False),
         Link("http://site.test/dot.png", True, False),
     ]
+
+
+@pytest.mark.parametrize(
+    ("css", "names"),
+    [
+        (r"""a{b:url(x\(1\)) url("y(2)") URL( 'z\'' )}""", ["x(1)", "y(2)", "z'"]),
+        ("a{b:\\75rl(\\78 \\e9\\0 ) url('y\\\nz')}", ["x%C3%A9%EF%BF%BD", "yz"]),
+        (r"""/* url(no) ' */ a\"{b:"url(no)" my-url(no) url(x)} /* url(no)""", ["x"]),
+        ("""a{b:url(n o) url(n(o) url(n"o) url() url("no\n) url(x""", ["x"]),
+        ("""@import/**/"x" supports(a:"no"); @namespace url(no); @import url("y");""", ["x", "y"]),
+        ("""a{b:image-set("x(1)" type("no"), url(y) 2x) "no"}""", ["x(1)", "y"]),
+    ],
+)
+def test_css_is_read_by_its_tokens(css, names):
+    expected = [Link(f"http://site.test/a/{name}", True) for name in names]
+    assert page_links(css.encode(), "text/css", URL).links == expected
+    assert links_of(f"<style>{css}</style>").links == expected
+    assert links_of(f'<p style="{escape(css)}">').links == expected
 
 
 def test_the_type_decides_and_the_body_only_without_one():
