@@ -1,1 +1,1 @@
-"""Request in, Result out. channel.py is the way in, and engine.py shows a request's way."""
+"""Request in, Result out. channel.py is the way in, and lifecycle.py shows a request's way."""

@@ -4,7 +4,7 @@ import math
 from time import monotonic
 
 from mhs.engine.curl.handle import Handle
-from mhs.engine.rules.base import Answer, Hop, HopReply, HopRule, NextStep, Resend, Retry
+from mhs.engine.rules.base import Answer, Hop, HopReply, NextStep, Resend, Retry
 from mhs.engine.transfer import Transfer
 from mhs.http import heads
 from mhs.http.hops import HopFailure, Redirect
@@ -44,10 +44,10 @@ def end_recording(
     return recorder.end(reply)
 
 
-def next_step(transfer: Transfer, rules: tuple[HopRule, ...], reply: HopReply) -> NextStep:
+def next_step(transfer: Transfer, reply: HopReply) -> NextStep:
     """What the first rule that has anything to say makes of the reply."""
-    hop = hop_of(transfer)
-    for rule in rules:
+    hop, rules = hop_of(transfer), transfer.plan.rules
+    for rule in rules.after if reply.failure or reply.status > 299 else rules.after_success:
         verdict = rule.after(hop, reply)
         if verdict and transfer.upload and transfer.upload.taken:
             verdict = _without_resending(verdict, reply, transfer.upload)

@@ -11,10 +11,18 @@ from mhs.engine.rules.base import HopRule, Rules
 from mhs.engine.rules.book import RuleBook
 from mhs.engine.rules.host_lists import rule_for_client
 from mhs.errors import Cause, TransferError
-from mhs.http.hops import Access, ClientHosts, HopRequest, OnTrace
+from mhs.http.hops import (
+    Access,
+    ClientHosts,
+    HopRequest,
+    OnTrace,
+    with_exact_url,
+    with_verbatim_url,
+)
 from mhs.http.proxies import parse_proxy
 from mhs.http.rate_limits import credentials_digest
 from mhs.http.streamed_body import StreamedBody
+from mhs.http.urls import Credentials, Origin
 from mhs.request import Decode, Options, header_pairs, may_repeat
 
 NO_LIMIT = 1 << 62
@@ -92,6 +100,19 @@ def _access(options: Options, engine: EngineSettings) -> Access | None:
     proxy = parse_proxy(options.proxy) if options.proxy else None
     access = Access(proxy, bool(options.insecure), options.egress == "public")
     return access if any(access) else None
+
+
+def request_for_url(
+    request: HopRequest, url: str, target: str, origin: Origin, credentials: Credentials | None
+) -> HopRequest:
+    """A plan's request with what `url` adds. The rest is that URL, parsed. Raises TransferError."""
+    if credentials and not request.auth:
+        request = request._replace(auth=credentials)
+    if origin.scheme.startswith("ftp") and (request.method not in ("GET", "HEAD") or request.body):
+        raise TransferError("bad_request", "FTP takes only GET and HEAD, without a body")
+    if request.exact_url:
+        return with_exact_url(request, url, target, origin)
+    return with_verbatim_url(request, target) if "%" in target else request
 
 
 def with_streamed_body(plan: Plan, body: StreamedBody) -> Plan:

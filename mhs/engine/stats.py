@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from mhs.engine.queue_records import ClientAndHost, Identity
 from mhs.engine.traffic import Traffic, TrafficTable
+from mhs.http.hops import HopFailure
 from mhs.result import Result
 from mhs.text import one_line, redact
 
@@ -79,6 +80,25 @@ class Stats:
     def traffic_of(self, whose: ClientAndHost) -> Traffic:
         """Without a table, what is added to it is thrown away."""
         return Traffic() if self.traffic is None else self.traffic[whose]
+
+    def note_hop(self, whose: ClientAndHost, size: int, host_time: int = 0) -> None:
+        """`host_time` is the microseconds until its first byte, or 0 if that says nothing."""
+        self.bytes += size
+        if self.traffic is not None:
+            traffic = self.traffic[whose]
+            traffic.bytes += size
+            if host_time:
+                traffic.answers += 1
+                traffic.microseconds += host_time
+
+    def note_unsent(self, whose: ClientAndHost, failure: HopFailure | None) -> None:
+        """A hop has ended without reaching its host."""
+        if self.traffic is not None:
+            traffic = self.traffic[whose]
+            traffic.unsent += 1
+            # A deadline that passes in the queue says nothing about the host.
+            if failure and failure.name != "deadline":
+                traffic.note_problem(0, failure)
 
     def note_cache_hit(self, result: Result, whose: ClientAndHost) -> None:
         if self.traffic is not None:

@@ -246,8 +246,7 @@ class OwnedTunnel:
 
     def note_data(self, data: bytes) -> None:
         self._received += len(data)
-        self._engine.stats.bytes += len(data)
-        self._engine.stats.traffic_of(self._whose).bytes += len(data)
+        self._engine.stats.note_hop(self._whose, len(data))
         self._call(self._receiver.from_origin, data)
         self._spend(len(data))
 

@@ -80,7 +80,7 @@ def test_a_failure_for_ipv4_does_not_leave_a_name_with_ipv6_alone(client, origin
 def test_a_failure_for_ipv6_is_not_taken_for_a_name_without_addresses(make_engine, names, failures):
     names.addresses[name := f"six-{failures}.a.test"] = ["::1"]
     rig, found = make_engine(dns_servers=names.address), []
-    rig.engine._gate.resolver.resolve(name, found.append)
+    rig.engine.resolver.resolve(name, found.append)
     rig.run_until(lambda: found)
     assert found[0].addresses == ("::1",)
 
@@ -106,7 +106,7 @@ def test_a_name_gets_only_its_own_lines_of_the_hosts_file(
 
     def addresses(name):
         found = []
-        rig.engine._gate.resolver.resolve(name, found.append)
+        rig.engine.resolver.resolve(name, found.append)
         rig.run_until(lambda: found)
         return " ".join(found[0].addresses)
 
@@ -171,7 +171,7 @@ def test_a_dead_name_does_not_keep_its_channel_and_a_slow_one_outlives_it(
         fetch(origin.url(host=host), rig.keep, host)
     rig.run_until(lambda: len(rig.results) == 21)
     assert not errors(rig.results.values())
-    assert len(rig.engine._gate.resolver._sources["ares"]._channels) == 1
+    assert len(rig.engine.resolver._sources["ares"]._channels) == 1
 
 
 def test_dead_names_take_no_slot_and_delay_no_other(embed, origin, names):
