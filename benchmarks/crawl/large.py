@@ -1,4 +1,4 @@
-"""The memory of a very large crawl."""
+"""The memory of a very large crawl, and the time to run it again."""
 
 from benchmarks.crawl.common import MHS, figures, lines_of
 from benchmarks.processes import Meter, measure, spawn, wait_for
@@ -40,12 +40,18 @@ def large_site(work, origin, pages):
     if len(urls) != pages:
         raise BenchmarkError(f"the crawl has {len(urls):,} of {pages:,} pages")
     usages["again, with nothing left to do"] = measure(command)
+    listed = work / "large.txt"
+    listed.write_text("\n".join(urls))
+    as_a_list = measure([MHS, "fetch", "-i", listed, "-o", folder])
     stored = (folder / ".mhs/frontier.db").stat().st_size / pages
     caption = f"Pages of 1 KB with ten links each. The frontier takes {stored:.0f} bytes a page."
     columns = "Run", "Time", "CPU", "Peak memory"
     table = Table(f"A crawl of {pages:,} pages", *columns, caption=caption)
     for name, usage in usages.items():
         table.row(name, *figures(usage))
+    table.row("its URLs as a list, with nothing left to do", *figures(as_a_list))
+    ratio = usages["again, with nothing left to do"].seconds / as_a_list.seconds
+    table.target("again within 3× the list's time", f"{ratio:.2f}×", ratio <= 3)
     memory = max(usage.memory for usage in usages.values())
     table.target("under 300 MB", megabytes(memory), memory < 300e6)
     return table

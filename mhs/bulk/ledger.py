@@ -145,10 +145,10 @@ class Ledger:
         return (
             record.stored_as == self.settings.output
             and self._format.has_same_options(record, self.settings)
-            and self._is_intact(record)
+            and self.is_intact(record)
         )
 
-    def _is_intact(self, record: Record) -> bool:
+    def is_intact(self, record: Record) -> bool:
         size = self.storage.size_of(record.path or "")
         if size is not None and (end := record.shard_end):
             return size >= end

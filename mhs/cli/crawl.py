@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mhs.bulk.sources.crawl.crawler import Crawler
+    from mhs.bulk.sources.crawl.rerun import RerunCrawler
     from mhs.cli.running import Command
 
     if getattr(args, "insecure_as_typed", None) == "-k":  # even with -q, which wget has too
@@ -37,4 +37,4 @@ def run(args: argparse.Namespace) -> int:
     crawl = crawl_settings_from(args, args.urls)._replace(nofollow=args.robots)
     settings = settings_from(args, args.output, args.format)
     command = Command(args)
-    return command.sum_up(command.run(settings, lambda ledger: Crawler(ledger, crawl)))
+    return command.sum_up(command.run(settings, lambda ledger: RerunCrawler(ledger, crawl)))

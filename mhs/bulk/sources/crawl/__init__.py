@@ -1,6 +1,7 @@
 """The sources that follow links.
 
 crawler     that of `mhs crawl`. Start reading here.
+rerun       a crawler that repeats only the failures of a finished crawl
 checker     that of `mhs check`: a crawl that stores nothing, and tries the links that leave it
 scope       which URLs belong to a crawl
 bounds      what keeps a crawl from going on for ever

@@ -16,8 +16,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+import msgspec
+
 from mhs.bulk.found import Found, FoundLink
 from mhs.bulk.model import FolderError
+from mhs.bulk.sources.crawl.frontier import FrontierEntry
 
 _VERSION = 1
 # Fields of Found that are stored only where they have another value than this.
@@ -38,6 +41,15 @@ class StoredLinks(NamedTuple):
     url: str
     stamp: str  # tells what was searched: the body's checksum, if that is known
     found: Found
+
+
+class WalkSummary(msgspec.Struct):
+    """What a complete walk has come to; see rerun.py."""
+
+    settings: str  # a digest
+    done: int = 0  # URLs
+    checksum: int = 0  # of their lines in the manifest
+    left_out: dict[str, int] = {}  # URLs, by reason
 
 
 class LinkStore:
@@ -68,6 +80,26 @@ class LinkStore:
         with self._named_errors(), self._database:
             self._database.executemany(_PUT, rows)
 
+    def last_walk(self) -> WalkSummary | None:
+        """None also if another version has written it in another form."""
+        with self._named_errors(), suppress(msgspec.DecodeError):
+            for (summary,) in self._database.execute("SELECT summary FROM walk"):
+                return msgspec.json.decode(summary, type=WalkSummary)
+        return None
+
+    def last_failures(self) -> Iterator[FrontierEntry]:
+        with self._named_errors():
+            for (entry,) in self._database.execute("SELECT entry FROM walk_failures"):
+                yield msgspec.json.decode(entry, type=FrontierEntry, strict=False)
+
+    def put_walk(self, summary: WalkSummary, failures: Iterable[FrontierEntry]) -> None:
+        rows = ((_encode(entry),) for entry in failures)
+        with self._named_errors(), self._database as database:
+            database.execute("DELETE FROM walk")
+            database.execute("DELETE FROM walk_failures")
+            database.execute("INSERT INTO walk VALUES (?)", (msgspec.json.encode(summary),))
+            database.executemany("INSERT INTO walk_failures VALUES (?)", rows)
+
     def close(self) -> None:
         self._database.close()
         with suppress(FileNotFoundError):
@@ -89,6 +121,12 @@ class LinkStore:
         execute("PRAGMA journal_mode = WAL")
         execute("PRAGMA synchronous = NORMAL")
         execute("CREATE TABLE IF NOT EXISTS pages (url TEXT UNIQUE, stamp TEXT, found BLOB)")
+        execute("CREATE TABLE IF NOT EXISTS walk (summary)")
+        execute("CREATE TABLE IF NOT EXISTS walk_failures (entry)")
+        execute(
+            "CREATE TRIGGER IF NOT EXISTS outdate_walk AFTER INSERT ON pages"
+            " BEGIN DELETE FROM walk; END"
+        )
         execute(f"PRAGMA user_version = {_VERSION}")
 
     def _replay_log(self) -> None:
