@@ -92,6 +92,7 @@ def talk(port, *lines, half_close=True):
             return replies.read().splitlines()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["check", "mhs_check:CheckFrontend"])
 def test_the_example_is_found_and_reads_its_section(installed, make_server, origin, name):
     own = {f"frontend:{name}": {"port": 0, "timeout": 0.5}}

@@ -7,12 +7,15 @@ import sys
 import urllib.request
 from pathlib import Path
 
+import pytest
+
 from tests.support import wait_for
 
 PROGRAMS = {"catalogue": "catalogue.py", "report.py": "report.py", "prices.py": "prices.py"}
 RATE, EACH = 20, 12
 
 
+@pytest.mark.slow
 def test_one_rate_limit_holds_over_all_three(make_server, origin):
     server = make_server(
         {"server": {"frontends": "line, http"}, "engine": {"per_host": 3, "per_host_rate": RATE}}

@@ -62,6 +62,7 @@ def test_a_failure_by_max_size_names_the_flag(fetch, origin):
     assert "--max-size" in fetch.here(origin.url("/bytes/5000"), "--max-size=1k", status=1)
 
 
+@pytest.mark.slow
 def test_a_crawl_ends_on_quick_and_slow_streams(crawl, origin):
     quick, slow = stream(origin, "/quick"), stream(origin, "/slow", pause=0.05)
     sized = origin.url(f"/bytes/{MIB}")

@@ -60,6 +60,7 @@ def assert_each_once(run, urls, format):
     assert not [name for name in unlisted if "/" in name or name.startswith("mhs-")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("command", ["fetch", "crawl"])
 def test_kills_at_random_moments(command, format, origin, request):

@@ -92,6 +92,7 @@ def test_a_tree_with_the_same_names_on_two_levels_is_whole(crawl, origin):
     assert len(targets(origin)) == 1 + 25 + 25 * 25
 
 
+@pytest.mark.slow
 def test_a_page_that_fills_memory_fails_alone(crawl, origin):
     packed = gzip.compress(b"<p>x" * (30 << 18), 1)
     bomb = origin.page("/site/bomb", packed, headers=HTML | {"Content-Encoding": "gzip"})

@@ -190,6 +190,7 @@ def test_a_pipe_is_read_as_it_fills(fetch, origin):
     assert fetch.bodies == {gate.url: gate.body, origin.url("/text"): b"ok"}
 
 
+@pytest.mark.slow
 def test_a_list_sorted_by_host_keeps_all_hosts_busy(fetch, make_origin, where):
     origins = [make_origin(f"127.0.0.{number}") for number in (1, 2, 3)]
     gates = [origin.gate(1) for origin in origins]

@@ -80,6 +80,7 @@ def crash(body, extracts):
     os._exit(1)
 
 
+@pytest.mark.slow
 def test_a_body_that_ends_its_worker_fails_alone():
     with closing(WorkerPool(1, WorkBounds())) as pool:
         batches, body = Batches(pool), ReceivedBody("http://h/", b"", KINDS["png"])

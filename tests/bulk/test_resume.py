@@ -46,6 +46,7 @@ class File:
         return ["range" in exchange.headers for exchange in self.requests]
 
 
+@pytest.mark.slow
 def test_a_real_site_is_mirrored_byte_for_byte_across_a_kill(fetch, site):
     paths = [path.relative_to(site.root) for path in site.root.rglob("*") if path.is_file()]
     listed = fetch.list(site.url(quote(str(path))) for path in paths)

@@ -31,6 +31,7 @@ PAGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PAGES)
 def test_cost_is_linear(name):
     html, words = PAGES[name]

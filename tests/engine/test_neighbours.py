@@ -327,6 +327,7 @@ def test_http_2_streams_overflow_to_disk_when_memory_has_no_room_for_their_windo
     assert_nothing_is_held(rig)
 
 
+@pytest.mark.slow
 def test_a_client_that_does_not_read_cannot_keep_a_host_from_another_instance(make_server, origin):
     server = make_server(engine={"per_host": 2}, scheduler={"instance_min": 2})
     with server.client() as stalled, server.client() as waiting:

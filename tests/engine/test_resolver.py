@@ -149,6 +149,7 @@ def test_the_second_name_server_stands_in(embed, origin, names):
     assert page.error == "dns" and "the name server didn't answer" in page.message
 
 
+@pytest.mark.slow
 def test_a_slow_name_succeeds_after_many_quick_ones(embed, origin):
     """By then c-ares has shortened its timeout to fit the quick ones."""
     client = embed(dns_timeout=3.8)  # too short for its own tries to reach 2.5 s

@@ -47,6 +47,7 @@ def test_a_head_that_trickles_is_a_stall(client, origin):
     assert (page.error, "below min_rate (1000)" in page.message) == ("stalled", True)
 
 
+@pytest.mark.slow
 def test_a_trickle_that_is_wanted_goes_on(client, origin, monkeypatch):
     monkeypatch.setattr(watchdog, "DEFAULT_MIN_RATE", 10_000)
     url, body, limit = origin.url("/drip/25", drip=0.04), content(25), {"stall_timeout": 0.6}

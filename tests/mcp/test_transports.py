@@ -63,6 +63,7 @@ def test_http_checks_host_and_origin(http_url, headers, status):
     assert httpx.post(http_url, json=ping, headers=headers, trust_env=False).status_code == status
 
 
+@pytest.mark.slow
 def test_stdout_has_only_the_protocol_and_nothing_outlives_stdin(origin, tmp_path):
     (tmp_path / "pickle.py").write_text("raise SystemExit('imported from the working folder')")
     (tmp_path / "mhs.ini").write_text("[engine]\nuser_agent = mine/1\n")

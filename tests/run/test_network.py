@@ -116,6 +116,7 @@ def test_root_keeps_other_users_files_and_they_cannot_use_its_proxy(run, site, n
     assert run("--", "sh", "-c", script).stdout == b"refused\nok"
 
 
+@pytest.mark.slow
 def test_the_commands_own_servers_are_reached_and_the_machines_are_recorded(
     run, origin, authority, namespaces
 ):

@@ -75,6 +75,7 @@ def test_curl(run, origin, tls_origin, tmp_path):
         assert each.requests[-1].body == content(20 << 20)
 
 
+@pytest.mark.slow
 def test_pip(run, tls_origin, tmp_path):
     wheel = io.BytesIO()
     with zipfile.ZipFile(wheel, "w") as archive:
@@ -109,6 +110,7 @@ def test_node(run, tls_origin):
     assert json.loads(echo)["body"] == "in chunks"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("intercept", [pytest.param("no", marks=pytest.mark.slow), "yes"])
 def test_chromium(tmp_path, intercept):
     require("chromium"), require("certutil")
