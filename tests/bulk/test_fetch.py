@@ -8,7 +8,6 @@ import re
 import select
 import subprocess
 import sys
-from itertools import pairwise
 
 import pytest
 
@@ -208,8 +207,8 @@ def test_limits(fetch, origin, where, option):
 
 
 def test_rate(fetch, origin, where):
-    fetch(*(origin.url("/text", n=number) for number in range(6)), "--rate", "1200/m", *where)
-    assert origin.requests[-1].time - origin.requests[0].time > 0.2
+    fetch(*(origin.url("/text", n=number) for number in range(16)), "--rate", "1200/m", *where)
+    assert origin.requests[-1].time - origin.requests[0].time > 0.4
 
 
 def test_a_host_that_asks_for_a_pause_takes_no_slot_from_the_others(fetch, make_origin):
@@ -269,7 +268,7 @@ def test_robots(fetch, make_origin):
     assert {url: record["error"] for url, record in fetch.manifest.items()} == expected
     pages = [x for x in strict.requests if x.path != "/robots.txt"]
     assert sorted(x.path for x in pages) == [*["/text"] * 3, "/text/moved"]
-    assert sum(b.time - a.time for a, b in pairwise(pages)) > 0.12
+    assert pages[-1].time - strict.seen("/robots.txt")[0].time > 0.14
     assert "x-key" not in strict.seen("/text/moved")[0].headers
     # Once with the key, and once for those that a redirect has brought without it.
     assert sorted("x-key" in x.headers for x in strict.seen("/robots.txt")) == [False, True]

@@ -1,7 +1,5 @@
 """robots.txt in the engine, the host lists, and the request option `egress`."""
 
-from itertools import pairwise
-
 import pytest
 
 import mhs
@@ -181,7 +179,7 @@ def test_a_server_fetches_the_file_once_and_keeps_the_delay_over_its_instances(
         assert each.fetch(origin.url("/text"), robots=True).ok
     assert len(origin.seen("/robots.txt")) == 1
     pages = origin.seen("/text")
-    assert sum(b.time - a.time for a, b in pairwise(pages)) > 0.1 * (len(pages) - 2)
+    assert pages[-1].time - origin.seen("/robots.txt")[0].time > 0.1 * (len(pages) - 1.5)
 
 
 def test_a_crawl_delay_ends_with_the_requests_that_obey_it(client, origin):

@@ -26,12 +26,12 @@ class NameServer:
     def __init__(self):
         self.addresses = {}
         self.failing = False
-        self.queries = []  # the name of each query for an IPv4 address
+        self.queries = []  # the name of each query for an IPv4 address, without repeats
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
         self._socket.bind(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._socket.getsockname()[1]}"
-        self._asked = {}
+        self._ids = {}
         self._stopped = False
         self._thread = threading.Thread(target=self._serve)
 
@@ -59,15 +59,17 @@ class NameServer:
         [question] = query.question
         name, wants_4 = question.name.to_text(True).lower(), question.rdtype == dns.rdatatype.A
         word, number = re.match(r"([a-z]*)(?:-(\d+))?", name).groups("0")
-        asked = self._asked[name, wants_4] = self._asked.get((name, wants_4), 0) + 1
-        if wants_4:
+        # A query whose answer is late comes again, with the same id.
+        ids = self._ids.setdefault((name, wants_4), set())
+        if wants_4 and query.id not in ids:
             self.queries.append(name)
+        ids.add(query.id)
         if word == "silent":
             return None
         response = dns.message.make_response(query, recursion_available=True)
         addresses = [a for a in self.addresses.get(name, ["127.0.0.1"]) if ("." in a) == wants_4]
         falters = word == "again" or word == ("half" if wants_4 else "six")
-        if self.failing or name.endswith(".broken.test") or (falters and asked <= int(number)):
+        if self.failing or name.endswith(".broken.test") or (falters and len(ids) <= int(number)):
             response.set_rcode(dns.rcode.SERVFAIL)
         elif word == "missing" or not name.endswith(".test"):
             response.set_rcode(dns.rcode.NXDOMAIN)
