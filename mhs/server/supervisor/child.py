@@ -40,6 +40,7 @@ class Child:
     cause: str = ""  # of its death, where the scheduler knows better than the exit status
     missed: int = 0  # heartbeats in a row
     pinged: bool = False  # its answer to the last heartbeat is still due
+    has_new_usage: bool = False  # so its next Pong answers a viewer, and no heartbeat
     pages: int = 0
     connections: int = 0
     report: dict[str, Any] = field(default_factory=dict)

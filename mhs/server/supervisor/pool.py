@@ -207,8 +207,10 @@ class Pool:
             case messages.Activity():
                 child.note_load(message, self._loop.now)
             case messages.Usage():
-                child.usage = message
+                child.usage, child.has_new_usage = message, True
             case messages.Pong(report):
                 child.report = report
-                self.census.heard_from(child)
+                if child.has_new_usage:
+                    child.has_new_usage = False
+                    self.census.heard_from(child)
         self._on_change()
