@@ -14,8 +14,9 @@ import psutil
 import pytest
 
 from mhs_frontends.launcher import control, main, make_application
-from tests.server.helpers import free_range, linux_only
+from tests.server.helpers import linux_only
 from tests.support import LineClient, Report, gone, require, wait_for
+from tests.support.helpers import free_port, free_range
 from tests.support.line import read_port
 from tests.support.server import ini
 
@@ -157,7 +158,7 @@ def test_a_killed_server_is_started_again(setting):
     assert (status, len(setting.servers)) == (200, 2)
 
     # Until it is reloaded, an edit of the file changes nothing about the server.
-    setting.configure(user_port=free_range(1)[0])
+    setting.configure(user_port=free_port())
     assert call(application, START) == (200, text)
     setting.config.write_text("nonsense")
     assert call(application, START) == (200, text)
@@ -183,9 +184,9 @@ def test_a_frozen_server_is_not_doubled(setting, monkeypatch):
 
 
 def test_all_who_wait_for_a_failed_start_get_its_cause(setting):
-    application = setting.application()
-    with socket.create_server(("127.0.0.1", 0)) as taken, ThreadPoolExecutor(20) as pool:
-        setting.configure(user_port=(port := taken.getsockname()[1]))
+    application, port = setting.application(), free_port()
+    with socket.create_server(("127.0.0.1", port)), ThreadPoolExecutor(20) as pool:
+        setting.configure(user_port=port)
         answers = set(pool.map(lambda _: call(application, START), range(20)))
     cause = f"can't listen on the user port, 127.0.0.1:{port}: the port is already in use\n"
     assert answers == {(503, cause)}

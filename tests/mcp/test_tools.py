@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -195,9 +196,13 @@ def test_a_slow_origin_meets_the_timeout(portal, origin):
 
 def busy_workers():
     """This process's converters that hold a large page."""
-    children = psutil.Process().children()
-    workers = [child for child in children if "content.worker_process" in str(child.cmdline())]
-    return [worker for worker in workers if worker.memory_info().rss > 70 << 20]
+    workers = []
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):  # an earlier test's child may be ending
+            is_converter = "content.worker_process" in str(child.cmdline())
+            if is_converter and child.memory_info().rss > 70 << 20:
+                workers.append(child)
+    return workers
 
 
 def test_hostile_pages_delay_no_other_call_and_a_crash_costs_one_page(portal, origin):

@@ -112,6 +112,8 @@ def test_job_control_on_a_terminal(run, namespaces):
             os.write(master, stop)
             wait_for(lambda: process.status() == listener.status() == psutil.STATUS_STOPPED)
             wait_for(lambda: os.tcgetpgrp(master) == bash.pid)
+            # The listener's parent passes the stop on, which must not come after `fg`.
+            wait_for(lambda: listener.parent().status() == psutil.STATUS_SLEEPING)
             os.write(master, b"fg\n")
             wait_for(lambda: psutil.STATUS_STOPPED not in (process.status(), listener.status()))
         process.send_signal(signal.SIGUSR2)

@@ -9,10 +9,11 @@ from contextlib import closing
 
 import pytest
 
-from tests.support import free_port
-from tests.support.helpers import PATIENCE
+from tests.support.helpers import PATIENCE, fresh
 
 SELECTORS = ("selectors2", "stdlib")
+# Three missed beats get an instance killed, and a loaded machine may hold one up for half a second.
+QUICK_HEARTBEAT = 0.25
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 _TROUBLE = """
@@ -68,7 +69,7 @@ def call(port, path, body=None):
 
 
 def status(server):
-    return json.loads(call(server.http_port, "/v1/status"))
+    return json.loads(fresh(lambda: call(server.http_port, "/v1/status")))
 
 
 def visit(port, send=b"", source="127.0.0.1"):
@@ -79,18 +80,6 @@ def visit(port, send=b"", source="127.0.0.1"):
         sock.shutdown(socket.SHUT_WR)
         with sock.makefile("rb") as file:
             return file.read().decode()
-
-
-def free_range(count):
-    """Consecutive free ports, below those that the system gives out by chance."""
-    for first in range(20_000 + free_port() % 9000, 30_000, count):
-        try:
-            for port in range(first, first + count):
-                socket.create_server(("127.0.0.1", port)).close()
-        except OSError:
-            continue
-        return range(first, first + count)
-    raise AssertionError("no free ports")
 
 
 def started(server):

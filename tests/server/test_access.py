@@ -131,4 +131,6 @@ def test_beyond_loopback_trusted_networks_alone_keep_all_others_out(make_server,
 
 def test_by_default_every_port_is_on_loopback(server):
     processes = map(psutil.Process, [server.pid, *server.report().pids])
-    assert {c.laddr.ip for p in processes for c in p.net_connections()} == {"127.0.0.1"}
+    # Connections to earlier tests' origins may be left, and some of those are on ::1.
+    ports = [c for p in processes for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
+    assert {port.laddr.ip for port in ports} == {"127.0.0.1"}

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 import psutil
 
-from tests.server.helpers import linux_only, visit
+from tests.server.helpers import QUICK_HEARTBEAT, linux_only, visit
 from tests.support import wait_for
 
 
@@ -41,14 +41,14 @@ def test_connections_without_the_token_cannot_keep_others_out(make_server):
 
 
 def test_idle_timeout_spares_a_session_that_talks_or_waits_for_a_page(make_server, origin):
-    server = make_server(limits={"idle_timeout": 0.5}, scheduler={"heartbeat": 0.1})
+    server = make_server(limits={"idle_timeout": 1}, scheduler={"heartbeat": QUICK_HEARTBEAT})
     waiting, talking, gate = server.client(), server.client(), origin.gate()
     waiting.do(f"get: {gate.url}")
     begun = time.monotonic()
     idle = server.client()
-    wait_for(lambda: talking.value("stacksize") and "idle for 0.5 s" in server.log)
+    wait_for(lambda: talking.value("stacksize") and "idle for 1 s" in server.log)
     assert idle.rest() == b""
-    assert time.monotonic() - begun >= 0.5
+    assert time.monotonic() - begun >= 1
     assert talking.value("stacksize") == "0"
     gate.release()
     assert waiting.wait(gate.url) == "received"

@@ -7,17 +7,17 @@ import psutil
 import pytest
 
 from tests.server.helpers import (
+    QUICK_HEARTBEAT,
     SELECTORS,
     Trouble,
     call,
-    free_range,
     linux_only,
     status,
     visit,
     wait_for_reload,
 )
 from tests.support import LineClient, gone, wait_for
-from tests.support.helpers import accepts
+from tests.support.helpers import accepts, free_range
 
 
 def _agent(client, origin):
@@ -144,7 +144,7 @@ def test_a_new_token_holds_at_once_on_every_port(make_server):
 
 def test_a_new_heartbeat_holds_at_once(make_server):
     server = make_server(scheduler={"heartbeat": 3600})
-    wait_for_reload(server, server.reload(scheduler={"heartbeat": 0.05}))
+    wait_for_reload(server, server.reload(scheduler={"heartbeat": QUICK_HEARTBEAT}))
     os.kill(pid := server.report().pids[-1], signal.SIGSTOP)
     assert wait_for(lambda: gone(pid))
 

@@ -5,6 +5,7 @@ import pytest
 
 def _reload(server, settings):
     server.wait_for_log("reloaded: ", server.reload(settings))
+    server.report()  # every instance has answered, so it has had the new limits
 
 
 def _get(client, gate, *names):

@@ -4,6 +4,7 @@ import socket
 
 from mhs.version import VERSION
 from tests.server.helpers import burden, visit
+from tests.support.line import read_port
 
 
 def test_the_exact_report(make_server, origin):
@@ -34,7 +35,7 @@ def test_a_frozen_instance_does_not_hold_up_the_report(make_server):
     server = make_server(scheduler={"heartbeat": 3600})
     before = server.report()
     os.kill(before.pids[0], signal.SIGSTOP)
-    assert server.report().text == before.text
+    assert read_port(server.admin_port) == before.text
 
 
 def test_what_a_visitor_sends_does_not_matter(server):

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.server.helpers import SELECTORS, burden, call, free_range, started
+from tests.server.helpers import SELECTORS, burden, call, started
 from tests.support import gone, wait_for
-from tests.support.helpers import accepts
+from tests.support.helpers import accepts, free_range
 
 NEVER = 3600
 
@@ -93,6 +93,7 @@ def test_an_instance_stays_while_its_leaving_would_cause_a_fork(make_server, ori
 def test_an_instance_stays_for_a_client_and_for_retire_after(make_server, origin):
     server, client, spare = _two_instances(make_server, origin, 0.2)
     visitor = server.client(spare.port)
+    server.wait_for_report(lambda report: report.connections == 2)
     client.do(f"kill: {client.value('stack')}")
     assert visitor.fetch(origin.url("/delay/0.3")) == b"ok"
     assert "retiring" not in server.log

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.support import ROOT, LineClient
+from tests.support import ROOT, LineClient, wait_for
 
 CLIENTS = 8
 BATCH = 60  # above `load`
@@ -55,4 +55,5 @@ def test_eight_clients_fetch_all_of_a_site(make_server, site, tls, protocol):
     report = server.wait_for_report(lambda r: len(r.instances) == 1 and not r.connections)
     assert report.pages == 0
     assert "lost" not in server.log
+    wait_for(lambda: len(site.requests) >= earlier + len(files))  # nginx logs after it has replied
     assert [request[:2] for request in site.requests[earlier:]] == [(protocol, "200")] * len(files)

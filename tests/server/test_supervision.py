@@ -7,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from tests.server.helpers import SELECTORS, Trouble, linux_only, started, status
+from tests.server.helpers import QUICK_HEARTBEAT, SELECTORS, Trouble, linux_only, started, status
 from tests.support import gone, wait_for
 from tests.support.helpers import accepts
 
@@ -33,12 +33,12 @@ def test_a_dead_instance_is_replaced_and_the_others_carry_on(make_server, origin
 
 @pytest.mark.parametrize("selector", SELECTORS)
 def test_a_frozen_instance_is_killed_after_three_heartbeats(make_server, origin, selector):
-    server = make_server(scheduler={"heartbeat": 0.15}, engine={"selector": selector})
+    server = make_server(scheduler={"heartbeat": QUICK_HEARTBEAT}, engine={"selector": selector})
+    began = time.monotonic()  # before the instance's last word
     client, [pid] = server.client(), server.report().pids
-    frozen_at = time.monotonic()
     os.kill(pid, signal.SIGSTOP)
     assert client.rest() == b""
-    assert time.monotonic() - frozen_at > 2 * 0.15
+    assert time.monotonic() - began > 2 * QUICK_HEARTBEAT
     _replacement(server, pid)
     assert "missed 3 heartbeats" in server.log
     assert server.client().fetch(origin.url(body="hi")) == b"hi"
@@ -56,13 +56,13 @@ def test_an_instance_that_missed_a_heartbeat_gets_no_clients_until_it_recovers(m
 
 
 def test_a_scheduler_that_was_held_up_blames_nobody(make_server, origin):
-    server = make_server(scheduler={"heartbeat": 0.1})
+    server = make_server(scheduler={"heartbeat": QUICK_HEARTBEAT})
     client = server.client()
     os.kill(server.pid, signal.SIGSTOP)
-    assert client.fetch(origin.url("/delay/0.5")) == b"ok"
+    assert client.fetch(origin.url(f"/delay/{4 * QUICK_HEARTBEAT}")) == b"ok"
     os.kill(server.pid, signal.SIGCONT)
     assert server.report().pids == started(server)
-    assert client.fetch(origin.url("/delay/0.1")) == b"ok"
+    assert client.fetch(origin.url(f"/delay/{QUICK_HEARTBEAT}")) == b"ok"
 
 
 def test_crashes_restart_with_a_growing_delay_and_clients_wait(make_server, tmp_path):
@@ -104,6 +104,7 @@ def test_instances_end_when_their_link_closes(make_server, origin, tmp_path):
     server.client().do(f"get: {gate.url}")
     gate.wait()
     server.process.kill()
+    server.process.wait()
     wait_for(lambda: all(map(gone, report.pids)))
     assert server.log.count("the scheduler is gone") == 3
     assert not any(map(accepts, [*report.ports, *server.ports.values()]))
@@ -164,13 +165,13 @@ time.time_ns = lambda: int(time.time() * 1e9)
 def test_jumps_of_the_wall_clock_change_nothing(make_server, origin, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(_JUMPING_CLOCK)
     server = make_server(
-        scheduler={"heartbeat": 0.1, "load": 1},
+        scheduler={"heartbeat": QUICK_HEARTBEAT, "load": 1},
         engine={"timeout": 60},
         env={"PYTHONPATH": tmp_path},
     )
     client = server.client()
     assert client.fetch(origin.url("/delay/0.3")) == b"ok"
-    assert client.fetch(origin.url("/delay/0.2")) == b"ok"
-    assert server.report().pids == started(server)
+    assert client.fetch(origin.url("/delay/0.6")) == b"ok"  # by now three beats have passed
+    assert server.wait_for_report(lambda report: len(report.pids) == 2).pids == started(server)
     assert len(started(server)) == 2
     assert len(set(re.findall(r"^\d{4}", server.log, re.M))) > 1, "the clock did not jump"

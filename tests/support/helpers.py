@@ -1,11 +1,14 @@
 """Waiting, ports, programs and processes."""
 
 import os
+import random
 import shutil
 import socket
 import subprocess
 import sysconfig
 import time
+from collections import deque
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -13,6 +16,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 PATIENCE = 15  # seconds before a wait counts as a failure; generous, for loaded machines
+_UNASSIGNED_PORTS = range(20_000, 30_000)  # below those that the system gives out by chance
+_recent_ports = deque(maxlen=2000)
 
 
 def wait_for(condition, timeout=PATIENCE, message=None):
@@ -28,11 +33,55 @@ def wait_for(condition, timeout=PATIENCE, message=None):
     return value
 
 
-def free_port(host="127.0.0.1"):
-    """A port on which nothing listens."""
-    with socket.socket() as probe:
-        probe.bind((host, 0))
-        return probe.getsockname()[1]
+def fresh(ask):
+    """What `ask()` gives once all instances have reported in time for it.
+
+    The scheduler waits a quarter of a second for an instance, and then uses its old figures.
+    So only a quicker answer is sure to be up to date. If none comes, this gives the fourth.
+    """
+    for _ in range(4):
+        began = time.monotonic()
+        answer = ask()
+        if time.monotonic() - began < 0.25:
+            break
+    return answer
+
+
+def free_range(count):
+    """Consecutive ports on which nothing listens, and which no other test will be given.
+
+    This process keeps the UDP ports of the same numbers until it ends, which tells parallel
+    workers that they are taken.
+    """
+    for _ in range(1000):
+        first = random.SystemRandom().choice(_UNASSIGNED_PORTS)
+        ports, claims = range(first, first + count), []
+        with suppress(OSError), ExitStack() as stack:
+            for port in ports:
+                claims.append(stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)))
+                claims[-1].bind(("127.0.0.1", port))
+                stack.enter_context(socket.socket()).bind(("127.0.0.1", port))
+            for claim in claims:
+                claim.detach()
+            return ports
+    raise AssertionError("no free ports")
+
+
+def free_port():
+    return free_range(1)[0]
+
+
+def listen_on_new_port(host="127.0.0.1", **options):
+    """A listening socket on a port that no recent test has had.
+
+    A shared server remembers a port in its log, its cache and the limits that it has learned.
+    """
+    while True:
+        listener = socket.create_server((host, 0), **options)
+        if (port := listener.getsockname()[1]) not in _recent_ports:
+            _recent_ports.append(port)
+            return listener
+        listener.close()
 
 
 def accepts(port, host="127.0.0.1"):

@@ -51,8 +51,7 @@ class Nginx:
         self.root = Path(root)
         self.ca_file = authority.ca_file
         self._folder = folder = Path(folder)
-        self.port = free_port()
-        self.tls_port = wait_for(lambda: (port := free_port()) != self.port and port)
+        self.port, self.tls_port = free_port(), free_port()
         banner = subprocess.run([program, "-v"], capture_output=True, text=True).stderr
         version = tuple(map(int, re.search(r"(\d+)\.(\d+)\.(\d+)", banner).groups()))
         (folder / "nginx.conf").write_text(

@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 
 from tests.support import routes
 from tests.support.exchange import Connection, Exchange, Over
-from tests.support.helpers import PATIENCE, missing, wait_for
+from tests.support.helpers import PATIENCE, listen_on_new_port, missing, wait_for
 
 
 class Gate:
@@ -213,7 +213,10 @@ class Origin:
 def _listen(host, port):
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family, backlog=4096)
+        if port:
+            listener = socket.create_server((host, port), family=family, backlog=4096)
+        else:
+            listener = listen_on_new_port(host, family=family, backlog=4096)
     except OSError as error:
         if port or host == "127.0.0.1":
             raise

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.helpers import PATIENCE, wait_for
+from tests.support.helpers import PATIENCE, fresh, wait_for
 from tests.support.line import LineClient, instance_port, read_port
 
 
@@ -123,7 +123,7 @@ class Server:
         return wait_for(found, timeout, lambda: f"{pattern!r} in the log:\n{self.log}")
 
     def report(self):
-        return Report(read_port(self.admin_port, self.host))
+        return Report(fresh(lambda: read_port(self.admin_port, self.host)))
 
     def wait_for_report(self, condition, timeout=PATIENCE):
         """The first Report for which `condition(report)` holds."""

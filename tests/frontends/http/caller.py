@@ -7,7 +7,7 @@ import json
 import socket
 from typing import Any, NamedTuple
 
-from tests.support.helpers import PATIENCE
+from tests.support.helpers import PATIENCE, fresh
 
 JSON = {"Content-Type": "application/json"}
 
@@ -59,7 +59,7 @@ class Caller:
         return results
 
     def status(self):
-        return self.ask("/v1/status").json
+        return fresh(lambda: self.ask("/v1/status")).json
 
     def raw(self, data=b""):
         sock = socket.create_connection(("127.0.0.1", self.port), PATIENCE)

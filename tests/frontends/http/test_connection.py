@@ -142,7 +142,7 @@ def test_http_1_0_gets_no_chunks(api, origin):
 
 
 def test_waiting_is_bounded_only_between_and_within_requests(make_api, origin):
-    api = make_api(http={"keep_alive": 0.1, "request_timeout": 0.4})
+    api = make_api(http={"keep_alive": 0.1, "request_timeout": 1})
     gate = origin.gate()
     with (
         api.open("/v1/fetch", {"urls": [gate.url]}) as running,

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.frontends.http.caller import JSON, Caller
 from tests.frontends.http.test_status import metrics
-from tests.support import gone, require, wait_for
+from tests.support import free_port, gone, require, wait_for
 from tests.support.helpers import PATIENCE
 
 TOKEN = "t0ken-s3cret"
@@ -273,7 +273,7 @@ def test_everything_can_be_read_on_a_phone_and_stays_in_order(make_team_api, ori
 
 
 def test_a_new_token_and_a_restart_are_told_and_old_data_goes(make_api, origin, page):
-    api = make_api(server={"token": TOKEN})
+    api = make_api(http={"port": free_port()}, server={"token": TOKEN})
     api.fetch(origin.url("/status/404/private"))
     page.goto(f"http://127.0.0.1:{api.port}/")
     enter(page, TOKEN)

@@ -13,12 +13,13 @@ from mhs_frontends.http.endpoints import ENDPOINTS
 from mhs_frontends.http.reply import ERRORS
 from mhs_frontends.http.settings import HttpSettings
 from tests.support import ROOT, gone, wait_for
+from tests.support.helpers import fresh
 
 SUCCEEDED = ("mhs_transfers_total", "succeeded")
 
 
 def metrics(api):
-    answer = api.ask("/metrics")
+    answer = fresh(lambda: api.ask("/metrics"))
     assert answer.headers["Content-Type"].startswith("text/plain; version=0.0.4")
     families = text_string_to_metric_families(answer.body.decode())
     return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}

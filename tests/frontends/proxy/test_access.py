@@ -182,7 +182,7 @@ def test_a_login_of_the_connection_serves_no_other_client(proxy, origin):
 
 
 def test_a_trickle_does_not_put_the_deadline_off(make_proxy, origin):
-    rig = make_proxy({"request_timeout": 0.3})
+    rig = make_proxy({"request_timeout": 0.6})
     chunked = request(origin.url(), "POST", {"Transfer-Encoding": "chunked"})
     for start, drop in (request(origin.url())[:-2] + b"X: ", b"x"), (chunked, b"1\r\nx\r\n"):
         with rig.raw(start) as sock:

@@ -119,7 +119,7 @@ def test_a_client_that_distrusts_the_authority_is_logged(intercepting, tls_origi
 
 
 def test_a_slow_handshake_and_another_protocol_end(make_proxy, origin):
-    rig = make_proxy({"intercept": "yes", "request_timeout": 0.5})
+    rig = make_proxy({"intercept": "yes", "request_timeout": 1})
     target = f"127.0.0.1:{origin.port}"
     with rig.tunnel(target) as silent, rig.tunnel(target) as slow, rig.tunnel(target) as ssh:
         slow.sendall(b"\x16\x03\x01\x02\x00\x01")

@@ -235,7 +235,7 @@ def test_a_pause_that_one_client_is_told_holds_for_another(make_proxy, origin):
 
 
 def test_failures_name_their_cause_and_key(make_proxy, origin, make_origin, names, authority):
-    engine = {"stall_timeout": 0.3, "max_body": 1000, "dns_servers": names.address}
+    engine = {"stall_timeout": 1, "max_body": 1000, "dns_servers": names.address}
     rig = make_proxy(engine=engine)
     misnamed = make_origin(tls=authority.server_context(["other.test"]))
     with rig.raw() as sock:  # which outlasts them all

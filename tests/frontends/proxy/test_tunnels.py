@@ -23,14 +23,14 @@ from tests.frontends.proxy.rig import (
     switch_and_echo,
 )
 from tests.support import content, free_port, require, wait_for
-from tests.support.helpers import PATIENCE
+from tests.support.helpers import PATIENCE, listen_on_new_port
 
 ACCESS_DENIED = b"\x15\x03\x03\x00\x02\x02\x31"
 
 
 @pytest.fixture
 def listener():
-    with socket.create_server(("127.0.0.1", 0)) as sock:
+    with listen_on_new_port() as sock:
         sock.settimeout(PATIENCE)
         yield sock
 
@@ -84,7 +84,7 @@ def test_half_closing_and_the_log(proxy, listener):
 def test_refusals(make_proxy, listener, names):
     names.addresses["inner.test"] = ["127.0.0.2"]
     port, closed = listener.getsockname()[1], free_port()
-    engine = {"dns_servers": names.address, "egress_deny": "127.0.0.2", "connect_timeout": 0.5}
+    engine = {"dns_servers": names.address, "egress_deny": "127.0.0.2"}
     engine |= {"allow_hosts": "*.test, 127.0.0.1, 127.0.0.2", "deny_hosts": "denied.test"}
     rig = make_proxy({"connect_ports": f"{port}, {closed}-{closed}"}, engine=engine)
     for target, status, words in [
@@ -95,7 +95,6 @@ def test_refusals(make_proxy, listener, names):
         (f"127.0.0.2:{port}", 403, "egress_deny"),
         (f"2130706434:{port}", 403, "egress_deny"),
         (f"missing.test:{port}", 502, "dns_servers"),
-        (f"silent.test:{port}", 504, "connect_timeout"),
         (f"a.test:{closed}", 502, "connect"),
         ("a.test", 400, "HOST:PORT"),
         (f"denied.test@a.test:{port}", 400, "HOST:PORT"),
@@ -113,6 +112,14 @@ def test_refusals(make_proxy, listener, names):
     with both_ends(rig, listener, "a.test") as (near, far):
         near.sendall(b"x")
         assert far.recv(1) == b"x"
+
+
+def test_a_tunnel_has_connect_timeout_to_open(make_proxy, names):
+    rig = make_proxy(engine={"dns_servers": names.address, "connect_timeout": 0.05})
+    response = rig.ask("silent.test:443", "CONNECT")
+    assert response.status == 504
+    assert "connect_timeout" in response.text and "connect_timeout" in response.reason
+    rig.logged(method="CONNECT", url="silent.test:443", error=response.headers["Mhs-Error"])
 
 
 def test_no_tunnel_leads_to_the_servers_own_ports(make_proxy, names):
