@@ -81,6 +81,21 @@ def redirect(origin, path, target, status=301):
     return origin.page(path, "", status, {"Location": target})
 
 
+def overlapping(origin, count, seconds):
+    """A slow page that is sure to be asked for `count` times at once, if the client allows it.
+
+    The first six requests are not held, since a gentle start needs their answers.
+    """
+
+    def answer(exchange):
+        if exchange not in origin.requests[:6]:
+            wait_for(lambda: origin.peak >= count, message=f"{count} requests at once")
+        exchange.pause(seconds)
+        exchange.reply(200, "ok")
+
+    return origin.route("/overlapping", answer)
+
+
 def targets(origin):
     """What the origin was asked for since the last call, apart from robots.txt."""
     asked = sorted(x.target for x in origin.requests if x.target != "/robots.txt")
@@ -141,8 +156,12 @@ class Fetch:
         wait_for(lambda: path.exists() and path.read_bytes().count(b"\n") >= count)
 
     def wait_for_part(self, size):
-        parts = self.folder / ".mhs/parts"
-        wait_for(lambda: any(file.stat().st_size >= size for file in parts.glob("*/*")))
+        def is_there():
+            # The run renames a part's record, which may so be listed and then be gone.
+            with contextlib.suppress(FileNotFoundError):
+                return any(x.stat().st_size >= size for x in self.folder.glob(".mhs/parts/*/*"))
+
+        wait_for(is_there)
 
     def body(self, url):
         return self.body_of(self.manifest[url])

@@ -1,12 +1,13 @@
 """The commands as guests: what they do about weak and slow hosts, and what they say."""
 
 import signal
+import time
 
 import pytest
 
 from mhs.bulk.stats import HostDelays
 from mhs.result import Backlogged
-from tests.bulk.conftest import html, run_here
+from tests.bulk.conftest import html, overlapping, run_here
 from tests.support import wait_for
 from tests.support.weak_sites import Crowded
 
@@ -40,13 +41,13 @@ def test_a_url_that_always_fails_has_its_attempts_and_no_more(fetch, origin):
 
 @pytest.mark.parametrize(("flags", "at_once"), [([], 2), (["--no-adapt"], 16)])
 def test_a_host_is_started_gently(fetch, origin, engine, flags, at_once):
-    gate = origin.gate()
+    gate, began = origin.gate(), time.monotonic()
     process = fetch.start(*fetch.list(f"{gate.url}&n={n}" for n in range(30)), *flags, *engine)
     gate.wait(at_once + bool(not flags))  # without answers, time alone allows more
     gate.release()
     fetch.finish(process)
     if not flags:
-        assert gate.arrived[2].time - gate.arrived[0].time > 0.5
+        assert gate.arrived[2].time - began > 1
     assert origin.peak <= 16
 
 
@@ -59,7 +60,8 @@ def test_a_server_keeps_the_limits_of_a_run_on_every_hop(fetch, origin, make_ori
 
 
 def test_a_server_keeps_to_parallel(fetch, origin, server):
-    urls = [origin.url("/delay/0.01", n=n) for n in range(30)]
+    page = overlapping(origin, 3, seconds=0.01)
+    urls = [f"{page}?{n}" for n in range(30)]
     flags = "--parallel=3", "--no-adapt", "--server", f"127.0.0.1:{server.user_port}"
     fetch.here(*fetch.list(urls), *flags)
     assert origin.peak == 3

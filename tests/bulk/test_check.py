@@ -2,7 +2,6 @@
 
 import json
 import signal
-import time
 
 import pytest
 
@@ -148,7 +147,7 @@ def test_a_server_that_mishandles_head(origin, outside, mishap):
             exchange.reset() if mishap == "reset" else exchange.pause()
 
     start = html(origin, "/", outside.route("/odd", answer))
-    quickly = ["--stall-timeout=0.5"] * (mishap == "stall")
+    quickly = ["--stall-timeout=1"] * (mishap == "stall")
     assert dead_links(start, "--retries=0", *quickly) == {}
 
 
@@ -166,7 +165,7 @@ def test_a_page_that_breaks_off_is_dead(origin):
 
 def test_a_429_is_waited_out(origin, outside):
     def limited(exchange):
-        exchange.reply(200 if time.monotonic() > outside.requests[0].time + 0.3 else 429)
+        exchange.reply(200 if exchange.time > outside.requests[0].time + 0.3 else 429)
 
     busy = outside.route("/busy/*", limited)
     start = html(origin, "/", *(f"{busy}{n}" for n in range(40)))

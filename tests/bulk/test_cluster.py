@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import json
+import signal
 import subprocess
 import sys
 
@@ -15,7 +17,7 @@ from tests.bulk.conftest import html, targets
 from tests.bulk.test_fetch_webdataset import bodies
 from tests.bulk.test_resume import File
 from tests.bulk.test_warc import archived, check_replay
-from tests.support.helpers import free_port, wait_for
+from tests.support.helpers import wait_for
 from tests.support.routes import content
 
 pytestmark = pytest.mark.slow
@@ -24,12 +26,14 @@ pytestmark = pytest.mark.slow
 class Cluster:
     def __init__(self, folder, stack):
         self._folder, self._stack = folder, stack
-        port = free_port()
-        self.address = f"tcp://127.0.0.1:{port}"
-        self._start("scheduler", "--port", str(port), "--no-jupyter")
+        # The scheduler picks its own port, since a free one may be taken while it starts.
+        address_file = folder / "scheduler.json"
+        self._start("scheduler", "--port=0", f"--scheduler-file={address_file}", "--no-jupyter")
         options = "--no-nanny", "--nthreads=1", f"--local-directory={folder}"
-        self.workers = [self._start("worker", self.address, *options) for _ in range(3)]
+        options += (f"--scheduler-file={address_file}",)
+        self.workers = [self._start("worker", *options) for _ in range(3)]
         wait_for(lambda: self.log.count("Registered to") == 3, 60, lambda: self.log)
+        self.address = json.loads(address_file.read_text())["address"]
 
     def _start(self, kind, *options):
         command = [sys.executable, "-m", f"distributed.cli.dask_{kind}", *options]
@@ -112,7 +116,12 @@ def test_each_host_has_one_worker_and_losing_it_loses_no_page(fetch, cluster, ma
     peers = {each.raddr for each in psutil.Process(driver.pid).net_connections()}
     assert not peers & {(origin.host, origin.port) for origin in origins}
 
+    # The origins must see the old requests end before the new ones come, or they count both.
+    driver.send_signal(signal.SIGSTOP)
     owners[0][0].kill()
+    orphans = [origin for origin, own in zip(origins, owners, strict=True) if own == owners[0]]
+    wait_for(lambda: not any(origin.open for origin in orphans))
+    driver.send_signal(signal.SIGCONT)
     gates[0].wait(4)
     for gate in gates:
         gate.release()

@@ -1,5 +1,6 @@
 """The commands ask for compression, and lose nothing by it."""
 
+import functools
 import gzip
 import hashlib
 import re
@@ -19,6 +20,12 @@ TEXT = content(1_500_000).hex().encode()  # it compresses to about half
 
 # The ETag of a compressed response, where the file's own is "v1".
 NGINX, APACHE, PRECOMPRESSED = 'W/"v1"', '"v1-gzip"', '"other"'
+
+
+@functools.cache
+def packed(body):
+    """Kept, so that a request is not overtaken by the next while its answer is compressed."""
+    return gzip.compress(body, 1)
 
 
 class Site:
@@ -45,7 +52,7 @@ class Site:
             return 304, b"", {}
         if compresses:
             exchange.query["chunked"] = 1
-            return 200, gzip.compress(body, 1), {"Content-Encoding": "gzip", "ETag": self.etag}
+            return 200, packed(body), {"Content-Encoding": "gzip", "ETag": self.etag}
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", asked.get("range", ""))
         if not wanted or asked.get("if-range", '"v1"') != '"v1"':
             return 200, body, {"ETag": '"v1"', "Accept-Ranges": "bytes"}

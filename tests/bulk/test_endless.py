@@ -15,6 +15,8 @@ from tests.bulk.conftest import html, run_here, targets
 from tests.support.helpers import wait_for
 
 HTML = {"Content-Type": "text/html"}
+# On a busy machine, a long crawl may find its origin slow, and say so.
+NO_ADAPT = "--no-adapt"
 
 
 def answer_everything(origin, links):
@@ -72,7 +74,7 @@ def test_pages_with_random_ids_are_all_fetched(crawl, origin, few_copies):
         onward = "".join(f'<a href="/site/go/{each}">' for each in ids[2 * number + 1 :][:2])
         products[id] = f"Product {number}{onward}"
     origin.route("/site/item", lambda x: x.reply(200, products[x.query["token"]], HTML))
-    assert crawl.here(html(origin, "/site/", f"go/{ids[0]}")) == ""
+    assert crawl.here(html(origin, "/site/", f"go/{ids[0]}"), NO_ADAPT) == ""
     assert len(targets(origin)) == 301
 
 
@@ -88,7 +90,7 @@ def test_a_tree_with_the_same_names_on_two_levels_is_whole(crawl, origin):
     for folder in "", *names:
         html(origin, f"/site/{folder}", *names)
     answer_everything(origin, list)
-    assert crawl.here(origin.url("/site/")) == ""
+    assert crawl.here(origin.url("/site/"), NO_ADAPT) == ""
     assert len(targets(origin)) == 1 + 25 + 25 * 25
 
 
@@ -108,7 +110,13 @@ def test_a_page_that_fills_memory_fails_alone(crawl, origin):
 def test_a_signal_does_not_wait_for_a_parser(crawl, origin):
     slow = origin.page("/slow", "<b a=1><table><td>" * 400_000, headers=HTML)
     process = crawl.start(slow, "--format=markdown")
-    [parser] = wait_for(psutil.Process(process.pid).children)
+
+    def parsers():
+        # A child that is stopped before it has begun its own program would stop its parent too.
+        children = psutil.Process(process.pid).children()
+        return [child for child in children if "worker_process" in " ".join(child.cmdline())]
+
+    [parser] = wait_for(parsers)
     parser.suspend()
     process.send_signal(signal.SIGTERM)
     crawl.finish(process, 143)

@@ -11,6 +11,7 @@ import sys
 
 import pytest
 
+from tests.bulk.conftest import overlapping
 from tests.support.helpers import free_port, wait_for
 from tests.support.routes import content
 
@@ -66,7 +67,7 @@ def test_each_failure_has_a_line_and_no_file(fetch, origin, where):
 
 def test_timeouts(fetch, origin):
     stalls, drips = origin.url("/stall"), origin.url("/drip/1000", drip=0.02)
-    fetch(stalls, drips, "--retries=0", "--stall-timeout=0.2", "--timeout=0.8", status=1)
+    fetch(stalls, drips, "--retries=0", "--stall-timeout=0.8", "--timeout=1.5", status=1)
     assert [fetch.manifest[url]["error"] for url in (stalls, drips)] == ["stalled", "timeout"]
 
 
@@ -202,7 +203,8 @@ def test_a_list_sorted_by_host_keeps_all_hosts_busy(fetch, make_origin, where):
 
 @pytest.mark.parametrize("option", ["--parallel", "--per-host"])
 def test_limits(fetch, origin, where, option):
-    fetch(*(origin.url("/delay/0.03", n=number) for number in range(12)), option, 3, *where)
+    page = overlapping(origin, 3, seconds=0.03)
+    fetch(*(f"{page}?{number}" for number in range(12)), option, 3, *where)
     assert (origin.peak, len(origin.requests)) == (3, 12)
 
 

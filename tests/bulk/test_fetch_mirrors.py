@@ -124,9 +124,9 @@ def test_a_refresh_asks_the_mirrors(fetch, origin):
     arguments = *fetch.list([{"first": [gone, mirror]}]), "--split=2", "--refresh"
     fetch.here(*arguments)
     before = fetch.manifest
-    origin.requests.clear()
-    fetch.here(*arguments)
-    (asked,) = origin.seen("/file")
+    # A range that the first run has cancelled may reach the origin's list only now.
+    fetch.here(*arguments, "-A", "second")
+    (asked,) = (x for x in origin.seen("/file") if x.headers["user-agent"] == "second")
     assert asked.headers["if-none-match"] == before[gone]["etag"] and fetch.manifest == before
 
     versions.append(content(SIZE, seed=1))

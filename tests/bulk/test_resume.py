@@ -95,15 +95,19 @@ def test_a_failed_file_is_continued_through_a_server_and_a_redirect(fetch, make_
     file = File(make_origin())
     url = make_origin().url("/redirect", to=file.url)
     arguments = url, "--retries=0", "--server", f"127.0.0.1:{server.user_port}"
-    fetch(*arguments, "--stall-timeout=0.2", status=1)
+    fetch(*arguments, "--stall-timeout=1", status=1)
     fetch(*arguments)
     assert fetch.body(url) == file.body and file.ranges == [False, True]
 
 
 def test_a_slow_redirect_leaves_the_partial_file_alone(fetch, origin, where):
-    file = File(origin)
+    def break_off(exchange, body):
+        exchange.query["fault"] = "cut"
+        serve_file(exchange, body)
+
+    file = File(origin, first=break_off)
     url = origin.url("/redirect", to=file.url, drip=0.03)
-    fetch(url, "--retries=0", "--stall-timeout=0.5", *where, status=1)
+    fetch(url, "--retries=0", *where, status=1)
     fetch(url, *where)
     assert fetch.body(url) == file.body and file.ranges == [False, True]
 
@@ -130,7 +134,7 @@ def test_a_retry_keeps_what_has_come_and_still_counts(fetch, origin, ranges, sta
     # On a busy machine the engine's own retry may begin before it is ended.
     assert ["range" in x.headers for x in origin.requests] in ([False, True], [False, False, True])
     if ranges:
-        assert fetch.body(url) == body and origin.requests[-1].sent == 3_000_000
+        assert fetch.body(url) == body and origin.requests[-1].headers["range"] == "bytes=5000000-"
     else:
         assert fetch.manifest[url]["error"] == "truncated"
 

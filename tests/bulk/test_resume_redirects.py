@@ -69,4 +69,5 @@ def test_a_url_that_is_only_signed_anew_is_continued(fetch, origin):
     url = latest(origin, signed.format(1), signed.format(2), AS_NGINX, OLD)
     fetch.here(url, "--retries=0", status=1)
     fetch.here(url)
-    assert fetch.body(url) == OLD and origin.requests[-1].sent == SIZE // 2 + 1
+    assert fetch.body(url) == OLD
+    assert origin.requests[-1].headers["range"] == f"bytes={SIZE // 2 - 1}-"

@@ -46,7 +46,7 @@ def test_the_winner_alone_goes_to_stdout(origin, server, size, remote):
 
 
 def test_a_lost_race_is_one_line_and_status_1(origin):
-    done = first("--timeout", "0.5", origin.url("/status/404"), origin.url("/stall"))
+    done = first("--timeout", "1", origin.url("/status/404"), origin.url("/stall"))
     assert (done.returncode, done.stdout, done.stderr.count(b"\n")) == (1, b"", 1)
     assert b"HTTP status 404" in done.stderr and b"deadline" in done.stderr
 

@@ -55,6 +55,6 @@ def test_a_server_that_cannot_start_says_why_in_one_line(tmp_path, text, status,
 
 
 def test_one_ready_line_names_the_ports(server):
-    [line] = (line for line in server.log.splitlines() if "ready" in line)
+    [line] = (line for line in server.log.splitlines() if " ready" in line)
     ports = f"user_port={server.user_port} admin_port={server.admin_port}"
     assert line.endswith(f"[{server.pid}] ready: host=127.0.0.1 {ports} pid={server.pid}")

@@ -20,7 +20,8 @@ def test_it_prints_the_admin_report(server):
 
 
 def test_the_token_comes_from_the_config_or_the_environment(make_server, status, monkeypatch):
-    server = make_server(server={"token": "secret", "admin_port": free_port()})
+    server = make_server(server={"token": "secret"})
+    server.configure(server={"admin_port": server.admin_port})
     code, out, _ = status("-c", server.config)
     assert (code, Report(out).scheduler_pid) == (0, server.pid)
     address = f"127.0.0.1:{server.admin_port}"
