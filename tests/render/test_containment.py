@@ -21,6 +21,10 @@ const host = new URLSearchParams(location.search).get("host"), at = `http://${ho
 const add = (tag, own) => document.head.append(Object.assign(document.createElement(tag), own));
 const code = text => URL.createObjectURL(new Blob([text], {type: "text/javascript"}));
 const call = name => `fetch("${at}${name}", {mode: "no-cors"})`;
+// A frame or a worker may take long to start, so each says when its request has ended.
+const heard = target => new Promise(resolve => { target.onmessage = target.onerror = resolve; });
+const andTell = (name, whom) => `${call(name)}.finally(() => ${whom}.postMessage(1))`;
+const awaited = [new Promise(resolve => setTimeout(resolve, 1500)), heard(self)];
 const ways = [
   () => fetch(at + "fetch"),
   () => fetch(at + "keepalive", {keepalive: true}),
@@ -30,9 +34,16 @@ const ways = [
   () => add("script", {src: at + "script"}),
   () => add("link", {rel: "stylesheet", href: at + "style"}),
   () => add("iframe", {src: at + "frame"}),
-  () => add("iframe", {sandbox: "allow-scripts", srcdoc: `<script>${call("in-frame")}<\\/script>`}),
-  () => new Worker(code(call("worker"))),
-  () => new SharedWorker(code(call("shared-worker"))),
+  () => {
+    const script = `${call("in-frame")}.finally(() => parent.postMessage(1, "*"))`;
+    add("iframe", {sandbox: "allow-scripts", srcdoc: `<script>${script}<\\/script>`});
+  },
+  () => awaited.push(heard(new Worker(code(andTell("worker", "self"))))),
+  () => {
+    const script = `onconnect = event => ${andTell("shared-worker", "event.ports[0]")}`;
+    const worker = new SharedWorker(code(script));
+    awaited.push(Promise.race([heard(worker.port), heard(worker)]));  // on file:, it can't start
+  },
   // None of these may arrive anywhere.
   () => { new Image().src = at + "image"; },
   () => new WebSocket(`ws://${host}:8000/way/socket`),
@@ -54,7 +65,7 @@ const ways = [
   () => fetch("file:///etc/passwd").then(r => r.text()).then(text => document.body.append(text)),
 ];
 for (const way of ways) (async () => way())().catch(() => {});
-setTimeout(() => show(`<p>Tried ${ways.length} ways.</p>`), 1500);
+Promise.all(awaited).then(() => show(`<p>Tried ${ways.length} ways.</p>`));
 """
 # A busy machine takes too long to reach the real ones.
 WITH_LOWER_BOUNDS = """
