@@ -80,26 +80,41 @@ def lines_for(text: str, token: str) -> list[str]:
     return groups.get(token, groups.get("*", []))
 
 
+class _Parsed:
+    """Frees Protego's rules as soon as nobody needs them.
+
+    They refer back to their parser. Left alone, those of every forgotten host would pile up until
+    the next full garbage collection, which a busy process puts off.
+    """
+
+    def __init__(self, lines: list[str]) -> None:
+        from protego import Protego
+
+        self.protego = Protego.parse("User-agent: *" + "".join(lines))
+
+    def __del__(self) -> None:
+        if protego := vars(self).get("protego"):
+            vars(protego).clear()
+
+
 class RobotsRules:
     def __init__(self, lines: list[str]) -> None:
         """`lines` come from `lines_for`. Each takes about ten microseconds."""
-        from protego import Protego
-
         self.count = len(lines)
         self._wildcards = sum("*" in line for line in lines)
-        self._parsed = Protego.parse("User-agent: *" + "".join(lines))
+        self._parsed = _Parsed(lines)
         # Protego takes "Allow: /a/index.html" to allow /a/ too, which the standard doesn't.
         others = [line for line in lines if not _ALLOWS_AN_INDEX(line)]
         self._for_folders = self._parsed
         if len(others) < len(lines):
-            self._for_folders = Protego.parse("User-agent: *" + "".join(others))
-        self.crawl_delay = max(0.0, min(_LONGEST_DELAY, self._parsed.crawl_delay("*") or 0))
+            self._for_folders = _Parsed(others)
+        self.crawl_delay = max(0.0, min(_LONGEST_DELAY, self._parsed.protego.crawl_delay("*") or 0))
 
     def refusal(self, url: str) -> str | None:
         if self._wildcards * len(url) > _MOST_COMPARISONS:
             return f"the URL is too long to be judged by the {self.count} rules of robots.txt"
         is_folder = url.endswith("/") and "/index.html" not in url
         rules = self._for_folders if is_folder else self._parsed
-        if self.count and not rules.can_fetch(url, "*"):
+        if self.count and not rules.protego.can_fetch(url, "*"):
             return "robots.txt does not allow it"
         return None

@@ -8,8 +8,10 @@ The elector runs beside the broker. It hears of a flight once from each engine, 
 there. It can keep an outcome for a while, and then gives that to whoever comes late.
 """
 
+import json
+import zlib
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -31,12 +33,12 @@ from mhs.net.loop import Loop, Timer
 Member = Callable[[FromElector], None]  # an engine, known by the function that sends to it
 
 _LONGEST_SILENCE = 1.0  # of a leader that others wait for
-_MOST_KEPT = 32 << 20  # characters of outcomes
-_CHARACTERS_PER_OUTCOME = 400  # what one counts for, besides its texts
+_MOST_KEPT = 8 << 20  # bytes of outcomes. Each engine also keeps those that it has heard.
+_BYTES_PER_OUTCOME = 550  # what one takes besides its key and its texts
 
 
 class _Kept(NamedTuple):
-    texts: Sequence[str]
+    packed_texts: bytes  # a robots.txt shrinks to about a quarter
     until: float
     size: int
 
@@ -68,7 +70,8 @@ class Elector:
     def _join(self, member: Member, key: str) -> None:
         kept = self._kept.get(key)
         if kept and kept.until > self._loop.now:
-            member(FlightEnd(key, kept.texts, kept.until - self._loop.now))
+            texts = json.loads(zlib.decompress(kept.packed_texts))
+            member(FlightEnd(key, texts, kept.until - self._loop.now))
             return
         members = self._flights.setdefault(key, [])
         members.append(member)
@@ -105,8 +108,9 @@ class Elector:
     def _keep(self, outcome: FlightEnd) -> None:
         self._kept.pop(outcome.key, None)
         if outcome.seconds:
-            size = _CHARACTERS_PER_OUTCOME + sum(map(len, outcome.texts))
-            self._kept[outcome.key] = _Kept(outcome.texts, self._loop.now + outcome.seconds, size)
+            packed = zlib.compress(json.dumps(outcome.texts).encode(), level=1)
+            size = _BYTES_PER_OUTCOME + len(outcome.key) + len(packed)
+            self._kept[outcome.key] = _Kept(packed, self._loop.now + outcome.seconds, size)
 
 
 class Participant(Protocol):

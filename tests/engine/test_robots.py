@@ -1,5 +1,7 @@
 """robots.txt in the engine, the host lists, and the request option `egress`."""
 
+import weakref
+
 import pytest
 
 import mhs
@@ -236,3 +238,11 @@ def test_egress_public_holds_after_a_redirect_and_any_loosens_nothing(embed, ori
     assert client.fetch(origin.url("/redirect", to=other.url()), egress="public").error == "blocked"
     assert embed(egress="public").fetch(other.url(), egress="any").error == "blocked"
     assert not other.connections
+
+
+def test_forgotten_rules_are_freed_without_a_garbage_collection():
+    rules = robots.RobotsRules(["\nDisallow: /a", "\nAllow: /a/index.html"])
+    assert rules.refusal("http://example.test/a")
+    parsers = [weakref.ref(each.protego) for each in (rules._parsed, rules._for_folders)]
+    del rules
+    assert [parser() for parser in parsers] == [None, None]

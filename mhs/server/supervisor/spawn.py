@@ -29,6 +29,7 @@ _IMPORTED_ON_FIRST_USE = (
     "brotli",
     "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
     "difflib",
+    "protego",
     "pycares",
     "turbohtml.detect",
     "urllib.request",
