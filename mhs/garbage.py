@@ -6,6 +6,7 @@ together preferably when the process holds few. This is for mhs's own processes:
 client leaves the collector alone.
 """
 
+import contextlib
 import gc
 
 _YOUNG_BATCH = 20_000
@@ -23,3 +24,11 @@ def collect_if_quiet(pages: int, pinned_bytes: int) -> None:
     has_new_survivors = gc.get_count()[2] > 0
     if has_new_survivors and pages < _QUIET_PAGES and pinned_bytes < _QUIET_BYTES:
         gc.collect()
+
+
+def return_free_memory() -> None:
+    """Give the system back what a past load has left free. glibc would keep most of it for good."""
+    with contextlib.suppress(ImportError, OSError, AttributeError):  # other C libraries lack this
+        import ctypes
+
+        ctypes.CDLL(None).malloc_trim(0)

@@ -14,7 +14,7 @@ from mhs.engine.curl.handle import Handle
 from mhs.engine.engine import Engine
 from mhs.engine.stats import shown
 from mhs.frontend import Frontend
-from mhs.garbage import collect_if_quiet, tune_collector
+from mhs.garbage import collect_if_quiet, return_free_memory, tune_collector
 from mhs.limits.messages import QuotaGrant, QuotaRecall, QuotaRefusal
 from mhs.net.access import UNIX, address_of, is_trusted
 from mhs.net.loop import Loop, Timer
@@ -64,6 +64,7 @@ class Instance:
         self._refused: set[ClientSocket] = set()
         self._accepted = 0  # on its own port
         self._served = 0  # clients that have left, not counting health checks and the like
+        self._served_when_tidied = 0
         self._counters = self.engine.stats.counters()  # when the last client left
         self._reported = messages.Activity()
         self._report_timer: Timer | None = None
@@ -145,9 +146,7 @@ class Instance:
                     self._link.send(self._usage.snapshot(channels))
                 self._send_report(for_a_viewer=not heartbeat)
                 if heartbeat:
-                    for client in list(self._clients):
-                        client.check()
-                    collect_if_quiet(self.engine.account.pages, self.engine.account.pinned_bytes)
+                    self._tidy_up()
             case messages.OwnPorts(listening):
                 self.engine.guard.set_own_ports(listening)
             case messages.ServerStatus(status):
@@ -170,6 +169,14 @@ class Instance:
                 self._drain(seconds)
             case _:
                 self.engine.receive(message)
+
+    def _tidy_up(self) -> None:
+        for client in list(self._clients):
+            client.check()
+        collect_if_quiet(self.engine.account.pages, self.engine.account.pinned_bytes)
+        if not self._clients and self._served != self._served_when_tidied:
+            self._served_when_tidied = self._served
+            return_free_memory()
 
     def _orphaned(self) -> None:
         log.warning("the scheduler is gone; exiting")
