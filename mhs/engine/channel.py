@@ -169,6 +169,8 @@ class Channel:
         return plan
 
     def _plan_for(self, options: Options) -> Plan:
+        if options.given == self._options.given:  # as with each `get` of the line protocol
+            return self._plan
         plan = self._make_plan(options)
         # The next request may share it. But a large one would stay uncounted with an idle client.
         if plan.request_bytes <= _LARGEST_KEPT_PLAN:

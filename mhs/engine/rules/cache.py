@@ -3,7 +3,7 @@
 A hop that the cache can't answer becomes a CacheMiss, in cache_miss.py.
 """
 
-from functools import partial
+from functools import lru_cache, partial
 
 from mhs.cache import Cache, Hit, Query
 from mhs.config import EngineSettings
@@ -17,6 +17,7 @@ from mhs.result import Result
 _new_tuple = tuple.__new__  # makes a named tuple in half the time
 _MOST_REFRESHES = 256  # under way at once
 _REFRESH_TIMEOUT = 300
+_QUERIES_REMEMBERED = 16
 _NOT_IN_A_REFRESH = ("if-", "range", "cache-control", "pragma", "cookie")
 
 
@@ -29,6 +30,8 @@ class SharedCache:
         self.flights = PageFlights(services.loop)
         self._settings = settings
         self._refreshes = 0
+        # A proxy's requests each have a rule of their own, though most differ only in their URL.
+        self._query_for = lru_cache(_QUERIES_REMEMBERED)(self._make_query)
         self._default_headers = (
             ("User-Agent", settings.user_agent),
             ("Accept", "*/*"),
@@ -44,6 +47,19 @@ class SharedCache:
         return CacheRule(self, options, self._settings)
 
     def query(self, request: HopRequest, cookies: str, options: Options) -> Query:
+        bare = HopRequest(
+            request.method,
+            request.headers,
+            None if request.body is None else b"",
+            request.auth,
+            access=request.access,
+            exact_headers=request.exact_headers,
+        )
+        return self._query_for(bare, cookies, options.max_age, options.cache is False)
+
+    def _make_query(
+        self, request: HopRequest, cookies: str, max_age: float | None, bypass: bool
+    ) -> Query:
         headers = [pair for pair in request.headers if pair[0].lower() != "cookie"]
         if not request.exact_headers:
             given = {name.lower() for name, _ in headers}
@@ -60,8 +76,8 @@ class SharedCache:
             headers,
             has_body=request.body is not None,
             private=(self._way_out, proxy.encode(), insecure, *(request.auth or ())),
-            max_age=options.max_age,
-            bypass=options.cache is False,
+            max_age=max_age,
+            bypass=bypass,
             ignored_headers=self._settings.cache_ignore_headers,
         )
 
