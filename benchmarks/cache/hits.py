@@ -17,7 +17,7 @@ ROUNDS = 9
 PAGES_IN_A_ROUND = 10_000
 # A process keeps about 7,000 such entries decoded, so the larger set is always read from files.
 FEW, MANY = 2_000, 10_000
-LEAST_RATIO = 1.5
+LEAST_RATIO = {FEW: 1.5, MANY: 1.2}
 
 
 def measure(args, work):
@@ -40,9 +40,9 @@ def measure(args, work):
                 ratio = median(hit / fetch for hit, fetch in zip(hits, fetches, strict=True))
                 rates = (f"{median(side):,.0f}" for side in (fetches, hits))
                 table.row(client, f"{job.count:,}", *rates, f"{ratio:.2f}")
-                goal = table.target if count == FEW else table.aim
-                what = f"{client}, {job.count:,} pages, at least {LEAST_RATIO} times as fast"
-                goal(what, f"{ratio:.2f}×", ratio >= LEAST_RATIO)
+                least = LEAST_RATIO[count]
+                what = f"{client}, {job.count:,} pages, at least {least} times as fast"
+                table.target(what, f"{ratio:.2f}×", ratio >= least)
     return table
 
 

@@ -4,7 +4,8 @@ import errno
 import os
 import threading
 from collections.abc import Callable
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32  # several times as fast as Python's own
 
 BLOCK = 64 * 1024
 _CHECKSUM_SIZE = 4

@@ -15,7 +15,8 @@ The first layout, which mhs 1.1 wrote, lacks the `2:` and the first double.
 
 import struct
 from typing import NamedTuple
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 LARGEST_INLINE_BODY = 32 * 1024
 LARGEST_HEAD = 64 * 1024
@@ -24,9 +25,10 @@ LARGEST_FILE = LARGEST_INLINE_BODY + 3 * LARGEST_HEAD  # a head's values are rep
 
 _CHECKSUM = struct.Struct("<I")
 _NUMBERS = struct.Struct("<7dQH3?I")
-_LAYOUT = b"2:"  # the checksum covers this, which tells an entry from one of the first layout
+_AFTER_LAYOUT = crc32(b"2:")  # where a checksum starts, unless it is of the first layout
 _NEVER = struct.pack("<d", 0)
 _LINES = 7
+_new_tuple = tuple.__new__  # makes a named tuple in half the time
 
 
 class Entry(NamedTuple):
@@ -73,26 +75,32 @@ def encode(entry: Entry, name: str) -> bytes:
         entry.body_id.encode(),
     )
     data = numbers + b"\n".join((*lines, entry.head + entry.body))
-    return _checksum(_LAYOUT + name.encode(), data) + data
+    return _CHECKSUM.pack(crc32(data, crc32(name.encode(), _AFTER_LAYOUT))) + data
 
 
 def decode(data: bytes, name: str) -> Entry | None:
-    """None if the data is damaged."""
-    checksum, data = data[: _CHECKSUM.size], data[_CHECKSUM.size :]
-    if checksum != _checksum(_LAYOUT + name.encode(), data):
-        if checksum != _checksum(name.encode(), data):
-            return None
-        data = _NEVER + data  # the first layout lacks `asked`
+    """None if the data is damaged. Each hit from a file pays for every step here."""
     try:
-        *numbers, head_size = _NUMBERS.unpack_from(data)
+        [checksum], data, label = _CHECKSUM.unpack_from(data), data[_CHECKSUM.size :], name.encode()
+        if checksum != crc32(data, crc32(label, _AFTER_LAYOUT)):
+            if checksum != crc32(data, crc32(label)):
+                return None
+            data = _NEVER + data  # the first layout lacks `asked`
+        numbers = _NUMBERS.unpack_from(data)
         lines = data[_NUMBERS.size :].split(b"\n", _LINES)
         sources, vary, variant, codings, etag, last_modified, body_id, rest = lines
-        addresses = tuple(sources.decode().split(" "))
-        texts = addresses, vary, variant.decode(), codings, etag, last_modified
-        return Entry._make((*numbers, *texts, body_id.decode(), rest[:head_size], rest[head_size:]))
+        head_size = numbers[-1]
+        others = (
+            tuple(sources.decode().split(" ")),
+            vary,
+            variant.decode(),
+            codings,
+            etag,
+            last_modified,
+            body_id.decode(),
+            rest[:head_size],
+            rest[head_size:],
+        )
     except (struct.error, ValueError):
         return None
-
-
-def _checksum(label: bytes, data: bytes) -> bytes:
-    return _CHECKSUM.pack(crc32(data, crc32(label)))
+    return _new_tuple(Entry, numbers[:-1] + others)

@@ -2,10 +2,11 @@
 
 import errno
 import fcntl
+import math
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from mhs.cache import space
@@ -14,6 +15,9 @@ from mhs.cache.folder import Folder
 _SWEEP_ABOVE, _SWEEP_DOWN_TO = 0.9, 0.7  # of the size. The gap pays for measuring the folder.
 _ROUND = 1.0  # seconds
 _PATIENCE = 1.0  # how long writes wait for a sweep, before they are dropped instead
+_RESERVE = 0.03  # of the size, for the entries that other requests wait for
+# A sweep shows this often that it is alive, and counts as frozen after this long. In seconds.
+_SIGN_OF_LIFE_EVERY, _FROZEN_AFTER = 0.05, 0.5
 _REST_AFTER_FAILURE = 10  # times as long as the sweep took
 _MOST_USES = 10_000
 # Uses matter only to the next sweep, so they are recorded as the cache grows, and else seldom.
@@ -31,6 +35,7 @@ class Evictor:
         self._spare = 0  # room that is in the tally, but not yet used
         self._wanted = 0  # the room that a write is waiting for
         self._resting_until = 0.0
+        self._sign_of_life, self._next_sign_of_life = f"{folder.root}/key", 0.0
         self._full_since: float | None = None
         self._wake, self._swept = threading.Event(), threading.Event()
         self._closing = self._stopped = False
@@ -42,13 +47,15 @@ class Evictor:
             self._uses[path] = None
 
     @contextmanager
-    def room_for(self, size: int) -> Iterator[None]:
+    def room_for(self, size: int, is_urgent: bool, gives_way: Callable[[], bool]) -> Iterator[None]:
         """Around a write. It may block for a moment, and raises OSError if there is no room.
 
+        It stops waiting once it `gives_way`, which it asks again after each `interrupt`.
         The write is counted afterwards. Then a sweep either finds the file, or sees it counted.
         """
         if size > self._spare:
-            self._wait_for_room(size)
+            reserve = 0 if is_urgent else self._max_size * _RESERVE
+            self._wait_for_room(size, self._max_size - reserve, gives_way)
         try:
             yield
         finally:
@@ -58,6 +65,10 @@ class Evictor:
                 self._count(size + extra)
             self._spare -= size
 
+    def interrupt(self) -> None:
+        if self._wanted:
+            self._swept.set()
+
     def close(self, timeout: float) -> None:
         """A sweep for room gets time to finish, or short programs would never make any."""
         self._closing = True
@@ -65,14 +76,14 @@ class Evictor:
         self._thread.join(timeout)
         self._stopped = True
 
-    def _wait_for_room(self, size: int) -> None:
-        while self._tally.total() + size > self._max_size:
+    def _wait_for_room(self, size: int, limit: float, gives_way: Callable[[], bool]) -> None:
+        while self._tally.total() + size > limit:
             self._full_since = self._full_since or time.monotonic()
             self._wanted = size
             self._swept.clear()
             self._wake.set()
             patience = self._full_since + _PATIENCE - time.monotonic()
-            if patience <= 0 or not self._swept.wait(patience):
+            if patience <= 0 or gives_way() or not self._swept.wait(patience):
                 raise OSError(errno.ENOSPC, "the cache is full")
         self._full_since, self._wanted = None, 0
 
@@ -128,9 +139,11 @@ class Evictor:
         try:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._next_sign_of_life = 0
             except OSError:
-                if not self._wanted:  # leave it to the other, who may be frozen, while we can
+                if self._leaves_it_to_the_other():
                     return
+                self._next_sign_of_life = math.inf  # which only the lock's holder gives
             self._tally.recount(self._shrink)
             self._wanted = 0
         finally:
@@ -138,10 +151,25 @@ class Evictor:
                 fcntl.flock(lock, fcntl.LOCK_UN)  # closing isn't enough after a fork
             os.close(lock)
 
+    def _leaves_it_to_the_other(self) -> bool:
+        """Another process sweeps. To join it would slow both, but it may be frozen."""
+        if not self._wanted:
+            return True
+        time.sleep(_SIGN_OF_LIFE_EVERY)  # or the write that waits would ask again without a pause
+        return abs(time.time() - os.stat(self._sign_of_life).st_mtime) < _FROZEN_AFTER
+
+    def _show_life(self) -> None:
+        if time.monotonic() > self._next_sign_of_life:
+            self._next_sign_of_life = time.monotonic() + _SIGN_OF_LIFE_EVERY
+            with suppress(OSError):
+                os.utime(self._sign_of_life)
+
     def _shrink(self) -> int:
+        def is_stopped() -> bool:
+            self._show_life()
+            return self._stopped or (self._closing and not for_room)
+
         for_room = self._needs_room()
         target = self._max_size * _SWEEP_DOWN_TO
         limit = target if for_room else self._max_size * _SWEEP_ABOVE
-        return space.shrink(
-            self._folder, limit, target, lambda: self._stopped or (self._closing and not for_room)
-        )
+        return space.shrink(self._folder, limit, target, is_stopped)

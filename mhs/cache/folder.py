@@ -28,6 +28,8 @@ entries/URL/ENTRY.ID.body
 ID.part, entries/URL.ID.gone
     A file being written, and an invalidated URL. Sweeps, which are at most an hour apart, delete
     those that are left over.
+
+A sweep locks mhs-cache-v1 itself, and renews the key's time of change to show that it is alive.
 """
 
 import errno
@@ -37,7 +39,7 @@ import stat
 import struct
 import time
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from hashlib import blake2b
 from zlib import crc32
 
@@ -176,7 +178,15 @@ class Folder:
 
 
 def keyed_hash(key: bytes, data: bytes) -> str:
-    return blake2b(data, key=key, digest_size=16).hexdigest()
+    hasher = _hasher_with(key).copy()
+    hasher.update(data)
+    return hasher.hexdigest()
+
+
+@lru_cache(maxsize=16)
+def _hasher_with(key: bytes) -> blake2b:
+    """To copy one is quicker than to make one."""
+    return blake2b(key=key, digest_size=16)
 
 
 def hash_of_url(key: bytes, url: str) -> str:

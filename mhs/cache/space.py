@@ -112,7 +112,7 @@ def usage(folder: Folder) -> CacheUsage:
 def shrink(folder: Folder, limit: float, target: float, stopped: Callable[[], bool]) -> int:
     """Delete left-overs and, if over `limit`, the oldest down to `target`. Returns the new size.
 
-    Raises InterruptedError once it is `stopped`.
+    It asks `stopped` at each step, and raises InterruptedError if it hasn't measured all by then.
     """
     size = 0
 
@@ -133,7 +133,7 @@ def shrink(folder: Folder, limit: float, target: float, stopped: Callable[[], bo
         if size <= limit:
             return size
         for item in oldest:
-            if size <= target:
+            if size <= target or stopped():
                 return size
             _delete(item)
             size -= item.size

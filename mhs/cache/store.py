@@ -25,8 +25,10 @@ from mhs.cache.writer import PendingBody, Writer
 
 _MOST_REMEMBERED = 16 * 1024 * 1024  # bytes
 _ENTRY_OVERHEAD = 1024
+_MOST_READ_ONCE = 8192
 _LONGEST_URL_REMEMBERED = 512
 _MOST_DAMAGED = 1024
+_FOR_READING = os.O_RDONLY | os.O_NONBLOCK
 _LONGEST_WAIT = 5.0  # for the threads, in seconds
 
 
@@ -76,6 +78,8 @@ class EntryStore:
         self._remembered: FIFOCache[str, _Remembered] = FIFOCache(
             _MOST_REMEMBERED, lambda known: min(known.size, _MOST_REMEMBERED)
         )
+        # To remember an entry costs as much as to read it, so that waits for its second use.
+        self._read_once: set[str] = set()
         self._damaged: dict[str, None] = {}  # bodies, by id
 
     def name_of(self, url: str, query: Query) -> str:
@@ -190,6 +194,8 @@ class EntryStore:
     def _read(self, name: str) -> Entry | None:
         if change := self._changes.get(name):
             return None if self._is_outdated(name, change) else change.entry
+        if name not in self._read_once and name not in self._remembered:
+            return self._read_for_one_use(name)
         known = self._remembered.get(name)
         if not (
             known
@@ -202,8 +208,24 @@ class EntryStore:
         self._evictor.note_use(known.path)
         return known.entry
 
+    def _read_for_one_use(self, name: str) -> Entry | None:
+        path = f"{self._folder.entries}/{name}"
+        try:
+            descriptor = os.open(path, _FOR_READING)
+            try:
+                data = os.read(descriptor, LARGEST_FILE)
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return None
+        if len(self._read_once) >= _MOST_READ_ONCE:
+            self._read_once.clear()
+        self._read_once.add(name)
+        self._evictor.note_use(path)
+        return decode(data, name)
+
     def _look_at_file(self, name: str, known: _Remembered | None) -> _Remembered | None:
-        if not known:  # it gets a stamp at its second use, which spares a miss the cost
+        if not known:  # it gets a stamp at its next use
             return self._load(name)
         self._stamps.follow_file()
         slot = stamps.slot_of(name)
@@ -222,7 +244,7 @@ class EntryStore:
     def _read_file(self, name: str) -> _Remembered | None:
         path = f"{self._folder.entries}/{name}"
         try:
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            descriptor = os.open(path, _FOR_READING)
             try:
                 found = os.fstat(descriptor)
                 data = os.read(descriptor, min(found.st_size, LARGEST_FILE))
@@ -283,7 +305,7 @@ class EntryStore:
         change = self._changes.get(name)
         if change and change.done and not change.done.wait(_LONGEST_WAIT):
             raise OSError(errno.ETIMEDOUT, "the body is still being written")
-        return os.open(f"{self._folder.entries}/{name}.{body_id}.body", os.O_RDONLY | os.O_NONBLOCK)
+        return os.open(f"{self._folder.entries}/{name}.{body_id}.body", _FOR_READING)
 
     def _close(self, descriptor: int) -> None:
         # Closing a file that has been deleted frees its blocks, which takes long for a large one.

@@ -12,7 +12,7 @@ from functools import partial
 
 import pytest
 
-from mhs.cache import ResponseAction, miss, space, writer
+from mhs.cache import ResponseAction, evictor, miss, space, writer
 from mhs.cache.folder import Folder
 from mhs.errors import ConfigError
 from tests.cache import churn
@@ -151,7 +151,7 @@ def test_a_damaged_body_is_found_before_it_is_read_and_while_it_is(rig, folder):
 def test_recording_a_use_does_not_disguise_a_newer_entry(rig, open_rig, folder):
     other = open_rig()
     other.store(FRESH, body=b"old")
-    assert rig.body() == b"old"
+    assert rig.body() == rig.body() == b"old"
     other.store(FRESH, body=b"new", asked=query("Cache-Control: no-cache"))
     [path] = files(folder / "mhs-cache-v1/entries")
     changed = path.stat().st_mtime_ns
@@ -163,7 +163,7 @@ def test_recording_a_use_does_not_disguise_a_newer_entry(rig, open_rig, folder):
 def test_what_a_process_remembers_follows_another_at_once(rig, open_rig, folder, change):
     other, reload = open_rig(), query("Cache-Control: no-cache")
     other.store(FRESH)
-    assert [rig.body() for _ in range(3)] == [b"page"] * 3
+    assert [rig.body() for _ in range(4)] == [b"page"] * 4
     opened = Folder(str(folder))
     opened.read_key()
     {
@@ -198,6 +198,21 @@ def test_a_frozen_sweeper_stops_nobody(open_rig, folder):
     rig.cache.close()
     os.close(lock)
     assert disk_use(folder) <= MEGABYTE
+
+
+def test_a_write_that_others_wait_for_passes_one_that_waits_for_room(open_rig, monkeypatch):
+    monkeypatch.setattr(evictor, "_PATIENCE", 1000)
+    monkeypatch.setattr(evictor.Evictor, "_sweep", lambda self: None)
+    rig = open_rig(size=MEGABYTE)
+    for number in range(150):  # more than fit
+        unawaited = rig.lookup(url=f"{URL}{number}")
+        unawaited.begin(head(FRESH), "", 0)
+        unawaited.finish(None)
+    wait_for(lambda: rig.cache._store._evictor._wanted)
+    rig.store(FRESH)
+    assert rig.shareable
+    assert open_rig(size=MEGABYTE).body() == b"page"
+    monkeypatch.undo()  # so that the other writes can end
 
 
 def test_processes_together_stay_within_the_size(folder):
