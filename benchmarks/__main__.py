@@ -45,7 +45,7 @@ SECTIONS = {
     "team": "named clients' shares of a host, and the CPU that 200 of them cost",
     "neighbours": "what one hostile client or origin costs another client",
     "extraction": "the main content of labelled pages, beside trafilatura; runs only when named",
-    "soak": "1,000,000 requests under faults; runs only when named",
+    "soak": "10,000,000 requests over all frontends, under faults; runs only when named",
     "paired": "a plain GET against another checkout; runs only when named",
 }
 ONLY_WHEN_NAMED = "extraction", "soak", "paired"
@@ -57,6 +57,7 @@ MODULES = {
     "extraction": "extraction.section",
     "proxy": "proxy.section",
     "render": "render.section",
+    "soak": "soak.section",
 }
 
 # What each section accepts for an option. A section skips the names that only others know.
@@ -121,7 +122,6 @@ def parse_arguments():
     add("--chart", type=Path, metavar="FILE", help="throughput: draw the rates, as .svg or .png")
     add("--profile", type=Path, metavar="DIR", help="zipf, wide: the folder for py-spy's stacks")
     add("--size", type=positive(int), default=1024, help="paired: bytes in a page")
-    add("--cache", action="store_true", help="soak: with a small cache, and pages that many want")
     add("--against", type=Path, metavar="DIR", help="paired: the other checkout")
     add("--pages", type=Path, metavar="DIR", help="extraction: the folder of the labelled pages")
     args = parser.parse_args()

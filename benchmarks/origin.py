@@ -7,6 +7,7 @@ request line. A path is /ROUTE/NUMBER, and each route is a `get_` method of `_Co
 import asyncio
 import json
 import random
+import re
 import socket
 import struct
 import sys
@@ -23,6 +24,7 @@ DRIP_BYTES, DRIP_SECONDS = 4, 2
 MIRROR_SECONDS, MIRROR_STALL_SECONDS, MIRROR_STALL_SHARE = 0.005, 1, 0.05
 
 _MANY_HEADERS = b"".join(b"X-Filler-%03d: %b\r\n" % (n, b"x" * 984) for n in range(100))
+_LENGTH = re.compile(rb"\ncontent-length: *(\d+)", re.I).search
 
 # The chance of each fault for a request to /faulty.
 FAULTS = {
@@ -105,9 +107,14 @@ class _Connection(asyncio.Protocol):
 
     def data_received(self, data):
         self._input += data
-        if not self._input.endswith(b"\r\n\r\n"):  # no request here has a body
+        head, is_whole, body = self._input.partition(b"\r\n\r\n")
+        if not is_whole:
             return
-        method, path, _ = self._input.split(b" ", 2)
+        method, path, _ = head.split(b" ", 2)
+        if method == b"POST" and (length := _LENGTH(head)) and len(body) < int(length[1]):
+            return
+        if path == b"/robots.txt":
+            path = b"/robots/0"
         self._is_conditional = b"If-None-Match" in self._input
         self._input = b""
         _, route, number = path.decode().split("/")
@@ -178,6 +185,14 @@ class _Connection(asyncio.Protocol):
     def get_page(self, number):
         self._reply(bodies.small(number))
 
+    def get_robots(self, _):
+        """Each time another robots.txt, of up to 40 rules. All forbid /private."""
+        draw = self._state.random
+        rules = (b"Disallow: /%x/\n" % draw.getrandbits(64) for _ in range(draw.randrange(40)))
+        self._reply(b"User-agent: *\nDisallow: /private/\n" + b"".join(rules))
+
+    get_private = get_page
+
     def get_chunks(self, size):
         """A body of that size, in chunks of one byte."""
         self._transport.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
@@ -202,8 +217,8 @@ class _Connection(asyncio.Protocol):
         self._truncate(bodies.varied(number))
 
     def get_popular(self, number):
-        """Like /faulty, but fresh for two seconds, and with a validator."""
-        more = b'Cache-Control: max-age=2\r\nETag: "%d"\r\n' % number
+        """Like /faulty, but fresh for ten seconds, and with a validator."""
+        more = b'Cache-Control: max-age=10\r\nETag: "%d"\r\n' % number
         if self._is_conditional:
             self._transport.write(b"HTTP/1.1 304 Not Modified\r\n%b\r\n" % more)
         else:

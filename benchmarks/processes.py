@@ -6,6 +6,7 @@ only to read it before a process ends. (`wait4` can't: its peak includes the par
 the exec.)
 """
 
+import io
 import json
 import os
 import select
@@ -146,6 +147,7 @@ class Worker:
     def __init__(self, child, function):
         self._function = function
         self._child = child
+        self._results = io.BufferedReader(child.stdout)  # which never has more than one line
         self.pid = child.pid
 
     def ready(self):
@@ -154,6 +156,10 @@ class Worker:
 
     def go(self):
         self._child.stdin.write(b"go\n")
+
+    def fileno(self):
+        """Readable once it has a result."""
+        return self._child.stdout.fileno()
 
     def finished(self, within=0):
         return bool(select.select([self._child.stdout], [], [], within)[0])
@@ -164,7 +170,7 @@ class Worker:
     def _receive(self):
         if not self.finished(within=PATIENCE):
             raise BenchmarkError(f"{self._function} said nothing for {PATIENCE} s")
-        line = self._child.stdout.readline()
+        line = self._results.readline()
         if not line:
             raise BenchmarkError(f"{self._function} ended early; its error is above")
         return json.loads(line)

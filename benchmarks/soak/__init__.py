@@ -1,0 +1,1 @@
+"""Ten million requests over all frontends, under faults. Start reading in section.py."""
