@@ -1,5 +1,6 @@
 import collections
 import socket
+import time
 
 import pytest
 
@@ -32,9 +33,9 @@ def test_the_chosen_selector_is_used_and_collections_is_left_alone():
 
 
 def test_timers_fire_in_order_and_then_the_loop_sleeps(loop):
-    fired = []
+    fired, now = [], time.monotonic()
     for delay in (0.003, 0.001, 0.002):
-        loop.call_later(delay, fired.append, delay)
+        loop.call_at(now + delay, fired.append, delay)
     loop.call_later(0, fired.append, "cancelled").cancel()
     while loop.next_wait() is not None:
         loop.run_once()

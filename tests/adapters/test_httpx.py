@@ -5,6 +5,7 @@ import io
 import ssl
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -117,10 +118,12 @@ def test_requests(compare, origin):
 @pytest.mark.parametrize("compare", ["httpx", "httpx async"], indirect=True)
 def test_timeouts(compare, origin, silent_url):
     def program(client):
-        return [
+        seen = [
             outcome(client, "GET", silent_url, timeout=(0.1, 0.02, 9, 9)),
             outcome(client, "GET", origin.url("/bytes/9?after=3&fault=stall"), timeout=(9, 0.1)),
         ]
+        origin.wait_for_requests()  # it may note one only after the client has given up
+        return seen
 
     assert compare(program, origin) == [httpx.ConnectTimeout, httpx.ReadTimeout]
 
@@ -244,11 +247,11 @@ def test_a_transport_outlives_an_event_loop(address, origin):
 
 
 def test_threads_wait_in_the_queue_without_timing_out(origin):
-    transport = Transport(per_host_rate=20)
+    transport, began = Transport(per_host_rate=20), time.monotonic()
     with httpx.Client(transport=transport, timeout=0.5) as client, ThreadPoolExecutor(20) as pool:
         texts = pool.map(lambda n: client.get(origin.url(body=n)).text, range(20))
         assert list(texts) == [str(n) for n in range(20)]
-    assert origin.requests[-1].time - origin.requests[0].time > 0.6
+    assert origin.requests[-1].time - began > 0.8
 
 
 def test_uploads_are_streamed(server, origin):

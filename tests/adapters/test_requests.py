@@ -117,8 +117,11 @@ def test_a_retry_rewinds_a_file_and_spares_a_generator(address, origin, tmp_path
 
 def test_timeouts(compare, origin):
     def program(session):
-        urls = origin.url("/stall"), origin.url("/bytes/9?after=3&fault=stall")
-        return [outcome(session, "GET", url, timeout=(9, 0.1)) for url in urls]
+        silent = outcome(session, "GET", origin.url("/stall"), timeout=(9, 0.05))
+        origin.wait_for_requests()
+        # This one's head has to come in time.
+        stalling = origin.url("/bytes/9?after=3&fault=stall")
+        return [silent, outcome(session, "GET", stalling, timeout=(9, 0.5))]
 
     assert compare(program, origin) == [requests.ReadTimeout, requests.ConnectionError]
 

@@ -89,13 +89,13 @@ def test_settings(server, origin, tls_origin, proxy, authority):
         (remote, tls, "allow_insecure"),
         (verify, tls, "certificate"),
     ]
-    limited = {"MHS_SETTINGS": {"ca_file": authority.ca_file, "per_host_rate": 10}}
+    limited = {"MHS_SETTINGS": {"ca_file": authority.ca_file, "per_host_rate": 6}}
     *refused, queued = crawl(
         *((ON_MHS | settings, [request]) for settings, request, _ in refusals),
-        (ON_MHS | verify | limited | {"DOWNLOAD_TIMEOUT": 0.6}, [tls, plain] * 5),
+        (ON_MHS | verify | limited | {"DOWNLOAD_TIMEOUT": 1}, [tls, plain] * 5),
     )
     for [outcome], (*_, words) in zip(refused, refusals, strict=True):
         assert words in outcome["message"]
     assert [outcome.get("body") for outcome in queued] == [b"ok"] * 10
     times = [exchange.time for exchange in origin.requests + tls_origin.requests]
-    assert len(times) == 10 and max(times) - min(times) > 0.6  # one limit for both schemes
+    assert len(times) == 10 and max(times) - min(times) > 0.9  # one limit for both schemes

@@ -4,6 +4,7 @@ import contextlib
 import json
 import subprocess
 import sys
+import time
 import urllib.request
 from pathlib import Path
 
@@ -37,6 +38,7 @@ def test_one_rate_limit_holds_over_all_three(make_server, origin):
             stack.callback(running[name].kill)
         wait_for(lambda: sum(client["pages"] > 0 for client in clients().values()) == 3)
         gate.wait(3)
+        released = time.monotonic()
         gate.release()
         for name, process in running.items():
             lines = process.communicate()[0].decode().splitlines()
@@ -45,6 +47,6 @@ def test_one_rate_limit_holds_over_all_three(make_server, origin):
     assert len(origin.requests) == 3 * EACH and origin.peak == 3
     times = sorted(exchange.time for exchange in origin.requests[3:])
     # With a limit of its own, each program would be done in a third of this time.
-    assert times[-1] - times[0] > 0.8 * (len(times) - 1) / RATE
+    assert times[-1] - released > 0.8 * (len(times) - 1) / RATE
     expected = {name: [{"host": "127.0.0.1", "requests": EACH}] for name in PROGRAMS}
     wait_for(lambda: {name: client["hosts"] for name, client in clients().items()} == expected)

@@ -283,7 +283,7 @@ def test_a_file_that_can_not_be_written_fails_the_download(client, origin, tmp_p
 def test_an_exception_in_the_progress_callback_cancels_the_download(client, origin, tmp_path):
     gate = origin.gate(after=10)
     with pytest.raises(ZeroDivisionError):
-        client.download(gate.url, tmp_path / "f", lambda _: 1 / 0)
+        client.download(gate.url, tmp_path / "f", lambda _: gate.arrived and 1 / 0)
     gate.wait_for_hangup()
     assert not list(tmp_path.iterdir()) and client.fetch(origin.url()).ok
 

@@ -96,7 +96,7 @@ def test_a_lost_instance_costs_only_what_is_unsafe_to_repeat(
 
 
 def test_a_download_starts_over_on_another_instance(connect, make_server, origin):
-    server, file = make_server(), io.BytesIO()
+    server, file, killed = make_server(), io.BytesIO(), []
 
     def changes(exchange):
         if len(origin.requests) == 1:
@@ -106,8 +106,9 @@ def test_a_download_starts_over_on_another_instance(connect, make_server, origin
             exchange.reply(200, "short")
 
     def progress(snapshot):
-        if snapshot.received == 1_500_000 and file.tell():
+        if snapshot.received == 1_500_000 and file.tell() and not killed:
             kill_instances(server)
+            killed.append(True)
 
     assert connect(server).download(origin.route("/f", changes), file, progress).ok
     assert file.getvalue() == b"short"

@@ -260,6 +260,7 @@ def test_a_lost_instance_ends_it(connect, make_server, origin):
 
     def kill_halfway():
         yield DATA
+        wait_for(lambda: origin.connections)
         for pid in server.report().pids:
             os.kill(pid, signal.SIGKILL)
         yield DATA

@@ -9,7 +9,7 @@ from mhs.config import Config
 from mhs.engine.channel import OwnedChannel
 from mhs.engine.engine import Engine
 from mhs.net.loop import Loop
-from tests.support import ROOT
+from tests.support import ROOT, wait_for
 from tests.support.helpers import PATIENCE
 
 
@@ -63,6 +63,20 @@ def raw(origin, data, path="/raw"):
         exchange.close()
 
     return origin.route(path, answer)
+
+
+def once_full(origin, count, seconds=0.01):
+    """The URL of a page that is held until `count` requests have been open at once.
+
+    Each then takes `seconds`, in which one too many would show in `origin.peak`.
+    """
+
+    def answer(exchange):
+        wait_for(lambda: origin.peak >= count)
+        exchange.pause(seconds)
+        exchange.reply(200, "ok")
+
+    return origin.route("/full", answer)
 
 
 def errors(pages):

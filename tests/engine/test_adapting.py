@@ -13,7 +13,7 @@ from mhs.errors import ConfigError
 from mhs.http.hops import HopRequest
 from mhs.http.rate_limits import credentials_digest, stated_limit
 from mhs.request import Options
-from tests.engine.helpers import errors
+from tests.engine.helpers import errors, once_full
 from tests.support.weak_sites import Crowded, Metered
 
 NOW = 1_800_000_000
@@ -175,7 +175,8 @@ def test_a_crawl_delay_holds_up_no_other_request(make_engine, origin):
 
 def test_the_limits_of_a_request_cover_its_redirects(client, origin, make_origin):
     target = make_origin("127.0.0.2")
-    urls = [origin.url("/redirect", to=target.url("/delay/0.01")), target.url("/delay/0.01")] * 6
+    url = once_full(target, 2)
+    urls = [origin.url("/redirect", to=url), url] * 6
     assert not errors(client.fetch_all(urls, per_host=2))
     assert target.peak == 2
     began = time.monotonic()
@@ -184,12 +185,12 @@ def test_the_limits_of_a_request_cover_its_redirects(client, origin, make_origin
 
 
 def test_per_origin_holds_over_different_credentials(make_engine, origin):
-    rig = make_engine()
+    rig, url = make_engine(), once_full(origin, 2, seconds=0.003)
     channel = rig.channel()
     channel.limit_per_origin(2)
     for number in range(40):
         options = Options(headers={"Authorization": str(number)})
-        channel.fetch(origin.url("/delay/0.003"), rig.keep, number, options)
+        channel.fetch(url, rig.keep, number, options)
     rig.run_until(lambda: len(rig.results) == 40)
     assert origin.peak == 2
 

@@ -410,13 +410,21 @@ def test_a_leader_doesnt_wait_behind_its_own_clients_backlog(make_engine, origin
 
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
-def test_across_instances_and_past_a_lost_leader(make_server, connect, origin, folder, blow):
+def test_across_instances_and_past_a_lost_leader(
+    make_server, connect, origin, folder, tmp_path, blow
+):
+    # On a busy machine, followers would give up on the leader's write and ask the origin.
+    (tmp_path / "sitecustomize.py").write_text(
+        "from mhs.engine.rules import cache_miss\ncache_miss._LONGEST_WRITE += 10\n"
+    )
+    search_path = filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")])
     server = make_server(
+        env={"PYTHONPATH": os.pathsep.join(search_path)},
         scheduler={"instance_min": 3, "instance_max": 3, "heartbeat": 60},
         engine={"cache_dir": folder},
     )
     gate, url = held(origin)
-    doomed, *others = server.report().instances
+    doomed, *others = server.wait_for_report(lambda report: len(report.ports) == 3).instances
     with contextlib.ExitStack() as stack:
         ports = [doomed.port, *[each.port for each in others] * 5]
         leader, *followers = [stack.enter_context(server.client(port)) for port in ports]

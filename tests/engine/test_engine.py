@@ -78,10 +78,12 @@ def test_random_use_leaves_nothing_behind(make_engine, origin, make_origin, clos
     # With so many refusals, adapting may rightly slow down to a few requests a minute.
     rig = make_engine(**settings, adapt=False)
     engine, callers = rig.engine, [Caller(rig, urls, dice) for _ in range(3)]
+    gone = []
     for step in range(300):
         dice.choice(callers).act()
         if step % 70 == 69:
-            callers.pop(0).leave()
+            gone.append(callers.pop(0))
+            gone[-1].leave()
             callers.append(Caller(rig, urls, dice))
         rig.loop.run_once(0.001)
         assert engine.queue.running == len(engine.running) <= 8
@@ -92,7 +94,7 @@ def test_random_use_leaves_nothing_behind(make_engine, origin, make_origin, clos
         return not any(caller.jobs for caller in callers)
 
     rig.run_until(all_have_ended)
-    outcomes = sum((caller.outcomes for caller in callers), Counter())
+    outcomes = sum((caller.outcomes for caller in gone + callers), Counter())
     assert outcomes[None] > 10 and "internal" not in outcomes
     assert (engine.account.pages, engine.account.pinned_bytes) == (0, 0)
     assert (engine.queue.running, engine.running) == (0, {})

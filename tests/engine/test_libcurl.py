@@ -81,9 +81,12 @@ def test_a_kept_socket_is_withdrawn_after_each_request(curl, multi, origin):  # 
 
     multi.setopt(pycurl.M_SOCKETFUNCTION, note)
     curl.setopt(pycurl.SOCKOPTFUNCTION, lambda fd, _: opened.append(fd) or 0)
-    curl.setopt(pycurl.URL, origin.url("/delay/0.02"))
-    for _ in range(2):
+    for gate in origin.gate(), origin.gate():
+        curl.setopt(pycurl.URL, gate.url)
         multi.add_handle(curl)
+        # libcurl announces a socket only if it has to wait for it.
+        wait_for(lambda gate=gate: step() or gate.arrived)
+        gate.release()
         wait_for(step)
         multi.remove_handle(curl)
     [socket] = opened

@@ -264,6 +264,7 @@ def test_a_client_that_does_not_read_gives_up_its_slots_and_loses_nothing(
 ):
     rig = make_engine(**{limit: 2})
     channel, jobs = stall(rig, origin, 2)
+    rig.run_until(lambda: len(origin.requests) == 2)
     assert rig.wait_for(rig.channel().fetch(origin.url(), rig.keep)).body == b"ok"
     assert origin.peak == 2 and not rig.results
     channel.set_paused(False)
@@ -341,10 +342,12 @@ def test_a_client_that_does_not_read_cannot_keep_a_host_from_another_instance(ma
 def test_idle_connections_are_closed_after_a_while(make_engine, origin, monkeypatch):
     monkeypatch.setattr(options, "LONGEST_IDLE", 1)
     monkeypatch.setattr(multi, "_IDLE_CHECK", 0.6)
-    rig = make_engine()
+    rig, gate = make_engine(), origin.gate()
     fetch = rig.channel().fetch
     for n in range(20):
-        fetch(origin.url("/delay/0.05"), rig.keep, n)
+        fetch(gate.url, rig.keep, n)
+    rig.run_until(lambda: len(gate.arrived) == 20)
+    gate.release()
     rig.run_until(lambda: len(rig.results) == 20)
     assert origin.open_connections == 20
     rig.run_until(lambda: origin.open_connections == 0)

@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import mhs
-from tests.engine.helpers import errors
+from tests.engine.helpers import errors, once_full
 from tests.support import wait_for
 
 SETTINGS = {
     "scheduler": {"instance_min": 3, "instance_max": 3},
-    "engine": {"per_host": 4, "max_retry_after": 0.5},
+    "engine": {"per_host": 4, "max_retry_after": 60},
     "host:127.0.0.2": {"per_host": 0, "per_host_rate": 100},
     "host:127.*.3": {"per_host": 1},
 }
@@ -47,7 +47,8 @@ def fetch_on_each(sessions, urls):
 @pytest.mark.parametrize(("host", "most"), [("127.0.0.1", 4), ("127.0.0.3", 1)])
 def test_per_host_holds_over_all_instances(sessions, make_origin, host, most):
     origin = make_origin(host)
-    fetch_on_each(sessions, [origin.url("/delay/0.01", n=n) for n in range(6 * most)])
+    url = once_full(origin, most)
+    fetch_on_each(sessions, [f"{url}?{n}" for n in range(6 * most)])
     assert origin.peak == most
 
 
@@ -94,14 +95,16 @@ def test_a_long_list_does_not_starve_a_single_url(polite, sessions, make_origin,
 
 def test_retry_after_pauses_a_host_for_all_instances(sessions, origin, make_origin):
     throttled = make_origin("127.0.0.4")
-    url = throttled.url("/status/429", retry_after=60)
-    sessions[0].do(f"get: {url}")
-    assert sessions[0].wait(url) == "Error 429"
+    # The longer pause would outlast the test if it held up other hosts.
+    for host, seconds in (make_origin("127.0.0.5"), 60), (throttled, 1):
+        url = host.url("/status/429", retry_after=seconds)
+        sessions[0].do(f"get: {url}")
+        assert sessions[0].wait(url) == "Error 429"
+        sessions[0].do(f"kill: {url}")
     assert [session.fetch(origin.url()) for session in sessions] == [b"ok"] * 3
     fetch_on_each(sessions, [throttled.url()])
     first, *later = throttled.requests
-    assert all(request.time - first.time >= 0.45 for request in later)
-    assert origin.requests[-1].time < later[0].time
+    assert all(request.time - first.time >= 0.95 for request in later)
 
 
 def test_a_vanished_client_gives_its_share_back(sessions, make_origin):
@@ -130,17 +133,13 @@ def test_a_killed_instance_gives_its_share_back(make_server, origin):
 def test_limits_and_patterns_hold_in_an_embedded_client(embed, origin, make_origin, tmp_path):
     (config := tmp_path / "mhs.ini").write_text("[host:*.2]\nper_host = 1\n")
     strict = make_origin("127.0.0.2")
-    urls = [origin.url("/delay/0.02"), strict.url("/delay/0.002")] * 12
+    urls = [once_full(origin, 3), strict.url("/delay/0.002")] * 12
     assert not errors(embed(config, per_host=3).fetch_all(urls))
     assert (origin.peak, strict.peak) == (3, 1)
 
 
 def test_a_small_max_transfers_is_used_to_the_full(embed, origin):
-    def answer_when_all_are_here(exchange):
-        wait_for(lambda: origin.peak >= 32)
-        exchange.reply(200, "ok")
-
-    url = origin.route("/all", answer_when_all_are_here)
+    url = once_full(origin, 32)
     assert not errors(embed(max_transfers=32).fetch_all([url] * 80))
     assert origin.peak == 32
 

@@ -292,10 +292,10 @@ def test_requests_wait_for_a_slow_disk_and_fail_on_a_full_one(origin, tape, monk
     monkeypatch.setattr(record_rule, "_LONGEST_BACKLOG", 2)
     with mhs.embedded(record=tape) as client:
         try:
-            held = wait_for(lambda: client.fetch(origin.url(), deadline=0.2).message)
+            held = "the recording's disk"
+            wait_for(lambda: held in client.fetch(origin.url(), deadline=0.2).message)
         finally:
             go_on.set()
-        assert "the recording's disk" in held
         assert client.fetch(origin.url("/echo/full")).ok
         message = wait_for(lambda: client.fetch(origin.url()).message)
     assert message == f"can't record to {tape}: No space left on device"

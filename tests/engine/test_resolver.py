@@ -188,20 +188,23 @@ def test_a_list_of_dead_names_leaves_room_for_another_client(make_server, connec
     server = make_server(
         scheduler={"instance_max": 1}, engine={"dns_servers": names.address, "dns_timeout": 60}
     )
+    client = connect(server)
     with server.client() as line:
         line.send(*(f"get: {origin.url(host=f'silent.n{n}.test')}" for n in range(6000)))
         wait_for(lambda: names.queries)
-        assert connect(server).fetch(origin.url(host="a.test"), deadline=10).ok
+        assert client.fetch(origin.url(host="a.test"), deadline=10).ok
         assert names.queries.index("a.test") < 3000
         assert line.reply()
 
 
-def test_a_burst_of_names_comes_at_the_name_server_s_pace(embed, origin, names):
+def test_a_burst_of_names_comes_at_the_name_server_s_pace(embed, origin, names, monkeypatch):
+    # Or else more are let go after a moment, while late requests are still within their deadline.
+    monkeypatch.setattr("mhs.engine.resolver.resolver._RECENT_FOR", 60)
     urls = [origin.url(host=f"silent.n{n}.test") for n in range(1000)]
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as mute:
         mute.bind(("127.0.0.1", 0))
         client = embed(dns_servers=f"127.0.0.1:{mute.getsockname()[1]}")
-        pages = list(client.fetch_all(urls, 1000, deadline=0.2))
+        pages = list(client.fetch_all(urls, 1000, deadline=0.5))
     assert 0 < sum(page.attempts for page in pages) <= 512
 
 

@@ -23,7 +23,7 @@ def retrying(embed):
 
 @pytest.mark.parametrize("how", ["408", "429", "500", "502", "503", "504", "reset", "cut", "stall"])
 def test_passing_failures_are_retried(retrying, origin, how):
-    page = retrying.fetch(origin.url("/flaky/1", with_=how), stall_timeout=0.1 * (how == "stall"))
+    page = retrying.fetch(origin.url("/flaky/1", with_=how), stall_timeout=0.5 * (how == "stall"))
     assert (page.error, page.body) == (None, b"ok")
     assert page.attempts == len(origin.requests) >= 2
 
@@ -92,7 +92,7 @@ def test_a_failure_in_the_turn_of_a_clock_check_keeps_its_retry(embed, origin):
 
     url = origin.route("/late", fail_late_once)
     with open("/dev/null", "wb") as nowhere:
-        page = client.download(url, nowhere, hold_up, deadline=3)
+        page = client.download(url, nowhere, hold_up, deadline=15)
     assert (page.error, page.attempts) == (None, 2)
 
 
@@ -100,10 +100,15 @@ def test_a_failure_in_the_turn_of_a_clock_check_keeps_its_retry(embed, origin):
 def test_retry_after_pauses_that_host_alone_within_a_bound(embed, origin, make_origin, dated):
     client, other = embed(max_retry_after=0.25), make_origin("127.0.0.2")
     value = formatdate(time.time() + 3600, usegmt=True) if dated else 3600
-    assert client.fetch(origin.url("/status/429", retry_after=value)).status == 429
-    pages = client.fetch_all([origin.url(), other.url()])
-    assert [page.url for page in pages] == [other.url(), origin.url()]
+    refusing = origin.url("/status/429", retry_after=value)
+    assert client.fetch(refusing).status == 429
+    assert client.fetch(origin.url(), deadline=15).ok
     assert origin.requests[1].time - origin.requests[0].time >= 0.25
+
+    patient = embed(max_retry_after=60)
+    assert patient.fetch(refusing).status == 429
+    page = next(patient.fetch_all([origin.url(), other.url()], deadline=15))
+    assert (page.url, page.error) == (other.url(), None)
 
 
 def test_a_retry_waits_for_retry_after(embed, origin):

@@ -57,7 +57,8 @@ def test_a_trickle_that_is_wanted_goes_on(client, origin, monkeypatch):
         assert reply.read() == body
     assert client.fetch(url, min_rate=0, **limit).body == body
     assert client.fetch(events, **limit).body == body
-    assert client.download(events, io.BytesIO(), **limit).error == "stalled"
+    endless = origin.url("/drip/1000", drip=0.04, type="text/event-stream")
+    assert client.download(endless, io.BytesIO(), **limit).error == "stalled"
 
 
 def test_a_low_bandwidth_is_no_stall(client, origin):
@@ -66,7 +67,7 @@ def test_a_low_bandwidth_is_no_stall(client, origin):
 
 
 def test_a_reader_that_pauses_is_no_stall(connect, server, origin):
-    url = origin.url("/bytes/8000000")
-    with connect(server).stream(url, stall_timeout=0.4, min_rate=16) as reply:
+    url = origin.page("/large", body := content(8_000_000))
+    with connect(server).stream(url, stall_timeout=0.5, min_rate=16) as reply:
         time.sleep(0.8)
-        assert reply.read() == content(8_000_000)
+        assert reply.read() == body

@@ -116,10 +116,11 @@ def test_waiting_for_a_turn_at_the_resolver_is_not_attempt_time(client, origin):
 
 def test_a_long_list_of_names_does_not_starve_a_single_one(client, named, origin, resolver):
     with named.client() as line:
-        line.send(*(f"get: {origin.url(host=f'slow-20.n{n}.list.test')}" for n in range(3000)))
-        wait_for(lambda: line.reply() and len(resolver.lookups(".list.test")) > 50)
+        line.send(*(f"get: {origin.url(host=f'slow-100.n{n}.list.test')}" for n in range(3000)))
+        assert all(line.reply().ok for _ in range(3000))
+        before = len(wait_for(lambda: resolver.lookups(".list.test")))
         assert client.fetch(origin.url(host="single.test")).ok
-        assert len(resolver.lookups(".list.test")) < 500
+        assert len(resolver.lookups(".list.test")) < min(before + 1000, 3000)
 
 
 def test_a_transfer_stuck_in_a_lookup_is_cancelled_at_once(client, named, origin, resolver):

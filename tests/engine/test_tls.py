@@ -122,13 +122,17 @@ def test_http2_can_be_switched_off(embed, nginx):
     assert wait_for(lambda: nginx.requests)[0][0] == "HTTP/1.1"
 
 
-def test_a_cancelled_or_cut_off_stream_leaves_the_others_alone(trusting, nginx):
-    paths = ["stall", "truncated/100000", "delay/0.1"]
+def test_a_cancelled_or_cut_off_stream_leaves_the_others_alone(trusting, nginx, origin):
     assert trusting.first([nginx.url(path, tls=True) for path in ("stall", "small")]).mirror == 1
-    pages = trusting.fetch_all([nginx.url(path, tls=True) for path in paths], timeout=0.4)
-    outcomes = {page.url.split("/", 3)[3]: page.error for page in pages}
-    assert outcomes.pop("truncated/100000") in ("truncated", "reset")
-    assert outcomes == {"stall": "timeout", "delay/0.1": None}
+    gate = origin.gate()
+    paths = gate.url.removeprefix(origin.url("")), "truncated/100000", "stall"
+    held, cut, stalled = (nginx.url(path, tls=True) for path in paths)
+    pages = trusting.fetch_all([held, cut, mhs.Request(stalled, timeout=0.1)])
+    outcomes = {page.url: page.error for page in (next(pages), next(pages))}
+    assert outcomes.pop(cut) in ("truncated", "reset")
+    assert outcomes == {stalled: "timeout"}
+    gate.release()
+    assert next(pages).body == gate.body
 
 
 @pytest.mark.parametrize("known", [False, True])

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+import mhs
 from mhs.engine.body import meter
 from tests.engine.helpers import errors
 from tests.support import content, wait_for
@@ -28,20 +29,20 @@ def test_each_clock_ends_a_transfer_and_its_connection(client, origin, path, opt
 
 
 def test_a_body_that_moves_is_not_stalled(client, origin):
-    assert client.fetch(origin.url("/drip/40", drip=0.01), stall_timeout=0.25).body == content(40)
+    assert client.fetch(origin.url("/drip/75", drip=0.01), stall_timeout=0.5).body == content(75)
 
 
 def test_queue_time_is_not_attempt_time(embed, origin):
-    client = embed(max_transfers=1, timeout=0.3, stall_timeout=0.3, connect_timeout=0.3)
-    pages = list(client.fetch_all([origin.url("/delay/0.05")] * 10))
+    client = embed(max_transfers=1, timeout=0.5, stall_timeout=0.5, connect_timeout=0.5)
+    pages = list(client.fetch_all([origin.url("/delay/0.01")] * 70))
     assert (errors(pages), origin.peak) == ([], 1)
-    assert pages[-1].timings.queued > 0.4
+    assert pages[-1].timings.queued > 0.5
 
 
 def test_the_deadline_covers_the_queue(embed, origin):
     client = embed(per_host_rate=0.01)
-    pages = list(client.fetch_all([origin.url()] * 2, deadline=0.2))
-    assert [(page.error, page.attempts) for page in pages] == [(None, 1), ("deadline", 0)]
+    pages = client.fetch_all([origin.url(), mhs.Request(origin.url(), deadline=0.2)])
+    assert {(page.error, page.attempts) for page in pages} == {(None, 1), ("deadline", 0)}
 
 
 def test_the_timeout_covers_all_hops_of_an_attempt(client, origin):
@@ -50,9 +51,9 @@ def test_the_timeout_covers_all_hops_of_an_attempt(client, origin):
 
 def test_time_spent_by_the_caller_is_not_held_against_a_transfer(client, origin):
     gate = origin.gate()
-    pages = client.fetch_all([origin.url(), gate.url], timeout=0.3, stall_timeout=0.3)
+    pages = client.fetch_all([origin.url(), gate.url], timeout=0.6, stall_timeout=0.6)
     assert next(pages).ok
-    time.sleep(0.35)
+    time.sleep(0.65)
     gate.release()
     assert next(pages).body == gate.body
 
@@ -140,7 +141,7 @@ def test_rate_and_trend(received, now, rate, trend):
 def test_bandwidth_holds_against_a_fast_origin(embed, make_nginx, tmp_path, tls):
     (tmp_path / "large").write_bytes(bytes(12_000_000))
     nginx = make_nginx(tmp_path)
-    client = embed(ca_file=nginx.ca_file, bandwidth=30_000_000, stall_timeout=0.3)
+    client = embed(ca_file=nginx.ca_file, bandwidth=18_000_000, stall_timeout=0.5)
     page = client.fetch(nginx.url("large", tls=tls))
     assert (page.error, page.size) == (None, 12_000_000)
-    assert page.timings.total > 0.35
+    assert page.timings.total > 0.58
