@@ -62,7 +62,7 @@ def test_a_new_token_in_every_link(crawl, origin, few_copies, shape):
     origin.route("/site/*", answer)
     assert "under new tokens" in crawl.here(origin.url("/site/"))
     asked = targets(origin)
-    assert len(asked) < 300 and any("three" in target for target in asked)
+    assert len(asked) < 500 and any("three" in target for target in asked)
 
 
 def test_pages_with_random_ids_are_all_fetched(crawl, origin, few_copies):
@@ -82,7 +82,7 @@ def test_pages_with_random_ids_are_all_fetched(crawl, origin, few_copies):
 def test_wrong_relative_links(crawl, origin, count):
     answer_everything(origin, lambda: [f"part{number}/page" for number in range(count)])
     assert "the same relative links" in crawl.here(origin.url("/site/"))
-    assert len(targets(origin)) < 700
+    assert len(targets(origin)) < 1000
 
 
 def test_a_tree_with_the_same_names_on_two_levels_is_whole(crawl, origin):

@@ -122,7 +122,7 @@ def test_a_post_after_an_unnoticed_loss_is_sent(connect, make_server, origin):
 
 
 def test_a_frozen_instance_is_outlived(connect, make_server, origin):
-    server = make_server(scheduler={"heartbeat": 0.15})
+    server = make_server(scheduler={"heartbeat": 0.25})
     client = connect(server)
     os.kill(server.report().pids[0], signal.SIGSTOP)
     assert client.fetch(origin.url()).ok
