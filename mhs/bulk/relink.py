@@ -5,12 +5,13 @@ A file and its line in the manifest can't change in one step. So the new file wa
 until the line is written. After a crash, a draft that its line describes is moved into place.
 """
 
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from posixpath import dirname, splitext
 from urllib.parse import quote
+
+from zlib_ng import zlib_ng
 
 from mhs.bulk.manifest import Manifest
 from mhs.bulk.record import Record, from_line, to_line
@@ -110,7 +111,7 @@ def relink(files: StoredFiles, manifest: Manifest, storage: Storage) -> None:
             assert record.id and record.path
             drafts.write(record.id, data)
             size = None if len(data) == record.size else len(data)
-            manifest.append([record.replace(file_size=size, crc32=zlib.crc32(data))])
+            manifest.append([record.replace(file_size=size, crc32=zlib_ng.crc32(data))])
             storage.take_over(drafts.path_of(record.id), record.path)
 
 
@@ -141,7 +142,7 @@ def _relinked(record: Record, files: StoredFiles, storage: Storage) -> bytes | N
 
 
 def _describes(record: Record, data: bytes) -> bool:
-    return (record.size_on_disk, record.crc32) == (len(data), zlib.crc32(data))
+    return (record.size_on_disk, record.crc32) == (len(data), zlib_ng.crc32(data))
 
 
 def _normalised(url: str) -> str:

@@ -24,7 +24,7 @@ class BaseURL:
         """A query is sent in the page's `charset`, where a path is always in UTF-8."""
         codec = (charset.codec, *charset.similar)[-1] if charset else "utf-8"
         self._codec = None if codec.startswith("utf") else codec
-        self._url = url
+        self.url = url
         self._folder = _join(url, "./")
         self._resolved: dict[str, str] = {}  # by reference, without fragments
 
@@ -35,7 +35,7 @@ class BaseURL:
             path, question_mark, query = address.partition("?")
             address = path + question_mark + _NOT_ASCII.sub(self._escaped, query)
         if fragment and not _is_plain_fragment(fragment):
-            return _join(self._url, address + mark + fragment)
+            return _join(self.url, address + mark + fragment)
         url = self._resolved.get(address)
         if url is None:
             url = self._resolved[address] = self._resolve_address(address)
@@ -48,8 +48,8 @@ class BaseURL:
         # "", "?query" and "http:?query" keep the page's own name. The rest need only its folder.
         keeps_name = address.partition("?")[0].strip()[-1:] in ("", ":")
         if keeps_name or len(self._folder) + len(address) > _LONGEST_CACHED:
-            return _join(self._url, address)
-        return _join_cached(self._folder or self._url, address)
+            return _join(self.url, address)
+        return _join_cached(self._folder or self.url, address)
 
 
 def _join(base: str, reference: str) -> str:

@@ -8,11 +8,11 @@ can leave one without the other. docs/crawl.md has its format.
 import base64
 import os
 import re
-import zlib
 from collections.abc import Sequence
 from typing import IO, Literal, NamedTuple
 
 import msgspec
+from zlib_ng import zlib_ng
 
 _COMMENTS = {"html": (b"<!--", b"-->"), "css": (b"/*", b"*/")}
 _LABEL = b"mhs-links-1 "
@@ -71,8 +71,8 @@ def read_table(file: IO[bytes]) -> SlotTable | None:
         return None
     file.seek(start)
     try:
-        return _decode(zlib.decompress(base64.b64decode(file.read(int(end[1])))))
-    except (ValueError, zlib.error, msgspec.DecodeError):
+        return _decode(zlib_ng.decompress(base64.b64decode(file.read(int(end[1])))))
+    except (ValueError, zlib_ng.error, msgspec.DecodeError):  # type: ignore[misc]
         return None
 
 
@@ -97,6 +97,6 @@ _decode = msgspec.json.Decoder(SlotTable).decode
 
 
 def _comment(table: SlotTable, kind: str) -> bytes:
-    packed = base64.b64encode(zlib.compress(msgspec.json.encode(table), _QUICKEST))
+    packed = base64.b64encode(zlib_ng.compress(msgspec.json.encode(table), _QUICKEST))
     opening, closing = _COMMENTS[kind]
     return b"\n%b%b%b %d%b\n" % (opening, _LABEL, packed, len(packed), closing)

@@ -1,7 +1,7 @@
 """The URLs that a page or a stylesheet refers to. turbohtml finds most of them."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from mhs.content.base_url import BaseURL, is_address
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from turbohtml import Document, Element, Node
 
 # Attributes that are missing here and in `_is_requisite` are never fetched with a GET, such as a
-# form's `action`. CSS is read apart.
+# form's `action`.
 _REQUISITE_ATTRIBUTES = frozenset({"src", "srcset", "imagesrcset", "poster", "data", "background"})
 _LINKING_TAGS = frozenset({"a", "area", "meta", "iframe", "frame"})  # <meta> for a refresh
 _REQUISITE_RELATIONS = re.compile(r"stylesheet|icon|preload|manifest")
@@ -39,17 +39,41 @@ class Link(NamedTuple):
 
 
 class PageLinks(NamedTuple):
-    links: list[Link]  # each once, in document order, with those of CSS last
+    links: list[Link]  # each once, in document order, with lazy ones and CSS's last
     malformed: tuple[str, ...] = ()  # references that are no URL, as they were written
     anchors: frozenset[str] = frozenset()  # ids and <a name>, if they were asked for
     meta: tuple[tuple[str, str], ...] = ()  # each <meta>'s name in lower case, and its content
     lines: Mapping[str, Sequence[int]] = {}  # by URL or malformed reference, if they were asked for
 
 
+class ParsedPage(NamedTuple):
+    tree: "Document"
+    base: BaseURL
+
+
+class _Reference(NamedTuple):
+    """One that turbohtml doesn't find, or may misread."""
+
+    text: str
+    requisite: bool
+    line: int
+
+
 class _Notes(NamedTuple):
+    """What a closer look at some elements has shown."""
+
     relations: dict["Element", list[str]]  # of the links that have any
+    unused: set["Element"]  # in a template, where references are patterns for a script to fill in
     meta: list[tuple[str, str]]
-    styles: list[tuple[str, int]]  # each reference in CSS, and its line
+    references: list[_Reference]
+
+
+def parse_page(
+    body: bytes, content_type: str, url: str, *, positions: bool = False, scripting: bool = False
+) -> ParsedPage:
+    charset = find_charset(content_type, body)
+    tree = parse_html(body, content_type, charset, positions=positions, scripting=scripting)
+    return ParsedPage(tree, BaseURL(tree.base_url(url), charset))
 
 
 def page_links(
@@ -67,10 +91,8 @@ def page_links(
     """
     kind = kind_of(body, content_type)
     if kind == "html":
-        charset = find_charset(content_type, body)
-        page = parse_html(body, content_type, charset, positions=lines)
-        base = BaseURL(page.base_url(url), charset)
-        return tree_links(page, base, anchors=anchors, fragments=fragments, lines=lines)
+        page = parse_page(body, content_type, url, positions=lines)
+        return tree_links(*page, anchors=anchors, fragments=fragments, lines=lines)
     if kind == "css":
         from turbohtml import Element, Text
 
@@ -82,7 +104,7 @@ def page_links(
 def tree_links(
     page: "Document", base: BaseURL, *, anchors: bool, fragments: bool = True, lines: bool = False
 ) -> PageLinks:
-    """The same for a parsed page, which it changes."""
+    """The same for a parsed page. Only the search for anchors changes it."""
     found = _find_links(page, base, fragments, lines)
     return found._replace(anchors=_find_anchors(page)) if anchors else found
 
@@ -102,11 +124,13 @@ def linked_urls(body: bytes, content_type: str, url: str) -> list[str]:
 
 
 def _find_links(root: "Node", base: BaseURL, fragments: bool, lines: bool = False) -> PageLinks:
-    relations, meta, styles = _prepare(root)
+    relations, unused, meta, more = _take_notes(root)
+    found = [link for link in root.links() if link[0] not in unused] if unused else root.links()
     # Dicts serve as sets that keep their order. An ordinary link is just its text, which is quick.
     references: dict[str | Link, None] = {}
-    found = root.links()
-    for element, attribute, reference in found:
+    lines_of_reference: dict[str, list[int]] = {}
+    for link in found:
+        element, attribute, reference = link[0], link[1], link[2]  # quicker than unpacking
         if not fragments:
             reference = reference.partition("#")[0]
         if attribute == "href" and element.tag == "a":
@@ -120,9 +144,12 @@ def _find_links(root: "Node", base: BaseURL, fragments: bool, lines: bool = Fals
         elif (requisite := _is_requisite(element, attribute)) is not None:
             unfollowed = "nofollow" in (element.attr("rel") or "").lower().split()
             references[Link(reference, requisite, unfollowed)] = None
-    lines_of_reference = _lines_by_reference(found) if lines else {}
-    for reference, line in styles:
-        references[Link(reference if fragments else reference.partition("#")[0], True)] = None
+        else:
+            continue
+        if lines:
+            lines_of_reference.setdefault(reference, []).append(element.source_line or 1)
+    for reference, requisite, line in more:
+        references[Link(reference if fragments else reference.partition("#")[0], requisite)] = None
         if lines:
             lines_of_reference.setdefault(reference, []).append(line)
     links: dict[Link, None] = {}
@@ -140,61 +167,45 @@ def _find_links(root: "Node", base: BaseURL, fragments: bool, lines: bool = Fals
     return PageLinks(list(links), tuple(malformed), meta=tuple(meta), lines=lines_of_url)
 
 
-def _lines_by_reference(found: Iterable[tuple["Element", str | None, str]]) -> dict[str, list[int]]:
-    """The line of each start tag."""
-    lines: dict[str, list[int]] = {}
-    for element, _, reference in found:
-        lines.setdefault(reference, []).append(element.source_line or _line_before(element))
-    return lines
-
-
-def _line_before(element: "Element") -> int:
-    """For an element that `_prepare` has added after the one that it stands for."""
-    return next((line for node in element.previous_siblings if (line := node.source_line)), 1)
-
-
-def _prepare(root: "Node") -> _Notes:
-    """Make the tree say what a browser would fetch, and take its CSS out."""
+def _take_notes(root: "Node") -> _Notes:
     from turbohtml import Element
 
-    notes = relations, meta, styles = _Notes({}, [], [])
-    unused: set[Element] = set()
+    notes = relations, unused, meta, references = _Notes({}, set(), [], [])
     for element in root.select(_NOTABLE):
-        if element in unused:
+        if unused and element in unused:
             continue
-        tag, attribute = element.tag, element.attr
+        tag, attribute, line = element.tag, element.attr, element.source_line or 1
         if style := attribute("style"):
-            styles += [(url.reference, element.source_line or 1) for url in css_urls(style)]
-            element.attrs["style"] = ""
+            references += [_Reference(url.reference, True, line) for url in css_urls(style)]
         if tag == "a":
             relations[element] = (attribute("rel") or "").lower().split()
         elif tag == "style":
-            styles += _in_stylesheet(element.text, element.source_line or 1)
-            element.text = ""
+            references += _in_stylesheet(element.text, line)
         elif tag == "meta":
             meta.append(((attribute("name") or "").strip().lower(), attribute("content") or ""))
         elif tag == "template" and attribute("shadowrootmode") is None:
-            # Its references are patterns for a script to fill in.
-            unused.update(element.select(_NOTABLE))
-            element.extract()
+            unused.update(element.select(_NOTABLE), (link[0] for link in element.links()))
         elif tag in LAZY_TAGS:
             for lazy, real in LAZY_ATTRIBUTES.items():
                 if (value := attribute(lazy)) and "{" not in value:
-                    element.insert_after(Element(tag, {real: value}))
+                    loaded = Element("div", None, [Element(tag, {real: value})]).links()
+                    references += [_Reference(link[2], tag != "iframe", line) for link in loaded]
     return notes
 
 
-def _in_stylesheet(css: str, line: int) -> Iterator[tuple[str, int]]:
-    """Each reference and its line, where the CSS begins in `line`."""
+def _in_stylesheet(css: str, line: int) -> Iterator[_Reference]:
+    """The CSS begins in `line`."""
     position = 0
     for reference, start, _ in css_urls(css):
         line += css.count("\n", position, start)
         position = start
-        yield reference, line
+        yield _Reference(reference, True, line)
 
 
 def _is_requisite(element: "Element", attribute: str | None) -> bool | None:
     """True for a requisite, False for a link to another page, and None for neither."""
+    if attribute in (None, "style"):  # CSS is read apart
+        return None
     tag = element.tag
     if tag in _LINKING_TAGS and attribute in ("href", "xlink:href", "src", "content"):
         return False
@@ -210,4 +221,5 @@ def _is_requisite(element: "Element", attribute: str | None) -> bool | None:
 
 
 def _find_anchors(page: "Document") -> frozenset[str]:
+    page.remove("template:not([shadowrootmode])")
     return frozenset(map(str, [*page.xpath_iter("//@id"), *page.xpath_iter("//a/@name")]))

@@ -9,11 +9,10 @@ import re
 from typing import TYPE_CHECKING
 
 from mhs.content.base_url import BaseURL
-from mhs.content.charset import find_charset
 from mhs.content.css_links import rewrite_css
 from mhs.content.link_slots import SlotMarker
-from mhs.content.links import LAZY_ATTRIBUTES, LAZY_TAGS
-from mhs.content.media import parse_html, text_of
+from mhs.content.links import LAZY_ATTRIBUTES, LAZY_TAGS, ParsedPage, parse_page
+from mhs.content.media import text_of
 from mhs.http.app_routes import route_of
 
 if TYPE_CHECKING:
@@ -24,21 +23,26 @@ _NOTABLE = ", ".join([*sorted(LAZY_TAGS), "link", "base", "meta", "style", "[sty
 _CHECKS = ("integrity", "crossorigin")
 _OUTDATED_HEADERS = ("content-type", "content-security-policy")
 _CHARSET_RULE = re.compile(r'@charset "([\w.:-]{1,40})";')
-_PLACEHOLDERS = ("{{", "${")  # of a template, which a script fills in
+_has_placeholder = re.compile(r"[{$]\{").search  # of a template, which a script fills in
 _NOWHERE = "about:blank"
 
 
 def offline_page(
-    body: bytes, content_type: str, url: str, refresh: str = "", is_rendered: bool = False
+    body: bytes,
+    content_type: str,
+    url: str,
+    refresh: str = "",
+    is_rendered: bool = False,
+    parsed: ParsedPage | None = None,
 ) -> bytes:
-    """`refresh` is the value of a `Refresh` header."""
+    """`refresh` is the value of a `Refresh` header. `parsed` saves time, and is used up."""
     from turbohtml import Element
 
-    charset = find_charset(content_type, body)
-    page = parse_html(body, content_type, charset, scripting=True)
-    base_url = page.base_url(url)
-    base = BaseURL(base_url, charset)
-    if base_url != url:  # then these lead to the base, and not to this page
+    # Where scripts run, the content of a <noscript> is text, and so can't end the <head>.
+    if not parsed or parsed.tree.find("noscript") is not None:
+        parsed = parse_page(body, content_type, url, scripting=True)
+    page, base = parsed
+    if base.url != url:  # then these lead to the base, and not to this page
         for link in page.select('a[href^="#"], area[href^="#"], a[href=""]'):
             link.attrs["href"] = base.resolve(link.attr("href") or "")
     head = page.find("head")
@@ -135,7 +139,7 @@ class _LinkMarker:
         return slot and slot + mark + fragment
 
     def _slot_for(self, address: str, has_fragment: bool) -> str | None:
-        if any(sign in address for sign in _PLACEHOLDERS):
+        if _has_placeholder(address):
             return None
         url = self._base.resolve(address)
         if url.startswith(("http://", "https://", "ftp://", "ftps://")):
@@ -148,7 +152,7 @@ def _serialized(page: "Document") -> bytes:
     """With the whole doctype. The serializer's short one would change an old page's layout."""
     from turbohtml import Doctype
 
-    html = page.encode()
+    html = page.html.encode(errors="replace")  # quicker than its own encode()
     for node in page.children:
         if isinstance(node, Doctype) and (node.public_id or node.system_id):
             names = [f'PUBLIC "{node.public_id}"' if node.public_id else "SYSTEM"]

@@ -10,6 +10,7 @@ from mhs.result import Headers
 
 if TYPE_CHECKING:
     from mhs.bulk.found import Found
+    from mhs.content.links import ParsedPage
     from mhs.content.markdown import PageText
     from mhs.render.values import LoadedResource
 
@@ -54,6 +55,7 @@ class Extracts:
     """What the processors have read from one body. Each fills in its own part."""
 
     found: "Found | None" = None
+    parsed: "ParsedPage | None" = None  # only for a later processor, since it is large
     text: "PageText | None" = None
     text_hash: str | None = None  # None if the text only describes a body that has none
     image: ImageFacts | None = None
@@ -74,6 +76,7 @@ def process(processors: Sequence[Processor], body: ReceivedBody) -> Extracts:
             processor(body, extracts)
     except TransferError as error:  # a page without text may still have links to follow
         extracts.failure = error.name, str(error)
+    extracts.parsed = None
     return extracts
 
 

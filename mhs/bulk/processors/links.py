@@ -6,7 +6,7 @@ from mhs.bulk.found import Find, Found, FoundLink
 from mhs.bulk.processors.base import Extracts, ReceivedBody
 from mhs.bulk.tokens import text_digest
 from mhs.content.charset import WINDOW
-from mhs.content.links import Link, PageLinks, page_links, refresh_links
+from mhs.content.links import Link, PageLinks, page_links, parse_page, refresh_links, tree_links
 from mhs.content.media import kind_of, media_type, text_of
 from mhs.http import heads, robots, urls
 from mhs.http.app_routes import route_of
@@ -49,26 +49,28 @@ class FindLinks(NamedTuple):
             problem = "HTTP status 202 came in place of the page" if Find.LINKS in self.find else ""
             extracts.found = Found(problem=problem)
         else:
-            extracts.found = self._in_page(body)
+            extracts.found = self._in_page(body, extracts)
 
-    def _in_page(self, body: ReceivedBody) -> Found:
+    def _in_page(self, body: ReceivedBody, extracts: Extracts) -> Found:
         headers = Headers(body.head)
         content_type = headers.get("content-type", "")
         kind = kind_of(body.read(WINDOW), content_type)
         is_markdown = _is_markdown_to_check(self.find, content_type)
         data = body.read() if is_markdown or kind in ("html", "css") else b""
         checks = Find.ANCHORS in self.find
+        # The lines of a rendered page are in no file.
+        lines = checks and Find.LINKS in self.find and not body.is_rendered
+        fragments = checks or body.is_rendered
         if is_markdown:
             from mhs.content.markdown_links import markdown_links
 
             page = markdown_links(text_of(data, content_type), body.url)
+        elif kind == "html":
+            parsed = parse_page(data, content_type, body.url, positions=lines)
+            page = tree_links(*parsed, anchors=checks, fragments=fragments, lines=lines)
+            extracts.parsed = None if checks else parsed
         else:
-            # The lines of a rendered page are in no file.
-            lines = checks and Find.LINKS in self.find and not body.is_rendered
-            fragments = checks or body.is_rendered
-            page = page_links(
-                data, content_type, body.url, anchors=checks, fragments=fragments, lines=lines
-            )
+            page = page_links(data, content_type, body.url, fragments=fragments, lines=lines)
         anchors = list(page.anchors) if checks and body.is_whole and kind == "html" else None
         problem = (
             "" if body.is_whole else "it is larger than --max-size, so only its start was read"

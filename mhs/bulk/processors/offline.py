@@ -14,7 +14,9 @@ def make_offline_copy(body: ReceivedBody, extracts: Extracts) -> None:
     kind, named = kind_of(start, content_type), media_type(content_type)
     if kind == "html":
         refresh = Headers(body.head).get("refresh", "")
-        page = offline_page(body.read(), content_type, body.url, refresh, body.is_rendered)
+        page = offline_page(
+            body.read(), content_type, body.url, refresh, body.is_rendered, extracts.parsed
+        )
         extracts.copy = OfflineCopy(page, "text/html")
     elif kind == "css" or (named in _VAGUE_TYPES and body.url.partition("?")[0].endswith(".css")):
         sheet = offline_stylesheet(body.read(), content_type or "text/css", body.url)

@@ -11,12 +11,12 @@ crash has left only one of them, the page is fetched again.
 import json
 import os
 import sqlite3
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import msgspec
+from zlib_ng import zlib_ng
 
 from mhs.bulk.found import Found, FoundLink
 from mhs.bulk.model import FolderError
@@ -33,7 +33,7 @@ _RARE_KEYS: dict[str, Any] = {
     "lines": {},
 }
 _PUT = "INSERT OR REPLACE INTO pages VALUES (?, ?, ?)"
-_QUICKEST = 1  # level of compression
+_LEVEL = 2  # of compression. 1 is hardly quicker, and takes much more room.
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -142,7 +142,7 @@ class LinkStore:
             yield
         except sqlite3.OperationalError as error:
             raise FolderError(f"can't write to {self._path}: {error}") from None
-        except (sqlite3.DatabaseError, zlib.error) as error:
+        except (sqlite3.DatabaseError, zlib_ng.error) as error:  # type: ignore[misc]
             advice = "delete it, and the pages will be fetched again"
             raise FolderError(f"{self._path} is damaged ({error}); {advice}") from None
 
@@ -157,11 +157,11 @@ def _packed(found: Found) -> bytes:
     for key, usual in _RARE_KEYS.items():
         if (own := getattr(found, key)) != usual:
             value[key] = own
-    return zlib.compress(_encode(value).encode(), _QUICKEST)
+    return zlib_ng.compress(_encode(value).encode(), _LEVEL)
 
 
 def _unpacked(data: bytes) -> Found:
-    value = json.loads(zlib.decompress(data))
+    value = json.loads(zlib_ng.decompress(data))
     links = list(map(FoundLink._make, value["links"]))
     rare = {key: value.get(key, usual) for key, usual in _RARE_KEYS.items()}
     return Found(links, value["anchors"], value["malformed"], value["stylesheet"], **rare)
