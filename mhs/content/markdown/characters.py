@@ -21,7 +21,7 @@ _PLAIN_BYTES = bytes(range(0x20, 0x7F)) + b"\t\n\r"
 def may_have_invisible(text: str) -> bool:
     # Deleting plain ASCII first is several times faster than searching through it.
     rest = text.encode(errors="ignore").translate(None, _PLAIN_BYTES)
-    return bool(rest) and bool(_SUSPECT.search(rest.decode()))
+    return bool(rest and _SUSPECT.search(unusual := rest.decode()) and _INVISIBLE.search(unusual))
 
 
 def without_controls(text: str) -> str:

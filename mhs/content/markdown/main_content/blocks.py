@@ -1,8 +1,8 @@
 """A page as a row of blocks of text, in a tree of the boxes that hold them."""
 
-from dataclasses import dataclass
 from itertools import accumulate
 
+from msgspec import Struct
 from turbohtml import Element, Node, Text
 
 from mhs.content.markdown.tree import HEADINGS
@@ -24,8 +24,8 @@ _WHOLE = (
 )
 
 
-@dataclass(slots=True, eq=False)
-class Box:
+# A page has hundreds of each. A Struct is quick to make, and these form no cycles to collect.
+class Box(Struct, eq=False, gc=False):
     element: Element
     tag: str
     classes: str
@@ -35,8 +35,7 @@ class Box:
     stop: int = 0
 
 
-@dataclass(slots=True, eq=False)
-class TextBlock:
+class TextBlock(Struct, eq=False, gc=False):
     box: Box
     nodes: list[Node]  # the box's own element, or a run of text and inline elements in it
     words: list[str]  # the first ones
@@ -46,8 +45,7 @@ class TextBlock:
     links: int
 
 
-@dataclass(slots=True)
-class BlockTree:
+class BlockTree(Struct):
     boxes: list[Box]  # that have text, each after its parent
     blocks: list[TextBlock]
     textless: list[tuple[Node, Box, int]]  # such as images, with the number of the next block
@@ -129,9 +127,10 @@ def remove_blocks(layout: BlockTree, keep: list[bool]) -> None:
             _remove(box.element)
     for node, box, after in layout.textless:
         is_cut_up = 0 < kept_before[box.stop] - kept_before[box.start] < box.stop - box.start
-        beside = slice(max(after - 1, box.start), min(after + 1, box.stop))
-        if is_cut_up and isinstance(node, Element) and not any(keep[beside]):
-            _remove(node)
+        if is_cut_up and isinstance(node, Element):
+            beside = slice(max(after - 1, box.start), min(after + 1, box.stop))
+            if not any(keep[beside]):
+                _remove(node)
     for block, is_kept in zip(layout.blocks, keep, strict=True):
         if not is_kept and block.nodes[0] is not block.box.element:
             for node in block.nodes:

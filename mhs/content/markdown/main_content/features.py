@@ -11,6 +11,7 @@ from itertools import accumulate
 from math import exp, log
 from typing import NamedTuple
 
+from msgspec import Struct
 from turbohtml import Document
 
 from mhs.content.markdown.main_content.blocks import BlockTree, Box, TextBlock
@@ -26,6 +27,7 @@ _LEAST_REGION = 0.15  # of the page's text
 _LONGEST_NAMES = 200  # characters of a class attribute that are read
 _PROSE = 70  # characters outside links, from which a block counts as running text
 _WORDS_READ = 8  # at the start of a block
+_SIZE_TOKENS = [[f"#{size}/{thirds}" for thirds in range(4)] for size in range(11)]
 _PUNCTUATION = ".,:;!?()[]\"'“”’|…"
 _SENTENCE_ENDS = frozenset('.!?。！？:”"')
 
@@ -55,7 +57,7 @@ def block_tokens(block: TextBlock) -> list[str]:
     """Its first words, and its length and share of links as classes."""
     size = min(block.length.bit_length(), 10)
     words = [word.strip(_PUNCTUATION).lower() for word in block.words[:_WORDS_READ]]
-    return [f"#{size}/{3 * block.link_length // block.length}", *words]
+    return [_SIZE_TOKENS[size][3 * block.link_length // block.length], *words]
 
 
 def box_shares(layout: BlockTree) -> dict[Box, float]:
@@ -99,7 +101,7 @@ class _Landmarks(NamedTuple):
     in_form: bool
 
 
-class _Place(NamedTuple):
+class _Place(Struct, eq=False, gc=False):
     depth: int
     repeats: int  # the most boxes of the same kind that stand beside it or one around it
     repeat_number: int  # its place among those
@@ -107,7 +109,7 @@ class _Place(NamedTuple):
     region: Box  # the nearest that has a good part of the page
 
 
-class _Context(NamedTuple):
+class _Context(Struct, gc=False):
     """What a box inherits from those around it, and adds itself."""
 
     name_sum: float
@@ -121,12 +123,16 @@ def describe(layout: BlockTree, scores: Scores, about: About) -> list[tuple[floa
     """The second round's features: a row of numbers for each block that needs that round."""
     blocks = layout.blocks
     contexts = _contexts(layout, scores)
+    of_blocks = [contexts[block.box] for block in blocks]
     chances = [
-        1 / (1 + exp(-max(-20.0, contexts[block.box].name_sum + words)))
-        for block, words in zip(blocks, scores.of_words, strict=True)
+        1 / (1 + exp(-max(-20.0, context.name_sum + words)))
+        for context, words in zip(of_blocks, scores.of_words, strict=True)
     ]
     lengths = [block.length for block in blocks]
-    linked = [b.length if contexts[b.box].landmarks.in_link else b.link_length for b in blocks]
+    linked = [
+        block.length if context.landmarks.in_link else block.link_length
+        for block, context in zip(blocks, of_blocks, strict=True)
+    ]
     tags = [block.box.tag for block in blocks]
     # Sums up to each block, from which any box's sums follow by one subtraction.
     text = [0, *accumulate(lengths)]
@@ -176,12 +182,13 @@ def describe(layout: BlockTree, scores: Scores, about: About) -> list[tuple[floa
     rows: list[tuple[float, ...] | None] = []
     heading_chance, since_heading = 0.5, 0
     for number, block in enumerate(blocks):
-        context, tag, length = contexts[block.box], tags[number], lengths[number]
+        tag = tags[number]
         if is_heading := tag in HEADING_TAGS:
             heading_chance, since_heading = scores.of_words[number], number
         if chances[number] < _HOPELESS:
             rows.append(None)
             continue
+        context, length = of_blocks[number], block.length
         low, high = max(number - 3, 0), min(number + 4, count)
         rows.append(
             (
@@ -194,9 +201,13 @@ def describe(layout: BlockTree, scores: Scores, about: About) -> list[tuple[floa
                 chances[number],
                 scores.of_words[number],
                 scores.of_names[block.box],
-                *context[:3],
+                context.name_sum,
+                context.worst_name,
+                context.best_name,
                 *context.landmarks,
-                *context.place[:3],
+                context.place.depth,
+                context.place.repeats,
+                context.place.repeat_number,
                 chances[number - 1] if number else 0,
                 chances[number + 1] if number + 1 < count else 0,
                 lengths[number + 1] if number + 1 < count else 0,
@@ -247,17 +258,21 @@ def _contexts(layout: BlockTree, scores: Scores) -> dict[Box, _Context]:
     contexts = {root: _Context(0.0, 0.0, 0.0, outside, _Place(0, 0, 0, root, root))}
     for box in layout.boxes[1:]:
         assert box.parent
-        name_sum, worst, best, landmarks, place = contexts[box.parent]
+        outer = contexts[box.parent]
+        landmarks, place = outer.landmarks, outer.place
         name = scores.of_names[box] * (1 - shares[box] / 2)
         if box.tag in _LANDMARKS:
             landmarks = _enter(landmarks, box.tag)
         if box in places:
-            repeats, number = places[box] if places[box][0] > place.repeats else place[1:3]
+            repeats, number = places[box]
+            if repeats <= place.repeats:
+                repeats, number = place.repeats, place.repeat_number
             is_region = shares[box] > _LEAST_REGION or place.region is root
             depth = place.depth + (box.stop - box.start < box.parent.stop - box.parent.start)
             place = _Place(depth, repeats, number, box, box if is_region else place.region)
-        worst, best = name if name < worst else worst, name if name > best else best
-        contexts[box] = _Context._make((name_sum + name, worst, best, landmarks, place))
+        worst = name if name < outer.worst_name else outer.worst_name
+        best = name if name > outer.best_name else outer.best_name
+        contexts[box] = _Context(outer.name_sum + name, worst, best, landmarks, place)
     return contexts
 
 

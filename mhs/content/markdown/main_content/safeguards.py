@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import pairwise
+from itertools import compress
 
 from mhs.content.markdown.main_content.blocks import BlockTree, Box, TextBlock
 from mhs.content.markdown.tree import HEADING_TAGS, names_of
@@ -81,13 +81,10 @@ def _is_heading(block: TextBlock) -> bool:
 
 def _keep_the_like(layout: BlockTree, keep: list[bool]) -> None:
     """Among posts or products that are built alike, a short one is content as the others are."""
-    blocks = list(zip(layout.blocks, keep, strict=True))
-    every = Counter(block.box.kind for block in layout.blocks)
-    kept = Counter(block.box.kind for block, is_kept in blocks if is_kept)
-    for number, block in enumerate(layout.blocks):
-        kind = block.box.kind
-        if kept[kind] >= 2 and kept[kind] >= 0.66 * every[kind]:
-            keep[number] = True
+    kinds = [block.box.kind for block in layout.blocks]
+    every, kept = Counter(kinds), Counter(compress(kinds, keep))
+    usual = {kind for kind, count in kept.items() if count >= 2 and count >= 0.66 * every[kind]}
+    keep[:] = [is_kept or kind in usual for is_kept, kind in zip(keep, kinds, strict=True)]
 
 
 def _keep_running_text(layout: BlockTree, keep: list[bool]) -> None:
@@ -109,9 +106,9 @@ def _keep_running_text(layout: BlockTree, keep: list[bool]) -> None:
 
 def _keep_code_and_tables(layout: BlockTree, keep: list[bool]) -> None:
     for number, block in enumerate(layout.blocks):
-        element = block.box.element
         if keep[number] or block.box.tag not in ("pre", "table"):
             continue
+        element = block.box.element
         is_data = element.tag == "pre" or (
             element.select_one("th") and any(keep[max(number - 3, 0) : number + 4])
         )
@@ -120,11 +117,13 @@ def _keep_code_and_tables(layout: BlockTree, keep: list[bool]) -> None:
 
 def _keep_headings(layout: BlockTree, keep: list[bool]) -> None:
     """That of any text that is kept, and the page's top heading."""
-    numbered = list(enumerate(layout.blocks))
-    for (number, block), (after, following) in reversed(list(pairwise(numbered))):
-        if _is_heading(block) and keep[after]:
-            keep[number] |= not _is_heading(following) or following.box.tag > block.box.tag
-    tops = [number for number, block in numbered if block.box.tag == "h1"]
+    tags = [block.box.tag for block in layout.blocks]
+    headings = [number for number, tag in enumerate(tags) if tag in HEADING_TAGS]
+    for number in reversed(headings):
+        after = number + 1
+        if after < len(tags) and keep[after]:
+            keep[number] |= tags[after] not in HEADING_TAGS or tags[after] > tags[number]
+    tops = [number for number in headings if tags[number] == "h1"]
     if tops and not any(keep[number] for number in tops):
         block = layout.blocks[tops[0]]
         keep[tops[0]] = not block.link_length or len(tops) == 1
