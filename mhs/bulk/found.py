@@ -4,6 +4,8 @@ import enum
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 
 class Find(enum.IntFlag):
     """What a worker is to look for in a response."""
@@ -17,8 +19,8 @@ class Find(enum.IntFlag):
     SITEMAP_NAMES = enum.auto()  # the sitemaps that a robots.txt names; likewise
 
 
-class FoundLink(NamedTuple):
-    """All that one page says about one URL."""
+class FoundLink(Struct, frozen=True, gc=False):
+    """All that one page says about one URL. A named tuple would be much slower to pickle."""
 
     url: str  # without a fragment, unless that is a route in a rendered page
     requisite: bool = False

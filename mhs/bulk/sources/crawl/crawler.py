@@ -322,7 +322,7 @@ class Crawler:
         url += self._route_of(link.url)
         if self._scope.is_excluded(url):
             return None
-        role = self._role_of(link if url == link.url else link._replace(url=url))
+        role = self._role_of(FoundLink(url, link.requisite, link.nofollow))
         return FrontierEntry(url, role, depth, referrer) if role else None
 
     def _redirect(self, entry: FrontierEntry, location: str) -> bool:

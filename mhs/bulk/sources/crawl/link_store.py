@@ -13,6 +13,7 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import msgspec
@@ -149,7 +150,7 @@ class LinkStore:
 
 def _packed(found: Found) -> bytes:
     value = {
-        "links": found.links,
+        "links": list(map(msgspec.structs.astuple, found.links)),
         "anchors": found.anchors,
         "malformed": found.malformed,
         "stylesheet": found.is_stylesheet,
@@ -162,6 +163,6 @@ def _packed(found: Found) -> bytes:
 
 def _unpacked(data: bytes) -> Found:
     value = json.loads(zlib_ng.decompress(data))
-    links = list(map(FoundLink._make, value["links"]))
+    links = list(starmap(FoundLink, value["links"]))
     rare = {key: value.get(key, usual) for key, usual in _RARE_KEYS.items()}
     return Found(links, value["anchors"], value["malformed"], value["stylesheet"], **rare)

@@ -13,6 +13,8 @@ from functools import lru_cache, partial
 from itertools import chain
 from urllib.parse import quote, unquote
 
+from msgspec.structs import replace
+
 from mhs.bulk.found import Found, FoundLink
 from mhs.bulk.ledger import Ledger
 from mhs.bulk.model import WorkItem
@@ -125,7 +127,7 @@ class FileChecker(Checker):
             if not place:
                 on_the_web.append(link)
             elif not self._is_skipped(file, place.path):
-                link = link._replace(fragments=self._fragments_to_check(file, link, place))
+                link = replace(link, fragments=self._fragments_to_check(file, link, place))
                 self._note_linked(file, link, place)
                 if place.error or link.fragments:
                     local.append((link, place))
