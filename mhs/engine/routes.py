@@ -6,8 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterable
-
-from cachetools import LRUCache
+from functools import lru_cache
 
 from mhs.config import EngineSettings
 from mhs.http.hops import Access
@@ -106,7 +105,7 @@ RouteKey = Origin | tuple[Origin, Access]
 
 class Routes:
     def __init__(self, settings: EngineSettings) -> None:
-        self._known: LRUCache[RouteKey, Route] = LRUCache(_REMEMBERED)
+        self.to = lru_cache(_REMEMBERED)(self._make)
         self._proxies = {"all": settings.proxy}
         self._direct = list(settings.no_proxy)
         if settings.proxy == "env":
@@ -116,13 +115,6 @@ class Routes:
 
             self._proxies = getproxies_environment()
             self._direct += self._proxies.pop("no", "").replace(",", " ").split()
-
-    def to(self, origin: Origin, access: Access | None = None) -> Route:
-        key = (origin, access) if access else origin
-        route = self._known.get(key)
-        if route is None:
-            route = self._known[key] = self._make(origin, access)
-        return route
 
     def _make(self, origin: Origin, access: Access | None) -> Route:
         if access and access.proxy:

@@ -4,8 +4,6 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cachetools import LRUCache
-
 from mhs.config import EngineSettings
 from mhs.engine.clock import Clock
 from mhs.engine.resolver.source import Addresses, AddressSource, Outcome, Problem
@@ -55,25 +53,30 @@ class Resolver:
         self._on_room = on_room
         self._timeout = min(settings.dns_timeout, settings.connect_timeout)
         self._sources: dict[str, AddressSource] = {}  # made on first use, so after any fork
-        self._cache: LRUCache[str, tuple[tuple[str, ...], float, HopFailure | None]]
-        self._cache = LRUCache(_REMEMBERED)  # of plain tuples, which the garbage collector skips
+        # Oldest first, and in plain tuples, which the garbage collector skips.
+        self._cache: OrderedDict[str, tuple[tuple[str, ...], float, HopFailure | None]]
+        self._cache = OrderedDict()
         self._lookups: OrderedDict[str, _RunningLookup] = OrderedDict()  # oldest first
         self._recent: OrderedDict[str, float] = OrderedDict()  # when each began
         self._ticker: Timer | None = None
 
     def known(self, name: str) -> Resolution | None:
         """The answer for `name`, if that needs no lookup."""
-        resolution = self._remembered(name)
-        if resolution and resolution.expires > self._loop.now:
+        if name in self._cache and (resolution := self._remembered(name)).expires > self._loop.now:
             return resolution
         # RFC 7686 keeps Tor's names away from DNS.
         if len(name.removesuffix(".")) > _LONGEST_NAME or name.endswith((".onion", ".onion.")):
             return _failed(name, Problem.NO_SUCH_NAME, self._loop.now)
         return None
 
-    def _remembered(self, name: str) -> Resolution | None:
-        fields = self._cache.get(name)
-        return Resolution(*fields) if fields else None
+    def _remembered(self, name: str) -> Resolution:
+        return Resolution(*self._cache[name])
+
+    def _remember(self, name: str, resolution: Resolution) -> None:
+        self._cache[name] = resolution[:]
+        self._cache.move_to_end(name)
+        if len(self._cache) > _REMEMBERED:
+            self._cache.popitem(last=False)
 
     def is_under_way(self, name: str) -> bool:
         return name in self._lookups
@@ -148,15 +151,15 @@ class Resolver:
             lookup.source.ask(name)
 
     def _end(self, name: str, resolution: Resolution) -> None:
-        lookup, now, cache = self._lookups.pop(name), self._loop.now, self._cache
+        lookup, now = self._lookups.pop(name), self._loop.now
         self._recent.pop(name, None)
         if resolution.failure and resolution.failure.transient:
             # Old addresses are better than none (RFC 8767), and may have open connections.
-            old = self._remembered(name)
+            old = self._remembered(name) if name in self._cache else None
             if old and old.addresses and now < old.expires + _STALE_UP_TO:
                 resolution = Resolution(old.addresses, now + _STALE_TTL)
         else:
-            cache[name] = resolution[:]
+            self._remember(name, resolution)
         for callback in lookup.callbacks:
             callback(resolution)
         self._on_room()
