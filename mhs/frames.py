@@ -24,7 +24,8 @@ UPLOAD = "#upload "  # followed by an id, an offset and a length; then that many
 LARGEST_UPLOAD_PIECE = 256 * 1024
 
 _LARGEST_COPIED = 8 * 1024
-_RESULT = b"result %b %d %d %d %b %d %d %d %d %d %d %d %b%b\n"
+_RESULT = b"result %b %d %d %d %b %b%b\n"
+_FACTS = b"%d %d %d %d %d %d %d %b"
 _FIRST_BUFFER = 1 << 20
 
 # Given an id and a body, whether it has put that into shared memory.
@@ -42,7 +43,8 @@ def write_result(
         outcome, message = result.error.encode(), b" " + result.message.encode()
     else:
         outcome, message = b"ok", b""
-    line = _RESULT % (id, len(head), len(body), result.status, outcome, *result.facts, message)
+    facts = _FACTS % result.facts
+    line = _RESULT % (id, len(head), len(body), result.status, outcome, facts, message)
     if is_short:
         write(b"".join((line, head, body, b"\n")))
     else:
@@ -53,7 +55,7 @@ def write_result(
 
 def done(id: bytes) -> bytes:
     """The result of a line that has succeeded without fetching anything."""
-    return _RESULT % (id, 0, 0, 0, b"ok", *Facts(), b"") + b"\n"
+    return _RESULT % (id, 0, 0, 0, b"ok", _FACTS % Facts(), b"") + b"\n"
 
 
 def head(id: bytes, result: Result) -> bytes:

@@ -265,7 +265,7 @@ class FairQueue:
                 if not turns:
                     break
                 self._freed_goes_next = True
-                budget -= self._serve_client(turns.take(), budget)
+                budget -= self._serve_client(turns.take(), budget, deadline)
             if monotonic() > deadline:  # requests with many headers are slow to start
                 budget = 0
         self.was_full = self.running >= self._common
@@ -273,20 +273,24 @@ class FairQueue:
         if self._due:
             self._loop.call_later(0, self._dispatch)
 
-    def _serve_client(self, client: ClientQueue, budget: int) -> int:
-        """Gives how much of the budget it took."""
-        count = 0
-        if _may_start(client):
+    def _serve_client(self, client: ClientQueue, budget: int, deadline: float) -> int:
+        """Gives how much of the budget it took. It keeps its turn while nobody else waits."""
+        taken, unanswered = 0, self.leases.unanswered
+        while taken < budget and client.ready and _may_start(client):
             queue = client.ready.popleft()
-            rivals = self._turns or client.ready or self._crowded or self._freed
-            count = self._serve(queue, 1 if rivals else budget)
+            others = self._turns or self._crowded or self._freed or self._granted
+            count = self._serve(queue, 1 if others or client.ready else budget - taken)
             if count and queue.waiting:
                 client.ready.append(queue)
+            taken += count or 1
+            is_full = self.running + len(unanswered) >= self.capacity
+            if others or is_full or monotonic() > deadline:
+                break
         if client.ready and _may_start(client):
             self._turns.add(client)
         else:
             client.has_turn = False
-        return count or 1
+        return taken or 1
 
     def _serve_lease(self, lease: HostLease, budget: int) -> int:
         """Serve the queue that has waited longest. The others, maybe hundreds, aren't touched."""
