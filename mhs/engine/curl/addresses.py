@@ -5,7 +5,7 @@ that handle starts. Each entry in it makes every transfer dearer, numeric hosts 
 handle that changes its route also takes out entries that are no longer in use.
 """
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 
 from mhs.engine.routes import Route
 
@@ -15,8 +15,9 @@ _CHECKED_AT_A_TIME = 4
 
 class AddressCache:
     def __init__(self) -> None:
-        self._routes: OrderedDict[Route, None] = OrderedDict()  # least recently used first
-        self._users: Counter[str] = Counter()  # of each entry: routes may share a name and port
+        # With the name and port of each one's entry. The least recently used comes first.
+        self._routes: OrderedDict[Route, str] = OrderedDict()
+        self._users: dict[str, int] = {}  # of each entry: routes may share a name and port
         self._removals: list[str] = []
 
     def changes_for(self, route: Route, running: int) -> list[str]:
@@ -27,19 +28,18 @@ class AddressCache:
             if oldest.running:
                 routes.move_to_end(oldest)
             else:
-                del routes[oldest]
+                key = routes.pop(oldest)
                 oldest.note_change()
-                key = _key(oldest)
-                self._users[key] -= 1
-                if not self._users[key]:
-                    self._users.pop(key)
+                if others := self._users.pop(key) - 1:
+                    self._users[key] = others
+                else:
                     changes.append(f"-{key}")
         for named in route.lookups:
-            key = _key(named)
             if named in routes:
                 routes.move_to_end(named)
+                key = routes[named]
             else:
-                routes[named] = None
+                key = routes[named] = _key(named)
                 self._users[key] = self._users.get(key, 0) + 1
             if named.addresses:
                 listed = ",".join([f"[{a}]" if ":" in a else a for a in named.addresses])
