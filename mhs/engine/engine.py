@@ -8,6 +8,7 @@ from functools import partial
 
 from mhs.config import Config
 from mhs.engine.account import Account
+from mhs.engine.batches import BATCH_ALONE, BATCH_IN_A_SERVER
 from mhs.engine.body.pump import head_so_far
 from mhs.engine.body.pumps import Pumps
 from mhs.engine.body.store import Store
@@ -38,11 +39,6 @@ from mhs.net.threads import Threads
 from mhs.result import Progress, Result
 
 _MOST_TRANSFERS = 20_000
-# Transfers to start, sockets to serve, and results to pass on, at a time. A longer run of the same
-# work is cheaper. But with a client's whole window in one batch, a server and that client would
-# take turns where they can overlap.
-_BATCH_ALONE = 128
-_BATCH_IN_A_SERVER = 34
 _SLICE_FOR_ONE_CLIENT = 0.015
 _CONNECTIONS_FOR_A_TRANSFER = 5
 _QUEUED = Progress("queued", 0, None, 0)
@@ -66,7 +62,7 @@ class Engine:
         connections = max(
             capacity, min(_CONNECTIONS_FOR_A_TRANSFER * capacity, IDLE_CONNECTIONS, fitting)
         )
-        batch = _BATCH_IN_A_SERVER if coordinator else _BATCH_ALONE
+        batch = BATCH_IN_A_SERVER if coordinator else BATCH_ALONE
         self._lifecycle = lifecycle = Lifecycle(self)
         self.submit, self.finish, self.abort = lifecycle.submit, lifecycle.finish, lifecycle.abort
         self.gate = gate = RouteGate(

@@ -16,6 +16,7 @@ from time import monotonic
 from typing import cast
 
 from mhs.config import Config
+from mhs.engine.batches import batch_among
 from mhs.engine.busiest_first import BusiestFirst
 from mhs.engine.queue_records import ClientQueue, OriginQueue, OriginShare, QueueKey, Terms
 from mhs.engine.routes import Routes
@@ -61,6 +62,7 @@ class FairQueue:
         to_broker = coordinator or self.broker.attach_local(self.receive)
         self.leases = Leases(loop, config.host_limits, to_broker, self._lease_changed)
         self.running = 0
+        self._origin_queues = 0  # starts that are spread over many don't get dearer in libcurl
         self._most = capacity
         self.was_full = False  # when it last started what it could
         self.traffic: TrafficTable | None = None  # counts the starts, if somebody puts one here
@@ -132,6 +134,7 @@ class FairQueue:
         queue = client.origins[key] = OriginQueue(client, key, lease, route)
         if gentle and lease.adapts:
             queue.ramp = route.ramp = route.ramp or Ramp()
+        self._origin_queues += 1
         queue.share.queues += 1
         lease.queues.append(queue)
         return queue
@@ -221,6 +224,7 @@ class FairQueue:
         client, share = queue.client, queue.share
         del client.origins[queue.key]
         share.parked.pop(queue, None)
+        self._origin_queues -= 1
         share.queues -= 1
         if not share.queues:
             del client.shares[queue.route]
@@ -246,6 +250,7 @@ class FairQueue:
     def _dispatch(self) -> None:
         turns, batch, unanswered = self._turns, self._batch, self.leases.unanswered
         budget = min(batch, 1 + batch * _FULL_BATCH_UP_TO // (self.running + 1))
+        budget = batch_among(min(self.running, self._origin_queues), budget, self._loop)
         if self._is_behind():
             budget = min(budget, _BATCH_WHILE_BEHIND)
         deadline = self._loop.deadline()

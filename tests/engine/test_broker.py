@@ -15,6 +15,7 @@ from mhs.engine.queue_records import ClientQueue
 from mhs.http import urls
 from mhs.limits.broker import Broker
 from mhs.limits.messages import Feedback, Lane
+from mhs.net.loop import TIME_SLICE
 
 LIMITS = {"10.0.0.1": (1, 0), "10.0.0.2": (5, 0), "10.0.0.3": (0, 40), "10.0.0.4": (3, 200)}
 LIMITS |= {"10.0.0.5": (0, 0)}
@@ -32,6 +33,8 @@ class FakeTimer:
 
 
 class FakeLoop:
+    time_slice = TIME_SLICE
+
     def __init__(self):
         self.now = 0.0
         self._timers = []

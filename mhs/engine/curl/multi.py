@@ -18,13 +18,13 @@ from time import monotonic
 
 import pycurl
 
+from mhs.engine.batches import batch_among
 from mhs.engine.curl import options
 from mhs.engine.curl.sockets import Sockets
-from mhs.net.loop import TIME_SLICE, Loop, Timer
+from mhs.net.loop import Loop, Timer
 
 _REMOVE = pycurl.POLL_REMOVE
 IDLE_CONNECTIONS = 1024
-_LARGEST_BATCH = 96
 _BEHIND_BY_BATCHES = 3
 _SPARING_FOR = 1.0
 _IDLE_CHECK = 2.0
@@ -151,10 +151,7 @@ class Multi:
             self._unregister(fd)
 
     def _batch_size(self) -> int:
-        """Larger among many transfers, which is cheaper, and still leaves a client work to do."""
-        if self._loop.time_slice <= TIME_SLICE:  # other clients would wait for it
-            return self._batch
-        return max(self._batch, min(_LARGEST_BATCH, len(self._active) // 4))
+        return batch_among(len(self._active), self._batch, self._loop)
 
     def _act_on_sockets(self) -> None:
         self._mind_forks()
