@@ -51,6 +51,7 @@ class HostQueue:
 
     While more than `crowded_at` are out in all, a host begins with a few, until `note_backlogs`
     has had the time to name it. Nor does it then get more than its `host_share` of that number.
+    It may always have that share, since the engine gives slots out by how many items wait.
     """
 
     def __init__(self, limit: int, crowded_at: int = MAX_WAITING) -> None:
@@ -72,6 +73,16 @@ class HostQueue:
     @property
     def has_room(self) -> bool:
         return self._waiting < MAX_WAITING and self._waiting - self._stored < MAX_IN_MEMORY
+
+    @property
+    def host_count(self) -> int:
+        """How many have items that wait or are out."""
+        return len(self._hosts)
+
+    def count_of(self, name: str) -> int:
+        """The host's items that wait or are out."""
+        host = self._hosts.get(name)
+        return host.active + host.waiting if host else 0
 
     def add(self, item: WorkItem) -> None:
         self._waiting += 1
@@ -103,7 +114,7 @@ class HostQueue:
             self._refill(host)
         self._waiting -= 1
         if self._out > self._crowded_at and host.head and not host.active:
-            host.limit = min(host.limit, _FEW)
+            host.limit = min(host.limit, self._narrow_limit(host, 0))
             self._narrowed.setdefault(host.name, _REPORTS_TO_TELL)
         self._out += 1
         host.active += 1
@@ -112,8 +123,7 @@ class HostQueue:
 
     def with_share(self, item: WorkItem) -> WorkItem:
         """An item that is out, for a worker that sees only a part of the list."""
-        host = self._hosts[item.host]
-        if (own := host.active + host.waiting) == 1:
+        if (own := self.count_of(item.host)) == 1:
             return item
         return item._replace(host_share=own / (self._out + self._waiting))
 
@@ -136,7 +146,7 @@ class HostQueue:
                 continue
             if name in waiting:
                 self._narrowed[name] = 1
-                self.limit_host(name, _FEW + 2 * max(0, host.active - waiting[name]))
+                self.limit_host(name, self._narrow_limit(host, host.active - waiting[name]))
             elif before[name] > 1:
                 self._narrowed[name] = before[name] - 1
             else:
@@ -162,6 +172,9 @@ class HostQueue:
 
     def close(self) -> None:
         self._store.close()
+
+    def _narrow_limit(self, host: _Host, running: int) -> int:
+        return max(_FEW + 2 * max(0, running), int(min(host.share, 1) * self._crowded_at))
 
     def _longest_new(self) -> _Line:
         while self._new:

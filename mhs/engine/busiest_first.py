@@ -2,7 +2,8 @@
 
 If they took turns, each would come round again only after its connection had been closed, and the
 longest would run on alone at the end. So slots go to origins in proportion to their open requests,
-and far more readily to one whose connection is idle. The job steers this by how many it sends.
+and far more readily to one whose connection is idle, or that has work enough for another. The job
+steers this by how many it sends.
 """
 
 import heapq
@@ -13,6 +14,8 @@ from typing import NamedTuple
 from mhs.engine.queue_records import OriginQueue
 
 _WEIGHT_OF_AN_IDLE_CONNECTION = 16
+# Or else a long origin that has begun gently would win no slot from short ones with connections.
+_LONG_LINE, _WEIGHT_OF_A_LONG_LINE = 8, 16
 
 
 class _Claim(NamedTuple):
@@ -38,6 +41,8 @@ class BusiestFirst:
         weight = (queue.running + len(queue.waiting)) / (queue.running + 1)
         if queue.running < queue.connections:
             weight *= _WEIGHT_OF_AN_IDLE_CONNECTION
+        if len(queue.waiting) >= _LONG_LINE:
+            weight *= _WEIGHT_OF_A_LONG_LINE
         claim = self._claims[queue] = _Claim(-weight, next(self._arrivals), queue)
         heapq.heappush(self._heap, claim)
         if len(self._heap) > 2 * len(self._claims):

@@ -6,9 +6,10 @@ from mhs.bulk.names import item_for
 from mhs.request import Options
 
 
-def filled(queue, **counts):
+def filled(queue, share=0, **counts):
+    options = Options(retries=1)
     jobs = [
-        item_for(ListEntry(number, f"http://{host}/{number}", Options(retries=1)))
+        item_for(ListEntry(number, f"http://{host}/{number}", options))._replace(host_share=share)
         for host, count in counts.items()
         for number in range(count)
     ]
@@ -44,8 +45,8 @@ def test_a_job_that_is_put_back_goes_first():
 
 
 def test_a_host_with_a_backlog_gets_no_more_until_that_is_gone():
-    queue = HostQueue(8)
-    filled(queue, a=300)
+    queue = HostQueue(8, crowded_at=100)
+    filled(queue, share=0.01, a=300)
     out = list(iter(queue.pop, None))
     queue.note_backlogs({"a": 7, "unknown": 1})
     for job in out[:5]:
@@ -60,10 +61,21 @@ def test_a_host_with_a_backlog_gets_no_more_until_that_is_gone():
 def test_when_many_are_out_a_new_host_begins_with_few():
     queue = HostQueue(8, crowded_at=5)
     counts = []
-    for step in {"a": 20}, {"b": 20}, None, None:
+    for step in {"a": 20}, {"b": 20, "share": 0.5}, None, None:
         filled(queue, **step) if step else queue.note_backlogs({})
         counts.append(len(list(iter(queue.pop, None))))
-    assert counts == [8, 2, 0, 6]
+    assert counts == [8, 2, 0, 1]  # then it has its share
+    queue.close()
+
+
+def test_a_backlog_leaves_a_long_host_its_share():
+    queue = HostQueue(8, crowded_at=100)
+    filled(queue, share=0.06, a=300)
+    out = list(iter(queue.pop, None))
+    queue.note_backlogs({"a": 8})
+    for job in out:
+        queue.done(job)
+    assert len(list(iter(queue.pop, None))) == 6
     queue.close()
 
 

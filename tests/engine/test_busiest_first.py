@@ -31,3 +31,10 @@ def test_an_origin_keeps_its_slot_and_leaves_no_old_claims_behind():
         queue.running -= 1
         ready.note_release(queue)
         assert len(ready) == 2 and len(ready._heap) <= 4
+
+
+def test_a_long_origin_wins_slots_from_short_ones_that_have_idle_connections():
+    long, short = Requests("long", 12), Requests("short", 1)
+    long.running = long.connections = 4
+    short.connections = 1
+    assert start_one(BusiestFirst([short, long])) is long
