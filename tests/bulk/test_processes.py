@@ -114,6 +114,31 @@ def test_a_process_is_added_only_where_it_can_help(
     lock.release()
 
 
+@pytest.mark.parametrize(
+    ("busy", "longest", "expected"),
+    [(True, 40, 30), (True, 400, 20), (True, 10, 40), (False, 40, 40)],
+)
+def test_a_busy_run_keeps_only_the_slots_that_let_it_end_sooner(
+    tmp_path, monkeypatch, busy, longest, expected
+):
+    now = [0.0]
+    clock = SimpleNamespace(monotonic=lambda: now[0], thread_time=lambda: now[0] * busy)
+    monkeypatch.setattr(processes, "time", clock)
+    limits = []
+    monkeypatch.setattr(processes.Fetcher, "limit_parallel", lambda _, count: limits.append(count))
+    monkeypatch.setattr(processes.Fetcher, "wait", lambda *_: [])  # so nothing is sent
+    lock = Lock(str(tmp_path))
+    settings = Settings(str(tmp_path), parallel=40, per_host=4, processes=1)
+    hosts = [2 + number % 26 for number in range(208)] + [1] * longest
+    with closing(processes.Processes(settings, lock, pytest.fail)) as team:
+        for number, host in enumerate(hosts):
+            team.add(item_for(ListEntry(None, f"http://127.0.0.{host}/{number}")))
+        now[0] += 1
+        team.wait(0)
+    lock.release()
+    assert limits[-1] == expected
+
+
 @pytest.mark.parametrize("how", ["redirect", "mirror"])
 def test_a_host_that_others_lead_to_keeps_its_limit_over_the_processes(fetch, origins, how):
     shared, *others = origins

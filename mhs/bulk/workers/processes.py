@@ -6,10 +6,10 @@ children are added while all processes are saturated, cores are left, and there 
 The run's first host stays in this process and skips the sharder, so one host costs nothing extra.
 """
 
+import math
 import os
 import socket
 import time
-from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -24,13 +24,13 @@ if TYPE_CHECKING:
     from mhs.bulk.workers.child import ChildWorker
 
 _REVIEW_EVERY = 0.25  # seconds
-_SATURATED = 0.7  # of a core, on average over the processes
+_SATURATED = 0.7  # of a core
 _WORTH_SHARING = 200  # items that are left
 _LEAST_PARALLEL = 8  # for a process that is added unasked
-_BUSY_HOST = 10  # outcomes between two reviews. A slower host costs too little to be moved.
 _ITEMS_PER_HOST_SLOT = 12
 _READ_AHEAD = 25_000  # items, to see which hosts are long, and to bring a host's items together
 _NEW_HOSTS = 500  # that are handed out at a time
+_REQUESTS_FOR_A_CONNECTION = 2  # that take about as long as opening one
 _CHILD_POLL = 0.005
 _MOST_LOSSES = 16  # after which no child is started any more
 
@@ -46,13 +46,13 @@ class Processes:
         self._here = WorkerState(settings.parallel)  # this process
         self._children: list[ChildWorker] = []
         self._first_host: str | None = None
+        self._parallel = settings.parallel  # of all processes together
         self._owed = 0
         self._losses = 0
         self._outcomes: list[Outcome] = []
-        self._finished: Counter[tuple[WorkerState, str]] = (
-            Counter()
-        )  # by host, since the last review
-        self._reviewed_at, self._cpu_seconds = time.monotonic(), time.thread_time()
+        self._is_reviewed = False
+        self._reviewed_at = time.monotonic()
+        self._cpu_seconds = {self._here: time.thread_time()}  # as of the last review
 
     def __len__(self) -> int:
         return self._owed
@@ -78,8 +78,7 @@ class Processes:
             raise self._sharder.fatal
         if self._settings.processes and len(self._sharder.queue):
             self._grow_to(min(self._settings.processes, self._settings.parallel))
-        new_hosts = _NEW_HOSTS if self._is_a_worker_hungry() else 0
-        if self._sharder.hand_out([self._here, *self._children], new_hosts) >= _NEW_HOSTS:
+        if self._sharder.hand_out([self._here, *self._children], self._new_hosts()) >= _NEW_HOSTS:
             timeout = 0  # they may not be enough
         if self._here.unsent:
             for item in self._here.next_order().items:
@@ -119,6 +118,14 @@ class Processes:
                 child.end()
             self._sharder.queue.close()
 
+    def _new_hosts(self) -> int:
+        """How many may begin. Most are kept back until the first review, which may add a child."""
+        if not self._is_a_worker_hungry():
+            return 0
+        if self._is_reviewed:
+            return _NEW_HOSTS
+        return min(_NEW_HOSTS, self._settings.parallel - len(self._here.hosts))
+
     def _exchange(self, child: "ChildWorker") -> None:
         try:
             report = child.next_report()
@@ -131,8 +138,7 @@ class Processes:
 
     def _hear(self, worker: WorkerState, report: WorkReport) -> None:
         self._outcomes += report.outcomes
-        for host in self._sharder.hear(worker, report):
-            self._finished[worker, host] += 1
+        self._sharder.hear(worker, report)
 
     def _drop(self, child: "ChildWorker") -> None:
         child.end(at_once=True)
@@ -142,34 +148,57 @@ class Processes:
         self._outcomes += self._sharder.take_back(child)
         self._share_parallel()
 
+    @property
+    def _of_first_host(self) -> int:
+        return len(self._fetcher) - len(self._here.items)
+
     def _share_parallel(self) -> None:
-        """`--parallel` holds for all together. Each gets a share by what it could use."""
-        parallel = self._settings.parallel
+        """The run's slots are for all together. Each gets a share by what it could use."""
+        parallel = max(self._parallel, 1 + len(self._children))
         per_host = self._settings.per_host or parallel
         workers = [self._here, *self._children]
         needs = [min(len(m.items), per_host * len(m.hosts), parallel) for m in workers]
-        of_first_host = len(self._fetcher) - len(self._here.items)
-        needs[0] = min(needs[0] + min(of_first_host, per_host), parallel)
+        needs[0] = min(needs[0] + min(self._of_first_host, per_host), parallel)
         spare = parallel - len(workers)  # beyond the one that each has
         for child, need in zip(self._children, needs[1:], strict=True):
             child.parallel = 1 + spare * need // (sum(needs) or 1)
         self._fetcher.limit_parallel(parallel - sum(child.parallel for child in self._children))
 
     def _review(self) -> None:
-        now = time.monotonic()
-        cpu_seconds = time.thread_time() + sum(child.report.cpu_seconds for child in self._children)
-        count = 1 + len(self._children)
-        load = (cpu_seconds - self._cpu_seconds) / (now - self._reviewed_at) / count
-        self._reviewed_at, self._cpu_seconds = now, cpu_seconds
+        loads, count = self._loads(), 1 + len(self._children)
         all_started = all(child.report.cpu_seconds for child in self._children)
         for child in list(self._children):
             # Not by the clock, since the whole run may have been suspended.
             if child.has_frozen(_REVIEW_EVERY):
                 self._drop(child)
         has_hosts = sum(len(worker.hosts) for worker in (self._here, *self._children)) >= count
-        if load > _SATURATED and all_started and has_hosts and self._owed > _WORTH_SHARING:
+        is_saturated = sum(loads) / count > _SATURATED
+        if is_saturated and all_started and has_hosts and self._owed > _WORTH_SHARING:
             self._grow_to(min(2 * count, self._most_unasked()))
-        self._finished.clear()
+        is_any_busy = max(loads) > _SATURATED
+        self._parallel = self._useful_parallel() if is_any_busy else self._settings.parallel
+        self._share_parallel()
+        self._is_reviewed = True
+
+    def _loads(self) -> list[float]:
+        """The part of a core that each process has used since the last call."""
+        now, before = time.monotonic(), self._cpu_seconds
+        self._cpu_seconds = {self._here: time.thread_time()}
+        self._cpu_seconds.update((child, child.report.cpu_seconds) for child in self._children)
+        elapsed, self._reviewed_at = now - self._reviewed_at, now
+        return [(used - before.get(each, 0)) / elapsed for each, used in self._cpu_seconds.items()]
+
+    def _useful_parallel(self) -> int:
+        """How many slots let the other hosts end when the longest does, which has `per_host`.
+
+        On a busy processor, more would only make each request slower, and so the longest host too.
+        """
+        parallel, queue = self._settings.parallel, self._sharder.queue
+        hosts = (host for worker in (self._here, *self._children) for host in worker.hosts)
+        longest = max(self._of_first_host, max(map(queue.count_of, hosts), default=1))
+        work = self._owed + _REQUESTS_FOR_A_CONNECTION * queue.host_count
+        useful = math.ceil((self._settings.per_host or parallel) * work / longest)
+        return min(parallel, max(useful, parallel // 2))  # the others may be slower than it is
 
     def _most_unasked(self) -> int:
         """A run isn't split unasked if it has one jar or one trace, or a server does its work."""
@@ -196,14 +225,12 @@ class Processes:
                 return
             self._children.append(child)
             if sources:
-                self._move_busy_hosts(sources.pop(0), child)
+                self._move_long_hosts(sources.pop(0), child)
 
-    def _move_busy_hosts(self, source: WorkerState, target: WorkerState) -> None:
+    def _move_long_hosts(self, source: WorkerState, target: WorkerState) -> None:
         """Every other one, since a long list of a few hosts never brings a new host."""
-        busy = [
-            host
-            for (worker, host), count in self._finished.most_common()
-            if worker is source and count >= _BUSY_HOST
-        ]
-        for host in busy[0 if source is self._here else 1 :: 2]:  # here, the first host stays
+        count_of = self._sharder.queue.count_of
+        long = [host for host, given in source.hosts.items() if count_of(host) > 2 * given]
+        long.sort(key=count_of, reverse=True)
+        for host in long[0 if source is self._here else 1 :: 2]:  # here, the first host stays
             self._sharder.move(host, source, target)

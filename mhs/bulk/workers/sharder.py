@@ -62,20 +62,16 @@ class HostSharder:
             if host in worker.hosts:
                 self._owners[host] = worker
 
-    def hear(self, worker: WorkerState, report: WorkReport) -> list[str]:
-        """Gives the host of each item that has its outcome now."""
+    def hear(self, worker: WorkerState, report: WorkReport) -> None:
         worker.report = report
         self.fatal = self.fatal or report.error
         self._delays += report.delays
-        hosts = []
         for outcome in report.outcomes:
             if item := worker.items.pop(outcome.record.id or "", None):
-                hosts.append(item.host)
                 self.queue.done(item)
                 worker.hosts[item.host] -= 1
                 if not worker.hosts[item.host]:
                     del worker.hosts[item.host]
-        return hosts
 
     def take_delays(self) -> list[Backlogged]:
         delays, self._delays = self._delays, []
