@@ -6,6 +6,8 @@ system. A thread would gain nothing, because each of the four system calls hands
 The process is this file, run as a script, so it imports nothing of mhs. It has one batch at a
 time, answers with what failed, and ends when its socket closes, however its parent ended. If it
 can't be started or dies, the files are written here.
+
+The bodies pass through a file in memory. A socket takes so few bytes that sending them would wait.
 """
 
 import marshal
@@ -15,6 +17,7 @@ import sys
 # The script starts in a third of the time without `typing` and `socket`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
 _WORTH_A_PROCESS = 100  # files
@@ -22,6 +25,7 @@ _MAX_WAITING = 8 << 20  # bytes, past which `finished` waits for the batch that 
 _BYTES_PER_FILE = 4096  # what a waiting file counts for, besides its body
 _LENGTH_BYTES = 8  # each message starts with its length
 _READ_SIZE = 256 << 10
+_SOCKET, _BODIES = 0, 3  # the process's descriptors
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 
 Files = list[tuple[bytes, bytes]]  # paths and bodies
@@ -35,13 +39,13 @@ def move(old: str, new: bytes) -> None:
         os.rename(old, new)
 
 
-def write_all(descriptor: int, data: bytes) -> None:
+def write_all(descriptor: int, data: bytes | memoryview) -> None:
     written = os.write(descriptor, data)
     while written < len(data):
         written += os.write(descriptor, memoryview(data)[written:])
 
 
-def _write_files(draft: str, files: Files) -> list[int]:
+def _write_files(draft: str, files: "Iterable[tuple[bytes, bytes | memoryview]]") -> list[int]:
     """For each file, 0 or the number of its error."""
     errors = []
     for path, body in files:
@@ -76,6 +80,26 @@ def _receive(descriptor: int) -> "Any":
     return marshal.loads(read(int.from_bytes(read(_LENGTH_BYTES), "big")))
 
 
+def _file_in_memory() -> int:
+    """Its descriptor."""
+    if hasattr(os, "memfd_create"):  # only Linux has it
+        return os.memfd_create("mhs-bodies")
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def _next_batch() -> list[tuple[bytes, memoryview]]:
+    """In the process."""
+    sizes, files, start = _receive(_SOCKET), [], 0
+    bodies = memoryview(os.pread(_BODIES, sum(size for _, size in sizes), 0))
+    for path, size in sizes:
+        files.append((path, bodies[start : start + size]))
+        start += size
+    return files
+
+
 class FileWriter:
     """Each file is written to the path `draft`, and then moved to its name in `folder`."""
 
@@ -89,6 +113,7 @@ class FileWriter:
         self._sent_tags: list[Any] = []
         self._until_process: float = _WORTH_A_PROCESS
         self._pid = 0
+        self._bodies = -1  # the descriptor of the file in memory
 
     def __len__(self) -> int:
         return len(self._tags) + len(self._sent_tags)
@@ -115,6 +140,9 @@ class FileWriter:
         return done
 
     def close(self) -> None:
+        if self._bodies >= 0:
+            os.close(self._bodies)
+            self._bodies = -1
         if self._pid:
             pid, self._pid = self._pid, 0
             self._socket.close()
@@ -130,7 +158,10 @@ class FileWriter:
                 self._until_process = float("inf")
                 self._start()
             if self._pid:
-                _send(self._socket.fileno(), files)
+                with open(self._bodies, "wb", closefd=False) as bodies:
+                    bodies.seek(0)
+                    bodies.writelines([body for _, body in files])
+                _send(self._socket.fileno(), [(path, len(body)) for path, body in files])
         except OSError:
             self.close()
         return bool(self._pid)
@@ -150,11 +181,15 @@ class FileWriter:
 
         near, far = socket.socketpair()
         with near, far:
+            self._bodies = _file_in_memory()
             self._pid = os.posix_spawn(
                 sys.executable,
                 [sys.executable, "-I", "-S", __file__, self._draft],
                 os.environ,
-                file_actions=[(os.POSIX_SPAWN_DUP2, far.fileno(), 0)],
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, far.fileno(), _SOCKET),
+                    (os.POSIX_SPAWN_DUP2, self._bodies, _BODIES),
+                ],
                 setsigmask=[signal.SIGINT],  # Ctrl-C reaches it too, and is the parent's business
             )
             self._socket = socket.socket(fileno=near.detach())
@@ -166,6 +201,6 @@ class FileWriter:
 if __name__ == "__main__":
     try:
         while True:
-            _send(0, _write_files(sys.argv[1], _receive(0)))
+            _send(_SOCKET, _write_files(sys.argv[1], _next_batch()))
     except (OSError, EOFError):
         sys.exit()
