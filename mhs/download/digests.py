@@ -1,12 +1,15 @@
 """The checksums of a file that is still growing.
 
 Another thread reads the file behind its writer. That also covers the bytes of an earlier run,
-without holding up other transfers.
+without holding up other transfers. What it has read of a large file is sent on to the disk, so that
+the sync at the end of a run is short, and the file doesn't push all else out of the page cache.
 """
 
 import hashlib
+import os
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
 
 _READ_SIZE = 256 << 10
 _WORTH_A_THREAD = 4 << 20  # new bytes
+_LARGE = 32 << 20  # bytes. A smaller file stays in the page cache, for whoever reads it next.
 
 InThread = Callable[..., "Future[Any]"]  # like an executor's `submit`
 
@@ -51,3 +55,12 @@ class Digests:
                 for digest in self._hashes.values():
                     digest.update(buffer[:count])
                 self._done += count
+            if size > _LARGE:
+                _write_back(file.fileno(), size)
+
+
+def _write_back(descriptor: int, end: int) -> None:
+    """Begin to write the last bytes before `end`, and free the memory of those that are written."""
+    if hasattr(os, "posix_fadvise"):  # macOS lacks it
+        with suppress(OSError):  # it is only advice
+            os.posix_fadvise(descriptor, end - _LARGE, _LARGE, os.POSIX_FADV_DONTNEED)
