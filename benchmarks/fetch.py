@@ -159,6 +159,8 @@ def large_files(work, origin, scale, rounds):
     table.target(
         "within 20% of the faster aria2c's time", f"{ratio:.2f}× its speed", 1 / ratio <= 1.2
     )
+    ratio = 1 / speed(usages, "wget2")
+    table.target("1.4× wget2's time", f"{ratio:.2f}×", ratio <= 1.4)
     return table
 
 

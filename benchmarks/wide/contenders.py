@@ -97,22 +97,22 @@ def _mhs_fetch(job, processes=None):
 
     def wrong_files():
         bodies = pages.bodies(model.PAGE_SIZE)
-        for url, path in paths.items():
-            body = bodies[model.host_number(url) % pages.FILES]
+        for url, name in paths.items():
+            path, body = folder / name, bodies[model.host_number(url) % pages.FILES]
             if not path.is_file() or path.read_bytes() != body:
                 yield url
 
-    parse = partial(parse_manifest_line, folder, paths)
+    parse = partial(parse_manifest_line, paths)
     with held_command(command, parse, wrong_files, stdout=subprocess.DEVNULL) as entrant:
         yield entrant
 
 
-def parse_manifest_line(folder, paths, line):
-    """The URL and its outcome. Notes in `paths` where its body is."""
+def parse_manifest_line(paths, line):
+    """The URL and its outcome. Notes in `paths` where in the folder its body is."""
     record = json.loads(line)
     if record["state"] != "received":
         return record["url"], f"{record['error']}: {record['message']}"
-    paths[record["url"]] = folder / record["path"]
+    paths[record["url"]] = record["path"]
     return record["url"], RECEIVED
 
 

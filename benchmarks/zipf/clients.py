@@ -5,6 +5,7 @@ compression, and use HTTP/2 if that is part of their usual set-up.
 """
 
 import asyncio
+import os
 from collections import defaultdict
 from pathlib import Path
 
@@ -20,10 +21,30 @@ class ListLog(Log):
         self._file.write(f"{url} {RECEIVED if right else WRONG}\n".encode())
 
 
+class StoringLog(Log):
+    """Keeps each page in a file beside the log, which appears only when it is whole.
+
+    As for the commands, the bodies are checked after the clock has stopped.
+    """
+
+    def page(self, url, status, body):
+        folder = os.path.dirname(self._file.name)
+        draft, path = f"{folder}/draft", f"{folder}/{model.file_of(url)}"
+        with open(draft, "wb", buffering=0) as file:
+            file.write(body)
+        try:
+            os.rename(draft, path)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(path))
+            os.rename(draft, path)
+        self._file.write(f"{url} {RECEIVED if status == 200 else WRONG}\n".encode())
+
+
 def compete(client, web, log_path, ca_file):
     model.bodies()
     with open(log_path, "ab", buffering=0) as file:
-        work = globals()[f"with_{client}"](model.SkewedWeb(*web).urls(), ListLog(file), ca_file)
+        log = StoringLog(file) if client == "storing" else ListLog(file)
+        work = globals()[f"with_{client}"](model.SkewedWeb(*web).urls(), log, ca_file)
         yield
         work()
     yield
@@ -102,6 +123,9 @@ def with_pyreqwest(urls, log, ca_file, schedule=_with_semaphores):
 
 def with_planned(urls, log, ca_file):
     return with_pyreqwest(urls, log, ca_file, _longest_host_first)
+
+
+with_storing = with_planned
 
 
 def with_aiohttp(urls, log, ca_file):

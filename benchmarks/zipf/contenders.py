@@ -33,15 +33,15 @@ def _python(client, job):
         yield Entrant([process.pid], process.go, process.finished, lambda line: line.split(" ", 1))
 
 
-def _command(command, parse, paths, **popen):
-    """`parse` notes in `paths` where each URL's body is."""
+def _command(command, parse, folder, paths, **popen):
+    """`parse` notes in `paths` where in the folder each URL's body is."""
+    return held_command(command, parse, partial(_wrong_files, folder, paths), **popen)
 
-    def wrong_files():
-        for url, path in paths.items():
-            if not path.is_file() or path.read_bytes() != model.body_of(url):
-                yield url
 
-    return held_command(command, parse, wrong_files, **popen)
+def _wrong_files(folder, paths):
+    for url, name in paths.items():
+        if not (path := folder / name).is_file() or path.read_bytes() != model.body_of(url):
+            yield url
 
 
 def _mhs_fetch(job, flags=()):
@@ -49,8 +49,24 @@ def _mhs_fetch(job, flags=()):
     folder, paths = job.log.parent, {}
     command = [*THIS.command("mhs"), "fetch", "-q", "-i", job.listing, "-o", folder]
     command += ["-j", AT_ONCE, "--per-host", PER_HOST, "--cacert", job.ca_file, *flags]
-    parse = partial(parse_manifest_line, folder, paths)
-    return _command(command, parse, paths, stdout=subprocess.DEVNULL)
+    parse = partial(parse_manifest_line, paths)
+    return _command(command, parse, folder, paths, stdout=subprocess.DEVNULL)
+
+
+@contextmanager
+def _storing(job):
+    """The best of the peers, with the work that the commands have."""
+    paths = {}
+
+    def parse(line):
+        url, outcome = line.split(" ", 1)
+        if outcome == RECEIVED:
+            paths[url] = model.file_of(url)
+        return url, outcome
+
+    with _python("storing", job) as entrant:
+        wrong_files = partial(_wrong_files, job.log.parent, paths)
+        yield entrant._replace(parse=parse, wrong_files=wrong_files)
 
 
 @contextmanager
@@ -66,12 +82,12 @@ def _wget2(job):
         if not (response := _WGET2_RESPONSE.search(line)):
             return None
         status, url = response.groups()
-        paths[url] = folder / re.sub(r"https://|:\d+", "", url)
+        paths[url] = model.file_of(url)
         return url, RECEIVED if status == "200" else f"status {status}"
 
     with (
         job.log.open("a") as log,
-        _command(command, parse, paths, stdout=log, stderr=subprocess.DEVNULL) as entrant,
+        _command(command, parse, folder, paths, stdout=log, stderr=subprocess.DEVNULL) as entrant,
     ):
         yield entrant
 
@@ -85,6 +101,7 @@ CONTENDERS = {
     "embedded": Contender("fetch_all, embedded", True, partial(_python, "embedded")),
     "pyreqwest": Contender("pyreqwest", False, partial(_python, "pyreqwest")),
     "planned": Contender("pyreqwest, longest host first", False, partial(_python, "planned")),
+    "storing": Contender("pyreqwest, longest host first, to files", False, _storing),
     "aiohttp": Contender("aiohttp with aiodns", False, partial(_python, "aiohttp")),
     "wget2": Contender("wget2, no limit for a host", False, _wget2),
     "scrapy": Contender("Scrapy", False, partial(_python, "scrapy")),

@@ -6,6 +6,7 @@ whose answers take the same way back. The kernel's TCP runs at both ends, slow s
 """
 
 import fcntl
+import io
 import os
 import select
 import struct
@@ -13,7 +14,6 @@ import subprocess
 import sys
 import time
 from collections import deque
-from contextlib import suppress
 
 from benchmarks import tools
 from benchmarks.zipf.model import ROUND_TRIP
@@ -27,6 +27,7 @@ _IFF_TUN, _IFF_NO_PI, _IFF_VNET_HDR = 0x0001, 0x1000, 0x4000
 _TUN_F_CSUM, _TUN_F_TSO4 = 0x01, 0x02
 _IP = 10  # where the IP header begins
 _SOURCE, _DESTINATION = slice(_IP + 12, _IP + 16), slice(_IP + 16, _IP + 20)
+_ADDRESSES = slice(_SOURCE.start, _DESTINATION.stop)
 _TCP_FLAGS, _SYN_AND_ACK, _SYN = _IP + 33, 0x12, 0x02
 
 
@@ -46,18 +47,23 @@ def _open_device():
 def serve():
     """Serves until the next line on stdin, and then yields its counts."""
     device = _open_device()
-    delayed = deque()  # (when it is due, packet)
+    read_into, buffer = io.FileIO(device).readinto, bytearray(1 << 17)
+    delayed = deque()  # (when they are due, packets)
     connections = size = 0
     yield
     while not select.select([sys.stdin], [], [], TICK)[0]:
         due = time.monotonic() + ROUND_TRIP / 2 - TICK  # a packet waits for a tick at both ends
-        with suppress(BlockingIOError):
-            while packet := bytearray(os.read(device, 1 << 17)):
-                if packet[_IP] >> 4 == 4:  # not IPv6's search for a router
-                    packet[_SOURCE], packet[_DESTINATION] = packet[_DESTINATION], packet[_SOURCE]
-                    connections += packet[_TCP_FLAGS] & _SYN_AND_ACK == _SYN
-                    size += len(packet) - _IP
-                    delayed.append((due, packet))
+        packets = []
+        while length := read_into(buffer):  # None once no packet waits
+            if buffer[_IP] >> 4 == 4:  # not IPv6's search for a router
+                packet = buffer[:length]
+                packet[_ADDRESSES] = buffer[_DESTINATION] + buffer[_SOURCE]
+                connections += packet[_TCP_FLAGS] & _SYN_AND_ACK == _SYN
+                size += length - _IP
+                packets.append(packet)
+        if packets:
+            delayed.append((due, packets))
         while delayed and delayed[0][0] <= time.monotonic():
-            os.write(device, delayed.popleft()[1])
+            for packet in delayed.popleft()[1]:
+                os.write(device, packet)
     yield {"handshakes": connections, "bytes": size}

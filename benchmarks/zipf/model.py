@@ -1,6 +1,7 @@
 """The list and its pages. All follows from the size, so every process agrees on it."""
 
 import random
+import re
 from functools import cache
 from typing import NamedTuple
 
@@ -60,6 +61,11 @@ def bodies():
     words = [chance.randbytes(chance.randint(2, 6)).hex() for _ in range(300)]
     sizes = [int(_MEDIAN_SIZE * chance.lognormvariate(0, _SIZE_SPREAD)) for _ in range(FILES)]
     return [" ".join(chance.choices(words, k=size // 9)).encode() for size in sizes]
+
+
+def file_of(url):
+    """Where wget2 keeps a page, and the other peer that stores them."""
+    return re.sub(r"https://|:\d+", "", url)
 
 
 def body_of(url):

@@ -1,5 +1,6 @@
 """One round of one contender, in a private network with a link and servers of its own."""
 
+import os
 import tempfile
 import time
 from collections import Counter
@@ -34,6 +35,7 @@ class ListScore(NamedTuple):
 def play(name, web, patience, network, work, profile=None):
     """The score of contender `name`, which is stopped after `patience` seconds."""
     arguments = {"name": name, "web": web, "patience": patience, "work": tempfile.mkdtemp(dir=work)}
+    os.sync()  # or else a contender would pay for the files of the one before
     with worker("zipf.round:inside", prefix=network, profile=profile, **arguments) as process:
         return ListScore(*process.result())
 

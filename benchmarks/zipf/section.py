@@ -72,4 +72,8 @@ def _table(web, scores):
             ratio = rates[name] / best_peer
             table.target(f"{label} at {TARGET}× the best peer", f"{ratio:.2f}×", ratio >= TARGET)
             table.aim(f"{label} at {AIM}× the best peer", f"{ratio:.2f}×", ratio >= AIM)
+        if name == "fetch" and "storing" in rates:
+            ratio = rates[name] / rates["storing"]
+            goal = f"{label} at {TARGET}× the peer that stores files"
+            table.target(goal, f"{ratio:.2f}×", ratio >= TARGET)
     return table
