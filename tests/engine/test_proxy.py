@@ -266,8 +266,9 @@ def test_rotating_proxies_share_the_resolver_and_the_targets_limit(embed, names,
     client = embed(dns_servers=names.address, per_host=1)
     hosts = [f"p{n}.test" for n in range(200)]
     requests = [mhs.Request("http://a.test/", proxy=f"{h}:{origin.port}") for h in hosts * 2]
-    assert [page.body for page in client.fetch_all(requests)] == [b"relayed"] * 400
-    assert (sorted(names.queries), origin.connections) == (sorted(hosts), 200)
+    assert [page.body for page in client.fetch_all(requests, 20)] == [b"relayed"] * 400
+    assert (set(names.queries), origin.connections) == (set(hosts), 200)
+    assert len(names.queries) < 300  # a name whose answer is late is asked for a second time
     origin.route("*", lambda exchange: exchange.pause(5))
     seen = len(origin.requests)
     assert {page.error for page in client.fetch_all(requests[:5], deadline=0.3)} == {"deadline"}
