@@ -8,11 +8,15 @@ client leaves the collector alone.
 
 import contextlib
 import gc
+from time import monotonic
 
 _YOUNG_BATCH = 20_000
 _BATCHES_UNTIL_FORCED = 200  # for a process that is never quiet
 _QUIET_PAGES = 2000
 _QUIET_BYTES = 8 << 20
+# With full tables of hosts, a collection takes tenths of a second. So while clients are connected,
+# each is followed by a rest of this many times its length, and few of their requests meet one.
+_REST = 500
 
 
 def tune_collector() -> None:
@@ -20,10 +24,17 @@ def tune_collector() -> None:
     gc.set_threshold(_YOUNG_BATCH, 0, _BATCHES_UNTIL_FORCED)
 
 
-def collect_if_quiet(pages: int, pinned_bytes: int) -> None:
-    has_new_survivors = gc.get_count()[2] > 0
-    if has_new_survivors and pages < _QUIET_PAGES and pinned_bytes < _QUIET_BYTES:
-        gc.collect()
+class FullCollector:
+    def __init__(self) -> None:
+        self._rests_until = 0.0
+
+    def collect_if_quiet(self, pages: int, pinned_bytes: int, has_clients: bool) -> None:
+        has_new_survivors = gc.get_count()[2] > 0
+        is_quiet = pages < _QUIET_PAGES and pinned_bytes < _QUIET_BYTES
+        began = monotonic()
+        if has_new_survivors and is_quiet and not (has_clients and began < self._rests_until):
+            gc.collect()
+            self._rests_until = began + _REST * (monotonic() - began)
 
 
 def return_free_memory() -> None:

@@ -14,7 +14,7 @@ from mhs.engine.curl.handle import Handle
 from mhs.engine.engine import Engine
 from mhs.engine.stats import shown
 from mhs.frontend import Frontend
-from mhs.garbage import collect_if_quiet, return_free_memory, tune_collector
+from mhs.garbage import FullCollector, return_free_memory, tune_collector
 from mhs.limits.messages import QuotaGrant, QuotaRecall, QuotaRefusal
 from mhs.net.access import UNIX, address_of, is_trusted
 from mhs.net.loop import Loop, Timer
@@ -65,6 +65,7 @@ class Instance:
         self._accepted = 0  # on its own port
         self._served = 0  # clients that have left, not counting health checks and the like
         self._served_when_tidied = 0
+        self._collector = FullCollector()
         self._counters = self.engine.stats.counters()  # when the last client left
         self._reported = messages.Activity()
         self._report_timer: Timer | None = None
@@ -173,7 +174,8 @@ class Instance:
     def _tidy_up(self) -> None:
         for client in list(self._clients):
             client.check()
-        collect_if_quiet(self.engine.account.pages, self.engine.account.pinned_bytes)
+        account = self.engine.account
+        self._collector.collect_if_quiet(account.pages, account.pinned_bytes, bool(self._clients))
         if not self._clients and self._served != self._served_when_tidied:
             self._served_when_tidied = self._served
             return_free_memory()
