@@ -13,7 +13,7 @@ from mhs.bulk.names import item_for
 from mhs.bulk.storage.lock import Lock
 from mhs.bulk.workers import processes
 from mhs.client.choice import EngineChoice
-from tests.support import wait_for
+from tests.support import gone, wait_for
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_children_end_with_their_run_and_the_next_finishes_it(fetch, origins, nu
     [child] = children(process)
     process.send_signal(number)
     fetch.finish(process, -9 if number == signal.SIGKILL else 130)  # which waits for its stderr
-    wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+    wait_for(lambda: gone(child.pid))
     for gate in gates:
         gate.release()
     fetch(*arguments)
