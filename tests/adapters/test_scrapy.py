@@ -2,6 +2,8 @@ import pickle
 import subprocess
 import sys
 
+import pytest
+
 from tests.adapters.conftest import PATHS, UNANSWERED, take_requests
 from tests.support import ROOT, content
 
@@ -78,6 +80,7 @@ def test_the_log_has_the_stock_handlers_hint_and_no_deprecation(origin):
     assert b"deprecated" not in done.stderr
 
 
+@pytest.mark.slow
 def test_settings(server, origin, tls_origin, proxy, authority):
     plain, tls = {"url": origin.url()}, {"url": tls_origin.url()}
     remote, verify = {"MHS_SERVER": server.address}, {"DOWNLOAD_VERIFY_CERTIFICATES": True}

@@ -67,6 +67,7 @@ def test_a_server_keeps_to_parallel(fetch, origin, server):
     assert origin.peak == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", ["the Crawl-delay (86400 s)", "a Retry-After"])
 def test_a_long_wait_is_announced_through_a_pipe(crawl, origin, engine, tmp_path, cause):
     if "Crawl" in cause:

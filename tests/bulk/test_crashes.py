@@ -93,6 +93,7 @@ def killed_when_all_is_listed(fetch, urls, format):
     process.communicate()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 def test_bytes_that_missed_the_disk_are_fetched_again(fetch, origin, format, monkeypatch):
     urls = site(origin, 3)

@@ -17,6 +17,7 @@ def verdicts(fetch):
     return {url: (record["status"], record["error"]) for url, record in fetch.manifest.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("after", [0, 1, 500_000])
 def test_a_body_that_never_ends_is_not_waited_for(fetch, origin, where, after):
     never = {"size": 1_000_000, "fault": "stall", "after": after}

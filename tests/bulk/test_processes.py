@@ -49,6 +49,7 @@ def test_each_host_keeps_its_limit_and_a_killed_process_loses_no_page(fetch, ori
     assert fetch.bodies == bodies
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_children_end_with_their_run_and_the_next_finishes_it(fetch, origins, number):
     process, arguments, gates, bodies = start_held(fetch, origins)
@@ -139,6 +140,7 @@ def test_a_busy_run_keeps_only_the_slots_that_let_it_end_sooner(
     assert limits[-1] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["redirect", "mirror"])
 def test_a_host_that_others_lead_to_keeps_its_limit_over_the_processes(fetch, origins, how):
     shared, *others = origins

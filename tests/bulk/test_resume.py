@@ -100,6 +100,7 @@ def test_a_failed_file_is_continued_through_a_server_and_a_redirect(fetch, make_
     assert fetch.body(url) == file.body and file.ranges == [False, True]
 
 
+@pytest.mark.slow
 def test_a_slow_redirect_leaves_the_partial_file_alone(fetch, origin, where):
     def break_off(exchange, body):
         exchange.query["fault"] = "cut"
@@ -139,6 +140,7 @@ def test_a_retry_keeps_what_has_come_and_still_counts(fetch, origin, ranges, sta
         assert fetch.manifest[url]["error"] == "truncated"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runs", [1, 2])
 @pytest.mark.parametrize("cut", [64 << 10, 200_000])
 def test_a_download_that_is_cut_early_is_continued(fetch, origin, where, cut, runs):

@@ -215,6 +215,7 @@ def test_a_write_that_others_wait_for_passes_one_that_waits_for_room(open_rig, m
     monkeypatch.undo()  # so that the other writes can end
 
 
+@pytest.mark.slow
 def test_processes_together_stay_within_the_size(folder):
     with churners(folder, MEGABYTE, range(3), 200) as children:
         for child in children:

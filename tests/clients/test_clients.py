@@ -75,6 +75,7 @@ def distant_user_port(guarded):
         thread.join()
 
 
+@pytest.mark.slow
 def test_every_command(run, distant_user_port, origin):
     body = content(50_000) + b"\n-Ok-\n\xe2\n-Error-\xff"
     page = origin.page("/page/*", "Grüße\r\n-Ok-\n\nend") + "é"

@@ -160,6 +160,7 @@ def test_a_site_is_back_at_full_speed_soon_after_an_outage():
     assert visit.seconds < 2000 * 0.05 / 16 + 3 + 2.5
 
 
+@pytest.mark.slow
 def test_a_list_for_a_site_that_is_down_still_ends():
     assert Visit(lambda visit, page: None, 2000, attempts=4).seconds < 10 + 6
 

@@ -60,6 +60,7 @@ def quick_messages(monkeypatch):
 LIMITS = [{"per_host": n} for n in (1, 2, 3, 4, 10)] + [{"per_host_rate": n} for n in (10, 60)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", LIMITS, ids=str)
 @pytest.mark.parametrize("shares", [{}, {"a": 2}, {"c": 2}, {"a": 5, "b": 2}], ids=str)
 def test_shares_go_by_client_however_many_connections_it_has(limit, shares):
@@ -95,6 +96,7 @@ def test_other_credentials_for_each_request_gain_nothing():
     team.check_shares()
 
 
+@pytest.mark.slow
 def test_a_share_holds_among_many_clients():
     team = Team({"0": 2, "1": 4}, per_host=10)
     for number in range(60):

@@ -25,6 +25,7 @@ def http_url():
             process.terminate()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 def test_every_tool_with_progress_and_cancelling(request, connect, origin, transport, mode):

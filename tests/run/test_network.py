@@ -176,6 +176,7 @@ def test_the_users_own_proxy_is_the_way_on(run, origin, namespaces):
     assert run("--allow", "a.test", *curl("http://a.test/x")).stdout == b"http://a.test/x"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("intercept", ["yes", "no"])
 def test_a_servers_proxy(run, site, make_server, authority, intercept):
     given = {"server": {"token": "s3cret/+"}, "engine": {"cache_dir": "cache"}}

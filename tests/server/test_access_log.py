@@ -102,6 +102,7 @@ def test_sighup_reopens_it_in_old_instances_too(make_server, origin, config):
     assert [entry["size"] for entry in entries(rotated, 1)] == [1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["no reader", "idle reader", "full disk"])
 def test_lines_that_cant_be_written_are_counted(make_server, origin, tmp_path, trouble):
     path = tmp_path / "log"

@@ -149,6 +149,7 @@ def test_a_new_heartbeat_holds_at_once(make_server):
     assert wait_for(lambda: gone(pid))
 
 
+@pytest.mark.slow
 def test_no_client_fails_across_many_reloads_and_nothing_leaks(make_server, origin):
     server = make_server(server={"frontends": "line, http"}, scheduler={"instance_min": 2})
     scheduler = psutil.Process(server.pid)

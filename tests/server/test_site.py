@@ -21,6 +21,7 @@ def _shipped_config(**changes):
     return text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tls", "protocol"), [(False, "HTTP/1.1"), (True, "HTTP/2.0")])
 def test_eight_clients_fetch_all_of_a_site(make_server, site, tls, protocol):
     ports = {"user_port": 0, "admin_port": 0, "port": 0}

@@ -111,6 +111,7 @@ def test_a_client_that_does_not_read_slows_its_own_transfers_only(tight, limited
     assert limited.ask({"cancel": 1}).error == "cancelled"
 
 
+@pytest.mark.slow
 def test_a_long_list_written_while_reading(make_server, make_nginx, tmp_path):
     (tmp_path / "page").write_bytes(content(1000))
     url = make_nginx(tmp_path).url("page")

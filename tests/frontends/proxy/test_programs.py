@@ -91,6 +91,7 @@ def test_pip(run, tls_origin, tmp_path):
     assert (tmp_path / name).read_bytes() == wheel.getvalue()
 
 
+@pytest.mark.slow
 def test_git(run, tls_origin, tmp_path):
     git = require("git"), "-c", "user.name=A", "-c", "user.email=a@a.test"
     url = tls_origin.route("/shared.git*", git_backend(tmp_path))
