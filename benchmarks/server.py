@@ -25,8 +25,10 @@ class Server:
     def configure(self, sections):
         """Change the config file, which the server reads at its start and on SIGHUP."""
         self._settings.read_dict(sections)
-        with self.config.open("w") as file:
+        draft = self.config.with_suffix(".new")  # or an earlier reload could find it empty
+        with draft.open("w") as file:
             self._settings.write(file)
+        draft.replace(self.config)
 
     def await_ready(self, child):
         def ready():
