@@ -6,7 +6,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from mhs.cache import space
@@ -15,7 +15,6 @@ from mhs.cache.folder import Folder
 _SWEEP_ABOVE, _SWEEP_DOWN_TO = 0.9, 0.7  # of the size. The gap pays for measuring the folder.
 _ROUND = 1.0  # seconds
 _PATIENCE = 1.0  # how long writes wait for a sweep, before they are dropped instead
-_RESERVE = 0.03  # of the size, for the entries that other requests wait for
 # A sweep shows this often that it is alive, and counts as frozen after this long. In seconds.
 _SIGN_OF_LIFE_EVERY, _FROZEN_AFTER = 0.05, 0.5
 _REST_AFTER_FAILURE = 10  # times as long as the sweep took
@@ -47,15 +46,13 @@ class Evictor:
             self._uses[path] = None
 
     @contextmanager
-    def room_for(self, size: int, is_urgent: bool, gives_way: Callable[[], bool]) -> Iterator[None]:
+    def room_for(self, size: int) -> Iterator[None]:
         """Around a write. It may block for a moment, and raises OSError if there is no room.
 
-        It stops waiting once it `gives_way`, which it asks again after each `interrupt`.
         The write is counted afterwards. Then a sweep either finds the file, or sees it counted.
         """
         if size > self._spare:
-            reserve = 0 if is_urgent else self._max_size * _RESERVE
-            self._wait_for_room(size, self._max_size - reserve, gives_way)
+            self._wait_for_room(size)
         try:
             yield
         finally:
@@ -65,10 +62,6 @@ class Evictor:
                 self._count(size + extra)
             self._spare -= size
 
-    def interrupt(self) -> None:
-        if self._wanted:
-            self._swept.set()
-
     def close(self, timeout: float) -> None:
         """A sweep for room gets time to finish, or short programs would never make any."""
         self._closing = True
@@ -76,14 +69,14 @@ class Evictor:
         self._thread.join(timeout)
         self._stopped = True
 
-    def _wait_for_room(self, size: int, limit: float, gives_way: Callable[[], bool]) -> None:
-        while self._tally.total() + size > limit:
+    def _wait_for_room(self, size: int) -> None:
+        while self._tally.total() + size > self._max_size:
             self._full_since = self._full_since or time.monotonic()
             self._wanted = size
             self._swept.clear()
             self._wake.set()
             patience = self._full_since + _PATIENCE - time.monotonic()
-            if patience <= 0 or gives_way() or not self._swept.wait(patience):
+            if patience <= 0 or not self._swept.wait(patience):
                 raise OSError(errno.ENOSPC, "the cache is full")
         self._full_since, self._wanted = None, 0
 

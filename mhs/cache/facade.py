@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from mhs.cache import policy
 from mhs.cache.answers import NOT_STORED, Hit, answer
+from mhs.cache.handover import Handover
 from mhs.cache.miss import Miss, MissContext, Trusts, is_usable
 from mhs.cache.query import Query
 from mhs.cache.store import EntryStore
@@ -33,12 +34,17 @@ class Cache:
         self._refreshed: dict[str, float] = {}
 
     def lookup(
-        self, url: str, query: Query, trusts: Trusts | None, waiting_since: float = 0
+        self,
+        url: str,
+        query: Query,
+        trusts: Trusts | None,
+        waiting_since: float = 0,
+        handed: Handover | None = None,
     ) -> Hit | Miss | None:
         """None if the cache has no part in this hop.
 
         `trusts` says whether the request may have what came from an address. `waiting_since` is
-        the time at which it began to wait for an equal request.
+        the time at which it began to wait for an equal request, which has `handed` it an entry.
         """
         if not url.startswith("http"):
             return None
@@ -46,7 +52,10 @@ class Cache:
             return Miss(self._context, url, query, trusts) if query.is_unsafe else None
         store = self._store
         first_name = store.name_of(url, query)
-        name, entry, variant = store.find(first_name, query)
+        if handed:
+            name, entry, variant = store.judge(handed, first_name, query)
+        else:
+            name, entry, variant = store.find(first_name, query)
         if entry and not is_usable(entry, query, trusts):
             entry = None
         if entry:

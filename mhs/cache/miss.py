@@ -12,6 +12,7 @@ from mhs.cache.answers import Hit, answer
 from mhs.cache.bodies import BLOCK
 from mhs.cache.entry import LARGEST_INLINE_BODY, MOST_ADDRESSES, Entry
 from mhs.cache.fields import Head, joined
+from mhs.cache.handover import Handover
 from mhs.cache.query import Query
 from mhs.cache.store import EntryStore
 from mhs.cache.writer import PendingBody
@@ -62,6 +63,7 @@ class Miss:
     ) -> None:
         self.validators = validators  # headers to add to the request
         self.flight_key = flight_key  # equal for requests that could share one answer
+        self.handover: Handover | None = None  # after `finish`, if others needn't wait for the disk
         self._context, self._store = context, context.store
         self._url, self._query, self._trusts = url, query, trusts
         self._asked_at = time.time()  # like the times of invalidations, by the real clock
@@ -69,7 +71,6 @@ class Miss:
         self._is_failure = False  # whether a stale answer is to replace an error
         self._entry: Entry | None = None  # while its body is wanted
         self._buffer = bytearray()
-        self._is_awaited = False
         self._size = 0
         self._upload: PendingBody | None = None
 
@@ -124,7 +125,7 @@ class Miss:
             if on_stored:
                 self._context.on_loop(partial(on_stored, shareable))
 
-        hit, self._is_awaited = None, bool(on_stored)
+        hit = None
         if self._not_modified:
             hit = self._freshen(self._not_modified, report)
         elif not self._is_overtaken() and (entry := self._whole_entry()):
@@ -246,14 +247,11 @@ class Miss:
         self, name: str, entry: Entry, upload: PendingBody | None, report: Callable[[bool], None]
     ) -> None:
         shareable = policy.is_shareable(entry) and policy.accepts(self._query, entry)
-        self._store.put(
-            name,
-            entry,
-            upload,
-            self._asked_at,
-            lambda ok: report(ok and shareable),
-            self._is_awaited,
-        )
+        # A body in a file of its own is there only if an earlier change has been written.
+        is_at_hand = not (upload or (entry.body_id and self._store.is_writing(name)))
+        if shareable and is_at_hand:
+            self.handover = Handover(name, entry)
+        self._store.put(name, entry, upload, self._asked_at, lambda ok: report(ok and shareable))
 
     def _hit(self, name: str, entry: Entry, source: str) -> Hit:
         head, body = answer(entry, self._query, self._context.clock())

@@ -20,6 +20,7 @@ from mhs.cache.bodies import BodyFile
 from mhs.cache.entry import LARGEST_FILE, Entry, decode
 from mhs.cache.evictor import Evictor
 from mhs.cache.folder import Folder, hash_of_url, keyed_hash, remove_file, remove_url_folder
+from mhs.cache.handover import Handover
 from mhs.cache.query import Query
 from mhs.cache.writer import PendingBody, Writer
 
@@ -101,6 +102,18 @@ class EntryStore:
             entry = None
         return name, entry, variant
 
+    def judge(self, handed: Handover, name: str, query: Query) -> tuple[str, Entry | None, str]:
+        """Like `find`, for an entry that may not have been written yet."""
+        variant = self.variant_of(name, query, handed.entry.vary)
+        is_outdated = self._folder.was_invalidated(name.partition("/")[0], handed.entry.asked)
+        if is_outdated or variant != handed.entry.variant:
+            name, entry, stored_variant = self.find(name, query)
+            return name, entry, stored_variant or variant
+        return handed.name, handed.entry, variant
+
+    def is_writing(self, name: str) -> bool:
+        return name in self._changes
+
     def place_for(self, name: str, entry: Entry) -> str:
         """The name under which `find` will look for `entry`."""
         first = self._read(name) if entry.vary else None
@@ -124,7 +137,6 @@ class EntryStore:
         upload: PendingBody | None,
         asked_at: float,
         on_done: Callable[[bool], None],
-        is_awaited: bool = False,
     ) -> None:
         """`on_done` is told, in any thread, whether other processes can now find the entry."""
         change = _Change(entry, asked_at, done=threading.Event() if entry.body_id else None)
@@ -145,9 +157,7 @@ class EntryStore:
                 self._end(name, change)
                 on_done(stored)
 
-        # It may overtake all but its own body, which may be that of an earlier change.
-        urgent = is_awaited and not upload and not (entry.body_id and name in self._changes)
-        if not self._begin(name, change, commit, len(entry.head) + len(entry.body), urgent):
+        if not self._begin(name, change, commit, len(entry.head) + len(entry.body)):
             if upload:
                 self.discard(upload)
             on_done(False)
@@ -264,11 +274,9 @@ class EntryStore:
             self._remembered.pop(name, None)
         return new
 
-    def _begin(
-        self, name: str, change: _Change, job: Callable[[], None], size: int, urgent: bool = False
-    ) -> bool:
+    def _begin(self, name: str, change: _Change, job: Callable[[], None], size: int) -> bool:
         with self._lock:
-            accepted = self._writer.submit(job, size, urgent)
+            accepted = self._writer.submit(job, size)
             if accepted:
                 self._changes[name] = change
         return accepted

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 
 from mhs.cache import bodies
 from mhs.cache.entry import Entry, encode
@@ -19,8 +19,8 @@ from mhs.files import new_token
 _MOST_WAITING = 64 * 1024 * 1024  # bytes
 _JOB_SIZE = 16 * 1024  # what each job counts for at least, which bounds their number
 _BLOCKS_IN_A_WRITE = 16
-# To wake the thread costs the caller more than to queue a job. So jobs that nobody waits for may
-# gather for this many seconds after the last.
+# To wake the thread costs the caller more than to queue a job. So jobs may gather for
+# this many seconds after the last.
 _GATHERING = 0.01
 
 
@@ -41,31 +41,19 @@ class Writer:
     def __init__(self, folder: Folder, evictor: Evictor) -> None:
         self._folder, self._evictor = folder, evictor
         self._jobs: queue.SimpleQueue[tuple[Callable[[], object], int] | None] = queue.SimpleQueue()
-        self._urgent: deque[Callable[[], object]] = deque()
-        self._hurry = threading.Event()
-        self._is_urgent = False  # the job at work
         self._waiting = 0
         self._closed = False
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._run, name="mhs-cache-writer", daemon=True)
         self._thread.start()
 
-    def submit(self, job: Callable[[], object], size: int = 0, urgent: bool = False) -> bool:
-        """False if too much is waiting already. Jobs without data still fit for a while then.
-
-        An `urgent` job overtakes those that wait.
-        """
+    def submit(self, job: Callable[[], object], size: int = 0) -> bool:
+        """False if too much is waiting already. Jobs without data still fit for a while then."""
         with self._lock:
             if self._closed or self._waiting > (_MOST_WAITING if size else 2 * _MOST_WAITING):
                 return False
             self._waiting += max(size, _JOB_SIZE)
-            if urgent:  # its place in the queue only wakes the thread, and keeps the count
-                self._urgent.append(job)
-                job = _nothing
             self._jobs.put((job, max(size, _JOB_SIZE)))
-        if urgent:
-            self._hurry.set()
-            self._evictor.interrupt()
         return True
 
     def close(self, timeout: float) -> None:
@@ -84,7 +72,7 @@ class Writer:
         data = b"".join(bodies.with_checksum(b, upload.id, i) for i, b in enumerate(blocks, first))
         try:
             if first:
-                with self._room_for(on_disk(len(data))):
+                with self._evictor.room_for(on_disk(len(data))):
                     write_file(self._part_of(upload), data, os.O_APPEND)
             else:
                 self._create(self._part_of(upload), data)
@@ -126,11 +114,6 @@ class Writer:
         if OWN_FILE(os.path.basename(path)):
             remove_file(path)
 
-    def _room_for(self, size: int) -> AbstractContextManager[None]:
-        """In a full cache, an ordinary write is dropped before it would hold up an urgent one."""
-        is_urgent = self._is_urgent
-        return self._evictor.room_for(size, is_urgent, lambda: not is_urgent and bool(self._urgent))
-
     def _part_of(self, upload: PendingBody) -> str:
         return f"{self._folder.entries}/{upload.url_hash}/{upload.id}.part"
 
@@ -142,7 +125,7 @@ class Writer:
             self._create_in_folder(path, data)
 
     def _create_in_folder(self, path: str, data: bytes) -> None:
-        with self._room_for(on_disk(len(data)) + UNIT):  # the folder is usually new
+        with self._evictor.room_for(on_disk(len(data)) + UNIT):  # the folder is usually new
             with suppress(FileExistsError):
                 os.mkdir(os.path.dirname(path), 0o700)
             write_file(path, data)
@@ -150,23 +133,10 @@ class Writer:
     def _run(self) -> None:
         while waiting := self._jobs.get():
             job, size = waiting
-            self._is_urgent = True
-            while self._urgent:
-                _attempt(self._urgent.popleft())
-            self._is_urgent = False
-            _attempt(job)
+            with suppress(OSError):  # the worst that follows is a miss
+                job()
             del job, waiting  # or its data would be held until the next one comes
             with self._lock:
                 self._waiting -= size
             if self._jobs.empty():
-                self._hurry.wait(_GATHERING)
-                self._hurry.clear()
-
-
-def _attempt(job: Callable[[], object]) -> None:
-    with suppress(OSError):  # the worst that follows is a miss
-        job()
-
-
-def _nothing() -> None:
-    pass
+                time.sleep(_GATHERING)

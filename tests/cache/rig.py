@@ -39,7 +39,7 @@ def body_of(hit):
 def stalled_disk(cache):
     stalled, resume = threading.Event(), threading.Event()
     cache._store._writer.submit(lambda: (stalled.set(), resume.wait()))
-    stalled.wait()  # until then, an urgent job would overtake it
+    stalled.wait()
     try:
         yield
     finally:

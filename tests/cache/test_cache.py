@@ -2,13 +2,14 @@
 
 import random
 import stat
+import time
 
 import pytest
 
-from mhs.cache import Miss, ResponseAction
+from mhs.cache import Handover, Miss, ResponseAction
 from mhs.http import heads
 from mhs.result import Headers
-from tests.cache.rig import START, URL, body_of, date, head, query
+from tests.cache.rig import START, URL, body_of, date, head, query, stalled_disk
 
 FRESH = "Cache-Control: max-age=60"
 TAG = 'ETag: "1"'
@@ -304,3 +305,35 @@ def test_a_response_that_was_under_way_during_a_change_is_not_stored(rig, open_r
     assert rig.source() is None
     rig.callbacks.get(timeout=30)()
     assert (outcomes, rig.source()) == ([False], None)
+
+
+def handed_over(rig, *lines, asked=None, body=b"page"):
+    """Call it with a stalled disk."""
+    miss = rig.lookup(asked)
+    miss.begin(head(*lines), "", 0)
+    miss.write(body)
+    miss.finish(None)
+    return miss.handover and Handover.from_texts(*miss.handover.as_texts())
+
+
+def test_an_entry_that_is_handed_over_is_judged_like_a_stored_one(rig, open_rig):
+    other, english, french = open_rig(), query("Accept-Language: en"), query("Accept-Language: fr")
+    rig.now = other.now = time.time()
+    with stalled_disk(rig.cache):
+        handed = handed_over(rig, FRESH, "Vary: Accept-Language", asked=english)
+        assert other.cache.lookup(URL, english, None, 0, handed).body == b"page"
+        assert isinstance(other.cache.lookup(URL, english, lambda _: False, 0, handed), Miss)
+        flights = [other.cache.lookup(URL, french, None, 0, h).flight_key for h in (handed, None)]
+        assert flights[0] != flights[1]
+        other.lookup(query(method="PUT")).begin(head(), "", 0)
+        assert isinstance(other.cache.lookup(URL, english, None, 0, handed), Miss)
+
+
+@pytest.mark.parametrize(
+    ("line", "body"),
+    [(FRESH, LARGE), ("Cache-Control: no-cache", b"page")],
+    ids=["large", "no-cache"],
+)
+def test_what_is_not_handed_over(rig, line, body):
+    with stalled_disk(rig.cache):
+        assert handed_over(rig, line, body=body) is None

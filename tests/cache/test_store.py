@@ -6,13 +6,11 @@ import random
 import shutil
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 
 import pytest
 
-from mhs.cache import ResponseAction, evictor, miss, space, writer
+from mhs.cache import ResponseAction, miss, space, writer
 from mhs.cache.folder import Folder
 from mhs.errors import ConfigError
 from tests.cache import churn
@@ -200,21 +198,6 @@ def test_a_frozen_sweeper_stops_nobody(open_rig, folder):
     assert disk_use(folder) <= MEGABYTE
 
 
-def test_a_write_that_others_wait_for_passes_one_that_waits_for_room(open_rig, monkeypatch):
-    monkeypatch.setattr(evictor, "_PATIENCE", 1000)
-    monkeypatch.setattr(evictor.Evictor, "_sweep", lambda self: None)
-    rig = open_rig(size=MEGABYTE)
-    for number in range(150):  # more than fit
-        unawaited = rig.lookup(url=f"{URL}{number}")
-        unawaited.begin(head(FRESH), "", 0)
-        unawaited.finish(None)
-    wait_for(lambda: rig.cache._store._evictor._wanted)
-    rig.store(FRESH)
-    assert rig.shareable
-    assert open_rig(size=MEGABYTE).body() == b"page"
-    monkeypatch.undo()  # so that the other writes can end
-
-
 @pytest.mark.slow
 def test_processes_together_stay_within_the_size(folder):
     with churners(folder, MEGABYTE, range(3), 200) as children:
@@ -301,17 +284,3 @@ def test_folders_that_cannot_be_used(folder, open_rig, tmp_path):
     (folder / "mhs-cache-v2").mkdir()
     with pytest.raises(ConfigError, match="format version 2, and this mhs knows only version 1"):
         open_rig()
-
-
-def test_an_awaited_page_overtakes_its_own_older_version(rig, open_rig):
-    store = rig.cache._store
-    rig.store(FRESH, body=b"first")
-    name = store.name_of(URL, query())
-    entry = store.find(name, query())[1]
-    written = []
-    with stalled_disk(rig.cache):
-        for body, is_awaited in (b"older", False), (b"newer", True):
-            note = partial(lambda *x: written.append(x), body)
-            store.put(name, entry._replace(body=body), None, time.time(), note, is_awaited)
-    rig.cache.close()
-    assert (written, open_rig().body()) == ([(b"newer", True), (b"older", False)], b"newer")

@@ -410,16 +410,8 @@ def test_a_leader_doesnt_wait_behind_its_own_clients_backlog(make_engine, origin
 
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
-def test_across_instances_and_past_a_lost_leader(
-    make_server, connect, origin, folder, tmp_path, blow
-):
-    # On a busy machine, followers would give up on the leader's write and ask the origin.
-    (tmp_path / "sitecustomize.py").write_text(
-        "from mhs.engine.rules import cache_miss\ncache_miss._LONGEST_WRITE += 10\n"
-    )
-    search_path = filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")])
+def test_across_instances_and_past_a_lost_leader(make_server, connect, origin, folder, blow):
     server = make_server(
-        env={"PYTHONPATH": os.pathsep.join(search_path)},
         scheduler={"instance_min": 3, "instance_max": 3, "heartbeat": 60},
         engine={"cache_dir": folder},
     )
@@ -441,4 +433,28 @@ def test_across_instances_and_past_a_lost_leader(
             follower.send(f"show: {url}")
             wait_for(lambda follower=follower: follower.line() == "2")
     assert len(origin.requests) == 2
+    wait_for(lambda: list(folder.glob("*/entries/*/" + "?" * 32)))
     assert connect(server).fetch(url, max_age=60).cache == "hit"
+
+
+def test_other_instances_get_a_small_page_that_cant_be_written(make_server, origin, folder):
+    server = make_server(
+        scheduler={"instance_min": 2, "instance_max": 2}, engine={"cache_dir": folder}
+    )
+    instances = server.wait_for_report(lambda report: len(report.ports) == 2).instances
+    [entries] = folder.glob("*/entries")
+    entries.rmdir()
+    entries.touch()
+    gate, url = held(origin)
+    with server.client(instances[0].port) as leader, server.client(instances[1].port) as follower:
+        leader.send(f"get: {url} 60")
+        gate.wait()
+        follower.send(f"get: {url} 60")
+        # The second report has passed the follower's message to the scheduler, both ways.
+        for _ in range(2):
+            server.wait_for_report(lambda report: sum(i.pages for i in report.instances) == 2)
+        gate.release()
+        follower.send("waitsuccess")
+        follower.send(f"show: {url}")
+        wait_for(lambda: follower.line() == "1")
+    assert len(origin.requests) == 1

@@ -1,19 +1,20 @@
 """A hop that the cache couldn't answer: it waits for an equal one, or is recorded on its way.
 
-Equal hops join one flight. Its leader fetches the page, and the others then find it in the cache.
-They stop waiting as soon as that can't come about, or would take long for a reason that isn't the
-origin's: the answer can't be shared, is an endless stream, or the leader's client holds it up.
+Equal hops join one flight. Its leader fetches the page, and hands the entry to the others.
+They find a large body in the cache. They stop waiting as soon as that can't come about, or would
+take long for a reason that isn't the origin's: the answer can't be shared, is an endless stream, or
+the leader's client holds it up.
 """
 
 import math
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from mhs.cache import Hit, Miss, ResponseAction
+from mhs.cache import Handover, Hit, Miss, ResponseAction
 from mhs.engine.rules.base import (
     Answer,
     Contact,
@@ -36,8 +37,8 @@ _MOST_WAITS = 2  # the first answer may only tell which headers the page varies 
 _REVIEW_EVERY = 0.5
 _CHECKS_IN_A_WAIT = 8
 _LONGEST_BODY_OF_UNKNOWN_LENGTH = 5.0  # seconds, after which it may be a stream
-# The others wait for the disk this long, and a second for so many bytes. A cache that takes longer
-# is overloaded, and the origin is the quicker way.
+# The others wait for a large body's file this long, and a second for so many bytes. A cache that
+# takes longer is overloaded, and the origin is the quicker way.
 _LONGEST_WRITE, _SLOWEST_DISK = 0.25, 20e6
 _HAS_LENGTH = re.compile(rb"\ncontent-length:", re.I).search
 
@@ -80,7 +81,7 @@ class CacheMiss:
         cookies: str,
         patience: Patience,
         *,
-        look_up: Callable[[float], Hit | Miss | None],
+        look_up: Callable[[float, Handover | None], Hit | Miss | None],
         answer: Callable[[Hit], Answer],
     ) -> None:
         self.asked = self.sent = request
@@ -97,6 +98,7 @@ class CacheMiss:
         self._is_awaited = False
         self._waits_left = 0 if request.bandwidth else _MOST_WAITS
         self._waiting_since = 0.0
+        self._handed: Sequence[str] = ()  # a Handover's texts
         self._silent_until = self._counted_until = 0.0  # by the engine's clock
         self._timer: Timer | None = None
         self._action: ResponseAction | None = None  # once the head has come
@@ -135,7 +137,8 @@ class CacheMiss:
         self._flights.note(outcome)
         self._count_wait()
         self._key = None
-        if tuple(outcome.texts) != _STORED:
+        self._handed = outcome.texts[1:]
+        if tuple(outcome.texts[:1]) != _STORED:
             self._waits_left = 0
         self._resume()
 
@@ -175,7 +178,8 @@ class CacheMiss:
         self._control.resume(self._look_again)
 
     def _look_again(self) -> Verdict:
-        found = self._look_up(self._waiting_since)
+        texts, self._handed = self._handed, ()
+        found = self._look_up(self._waiting_since, Handover.from_texts(*texts) if texts else None)
         if isinstance(found, Hit):
             self._conclude(_STORED)
             self._control = None
@@ -213,10 +217,10 @@ class CacheMiss:
             self._waits_left = 0
             self._leave_flight()
 
-    def _conclude(self, texts: tuple[str, ...]) -> None:
+    def _conclude(self, texts: tuple[str, ...], seconds: float = 0) -> None:
         """Tell those who wait, if it leads."""
         if key := self._miss.flight_key:
-            outcome = FlightEnd(key, texts, 0)
+            outcome = FlightEnd(key, texts, seconds)
             self._flights.note(outcome)
             self._services.flights.conclude(outcome, self)
         self._leave_flight()
@@ -289,9 +293,15 @@ class CacheMiss:
             hit = self._miss.finish(None)
             self._leave_flight()
             return hit
-        seconds = _LONGEST_WRITE + self._size / _SLOWEST_DISK
-        self._timer = self._services.loop.call_later(seconds, self._conclude, _UNSHAREABLE)
-        return self._miss.finish(lambda found: self._conclude(_STORED if found else _FAILED))
+        hit = self._miss.finish(lambda found: self._conclude(_STORED if found else _FAILED))
+        if handover := self._miss.handover:
+            # Until it is written, the elector passes it on to those who come later.
+            seconds = min(_LONGEST_WRITE, handover.entry.lifetime)
+            self._conclude((*_STORED, *handover.as_texts()), seconds)
+        else:
+            seconds = _LONGEST_WRITE + self._size / _SLOWEST_DISK
+            self._timer = self._services.loop.call_later(seconds, self._conclude, _UNSHAREABLE)
+        return hit
 
     def abandon(self) -> None:
         self._control = None
