@@ -10,6 +10,7 @@ from mhs.net.loop import TIME_SLICE, Loop
 BATCH_ALONE = 128
 BATCH_IN_A_SERVER = 25
 _LARGEST_AMONG_MANY = 96
+FEW_TRANSFERS = 4  # a client with no more must not wait behind the batches of others
 
 
 def batch_among(transfers: int, usual: int, loop: Loop) -> int:

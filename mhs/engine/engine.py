@@ -111,7 +111,12 @@ class Engine:
             on_room=lambda client: self.rule_runner.resume(client),
         )
         self.rule_runner: RuleRunner = RuleRunner(
-            loop, self.queue, batch, lifecycle.end_unsent, self.replays.is_behind
+            loop,
+            self.queue,
+            batch,
+            lifecycle.end_unsent,
+            self.replays.is_behind,
+            lambda: self.account.clients > 1,
         )
         self.pumps: Pumps = Pumps(
             loop,

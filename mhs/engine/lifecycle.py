@@ -14,6 +14,7 @@ from typing import Protocol
 
 from mhs.config import Config
 from mhs.engine.account import NO_ROOM_FOR_HEAD, ORDINARY_HEAD, Account
+from mhs.engine.batches import FEW_TRANSFERS
 from mhs.engine.body.pump import deliver_end
 from mhs.engine.body.pumps import Pumps
 from mhs.engine.body.store import Store
@@ -46,7 +47,6 @@ from mhs.http.hops import HopFailure, HopRequest, Redirect
 from mhs.net.loop import Loop
 from mhs.result import Facts, RedirectResponse, Result, failed
 
-_FEW_TRANSFERS = 4
 _SHORTAGE_DELAY = 0.1
 _NO_ANSWER = Answer(b"", b"")
 _ENCODED = b"\ncontent-encoding:"
@@ -111,7 +111,7 @@ class Lifecycle:
             engine.gate.handshake_begins(route)
         # A client with a few transfers must not wait until others' thousands have been served.
         own = queue.client.running + len(queue.waiting) - count
-        favoured = own <= _FEW_TRANSFERS and engine.account.clients > 1
+        favoured = own <= FEW_TRANSFERS and engine.account.clients > 1
         for _ in range(count):
             transfer = take(False)[0]
             if not transfer.started:

@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from time import monotonic
 
+from mhs.engine.batches import FEW_TRANSFERS
 from mhs.engine.outcomes import hop_of
 from mhs.engine.queue import FairQueue
 from mhs.engine.rules.base import Answer, Decision, Parked, Proceed, Verdict, Witness
@@ -109,13 +110,19 @@ class RuleRunner:
         batch: int,
         end_without_hop: Callable[[Transfer, Answer | HopFailure], None],
         is_behind: Callable[[ClientState], bool],
+        is_shared: Callable[[], bool],
     ) -> None:
-        """A client `is_behind` while too many of its answers wait to be passed on."""
+        """A client `is_behind` while too many of its answers wait to be passed on.
+
+        The engine `is_shared` while it has several clients.
+        """
+        self._is_shared = is_shared
         self._fair_queue = fair_queue
         self._end_without_hop = end_without_hop
         self._is_behind = is_behind
         self._waiting: dict[ClientState, OrderedDict[RuleCheck, None]] = {}
         self._turns = RoundRobin(loop, self._serve, batch)
+        self._light_turns = RoundRobin(loop, self._serve, batch)  # of clients with few transfers
 
     def submit(self, transfer: Transfer, first: bool) -> None:
         """Queue the present hop in the end, unless a rule wants otherwise."""
@@ -145,7 +152,11 @@ class RuleRunner:
 
     def resume(self, client: ClientState) -> None:
         """The client may have room for results again."""
-        if client in self._waiting:
+        if client not in self._waiting:
+            return
+        if len(client.transfers) <= FEW_TRANSFERS and self._is_shared():
+            self._light_turns.add(client, in_this_turn=True)
+        else:
             # Not in this turn: an embedded client that kept getting answers so would never come
             # to poll its sockets.
             self._turns.add(client)
@@ -156,7 +167,7 @@ class RuleRunner:
             return
         check = waiting.popitem(last=False)[0]
         if waiting:
-            self._turns.add(client)
+            self.resume(client)
         else:
             del self._waiting[client]
         self._ask(check)
