@@ -8,33 +8,53 @@ client leaves the collector alone.
 
 import contextlib
 import gc
+import sys
 from time import monotonic
 
 _YOUNG_BATCH = 20_000
 _BATCHES_UNTIL_FORCED = 200  # for a process that is never quiet
 _QUIET_PAGES = 2000
 _QUIET_BYTES = 8 << 20
-# With full tables of hosts, a collection takes tenths of a second. So while clients are connected,
-# each is followed by a rest of this many times its length, and few of their requests meet one.
-_REST = 500
+# With full tables of hosts, a full collection takes tenths of a second. So each is followed by a
+# rest of this many times its length, and few requests meet one.
+_REST = 2000
+_SPARE_BLOCKS_WHILE_BUSY = 4_000_000  # of Python's allocator: a few hundred megabytes
+_NEVER = 1 << 30
 
 
-def tune_collector() -> None:
+def tune_collector(batches_until_forced: int = _BATCHES_UNTIL_FORCED) -> None:
     gc.freeze()  # what imports, or a fork, have brought along
-    gc.set_threshold(_YOUNG_BATCH, 0, _BATCHES_UNTIL_FORCED)
+    gc.set_threshold(_YOUNG_BATCH, 0, batches_until_forced)
 
 
-class FullCollector:
+class GarbageCollector:
+    """For a process whose clients wait while it collects. Make it once all is set up."""
+
     def __init__(self) -> None:
+        tune_collector(batches_until_forced=_NEVER)
         self._rests_until = 0.0
+        self._blocks = sys.getallocatedblocks()  # after the last full collection
 
-    def collect_if_quiet(self, pages: int, pinned_bytes: int, has_clients: bool) -> None:
-        has_new_survivors = gc.get_count()[2] > 0
+    def collect(self, pages: int, pinned_bytes: int) -> None:
+        """Call every few seconds.
+
+        Python counts new objects less freed ones. Where a full table drops an entry for each new
+        one, it would put off the young ones until they are most of the heap.
+        """
         is_quiet = pages < _QUIET_PAGES and pinned_bytes < _QUIET_BYTES
+        most_blocks = 2 * self._blocks + (0 if is_quiet else _SPARE_BLOCKS_WHILE_BUSY)
+        if (
+            is_quiet and monotonic() >= self._rests_until
+        ) or sys.getallocatedblocks() > most_blocks:
+            self.collect_all()
+        else:
+            gc.collect(generation=1)
+
+    def collect_all(self) -> None:
         began = monotonic()
-        if has_new_survivors and is_quiet and not (has_clients and began < self._rests_until):
-            gc.collect()
-            self._rests_until = began + _REST * (monotonic() - began)
+        gc.collect()
+        self._rests_until = began + _REST * (monotonic() - began)
+        self._blocks = sys.getallocatedblocks()
 
 
 def return_free_memory() -> None:

@@ -14,7 +14,7 @@ from mhs.engine.curl.handle import Handle
 from mhs.engine.engine import Engine
 from mhs.engine.stats import shown
 from mhs.frontend import Frontend
-from mhs.garbage import FullCollector, return_free_memory, tune_collector
+from mhs.garbage import GarbageCollector, return_free_memory
 from mhs.limits.messages import QuotaGrant, QuotaRecall, QuotaRefusal
 from mhs.net.access import UNIX, address_of, is_trusted
 from mhs.net.loop import Loop, Timer
@@ -65,7 +65,6 @@ class Instance:
         self._accepted = 0  # on its own port
         self._served = 0  # clients that have left, not counting health checks and the like
         self._served_when_tidied = 0
-        self._collector = FullCollector()
         self._counters = self.engine.stats.counters()  # when the last client left
         self._reported = messages.Activity()
         self._report_timer: Timer | None = None
@@ -82,9 +81,9 @@ class Instance:
                 accept = partial(self._accept, frontend, False)
                 self._shared.append(Listener(loop, shared[plugin.name], accept))
         loop.on_signals([signal.SIGTERM], lambda _: self._drain(self.settings.drain_timeout))
+        self._collector = GarbageCollector()
 
     def run(self) -> None:
-        tune_collector()
         self._link.send(messages.Ready())
         while not (self._done or (self._leaving and not self._clients)):
             self.loop.run_once()
@@ -174,11 +173,12 @@ class Instance:
     def _tidy_up(self) -> None:
         for client in list(self._clients):
             client.check()
-        account = self.engine.account
-        self._collector.collect_if_quiet(account.pages, account.pinned_bytes, bool(self._clients))
         if not self._clients and self._served != self._served_when_tidied:
             self._served_when_tidied = self._served
+            self._collector.collect_all()
             return_free_memory()
+        else:
+            self._collector.collect(self.engine.account.pages, self.engine.account.pinned_bytes)
 
     def _orphaned(self) -> None:
         log.warning("the scheduler is gone; exiting")
