@@ -25,6 +25,7 @@ _PACKED = {
     b"compress": re.compile(r"(\.z|/x-compress)$"),
 }
 _PACKED_PAGE = re.compile(r"\.html?\.\w+$")
+_ABOUT_THE_FILE = re.compile(rb"\ncontent-(?:type|disposition):[^\n]*", re.I)
 _FILE_NAME = re.compile(r'filename\*?\s*=\s*(?:"([^"]*)|([^;\s]*))', re.I)
 
 
@@ -37,7 +38,7 @@ def to_undo(decode: Decode, head: bytes, urls: Iterable[str]) -> list[bytes]:
     if status == heads.PARTIAL_CONTENT and _is_piece_of_coded_body(Headers(head)):
         return []
     keeps_archives = decode == UNLESS_ARCHIVE and status < heads.FIRST_ERROR_STATUS
-    if keeps_archives and _is_archive(names[0], Headers(head), urls):
+    if keeps_archives and _is_archive(names[0], head, urls):
         return _ARCHIVES.get(names[0], []) + names[1:]
     return names
 
@@ -52,12 +53,15 @@ def _is_piece_of_coded_body(headers: Headers) -> bool:
     return length != span.size and str(length) == headers.get("content-length")
 
 
-def _is_archive(coding: bytes, headers: Headers, urls: Iterable[str]) -> bool:
+def _is_archive(coding: bytes, head: bytes, urls: Iterable[str]) -> bool:
     packed = _PACKED.get(coding.removeprefix(b"x-"))
     if not packed:
         return False
+    headers = Headers(b"".join(_ABOUT_THE_FILE.findall(head)))  # parsing all would cost far more
     media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
-    names = [unquote(re.split("[?#]", url, maxsplit=1)[0]).rpartition("/")[2] for url in urls]
+    names = [
+        unquote(url.partition("#")[0].partition("?")[0]).rpartition("/")[2] for url in set(urls)
+    ]
     names += map("".join, _FILE_NAME.findall(headers.get("content-disposition", "")))
     archives = [name for name in map(str.lower, names) if packed.search(name)]
     if media_type == "text/html":  # a page about the file, or a login form in its place

@@ -129,7 +129,7 @@ class Lifecycle:
             if not pumps.pass_on_remains(handle):
                 return
         elif size and (handle in pumps.of or lower_head.rfind(_ENCODED) > 0):
-            end = pumps.finish(handle)
+            end = pumps.finish(handle, head)
             if end is None:
                 return
             body, size = end

@@ -22,6 +22,7 @@ _ZlibError = cast(type[Exception], zlib.error)  # its stub takes it for an insta
 _STEP = 64 * 1024
 _SMALL_CHUNK = 256
 _MOST_LAYERS = 4
+_USUAL_RATIO = 4  # by which a page shrinks, at least
 _LARGEST_WINDOW = 16 << 20
 _TABLES = 32 * 1024  # what a layer takes besides its window
 _SMALL_BODY = 512 * 1024  # up to here, a window counts only as far as it has been filled
@@ -184,6 +185,21 @@ _LAYERS: dict[bytes, Callable[[], _Zlib | _Zstd | _Brotli | _PackedFile]] = {
     b"zstd": _Zstd,
     ZSTD_ARCHIVE: partial(_PackedFile, _Zstd),
 }
+
+
+def decode_whole(names: list[bytes], data: bytes, most: int) -> bytes | None:
+    """The usual page, without a Decoder's bookkeeping. None: it takes one. Raises TransferError.
+
+    That page has one coding, ends properly, and comes to no more than `most` bytes.
+    """
+    if len(names) != 1 or names[0] not in _LAYERS or len(data) * _USUAL_RATIO > most:
+        return None
+    layer = _LAYERS[names[0]]()
+    pieces = [layer.step(data)]
+    while layer.busy and len(pieces) * _STEP < most:
+        pieces.append(layer.step(b""))
+    page = b"".join(pieces)
+    return page if layer.whole and not layer.busy and len(page) <= most else None
 
 
 class Decoder:

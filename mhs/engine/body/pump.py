@@ -1,6 +1,6 @@
 """Moving a long, large or compressed body out of its handle and into its sink, a portion at a time.
 
-A short plain body that comes at once gets no pump. It stays in its handle until the hop ends.
+A short body that comes at once gets no pump. It stays in its handle until the hop ends.
 """
 
 from collections import deque
@@ -8,7 +8,7 @@ from collections import deque
 from mhs.engine import codings
 from mhs.engine.account import NO_ROOM_FOR_HEAD, ORDINARY_HEAD
 from mhs.engine.body import meter
-from mhs.engine.body.decoder import Decoder
+from mhs.engine.body.decoder import Decoder, decode_whole
 from mhs.engine.body.intake import ReceiveBuffer
 from mhs.engine.body.store import Body, Store
 from mhs.engine.curl.handle import Handle
@@ -39,6 +39,15 @@ def pass_on(
         transfer.sink.begin(result)
     if data and transfer in transfer.client.transfers:  # or else its sink has cancelled it
         transfer.sink.write(data)
+
+
+def decode_without_pump(handle: Handle, head: bytes, portion: int) -> bytes | None:
+    """The page of a hop that has ended before it needed a pump. None: it needs one after all."""
+    transfer, plan = handle.transfer, handle.transfer.plan
+    if transfer.recorder or transfer.witness or heads.status(head) != heads.OK:
+        return None
+    names = codings.to_undo(plan.decode, head, (transfer.url, transfer.target))
+    return decode_whole(names, b"".join(handle.chunks), min(portion, plan.max_body))
 
 
 class BodyPump:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from mhs.engine.body import meter
-from mhs.engine.body.pump import BodyPump
+from mhs.engine.body.pump import BodyPump, decode_without_pump
 from mhs.engine.body.readers import SlowReaders
 from mhs.engine.body.store import Store
 from mhs.engine.curl.driver import CurlDriver
@@ -166,12 +166,12 @@ class Pumps:
         if self.of.get(handle) is pump:
             self._attend_soon(handle)
 
-    def finish(self, handle: Handle) -> tuple[bytes, int] | None:
+    def finish(self, handle: Handle, head: bytes) -> tuple[bytes, int] | None:
         """At a hop's end: the rest of its body, and the whole size. None: it ends again later."""
-        pump, began = self._pump_of(handle), monotonic()
-        portion = self._shared.portion if self._has_time() else 0
+        began, portion = monotonic(), self._shared.portion if self._has_time() else 0
         try:
-            end = pump.finish(portion)
+            page = None if handle in self.of else decode_without_pump(handle, head, portion)
+            end = self._pump_of(handle).finish(portion) if page is None else (page, len(page))
         except TransferError as error:
             handle.fail(HopFailure.of(error))
             return b"", handle.size
