@@ -198,7 +198,16 @@ class FileWriter:
         self._poll.register(self._socket, select.POLLIN)
 
 
+def _yield_to_the_transfers() -> None:
+    """Or the kernel would let this process, once woken, take the core of the one that woke it."""
+    try:
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    except (AttributeError, OSError):  # only Linux has it, and a sandbox may forbid it
+        return
+
+
 if __name__ == "__main__":
+    _yield_to_the_transfers()
     try:
         while True:
             _send(_SOCKET, _write_files(sys.argv[1], _next_batch()))
