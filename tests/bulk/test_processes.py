@@ -140,6 +140,25 @@ def test_a_busy_run_keeps_only_the_slots_that_let_it_end_sooner(
     assert limits[-1] == expected
 
 
+@pytest.mark.parametrize(("of_first_host", "moved"), [(1, ["127.0.0.3"]), (400, ["127.0.0.2"])])
+def test_the_longest_host_keeps_its_process(tmp_path, monkeypatch, of_first_host, moved):
+    monkeypatch.setattr(processes.Fetcher, "wait", lambda *_: [])  # so nothing is sent
+    moves = []
+    monkeypatch.setattr(processes.HostSharder, "move", lambda _, host, *__: moves.append(host))
+    lock = Lock(str(tmp_path))
+    with closing(
+        processes.Processes(Settings(str(tmp_path), per_host=1), lock, pytest.fail)
+    ) as team:
+        team._is_reviewed = True
+        monkeypatch.setattr(team, "_review", lambda: None)
+        for number, host in enumerate([1] * of_first_host + [2] * 300 + [3] * 200):
+            team.add(item_for(ListEntry(None, f"http://127.0.0.{host}/{number}")))
+        team.wait(0)
+        team._grow_to(2)
+    lock.release()
+    assert moves == moved
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["redirect", "mirror"])
 def test_a_host_that_others_lead_to_keeps_its_limit_over_the_processes(fetch, origins, how):

@@ -232,5 +232,9 @@ class Processes:
         count_of = self._sharder.queue.count_of
         long = [host for host, given in source.hosts.items() if count_of(host) > 2 * given]
         long.sort(key=count_of, reverse=True)
-        for host in long[0 if source is self._here else 1 :: 2]:  # here, the first host stays
+        # The longest stays, since a move costs it its connections. That may be the run's first.
+        first_is_longest = source is self._here and self._of_first_host >= max(
+            map(count_of, long), default=0
+        )
+        for host in long[0 if first_is_longest else 1 :: 2]:
             self._sharder.move(host, source, target)
