@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mhs.engine.body.decoder import Decoder
+from mhs.engine.body.decoder import Decoder, decode_whole
 from mhs.errors import TransferError
 from tests.engine.helpers import raw
 from tests.support import content
@@ -48,6 +48,15 @@ def unpack(names, packed, piece=16384):
             decoder.work(16384)
             parts.append(decoder.take())
     return decoder, parts
+
+
+@given(LAYERS, BODIES, st.sampled_from([300, 65536, 1 << 20]))
+def test_a_page_is_decoded_whole_or_left_to_a_decoder(layers, body, most):
+    names, packed = [name for name, _ in layers], pack(layers, body)
+    page = decode_whole(names, packed, most)
+    assert page is None or (page == body and len(body) <= most)
+    assert page == body or len(layers) > 1 or most < 1 << 20
+    assert decode_whole(names, packed[:-1], most) is None
 
 
 @given(LAYERS, BODIES, st.sampled_from([1, 7, 1000, 16384]))

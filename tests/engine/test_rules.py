@@ -32,6 +32,19 @@ def ruled(make_engine):
     return rig, rig.channel(), rule
 
 
+def test_a_client_with_few_transfers_is_asked_about_before_the_next_turn(ruled):
+    rig, busy, rule = ruled
+    answer = Answer(b"HTTP/1.1 200 OK\r\n\r\n", b"stored")
+    urls = [f"http://127.0.0.1/{number}" for number in range(1000)]
+    rule.verdicts = {url: [answer] for url in urls}
+    for url in urls[1:]:
+        busy.fetch(url, rig.keep, url)
+    rig.channel().fetch(urls[0], rig.keep, "light")
+    rig.loop.settle()
+    assert rig.results["light"].body == b"stored"
+    assert len(rig.results) < len(urls)
+
+
 def test_an_answer_takes_no_slot_and_meets_the_other_rules(ruled, origin):
     rig, channel, rule = ruled
     gate, first, second = origin.gate(), origin.url("/first"), origin.url("/second")
