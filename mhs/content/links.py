@@ -1,7 +1,7 @@
 """The URLs that a page or a stylesheet refers to. turbohtml finds most of them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from mhs.content.base_url import BaseURL, is_address
@@ -94,10 +94,10 @@ def page_links(
         page = parse_page(body, content_type, url, positions=lines)
         return tree_links(*page, anchors=anchors, fragments=fragments, lines=lines)
     if kind == "css":
-        from turbohtml import Element, Text
+        from turbohtml import Element
 
-        sheet = Element("style", None, [Text(text_of(body, content_type))])
-        return _find_links(Element("head", None, [sheet]), BaseURL(url), fragments, lines)
+        references = _in_stylesheet(text_of(body, content_type), line=1)
+        return _find_links(Element("head"), BaseURL(url), fragments, lines, references)
     return PageLinks([])
 
 
@@ -123,7 +123,13 @@ def linked_urls(body: bytes, content_type: str, url: str) -> list[str]:
     return list(dict.fromkeys(link.url for link in links if not link.requisite))
 
 
-def _find_links(root: "Node", base: BaseURL, fragments: bool, lines: bool = False) -> PageLinks:
+def _find_links(
+    root: "Node",
+    base: BaseURL,
+    fragments: bool,
+    lines: bool = False,
+    besides: Iterable[_Reference] = (),
+) -> PageLinks:
     relations, unused, meta, more = _take_notes(root)
     found = [link for link in root.links() if link[0] not in unused] if unused else root.links()
     # Dicts serve as sets that keep their order. An ordinary link is just its text, which is quick.
@@ -148,7 +154,7 @@ def _find_links(root: "Node", base: BaseURL, fragments: bool, lines: bool = Fals
             continue
         if lines:
             lines_of_reference.setdefault(reference, []).append(element.source_line or 1)
-    for reference, requisite, line in more:
+    for reference, requisite, line in (*more, *besides):
         references[Link(reference if fragments else reference.partition("#")[0], requisite)] = None
         if lines:
             lines_of_reference.setdefault(reference, []).append(line)
