@@ -10,6 +10,7 @@ from mhs.cookies import Cookie, cookie_from_json, cookie_to_json
 from mhs.errors import Cause
 from mhs.result import Backlogged, Facts, Progress, RedirectResponse, Result
 from mhs.text import one_line
+from mhs.tuples import new_tuple
 
 LARGEST_WHOLE_BODY = 256 * 1024
 ALIVE = b"alive - 0 0\n\n"
@@ -133,7 +134,7 @@ def trace(text: str) -> bytes:
 
 
 def read_result(url: str, words: list[bytes], head: bytes, body: bytes) -> Result:
-    facts = tuple.__new__(Facts, words[6:14])  # twice as quick as calling Facts
+    facts = new_tuple(Facts, words[6:14])
     if words[5] == b"ok":
         return Result(url, int(words[4]), None, "", head, body, facts)
     message = b"".join(words[14:]).decode(errors="replace")

@@ -18,6 +18,8 @@ from typing import NamedTuple
 
 from zlib_ng.zlib_ng import crc32
 
+from mhs.tuples import new_tuple
+
 LARGEST_INLINE_BODY = 32 * 1024
 LARGEST_HEAD = 64 * 1024
 MOST_ADDRESSES = 64
@@ -28,7 +30,6 @@ _NUMBERS = struct.Struct("<7dQH3?I")
 _AFTER_LAYOUT = crc32(b"2:")  # where a checksum starts, unless it is of the first layout
 _NEVER = struct.pack("<d", 0)
 _LINES = 7
-_new_tuple = tuple.__new__  # makes a named tuple in half the time
 
 
 class Entry(NamedTuple):
@@ -103,4 +104,4 @@ def decode(data: bytes, name: str) -> Entry | None:
         )
     except (struct.error, ValueError):
         return None
-    return _new_tuple(Entry, numbers[:-1] + others)
+    return new_tuple(Entry, numbers[:-1] + others)

@@ -9,8 +9,8 @@ from mhs.cache.handover import Handover
 from mhs.cache.miss import Miss, MissContext, Trusts, is_usable
 from mhs.cache.query import Query
 from mhs.cache.store import EntryStore
+from mhs.tuples import new_tuple
 
-_new_tuple = tuple.__new__  # makes a named tuple in half the time
 _REFRESH_EVERY = 5.0  # seconds, for one entry
 _MOST_REFRESHES = 1024
 
@@ -64,7 +64,7 @@ class Cache:
                 head, body = answer(entry, query, now)
                 source, wants_refresh = reuse
                 refresh = wants_refresh and self._may_refresh(name, query)
-                return _new_tuple(Hit, (head, store.body(name, entry, body), source, refresh))
+                return new_tuple(Hit, (head, store.body(name, entry, body), source, refresh))
         if query.only_if_cached:
             return NOT_STORED
         validators = policy.validators(entry) if entry and not query.is_conditional else ()

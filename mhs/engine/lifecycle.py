@@ -46,11 +46,11 @@ from mhs.http import heads, urls
 from mhs.http.hops import HopFailure, HopRequest, Redirect
 from mhs.net.loop import Loop
 from mhs.result import Facts, RedirectResponse, Result, failed
+from mhs.tuples import new_tuple
 
 _SHORTAGE_DELAY = 0.1
 _NO_ANSWER = Answer(b"", b"")
 _ENCODED = b"\ncontent-encoding:"
-_new_tuple = tuple.__new__  # makes a named tuple in half the time
 
 
 class EngineParts(Protocol):
@@ -162,7 +162,7 @@ class Lifecycle:
             transfer.target.encode(),
         )
         self._release(handle, queue, size, host_time)
-        result = Result(transfer.url, status, None, "", head, body, _new_tuple(Facts, facts))
+        result = Result(transfer.url, status, None, "", head, body, new_tuple(Facts, facts))
         if failure or status > 399 or plan.discard_body:
             qualify(transfer, result, failure)
         self.finish(transfer, result)

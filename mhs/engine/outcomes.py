@@ -11,8 +11,7 @@ from mhs.http.hops import HopFailure, Redirect
 from mhs.http.streamed_body import StreamedBody
 from mhs.result import Facts, RedirectResponse, Result, memory_of
 from mhs.text import redact
-
-_new_tuple = tuple.__new__  # makes a named tuple in half the time
+from mhs.tuples import new_tuple
 
 
 def hop_of(transfer: Transfer) -> Hop:
@@ -20,7 +19,7 @@ def hop_of(transfer: Transfer) -> Hop:
     seconds_left = transfer.submitted + deadline - monotonic() if deadline else math.inf
     where = transfer.target, transfer.origin, transfer.request
     attempt = transfer.attempts - transfer.excuses.attempts
-    return _new_tuple(Hop, (*where, attempt, len(transfer.redirects), seconds_left))
+    return new_tuple(Hop, (*where, attempt, len(transfer.redirects), seconds_left))
 
 
 def keep_redirects(transfer: Transfer, redirects: tuple[RedirectResponse, ...]) -> None:
@@ -89,7 +88,7 @@ def result_without_hop(
     now, started = monotonic(), transfer.started
     attempts = transfer.attempts if started else 0
     queued, total = ((started or now) - transfer.submitted) * 1e6, (now - transfer.submitted) * 1e6
-    facts = _new_tuple(Facts, (size, attempts, 0, queued, 0, 0, total, transfer.target.encode()))
+    facts = new_tuple(Facts, (size, attempts, 0, queued, 0, 0, total, transfer.target.encode()))
     head, _, source = answer
     result = Result(transfer.url, heads.status(head), None, "", head, body, facts)
     result.cache = source

@@ -13,8 +13,8 @@ from mhs.http.heads import ACCEPTED_ENCODINGS
 from mhs.http.hops import HopRequest, cookie_header, without_usual_host
 from mhs.request import Options
 from mhs.result import Result
+from mhs.tuples import new_tuple
 
-_new_tuple = tuple.__new__  # makes a named tuple in half the time
 _MOST_REFRESHES = 256  # under way at once
 _REFRESH_TIMEOUT = 300
 _QUERIES_REMEMBERED = 16
@@ -158,4 +158,4 @@ class CacheRule(HopRule):
         self._shared.services.add_to_counter("cache_" + hit.source)
         if hit.refresh:
             self._shared.refresh(hop, cookies, self._robots)
-        return _new_tuple(Answer, hit[:3])
+        return new_tuple(Answer, hit[:3])
