@@ -185,17 +185,16 @@ class HostQueue:
         return OrderedDict()
 
     def _line_for(self, host: _Host) -> _Line | None:
-        is_within_share = host.active < host.share * self._crowded_at
-        if not host.head or (
-            host.active >= host.limit and not (is_within_share and host.share < 1)
-        ):
+        share = host.share * self._crowded_at
+        limit = max(host.limit, int(share)) if host.share < 1 else host.limit
+        if not host.head or host.active >= limit:
             return None
         if not host.begun:
             length = host.waiting.bit_length()
             if length not in self._new:
                 self._new[length] = OrderedDict()
             return self._new[length]
-        return self._begun if is_within_share else self._past_share
+        return self._begun if host.active < share else self._past_share
 
     def _review(self, host: _Host) -> None:
         line = self._line_for(host)
