@@ -47,7 +47,7 @@ _Line = OrderedDict[str, _Host]
 
 
 class HostQueue:
-    """Hands out at most `limit` items of a host at once, or else its share.
+    """Hands out at most `limit` items of a host at once.
 
     While more than `crowded_at` are out in all, a host begins with a few, until `note_backlogs`
     has had the time to name it. Nor does it then get more than its `host_share` of that number.
@@ -185,16 +185,15 @@ class HostQueue:
         return OrderedDict()
 
     def _line_for(self, host: _Host) -> _Line | None:
-        share = host.share * self._crowded_at
-        limit = max(host.limit, int(share)) if host.share < 1 else host.limit
-        if not host.head or host.active >= limit:
+        if not host.head or host.active >= host.limit:
             return None
         if not host.begun:
             length = host.waiting.bit_length()
             if length not in self._new:
                 self._new[length] = OrderedDict()
             return self._new[length]
-        return self._begun if host.active < share else self._past_share
+        is_within_share = host.active < host.share * self._crowded_at
+        return self._begun if is_within_share else self._past_share
 
     def _review(self, host: _Host) -> None:
         line = self._line_for(host)

@@ -79,14 +79,6 @@ def test_a_backlog_leaves_a_long_host_its_share():
     queue.close()
 
 
-def test_a_long_host_gets_its_share_even_past_the_limit():
-    queue = HostQueue(8, crowded_at=100)
-    filled(queue, share=0.2, long=300)
-    filled(queue, share=1, only=300)  # which has no rival for the engine's slots
-    assert Counter(item.host for item in iter(queue.pop, None)) == {"long": 20, "only": 8}
-    queue.close()
-
-
 def test_a_host_that_has_begun_goes_on_before_a_longer_one_begins():
     queue = HostQueue(1)
     filled(queue, a=2)
