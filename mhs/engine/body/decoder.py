@@ -23,7 +23,7 @@ _STEP = 64 * 1024
 _SMALL_CHUNK = 256
 _MOST_LAYERS = 4
 _USUAL_RATIO = 4  # by which a page shrinks, at least
-_LARGEST_WINDOW = 16 << 20
+_USUAL_WINDOW, _LARGEST_WINDOW = 4 << 20, 16 << 20
 _TABLES = 32 * 1024  # what a layer takes besides its window
 _SMALL_BODY = 512 * 1024  # up to here, a window counts only as far as it has been filled
 _ZSTD_WINDOW_LOG = 23  # 8 MiB, the most that RFC 9659 lets a server use
@@ -194,6 +194,8 @@ def decode_whole(names: list[bytes], data: bytes, most: int) -> bytes | None:
     """
     if len(names) != 1 or names[0] not in _LAYERS or len(data) * _USUAL_RATIO > most:
         return None
+    if names[0] == b"br" and _brotli_window(data[0]) > _USUAL_WINDOW:
+        return None  # its first step may be long, and a Decoder would have to repeat it
     layer = _LAYERS[names[0]]()
     pieces = [layer.step(data)]
     while layer.busy and len(pieces) * _STEP < most:
