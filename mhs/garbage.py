@@ -35,7 +35,7 @@ class GarbageCollector:
         self._rests_until = 0.0
         self._blocks = sys.getallocatedblocks()  # after the last full collection
 
-    def collect(self, pages: int, pinned_bytes: int) -> None:
+    def collect(self, pages: int, pinned_bytes: int, has_clients: bool) -> None:
         """Call every few seconds.
 
         Python counts new objects less freed ones. Where a full table drops an entry for each new
@@ -43,14 +43,16 @@ class GarbageCollector:
         """
         is_quiet = pages < _QUIET_PAGES and pinned_bytes < _QUIET_BYTES
         most_blocks = 2 * self._blocks + (0 if is_quiet else _SPARE_BLOCKS_WHILE_BUSY)
+        if is_quiet and not has_clients:
+            most_blocks = self._blocks + _YOUNG_BATCH
         if (
             is_quiet and monotonic() >= self._rests_until
         ) or sys.getallocatedblocks() > most_blocks:
-            self.collect_all()
+            self._collect_all()
         else:
             gc.collect(generation=1)
 
-    def collect_all(self) -> None:
+    def _collect_all(self) -> None:
         began = monotonic()
         gc.collect()
         self._rests_until = began + _REST * (monotonic() - began)

@@ -173,12 +173,11 @@ class Instance:
     def _tidy_up(self) -> None:
         for client in list(self._clients):
             client.check()
+        account = self.engine.account
+        self._collector.collect(account.pages, account.pinned_bytes, bool(self._clients))
         if not self._clients and self._served != self._served_when_tidied:
             self._served_when_tidied = self._served
-            self._collector.collect_all()
             return_free_memory()
-        else:
-            self._collector.collect(self.engine.account.pages, self.engine.account.pinned_bytes)
 
     def _orphaned(self) -> None:
         log.warning("the scheduler is gone; exiting")
