@@ -106,7 +106,7 @@ class EntryStore:
         """Like `find`, for an entry that may not have been written yet."""
         variant = self.variant_of(name, query, handed.entry.vary)
         is_outdated = self._folder.was_invalidated(name.partition("/")[0], handed.entry.asked)
-        if is_outdated or variant != handed.entry.variant:
+        if is_outdated or variant != handed.entry.variant or handed.entry.body_id in self._damaged:
             name, entry, stored_variant = self.find(name, query)
             return name, entry, stored_variant or variant
         return handed.name, handed.entry, variant
@@ -290,7 +290,7 @@ class EntryStore:
             change.done.set()
 
     def _is_superseded(self, name: str, change: _Change) -> bool:
-        """Whether a later change makes this one needless, or has even overtaken it."""
+        """Whether a later change makes this one needless."""
         with self._lock:
             latest = self._changes.get(name)
         if latest is change:

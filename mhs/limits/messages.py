@@ -118,6 +118,12 @@ class FlightEnd(NamedTuple):
     seconds: float  # for which it also holds for those who come later
 
 
+class Withdraw(NamedTuple):
+    """To the elector: a flight's outcome no longer holds for those who come later."""
+
+    key: str
+
+
 class QuotaReport(NamedTuple):
     """To the ledger: what has become of an engine's lease. See client_ledger.py."""
 
@@ -150,7 +156,7 @@ class QuotaRecall(NamedTuple):
 FromLedger = QuotaGrant | QuotaRefusal | QuotaRecall
 ToBroker = Need | Feedback
 FromBroker = Grant | Wait | Recall | Watch
-ToElector = Join | StillLeading | Leave | FlightEnd
+ToElector = Join | StillLeading | Leave | FlightEnd | Withdraw
 FromElector = Lead | Awaited | FlightEnd
 
 # How an engine reaches whoever coordinates it with other engines.

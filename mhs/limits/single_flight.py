@@ -27,6 +27,7 @@ from mhs.limits.messages import (
     Leave,
     StillLeading,
     ToElector,
+    Withdraw,
 )
 from mhs.net.loop import Loop, Timer
 
@@ -57,6 +58,8 @@ class Elector:
             self._join(member, message.key)
         elif isinstance(message, Leave):
             self._leave(member, message.key)
+        elif isinstance(message, Withdraw):
+            self._kept.pop(message.key, None)
         elif isinstance(message, FlightEnd):
             self._keep(message)
             for other in self._flights.pop(message.key, ()):
@@ -138,6 +141,7 @@ class SingleFlight:
 
     def __init__(self, loop: Loop, coordinator: Coordinator | None) -> None:
         """Without a `coordinator`, it has an elector of its own."""
+        self.has_other_engines = coordinator is not None
         self._send: Callable[[ToElector], None] = coordinator or partial(
             Elector(loop).receive, lambda message: loop.call_soon(partial(self.receive, message))
         )
@@ -167,6 +171,10 @@ class SingleFlight:
         if flight and flight.leader is participant:
             self._send(outcome)
             self.receive(outcome)
+
+    def withdraw(self, key: str) -> None:
+        """Have the elector forget an outcome early."""
+        self._send(Withdraw(key))
 
     def receive(self, message: FromElector) -> None:
         if isinstance(message, Awaited):

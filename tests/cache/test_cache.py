@@ -329,6 +329,16 @@ def test_an_entry_that_is_handed_over_is_judged_like_a_stored_one(rig, open_rig)
         assert isinstance(other.cache.lookup(URL, english, None, 0, handed), Miss)
 
 
+def test_an_entry_whose_body_is_gone_is_handed_over_in_vain(rig, open_rig, folder):
+    rig.store(TAG, body=LARGE)
+    validation = rig.lookup()
+    rig.respond(validation, head(FRESH, TAG, status=304))
+    next(folder.rglob("*.body")).unlink()
+    other = open_rig()
+    assert body_of(other.cache.lookup(URL, query(), None, 0, validation.handover)) is None
+    assert isinstance(other.cache.lookup(URL, query(), None, 0, validation.handover), Miss)
+
+
 @pytest.mark.parametrize(
     ("line", "body"),
     [(FRESH, LARGE), ("Cache-Control: no-cache", b"page")],

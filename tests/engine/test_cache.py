@@ -342,6 +342,15 @@ def test_followers_dont_wait_for_a_disk_that_is_stuck(rig, origin):
         assert [rig.wait_for(job).body for job in followers] == [b"1"] * 3
 
 
+def test_followers_of_another_variant_share_one_request_before_the_first_is_written(rig, origin):
+    gate, url = held(origin, {**FRESH, "Vary": "Accept-Language"})
+    cache = rig.engine.rule_book._cache.cache
+    cache._store.put = lambda *_: None  # as the followers see it in another process
+    _, followers = lead_and_follow(rig, gate, url, headers={"Accept-Language": "fr"})
+    gate.release()
+    assert [rig.wait_for(job).body for job in followers] == [b"2"] * 3
+
+
 def test_the_wait_counts_against_a_followers_timeout(rig, origin):
     gate, url = held(origin)
     leader, [follower] = lead_and_follow(rig, gate, url, 1, timeout=0.3)

@@ -2,7 +2,7 @@ import random
 from contextlib import closing
 
 from mhs.limits import single_flight
-from mhs.limits.messages import FlightEnd, Join, Lead
+from mhs.limits.messages import FlightEnd, Join, Lead, Withdraw
 from mhs.net.loop import Loop
 
 
@@ -19,3 +19,12 @@ def test_the_oldest_outcomes_give_way_and_the_latest_come_back_whole(monkeypatch
     assert heard[0].texts == texts
     assert isinstance(heard[1], FlightEnd)  # unpacked, only eight would fit
     assert isinstance(heard[2], Lead)
+
+
+def test_an_outcome_that_is_withdrawn_is_given_to_nobody():
+    heard = []
+    with closing(Loop()) as loop:
+        elector = single_flight.Elector(loop)
+        for message in FlightEnd("page", ["a"], 60), Join("page"), Withdraw("page"), Join("page"):
+            elector.receive(heard.append, message)
+    assert list(map(type, heard)) == [FlightEnd, Lead]

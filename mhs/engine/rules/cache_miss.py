@@ -54,11 +54,15 @@ class PageFlights:
     """What one engine knows about the flights for pages."""
 
     _SECONDS, _MOST = 60.0, 4096
+    _MOST_HANDED = 4 << 20  # bytes. A follower that takes too long looks in the folder instead.
 
     def __init__(self, loop: Loop) -> None:
         self.leaders: dict[str, HopControl] = {}  # those in this engine
         self._loop = loop
         self._until: LRUCache[str, float] = LRUCache(self._MOST)
+        self._handed: LRUCache[str, Sequence[str]] = LRUCache(
+            self._MOST_HANDED, lambda texts: sum(map(len, texts))
+        )
 
     def is_unshareable(self, key: str) -> bool:
         """Whether it was lately found so. Equal requests then don't wait for each other."""
@@ -67,6 +71,16 @@ class PageFlights:
     def note(self, outcome: FlightEnd) -> None:
         if tuple(outcome.texts) == _UNSHAREABLE:
             self._until[outcome.key] = self._loop.now + self._SECONDS
+        elif _has_handover(outcome):
+            self._handed[outcome.key] = outcome.texts[1:]
+
+    def handover_of(self, key: str | None) -> Handover | None:
+        texts = self._handed.get(key) if key else None
+        return Handover.from_texts(*texts) if texts else None
+
+
+def _has_handover(outcome: FlightEnd) -> bool:
+    return len(outcome.texts) > len(_STORED)
 
 
 class CacheMiss:
@@ -98,13 +112,14 @@ class CacheMiss:
         self._is_awaited = False
         self._waits_left = 0 if request.bandwidth else _MOST_WAITS
         self._waiting_since = 0.0
-        self._handed: Sequence[str] = ()  # a Handover's texts
+        self._handed_by: str | None = None  # the key of the flight, if that had a Handover
         self._silent_until = self._counted_until = 0.0  # by the engine's clock
         self._timer: Timer | None = None
         self._action: ResponseAction | None = None  # once the head has come
         self._is_void = False  # the response isn't to the request that was looked up
         self._stream_after = 0.0
         self._size = 0
+        self._kept_for = 0.0  # seconds, by the elector
 
     # Before the hop goes
 
@@ -137,7 +152,7 @@ class CacheMiss:
         self._flights.note(outcome)
         self._count_wait()
         self._key = None
-        self._handed = outcome.texts[1:]
+        self._handed_by = outcome.key if _has_handover(outcome) else None
         if tuple(outcome.texts[:1]) != _STORED:
             self._waits_left = 0
         self._resume()
@@ -178,8 +193,7 @@ class CacheMiss:
         self._control.resume(self._look_again)
 
     def _look_again(self) -> Verdict:
-        texts, self._handed = self._handed, ()
-        found = self._look_up(self._waiting_since, Handover.from_texts(*texts) if texts else None)
+        found = self._look_up(self._waiting_since, self._flights.handover_of(self._handed_by))
         if isinstance(found, Hit):
             self._conclude(_STORED)
             self._control = None
@@ -293,15 +307,21 @@ class CacheMiss:
             hit = self._miss.finish(None)
             self._leave_flight()
             return hit
-        hit = self._miss.finish(lambda found: self._conclude(_STORED if found else _FAILED))
+        hit = self._miss.finish(self._written)
         if handover := self._miss.handover:
-            # Until it is written, the elector passes it on to those who come later.
-            seconds = min(_LONGEST_WRITE, handover.entry.lifetime)
-            self._conclude((*_STORED, *handover.as_texts()), seconds)
+            # Until it is written, the elector passes it on to other engines' later requests.
+            if self._services.flights.has_other_engines:
+                self._kept_for = min(_LONGEST_WRITE, handover.entry.lifetime)
+            self._conclude((*_STORED, *handover.as_texts()), self._kept_for)
         else:
             seconds = _LONGEST_WRITE + self._size / _SLOWEST_DISK
             self._timer = self._services.loop.call_later(seconds, self._conclude, _UNSHAREABLE)
         return hit
+
+    def _written(self, is_found: bool) -> None:
+        if self._kept_for and self._miss.flight_key:
+            self._services.flights.withdraw(self._miss.flight_key)
+        self._conclude(_STORED if is_found else _FAILED)
 
     def abandon(self) -> None:
         self._control = None

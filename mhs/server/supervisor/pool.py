@@ -10,7 +10,16 @@ from functools import partial
 
 from mhs.limits.broker import Broker
 from mhs.limits.client_ledger import ClientLedger
-from mhs.limits.messages import Feedback, FlightEnd, Join, Leave, Need, QuotaReport, StillLeading
+from mhs.limits.messages import (
+    Feedback,
+    FlightEnd,
+    Join,
+    Leave,
+    Need,
+    QuotaReport,
+    StillLeading,
+    Withdraw,
+)
 from mhs.limits.single_flight import Elector
 from mhs.net.loop import Loop
 from mhs.server import messages
@@ -186,7 +195,7 @@ class Pool:
             case Need() | Feedback():
                 self._broker.receive(child.link.send, message)
                 return
-            case Join() | StillLeading() | Leave() | FlightEnd():
+            case Join() | StillLeading() | Leave() | FlightEnd() | Withdraw():
                 self._elector.receive(child.link.send, message)
                 return
             case messages.Counts():
