@@ -192,7 +192,7 @@ def decode_whole(names: list[bytes], data: bytes, most: int) -> bytes | None:
 
     That page has one coding, ends properly, and comes to no more than `most` bytes.
     """
-    if len(names) != 1 or names[0] not in _LAYERS or len(data) * _USUAL_RATIO > most:
+    if len(names) != 1 or names[0] not in _LAYERS or not 0 < len(data) * _USUAL_RATIO <= most:
         return None
     if names[0] == b"br" and _brotli_window(data[0]) > _USUAL_WINDOW:
         return None  # its first step may be long, and a Decoder would have to repeat it
