@@ -303,7 +303,11 @@ def http2(scene):
     {"limits": {"max_memory": "8MiB", "max_disk": "512MiB"}, f"host:{HOST}": {"per_host": 500}},
 )
 def small(scene):
-    return _hold_and_check(Line(scene.port), scene, "page", scene.scaled(20_000))
+    line, count = Line(scene.port), scene.scaled(20_000)
+    # In portions, since that many waiting requests would rightly be refused.
+    for start in range(0, count, 2500):
+        _hold(line, [scene.url("page", n) for n in range(start, min(count, start + 2500))])
+    return _hold_and_check(line, scene, "page", count)
 
 
 @case("A spilled page of 400 MB is freed while a small one stays")
