@@ -19,9 +19,6 @@ from mhs.files import new_token
 _MOST_WAITING = 64 * 1024 * 1024  # bytes
 _JOB_SIZE = 16 * 1024  # what each job counts for at least, which bounds their number
 _BLOCKS_IN_A_WRITE = 16
-# To wake the thread costs the caller more than to queue a job. So jobs may gather for
-# this many seconds after the last.
-_GATHERING = 0.01
 
 
 class PendingBody:
@@ -138,5 +135,3 @@ class Writer:
             del job, waiting  # or its data would be held until the next one comes
             with self._lock:
                 self._waiting -= size
-            if self._jobs.empty():
-                time.sleep(_GATHERING)

@@ -213,7 +213,9 @@ class CacheMiss:
 
     def is_awaited(self) -> None:
         self._is_awaited = True
-        if self._control and not self._timer:
+        if self._miss.handover:
+            self._services.loop.call_soon(self._hand_over)
+        elif self._control and not self._timer:
             self._control.hurry()
             wait = 0 if self._seems_a_stream() else _REVIEW_EVERY
             self._timer = self._services.loop.call_later(wait, self._review)
@@ -303,20 +305,28 @@ class CacheMiss:
         return None
 
     def _finish(self) -> Hit | None:
-        if not (self._leads and self._is_awaited):  # whoever comes next needn't wait for the disk
+        """It leads until the page is written, or another engine's next request would miss it."""
+        if not (self._leads and (self._is_awaited or self._services.flights.has_other_engines)):
             hit = self._miss.finish(None)
             self._leave_flight()
             return hit
         hit = self._miss.finish(self._written)
-        if handover := self._miss.handover:
+        handover = self._miss.handover
+        if not handover:
+            seconds = _LONGEST_WRITE + self._size / _SLOWEST_DISK
+            self._timer = self._services.loop.call_later(seconds, self._conclude, _UNSHAREABLE)
+        elif self._is_awaited:
+            self._hand_over()
+        elif not handover.entry.lifetime:  # it is too old for whoever comes next
+            self._leave_flight()
+        return hit
+
+    def _hand_over(self) -> None:
+        if self._leads and (handover := self._miss.handover):
             # Until it is written, the elector passes it on to other engines' later requests.
             if self._services.flights.has_other_engines:
                 self._kept_for = min(_LONGEST_WRITE, handover.entry.lifetime)
             self._conclude((*_STORED, *handover.as_texts()), self._kept_for)
-        else:
-            seconds = _LONGEST_WRITE + self._size / _SLOWEST_DISK
-            self._timer = self._services.loop.call_later(seconds, self._conclude, _UNSHAREABLE)
-        return hit
 
     def _written(self, is_found: bool) -> None:
         if self._kept_for and self._miss.flight_key:
