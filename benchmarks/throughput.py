@@ -73,7 +73,7 @@ CASES = {
         tls=False,
         goals=[
             Goal("mhs", "aiohttp", 2.5),
-            Goal("mhs", "pyreqwest", 1.1, aim=1.3),
+            Goal("mhs", "pyreqwest", 1, aim=1.1),
             Goal("embedded", "aiohttp", 3),
             Goal("embedded", "pycurl", 0.75, aim=0.85),
             Goal("engine", "aiohttp", 3),

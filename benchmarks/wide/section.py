@@ -39,7 +39,7 @@ CASES = {
         model.Web(hosts=12_000, at_once=1000, tls=False),
         (*_CLIENTS, "fetch", *_PEERS),
         (
-            Goal(_CLIENTS, "pyreqwest", 0.65, aim=1),
+            Goal(_CLIENTS, "pyreqwest", 0.9, aim=1),
             Goal(_CLIENTS, "aiohttp", 2),
             Goal(("fetch",), "pyreqwest", 0.4, aim=0.6),
         ),
