@@ -71,9 +71,9 @@ def bystand(admin_port, instances, origin):
 class Waits:
     """The bystander's waits, counted by length, so that a long run takes no more memory."""
 
-    def __init__(self, is_in_outage):
-        self._is_in_outage = is_in_outage
-        self._all, self._undisturbed = Counter(), Counter()
+    def __init__(self, disturber):
+        self._disturber = disturber
+        self._all, self._undisturbed, self._calm = Counter(), Counter(), Counter()
         self._sent = Counter()
         self._failed = 0
 
@@ -86,10 +86,13 @@ class Waits:
             ]
             self._all.update(waits)
             self._sent["all"] += 1
-            if not self._is_in_outage(pid, began, ended):
+            if not self._disturber.is_in_outage(pid, began, ended):
                 self._undisturbed.update(waits)
                 self._sent["undisturbed"] += 1
                 self._failed += verdict != RIGHT
+                if not self._disturber.is_near_strike(began, ended):
+                    self._calm.update(waits)
+                    self._sent["calm"] += 1
 
     def tail(self):
         return _percentile(self._undisturbed, 99)
@@ -99,13 +102,15 @@ class Waits:
             f"A client asks each instance for a small page, {INTERVAL * 1e3:.0f} ms after its last "
             "answer. A long wait also counts for each request that it kept from being sent. The "
             "second row leaves out the requests that met an instance while the soak had it frozen "
-            "or killed."
+            "or killed. The third also leaves out those on other instances in the next 2 s, "
+            "which may have waited for an equal request in the victim."
         )
         columns = "Requests", "Sent", "Median", "90th percentile", "99th percentile", "Worst"
         table = Table("Soak: a well-behaved client's waits", *columns, caption=caption)
         for name, sent, waits in (
             ("all", self._sent["all"], self._all),
             ("but for the soak's own strikes", self._sent["undisturbed"], self._undisturbed),
+            ("and for their effect on other instances", self._sent["calm"], self._calm),
         ):
             figures = (milliseconds(_percentile(waits, percent)) for percent in (50, 90, 99, 100))
             table.row(name, f"{sent:,}", *figures)

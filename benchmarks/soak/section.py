@@ -136,7 +136,7 @@ class _Soak:
         self.session_length = min(LONGEST_SESSION, count // (len(CLIENTS) * 10))
         self.on_report = {}  # by worker
         self.clients = set()  # those workers that make the soak's own requests
-        self.waits, self.visits = Waits(self._disturber.is_in_outage), Visits()
+        self.waits, self.visits = Waits(self._disturber), Visits()
         self._results = defaultdict(Counter)  # by kind of client
         self._rests = []
         self._begun = self._done = 0  # requests

@@ -34,6 +34,7 @@ _PLAN = sorted(
     + [(at, "pause") for at in (24, 44, 74, 94)]
     + [(64, "bad_reload")]
 )
+_DEPOSED_WITHIN = 2  # seconds until a frozen instance loses the lead of its flights
 _NOTICED_WITHIN = 15  # seconds from a strike until its victim's clients have seen it end
 
 
@@ -63,6 +64,10 @@ class Disturber:
 
     def is_in_outage(self, pid, began, ended):
         return any(pid == o.pid and began <= o.end and o.start <= ended for o in self._outages)
+
+    def is_near_strike(self, began, ended):
+        """On any instance, a request may then have waited for an equal one in the victim."""
+        return any(o.start <= ended and began <= o.start + _DEPOSED_WITHIN for o in self._outages)
 
     def explains_cut(self, when):
         """Whether a strike accounts for a connection that was lost then."""
