@@ -42,12 +42,14 @@ class GarbageCollector:
         one, it would put off the young ones until they are most of the heap.
         """
         is_quiet = pages < _QUIET_PAGES and pinned_bytes < _QUIET_BYTES
-        most_blocks = 2 * self._blocks + (0 if is_quiet else _SPARE_BLOCKS_WHILE_BUSY)
-        if is_quiet and not has_clients:
+        if not is_quiet:
+            most_blocks = 2 * self._blocks + _SPARE_BLOCKS_WHILE_BUSY
+        elif has_clients:
+            most_blocks = 2 * self._blocks
+        else:
             most_blocks = self._blocks + _YOUNG_BATCH
-        if (
-            is_quiet and monotonic() >= self._rests_until
-        ) or sys.getallocatedblocks() > most_blocks:
+        has_rested = is_quiet and monotonic() >= self._rests_until
+        if has_rested or sys.getallocatedblocks() > most_blocks:
             self._collect_all()
         else:
             gc.collect(generation=1)

@@ -233,8 +233,7 @@ class Processes:
         long = [host for host, given in source.hosts.items() if count_of(host) > 2 * given]
         long.sort(key=count_of, reverse=True)
         # The longest stays, since a move costs it its connections. That may be the run's first.
-        first_is_longest = source is self._here and self._of_first_host >= max(
-            map(count_of, long), default=0
-        )
+        longest = count_of(long[0]) if long else 0
+        first_is_longest = source is self._here and self._of_first_host >= longest
         for host in long[0 if first_is_longest else 1 :: 2]:
             self._sharder.move(host, source, target)
