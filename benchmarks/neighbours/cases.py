@@ -303,11 +303,12 @@ def http2(scene):
     {"limits": {"max_memory": "8MiB", "max_disk": "512MiB"}, f"host:{HOST}": {"per_host": 500}},
 )
 def small(scene):
-    line, count = Line(scene.port), scene.scaled(20_000)
+    line, count, failures = Line(scene.port), scene.scaled(20_000), Counter()
     # In portions, since that many waiting requests would rightly be refused.
     for start in range(0, count, 2500):
-        _hold(line, [scene.url("page", n) for n in range(start, min(count, start + 2500))])
-    return _hold_and_check(line, scene, "page", count)
+        numbers = range(start, min(count, start + 2500))
+        failures += _hold(line, [scene.url("page", number) for number in numbers])[1]
+    return failures + _hold_and_check(line, scene, "page", count)
 
 
 @case("A spilled page of 400 MB is freed while a small one stays")

@@ -19,7 +19,7 @@ def full_collections(*steps):
 
 
 def test_all_objects_are_looked_at_only_when_the_instance_is_quiet():
-    assert full_collections((600_000, 50_000, True), (0, 0, True)) == [0, 1]
+    assert full_collections((600_000, 50_000, True), (0, 0, True), (0, 0, False)) == [0, 1, 1]
 
 
 def test_a_long_collection_is_repeated_soon_only_if_the_heap_has_doubled():
