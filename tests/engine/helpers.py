@@ -95,3 +95,16 @@ def run_script(source, *arguments, env=None):
     )
     assert (done.returncode, done.stderr) == (0, "")
     return json.loads(done.stdout)
+
+
+def held(origin, headers=(), status=200):
+    """A page whose first request waits at a gate. Each answer's body is its number."""
+    gate = origin.gate()
+
+    def answer(exchange):
+        number = len(origin.seen("/held"))
+        if number == 1:
+            gate.hold(exchange)
+        exchange.reply(status, b"%d" % number, headers)
+
+    return gate, origin.route("/held", answer)
